@@ -1,0 +1,37 @@
+//! The GPU back end, for NVIDIA GPUs of compute capability 7.5 or more.
+//!
+//! It takes `cust`'s buffers and streams, and has its own for programs that do not use `cust`. All
+//! work happens in the device's primary context, which `cust`, the CUDA runtime and PyTorch share.
+//! Every call leaves the calling thread's current context as it found it.
+//!
+//! ```no_run
+//! use mxcast::cuda::{DeviceMatrix, Gpu};
+//! use mxcast::{Recipe, Scheme, bf16};
+//!
+//! let gpu = Gpu::new(0)?;
+//! let stream = gpu.stream()?;
+//! let weights = gpu.upload(&vec![bf16::ONE; 1024 * 4096], &stream)?;
+//!
+//! let q = gpu.quantize(&Recipe::new(Scheme::Mxfp4), DeviceMatrix::new(&weights, 1024, 4096)?, &stream)?;
+//! let back = gpu.dequantize::<bf16>(&q, &stream)?;
+//! assert_eq!(gpu.download(&back, &stream)?[0], bf16::ONE);
+//! # Ok::<(), mxcast::Error>(())
+//! ```
+
+mod context;
+mod convert;
+mod driver;
+mod gpu;
+mod memory;
+mod modules;
+mod stream;
+mod view;
+
+pub use convert::DeviceMatrix;
+/// The version of `cust` whose buffers and streams this module takes.
+pub use cust;
+pub use gpu::Gpu;
+pub use memory::DeviceVec;
+pub use modules::Tier;
+pub use stream::{AsStream, Stream};
+pub use view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};

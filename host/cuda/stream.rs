@@ -1,0 +1,124 @@
+//! Streams, and timing on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Gpu;
+use super::context::{Context, Entered};
+use super::driver::{Handle, call};
+use crate::{Error, Result};
+
+/// A stream to queue work on: `cust`'s or this module's.
+pub trait AsStream: RawStream {}
+
+impl<S: RawStream> AsStream for S {}
+
+/// Seals [`AsStream`] to types whose handle lives as long as they do.
+pub trait RawStream {
+    fn raw(&self) -> Handle;
+}
+
+impl RawStream for cust::stream::Stream {
+    fn raw(&self) -> Handle {
+        Handle(self.as_inner().cast())
+    }
+}
+
+/// A stream that keeps its GPU's context alive, from [`Gpu::stream`].
+///
+/// Like `cust`'s streams, it is ordered with the default stream.
+#[derive(Debug)]
+pub struct Stream {
+    handle: Handle,
+    context: Arc<Context>,
+}
+
+impl RawStream for Stream {
+    fn raw(&self) -> Handle {
+        self.handle
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours. The driver lets queued work finish.
+        self.context.clean_up(|| unsafe { call!(cuStreamDestroy_v2(self.handle)) });
+    }
+}
+
+impl Gpu {
+    /// Makes a stream.
+    pub fn stream(&self) -> Result<Stream> {
+        let _entered = self.context.enter()?;
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuStreamCreateWithPriority(&mut handle, 0, 0)) }?;
+        Ok(Stream { handle, context: Arc::clone(&self.context) })
+    }
+
+    /// Waits for all that is queued on a stream.
+    pub fn synchronize(&self, stream: &impl AsStream) -> Result<()> {
+        let (_entered, stream) = self.enter_on(stream)?;
+        // SAFETY: the stream is borrowed, so it is live.
+        unsafe { call!(cuStreamSynchronize(stream)) }
+    }
+
+    /// Waits for what `queue` puts on the stream, and returns the time that the GPU took over it.
+    pub fn time(
+        &self,
+        stream: &impl AsStream,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<Duration> {
+        let start = Event::record(self, stream)?;
+        queue()?;
+        let end = Event::record(self, stream)?;
+        let _entered = self.context.enter()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: both events are live and recorded, and the pointer is to a local.
+        unsafe {
+            call!(cuEventSynchronize(end.handle))?;
+            call!(cuEventElapsedTime(&mut milliseconds, start.handle, end.handle))?;
+        }
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+
+    /// Enters this GPU's context, and checks that the stream belongs to it.
+    pub(super) fn enter_on(&self, stream: &impl AsStream) -> Result<(Entered<'_>, Handle)> {
+        let entered = self.context.enter()?;
+        let mut owner = Handle::NULL;
+        // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
+        unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
+        if owner != self.context.handle {
+            return Err(Error::WrongContext {
+                what: "the stream",
+                ordinal: self.context.device.ordinal,
+            });
+        }
+        Ok((entered, stream.raw()))
+    }
+}
+
+struct Event<'a> {
+    handle: Handle,
+    context: &'a Context,
+}
+
+impl<'a> Event<'a> {
+    fn record(gpu: &'a Gpu, stream: &impl AsStream) -> Result<Self> {
+        let (_entered, stream) = gpu.enter_on(stream)?;
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuEventCreate(&mut handle, 0)) }?;
+        let event = Self { handle, context: &gpu.context };
+        // SAFETY: the event and the stream are live, and of one context.
+        unsafe { call!(cuEventRecord(handle, stream)) }?;
+        Ok(event)
+    }
+}
+
+impl Drop for Event<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours.
+        self.context.clean_up(|| unsafe { call!(cuEventDestroy_v2(self.handle)) });
+    }
+}

@@ -1,0 +1,245 @@
+//! Borrowed device memory.
+//!
+//! `cust`'s `DeviceSlice` is `Copy` and has no lifetime, so it can outlive its buffer and proves no
+//! exclusive access. These views borrow, and each call still checks them against the driver.
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+
+use cust::memory::{DeviceBuffer, DeviceSlice};
+use half::{bf16, f16};
+
+use super::context::Entered;
+use super::driver::{self, Handle, call};
+use crate::quantized::byte_len;
+use crate::{Error, Result};
+
+/// Device memory that can be read as `T`.
+///
+/// `cust` cannot hold `half`'s types, so its buffers of `u16` serve for both: name the type, as in
+/// `DeviceMatrix::<bf16>::new(&buffer, rows, cols)`.
+pub trait AsDeviceView<T> {
+    /// Borrows all of it.
+    fn view(&self) -> DeviceView<'_, T>;
+}
+
+/// Device memory that can be written as `T`.
+pub trait AsDeviceViewMut<T>: AsDeviceView<T> {
+    /// Borrows all of it.
+    fn view_mut(&mut self) -> DeviceViewMut<'_, T>;
+}
+
+/// A shared borrow of device memory.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceView<'a, T> {
+    address: u64,
+    len: usize,
+    /// The context that is known to hold this memory alive, or null if the driver must be asked.
+    owner: Handle,
+    borrow: PhantomData<&'a [T]>,
+}
+
+/// An exclusive borrow of device memory.
+#[derive(Debug)]
+pub struct DeviceViewMut<'a, T>(DeviceView<'a, T>, PhantomData<&'a mut [T]>);
+
+impl<'a, T> DeviceView<'a, T> {
+    pub(super) fn new(address: u64, len: usize, owner: Handle) -> Self {
+        Self { address, len, owner, borrow: PhantomData }
+    }
+
+    /// Borrows a `cust` slice that is not a whole buffer.
+    ///
+    /// # Safety
+    /// The slice's buffer must stay allocated for `'a`.
+    pub unsafe fn from_slice(slice: &'a DeviceSlice<T::Bits>) -> Self
+    where
+        T: Stored,
+    {
+        Self::new(slice.as_device_ptr().as_raw(), slice.len(), Handle::NULL)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The device address of the first element, to pass to other CUDA code.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Narrows the view. It may start at any element.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            return Err(Error::Range { start, end, len: self.len });
+        }
+        Ok(Self::new(self.address + (start * size_of::<T>()) as u64, end - start, self.owner))
+    }
+
+    /// Checks that this is live memory of the entered context.
+    pub(super) fn region(&self, entered: &Entered<'_>, what: &'static str) -> Result<Region> {
+        let region = Region { what, address: self.address, bytes: self.len * size_of::<T>() };
+        if region.bytes > 0 && self.owner != entered.context.handle {
+            region.ask_driver(entered)?;
+        }
+        Ok(region)
+    }
+}
+
+impl<'a, T> DeviceViewMut<'a, T> {
+    pub(super) fn new(view: DeviceView<'a, T>) -> Self {
+        Self(view, PhantomData)
+    }
+
+    /// Borrows a `cust` slice that is not a whole buffer.
+    ///
+    /// # Safety
+    /// The slice's buffer must stay allocated for `'a`, and nothing else may use this part of it.
+    pub unsafe fn from_slice(slice: &'a mut DeviceSlice<T::Bits>) -> Self
+    where
+        T: Stored,
+    {
+        // SAFETY: by the caller's promise.
+        Self::new(unsafe { DeviceView::from_slice(slice) })
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Narrows the view. It may start at any element.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self::new)
+    }
+}
+
+impl<T> AsDeviceView<T> for DeviceView<'_, T> {
+    fn view(&self) -> DeviceView<'_, T> {
+        DeviceView::new(self.address, self.len, self.owner)
+    }
+}
+
+impl<T> AsDeviceView<T> for DeviceViewMut<'_, T> {
+    fn view(&self) -> DeviceView<'_, T> {
+        self.0.view()
+    }
+}
+
+impl<T> AsDeviceViewMut<T> for DeviceViewMut<'_, T> {
+    fn view_mut(&mut self) -> DeviceViewMut<'_, T> {
+        DeviceViewMut::new(self.0.view())
+    }
+}
+
+/// A type that `cust` can hold, as itself or as its bits.
+pub trait Stored {
+    type Bits: cust::memory::DeviceCopy;
+}
+
+macro_rules! stored_as {
+    ($($type:ty => $bits:ty),+) => {$(
+        impl Stored for $type {
+            type Bits = $bits;
+        }
+
+        impl AsDeviceView<$type> for DeviceBuffer<$bits> {
+            fn view(&self) -> DeviceView<'_, $type> {
+                // SAFETY: the buffer owns its memory, and is borrowed.
+                unsafe { DeviceView::from_slice(self) }
+            }
+        }
+
+        impl AsDeviceViewMut<$type> for DeviceBuffer<$bits> {
+            fn view_mut(&mut self) -> DeviceViewMut<'_, $type> {
+                // SAFETY: the buffer owns its memory, and is borrowed exclusively.
+                unsafe { DeviceViewMut::from_slice(self) }
+            }
+        }
+    )+};
+}
+
+stored_as!(u8 => u8, f32 => f32, f16 => u16, bf16 => u16);
+byte_len!(DeviceBuffer<u8>, DeviceView<'_, u8>, DeviceViewMut<'_, u8>);
+
+/// Memory that has been checked for one call.
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    what: &'static str,
+    pub address: u64,
+    pub bytes: usize,
+}
+
+impl Region {
+    fn end(self) -> u64 {
+        self.address.saturating_add(self.bytes as u64)
+    }
+
+    fn ask_driver(self, entered: &Entered<'_>) -> Result<()> {
+        let (what, expected) = (self.what, entered.context.device.ordinal);
+        let (mut context, mut ordinal, mut start, mut size) =
+            (Handle::NULL, -1 as c_int, 0_u64, 0_usize);
+        let mut attributes = [
+            driver::POINTER_CONTEXT,
+            driver::POINTER_DEVICE_ORDINAL,
+            driver::POINTER_RANGE_START,
+            driver::POINTER_RANGE_SIZE,
+        ];
+        let mut values: [*mut c_void; 4] = [
+            (&raw mut context).cast(),
+            (&raw mut ordinal).cast(),
+            (&raw mut start).cast(),
+            (&raw mut size).cast(),
+        ];
+        // SAFETY: each attribute has a local of its documented type. An unknown address is no error.
+        unsafe {
+            call!(cuPointerGetAttributes(
+                4,
+                attributes.as_mut_ptr(),
+                values.as_mut_ptr(),
+                self.address
+            ))
+        }?;
+
+        let inside = start <= self.address && self.end() <= start.saturating_add(size as u64);
+        match usize::try_from(ordinal) {
+            Ok(given) if inside && given != expected => {
+                Err(Error::WrongDevice { what, expected, given })
+            }
+            // Memory from a pool belongs to the device, and to no context.
+            Ok(_) if inside && [Handle::NULL, entered.context.handle].contains(&context) => Ok(()),
+            Ok(_) if inside => Err(Error::WrongContext { what, ordinal: expected }),
+            _ => Err(Error::NotDeviceMemory { what }),
+        }
+    }
+
+    /// Safe `cust` code can make two buffers alias, so borrows alone do not rule this out.
+    pub fn check_apart(self, other: Self) -> Result<()> {
+        if self.address.max(other.address) < self.end().min(other.end()) {
+            return Err(Error::Overlap { first: self.what, second: other.what });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! The one error type.
+
+use crate::Layout;
+use crate::cpu::SimdLevel;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request was refused, or failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields mean")]
+pub enum Error {
+    /// A buffer does not have the length that the shape needs.
+    #[error("wrong length for {what}: expected {expected}, got {given}")]
+    #[non_exhaustive]
+    Length { what: &'static str, expected: usize, given: usize },
+
+    /// A shape has more elements than can be addressed.
+    #[error("the shape {rows}x{cols} overflows the address space")]
+    #[non_exhaustive]
+    ShapeOverflow { rows: usize, cols: usize },
+
+    /// The output of an `_into` call was made for another scheme or shape.
+    #[error("the output is {given}, but the request makes {expected}")]
+    #[non_exhaustive]
+    LayoutMismatch { expected: Layout, given: Layout },
+
+    /// A range does not lie within a buffer.
+    #[error("the range {start}..{end} is not within a buffer of length {len}")]
+    #[non_exhaustive]
+    Range { start: usize, end: usize, len: usize },
+
+    /// The host could not allocate.
+    #[error("out of host memory: cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfHostMemory { bytes: u128 },
+
+    /// A SIMD level was asked for that this CPU lacks.
+    #[error("this CPU does not support {level}")]
+    #[non_exhaustive]
+    SimdUnavailable { level: SimdLevel },
+
+    /// The NVIDIA driver is not installed, or only its link-time stub was found.
+    #[error("no NVIDIA driver was found: libcuda.so.1 is missing, or is only a stub")]
+    NoDriver,
+
+    /// There is no GPU of that number.
+    #[error("there is no CUDA device {ordinal}: the driver sees {count}")]
+    #[non_exhaustive]
+    NoDevice { ordinal: usize, count: usize },
+
+    /// The GPU cannot run the kernels, or not the tier that was asked for.
+    #[error(
+        "{name} is too old: it has compute capability {}.{}, and the kernels need {}.{}",
+        given.0, given.1, needed.0, needed.1
+    )]
+    #[non_exhaustive]
+    GpuTooOld { name: String, needed: (u32, u32), given: (u32, u32) },
+
+    /// The GPU could not allocate.
+    #[error("out of memory on CUDA device {ordinal}: cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfDeviceMemory { ordinal: usize, bytes: u128 },
+
+    /// A buffer belongs to another GPU.
+    #[error(
+        "the buffer for {what} is on CUDA device {given}, but the call is for device {expected}"
+    )]
+    #[non_exhaustive]
+    WrongDevice { what: &'static str, expected: usize, given: usize },
+
+    /// A buffer or stream belongs to a context other than the GPU's primary one.
+    #[error("the CUDA context of {what} is not the primary context of device {ordinal}")]
+    #[non_exhaustive]
+    WrongContext { what: &'static str, ordinal: usize },
+
+    /// The driver does not know a buffer: it has been freed, or reaches past its allocation.
+    #[error("the buffer for {what} is not within a live allocation of device memory")]
+    #[non_exhaustive]
+    NotDeviceMemory { what: &'static str },
+
+    /// An output shares memory with another buffer of the same call.
+    #[error("the buffers for {first} and {second} overlap")]
+    #[non_exhaustive]
+    Overlap { first: &'static str, second: &'static str },
+
+    /// The driver could not load a PTX module.
+    #[error("the driver cannot load {module}: {name} ({code}); its log says: {log}")]
+    #[non_exhaustive]
+    Jit { module: String, code: u32, name: String, log: String },
+
+    /// Any other failure of a driver call, with the driver's own code.
+    #[error("{call} failed: {name} ({code})")]
+    #[non_exhaustive]
+    Driver { call: &'static str, code: u32, name: String },
+}
+
+pub(crate) fn check_length(what: &'static str, expected: usize, given: usize) -> Result<()> {
+    if expected == given { Ok(()) } else { Err(Error::Length { what, expected, given }) }
+}
+
+/// `vec![0; len]`, with an error where that would abort.
+pub(crate) fn zeroed_vec<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    let bytes = len as u128 * size_of::<T>() as u128;
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| Error::OutOfHostMemory { bytes })
+}

@@ -1,0 +1,40 @@
+//! Converts tensors to and from narrow block formats, with the same bits on every device.
+//!
+//! A [`Recipe`] says what to make, and one of three back ends makes it:
+//!
+//! - [`cpu`]: SIMD chosen at run time, and threads.
+//! - `cuda` (feature `cuda`): NVIDIA GPUs from Turing on, on `cust`'s buffers and streams.
+//! - [`reference`](mod@reference): slow and plainly right, to check the others against.
+//!
+//! ```
+//! use mxcast::{Matrix, Recipe, ScaleRule, Scheme};
+//!
+//! let weights: Vec<f32> = (0..128).map(|i| (i % 7) as f32 - 3.0).collect();
+//! let recipe = Recipe::new(Scheme::Mxfp4).scale_rule(ScaleRule::Even);
+//! let q = mxcast::cpu::quantize(&recipe, Matrix::new(&weights, 2, 64)?)?;
+//! assert_eq!((q.codes().len(), q.scales().len()), (64, 4));
+//!
+//! let back: Vec<f32> = mxcast::cpu::dequantize(&q)?;
+//! assert_eq!(back, weights); // FP4 holds these integers exactly
+//! # Ok::<(), mxcast::Error>(())
+//! ```
+
+pub mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod error;
+mod layout;
+mod matrix;
+mod quantized;
+mod recipe;
+pub mod reference;
+mod value;
+
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use layout::Layout;
+pub use matrix::Matrix;
+pub use mxcast_kernels::{ScaleRule, Scheme, UnknownName};
+pub use quantized::{Quantized, Storage};
+pub use recipe::Recipe;
+pub use value::Value;

@@ -1,0 +1,121 @@
+//! A lane's arithmetic on its eight values.
+
+use super::{GROUP, ptx, unrolled};
+use crate::Format;
+use crate::f32_bits::SIGN;
+
+/// Eight neighbouring values of one block, in registers.
+///
+/// A *peak* is a partial largest magnitude, in whatever form merges fastest. NaN outranks all.
+pub trait Group: Copy + Default {
+    fn peak(self) -> u32;
+    fn merge(peak: u32, other: u32) -> u32;
+    /// The bits of a peak's magnitude as an `f32`. A NaN may have any sign.
+    fn amax_bits(peak: u32) -> u32;
+    /// The packed codes of the values times `factor`, a power of two. NaN and Inf give junk.
+    fn encode(self, format: Format, factor: f32) -> u64;
+}
+
+impl Group for [f32; GROUP] {
+    #[inline(always)]
+    fn peak(self) -> u32 {
+        // The sm_90 merge ignores signs by itself.
+        let mask = if cfg!(mxcast_tier = "sm_90") { !0 } else { !SIGN };
+        let pairs: [u32; 4] = unrolled(|pair| {
+            Self::merge(self[2 * pair].to_bits() & mask, self[2 * pair + 1].to_bits() & mask)
+        });
+        Self::merge(Self::merge(pairs[0], pairs[1]), Self::merge(pairs[2], pairs[3]))
+    }
+
+    #[inline(always)]
+    fn merge(peak: u32, other: u32) -> u32 {
+        // Magnitudes order as their bits do, and unlike `f32::max` this keeps NaN.
+        #[cfg(mxcast_tier = "sm_75")]
+        return peak.max(other);
+        #[cfg(mxcast_tier = "sm_90")]
+        return super::sm90::larger_magnitude_f32(peak, other);
+    }
+
+    #[inline(always)]
+    fn amax_bits(peak: u32) -> u32 {
+        peak & !SIGN
+    }
+
+    #[inline(always)]
+    fn encode(self, format: Format, factor: f32) -> u64 {
+        #[cfg(mxcast_tier = "sm_90")]
+        if let Some(fp8) = super::sm90::carrier(format) {
+            return super::sm90::encode_f32_through_fp8(self, format, fp8, factor);
+        }
+        if format == Format::E2M1 {
+            let lines = Lines::new(factor);
+            let codes = unrolled(|index| lines.code_f32(self[index]));
+            return pack_fp4(codes, self.map(f32::to_bits)).into();
+        }
+        encode_any(self, format, factor)
+    }
+}
+
+/// [`Group::encode`] for a format that may be known only at run time.
+#[inline(always)]
+pub fn encode_any(values: [f32; GROUP], format: Format, factor: f32) -> u64 {
+    let codes: [u32; GROUP] = unrolled(|index| {
+        format.round(values[index] * factor) << (format.bits() * (index as u32 % 4))
+    });
+    let quad = |first: usize| codes[first] + codes[first + 1] + codes[first + 2] + codes[first + 3];
+    join_quads(quad(0), quad(4), format)
+}
+
+/// Joins two words that each hold four packed codes.
+#[inline(always)]
+pub fn join_quads(first: u32, second: u32, format: Format) -> u64 {
+    u64::from(first) | u64::from(second) << (4 * format.bits())
+}
+
+/// E2M1's code as a function of the scaled magnitude `y`, which is `min(2y, y + 2, y/2 + 4, 7)`
+/// rounded to nearest even: each line is exact on its own binades and too high on the others.
+///
+/// Rounding never reorders, so each line can be rounded first, by an FMA onto a magic number whose
+/// last bit is worth one code. That bit is a quarter, so that no slope overflows.
+pub struct Lines {
+    pub slopes: [f32; 3],
+}
+
+impl Lines {
+    pub const CODE: f32 = 0.25;
+    pub const INTERCEPTS: [f32; 3] = [0.0, 2.0 * Self::CODE, 4.0 * Self::CODE];
+    pub const CEILING: f32 = 7.0 * Self::CODE;
+    pub const SLOPES: [f32; 3] = [2.0 * Self::CODE, Self::CODE, 0.5 * Self::CODE];
+
+    #[inline(always)]
+    fn new(factor: f32) -> Self {
+        Self { slopes: unrolled(|line| factor * Self::SLOPES[line]) }
+    }
+
+    /// A word whose low byte is the code of `value`'s magnitude.
+    #[inline(always)]
+    fn code_f32(&self, value: f32) -> u32 {
+        const MAGIC: f32 = Lines::CODE * (1 << 23) as f32;
+        let line =
+            |line: usize| ptx::fma(value.abs(), self.slopes[line], MAGIC + Self::INTERCEPTS[line]);
+        line(0).min(line(1)).min(line(2)).min(MAGIC + Self::CEILING).to_bits()
+    }
+}
+
+/// Packs the magnitude in each code's low byte with the sign of each `f32`.
+#[inline(always)]
+fn pack_fp4(codes: [u32; GROUP], values: [u32; GROUP]) -> u32 {
+    let every_other = |words: [u32; GROUP], first: usize, selector: u32| {
+        let pair = |index: usize| ptx::permute(words[index], words[index + 2], selector);
+        ptx::permute(pair(first), pair(first + 4), 0x5410)
+    };
+    let nibbles =
+        |first| with_fp4_signs(every_other(codes, first, 0x40), every_other(values, first, 0xfb));
+    nibbles(0) + (nibbles(1) << 4)
+}
+
+/// Sets the FP4 sign in each byte of `magnitudes` whose byte of `signs` is full.
+#[inline(always)]
+pub fn with_fp4_signs(magnitudes: u32, signs: u32) -> u32 {
+    magnitudes | signs & 0x0808_0808
+}

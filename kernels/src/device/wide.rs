@@ -1,0 +1,206 @@
+//! The wide types in global memory: f32, f16 and bf16.
+
+use super::group::Group;
+use super::{GROUP, ptx, unrolled};
+use crate::Format;
+use crate::f32_bits::NAN;
+
+/// A load that is not `enabled` gives junk.
+pub trait Wide {
+    const BYTES: u64;
+    /// The form in which a dense kernel holds eight of these.
+    type Group: Group;
+
+    /// # Safety
+    /// If `enabled`, `address` must be that of one readable value.
+    unsafe fn load(address: u64, enabled: bool) -> f32;
+
+    /// # Safety
+    /// If `enabled`, `address` must be that of eight readable values, aligned to 16 bytes.
+    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group;
+
+    /// Narrows and stores the `f32` with these bits. If it is NaN it must be the canonical one.
+    ///
+    /// # Safety
+    /// If `enabled`, `address` must be that of one writable value.
+    unsafe fn store(address: u64, bits: u32, enabled: bool);
+
+    /// Decodes as many of the lowest `codes` as fill 16 bytes. They and the scale must be finite.
+    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4];
+}
+
+#[inline(always)]
+fn decode_one(format: Format, codes: u64, index: usize, scale: f32) -> f32 {
+    format.finite_value((codes >> (format.bits() * index as u32)) as u32) * scale
+}
+
+pub struct F32;
+
+impl Wide for F32 {
+    const BYTES: u64 = 4;
+    type Group = [f32; GROUP];
+
+    #[inline(always)]
+    unsafe fn load(address: u64, enabled: bool) -> f32 {
+        // SAFETY: by the caller's promise.
+        f32::from_bits(unsafe { ptx::load32(address, enabled) }[0])
+    }
+
+    #[inline(always)]
+    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group {
+        // SAFETY: eight values are two vectors.
+        let vectors =
+            unsafe { [ptx::load128(address, enabled), ptx::load128(address + 16, enabled)] };
+        unrolled(|index| f32::from_bits(vectors[index / 4][index % 4]))
+    }
+
+    #[inline(always)]
+    unsafe fn store(address: u64, bits: u32, enabled: bool) {
+        // SAFETY: by the caller's promise.
+        unsafe { ptx::store32(address, [bits], enabled) }
+    }
+
+    #[inline(always)]
+    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4] {
+        unrolled(|index| decode_one(format, codes, index, scale).to_bits())
+    }
+}
+
+/// A 16-bit type, two to a register.
+pub trait Half {
+    type Group: Group;
+
+    fn widen(bits: u16) -> f32;
+    /// Rounds to nearest even. The value must not be NaN.
+    fn narrow(value: f32) -> u16;
+    fn group(words: [u32; 4]) -> Self::Group;
+
+    #[inline(always)]
+    fn narrow_pair(low: f32, high: f32) -> u32 {
+        u32::from(Self::narrow(low)) | u32::from(Self::narrow(high)) << 16
+    }
+
+    /// Decodes codes `2 * pair` and `2 * pair + 1`.
+    #[inline(always)]
+    fn decode_pair(format: Format, codes: u64, pair: usize, scale: f32) -> u32 {
+        decode_pair_in_f32::<Self>(format, codes, pair, scale)
+    }
+}
+
+#[inline(always)]
+pub fn decode_pair_in_f32<H: Half + ?Sized>(
+    format: Format,
+    codes: u64,
+    pair: usize,
+    scale: f32,
+) -> u32 {
+    let decode = |index| decode_one(format, codes, index, scale);
+    H::narrow_pair(decode(2 * pair), decode(2 * pair + 1))
+}
+
+#[inline(always)]
+pub fn widen_all<H: Half>(words: [u32; 4]) -> [f32; GROUP] {
+    unrolled(|index| H::widen((words[index / 2] >> (index % 2 * 16)) as u16))
+}
+
+impl<H: Half> Wide for H {
+    const BYTES: u64 = 2;
+    type Group = H::Group;
+
+    #[inline(always)]
+    unsafe fn load(address: u64, enabled: bool) -> f32 {
+        // SAFETY: by the caller's promise.
+        H::widen(unsafe { ptx::load16(address, enabled) }[0] as u16)
+    }
+
+    #[inline(always)]
+    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group {
+        // SAFETY: eight values are one vector.
+        H::group(unsafe { ptx::load128(address, enabled) })
+    }
+
+    #[inline(always)]
+    unsafe fn store(address: u64, bits: u32, enabled: bool) {
+        let narrowed = if bits == NAN { 0x7fff } else { H::narrow(f32::from_bits(bits)) };
+        // SAFETY: by the caller's promise.
+        unsafe { ptx::store16(address, [narrowed.into()], enabled) }
+    }
+
+    #[inline(always)]
+    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4] {
+        unrolled(|pair| H::decode_pair(format, codes, pair, scale))
+    }
+}
+
+pub struct F16;
+
+impl Half for F16 {
+    // f16 lacks the range to hold a scale, so its arithmetic is f32 on every tier.
+    type Group = [f32; GROUP];
+
+    #[inline(always)]
+    fn widen(bits: u16) -> f32 {
+        ptx::f16_to_f32(bits)
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> u16 {
+        ptx::f32_to_f16(value)
+    }
+
+    #[inline(always)]
+    fn group(words: [u32; 4]) -> Self::Group {
+        widen_all::<Self>(words)
+    }
+
+    #[cfg(mxcast_tier = "sm_90")]
+    #[inline(always)]
+    fn narrow_pair(low: f32, high: f32) -> u32 {
+        super::sm90::to_f16x2(high, low)
+    }
+}
+
+pub struct Bf16;
+
+impl Half for Bf16 {
+    #[cfg(mxcast_tier = "sm_75")]
+    type Group = [f32; GROUP];
+    #[cfg(mxcast_tier = "sm_90")]
+    type Group = super::sm90::Bf16x8;
+
+    #[inline(always)]
+    fn widen(bits: u16) -> f32 {
+        f32::from_bits(u32::from(bits) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(value: f32) -> u16 {
+        // Just under half a step carries everything above a tie; the kept part's last bit carries
+        // the tie itself when that part is odd.
+        let bits = value.to_bits();
+        (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16
+    }
+
+    #[inline(always)]
+    fn group(words: [u32; 4]) -> Self::Group {
+        #[cfg(mxcast_tier = "sm_75")]
+        return widen_all::<Self>(words);
+        #[cfg(mxcast_tier = "sm_90")]
+        return super::sm90::Bf16x8(words);
+    }
+
+    #[cfg(mxcast_tier = "sm_90")]
+    #[inline(always)]
+    fn narrow_pair(low: f32, high: f32) -> u32 {
+        super::sm90::to_bf16x2(high, low)
+    }
+
+    #[cfg(mxcast_tier = "sm_90")]
+    #[inline(always)]
+    fn decode_pair(format: Format, codes: u64, pair: usize, scale: f32) -> u32 {
+        if format.is_integer() {
+            return decode_pair_in_f32::<Self>(format, codes, pair, scale);
+        }
+        super::sm90::decode_bf16x2(format, codes, pair, scale)
+    }
+}

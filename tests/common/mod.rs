@@ -1,0 +1,81 @@
+//! What the integration tests share: the back ends, and ways to compare them with the reference.
+
+#![allow(dead_code, reason = "each test binary uses its own share")]
+
+pub mod backend;
+pub mod machine;
+
+use std::fmt::Debug;
+
+use mxcast::{Quantized, Recipe, ScaleRule, Scheme, Value, bf16, f16};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+pub type Rng = Xoshiro256PlusPlus;
+
+pub fn rng(seed: u64) -> Rng {
+    Rng::seed_from_u64(seed)
+}
+
+/// A value type that tests can make.
+pub trait Sample: Value + Debug {
+    const NAME: &str;
+    fn near(value: f32) -> Self;
+}
+
+macro_rules! sample {
+    ($type:ty, $near:expr) => {
+        impl Sample for $type {
+            const NAME: &str = stringify!($type);
+            fn near(value: f32) -> Self {
+                $near(value)
+            }
+        }
+    };
+}
+
+sample!(f32, std::convert::identity);
+sample!(f16, f16::from_f32);
+sample!(bf16, bf16::from_f32);
+
+pub fn recipes() -> impl Iterator<Item = Recipe> {
+    let rules = |&scheme: &Scheme| {
+        ScaleRule::ALL.iter().map(move |&rule| Recipe::new(scheme).scale_rule(rule))
+    };
+    Scheme::ALL.iter().flat_map(rules)
+}
+
+/// Compares bits, and reports the first difference alone.
+#[track_caller]
+pub fn assert_same<T: bytemuck::Pod>(got: &[T], expected: &[T], context: &dyn Debug) {
+    assert_eq!(got.len(), expected.len(), "length of {context:?}");
+    if bytemuck::cast_slice::<T, u8>(got) != bytemuck::cast_slice::<T, u8>(expected) {
+        let bits = |value| {
+            bytemuck::bytes_of::<T>(value)
+                .iter()
+                .rev()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>()
+        };
+        let index =
+            (0..got.len()).find(|&index| bits(&got[index]) != bits(&expected[index])).unwrap();
+        panic!(
+            "{context:?}: item {index} is {}, not {}",
+            bits(&got[index]),
+            bits(&expected[index])
+        );
+    }
+}
+
+#[track_caller]
+pub fn assert_same_quantized(got: &Quantized, expected: &Quantized, context: &dyn Debug) {
+    assert_eq!(got.layout(), expected.layout(), "{context:?}");
+    assert_same(got.scales(), expected.scales(), &("scales", context));
+    assert_same(got.codes(), expected.codes(), &("codes", context));
+}
+
+/// The error of a call that must fail, as a user would read it.
+#[track_caller]
+pub fn message<T>(result: mxcast::Result<T>) -> String {
+    result.err().expect("the call should fail").to_string()
+}

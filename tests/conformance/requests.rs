@@ -1,0 +1,81 @@
+//! Bad requests get an error that names the cause.
+
+use mxcast::cpu::{self, Cpu, SimdLevel};
+use mxcast::{Layout, Matrix, Quantized, Recipe, ScaleRule, Scheme};
+
+use crate::common::message;
+
+#[test]
+fn wrong_lengths() {
+    let layout = Layout::new(Scheme::Mxfp4, 2, 33).unwrap();
+    assert_eq!(
+        message(Matrix::new(&[0.0_f32; 5], 2, 3)),
+        "wrong length for the input: expected 6, got 5"
+    );
+    assert_eq!(
+        message(Quantized::from_parts(layout, vec![0; 33], vec![0; 4])),
+        "wrong length for the codes: expected 64, got 33"
+    );
+    assert_eq!(
+        message(Quantized::from_parts(layout, vec![0; 64], vec![0; 5])),
+        "wrong length for the scales: expected 4, got 5"
+    );
+    assert_eq!(
+        message(cpu::dequantize_into(&Quantized::zeroed(layout).unwrap(), &mut [0.0_f32; 128])),
+        "wrong length for the output: expected 66, got 128"
+    );
+}
+
+#[test]
+fn an_output_of_another_layout_even_if_its_size_fits() {
+    let input = Matrix::new(&[1.0_f32; 64], 2, 32).unwrap();
+    let into = |scheme, rows, cols| {
+        let mut out = Quantized::zeroed(Layout::new(scheme, rows, cols).unwrap()).unwrap();
+        message(cpu::quantize_into(&Recipe::new(Scheme::Mxint8), input, &mut out))
+    };
+    assert_eq!(
+        into(Scheme::Mxfp8E5m2, 2, 32),
+        "the output is 2x32 mxfp8_e5m2, but the request makes 2x32 mxint8"
+    );
+    assert_eq!(
+        into(Scheme::Mxint8, 1, 64),
+        "the output is 1x64 mxint8, but the request makes 2x32 mxint8"
+    );
+}
+
+#[test]
+fn overflowing_shapes() {
+    let half = 1 << (usize::BITS - 1);
+    assert!(message(Matrix::<f32>::new(&[], half, 2)).contains("x2 overflows"));
+    for (rows, cols) in [(half, 2), (1, usize::MAX), (0, usize::MAX), (half / 32, 1)] {
+        assert_eq!(
+            message(Layout::new(Scheme::Mxfp4, rows, cols)),
+            format!("the shape {rows}x{cols} overflows the address space")
+        );
+    }
+}
+
+#[test]
+fn no_host_memory() {
+    let layout = Layout::new(Scheme::Mxint8, 1 << 31, 1 << 31).unwrap();
+    assert_eq!(
+        message(Quantized::zeroed(layout)),
+        format!("out of host memory: cannot allocate {} bytes", 1_u64 << 62)
+    );
+}
+
+#[test]
+fn a_simd_level_of_another_architecture() {
+    let level = if cfg!(target_arch = "aarch64") { SimdLevel::Avx2 } else { SimdLevel::Neon };
+    assert_eq!(message(Cpu::new().simd(level)), format!("this CPU does not support {level}"));
+}
+
+#[test]
+fn names_and_aliases() {
+    for &scheme in Scheme::ALL {
+        assert_eq!(scheme.to_string().to_uppercase().replace('_', "-").parse(), Ok(scheme));
+    }
+    assert_eq!(["mxfp8", "mxfp6"].map(str::parse), [Ok(Scheme::Mxfp8E4m3), Ok(Scheme::Mxfp6E2m3)]);
+    let error = "round".parse::<ScaleRule>().unwrap_err();
+    assert_eq!(error.to_string(), "unknown scale rule; expected one of floor, ceil, even, rceil");
+}

@@ -1,0 +1,95 @@
+//! Indexing beyond 2^32 elements. The matrices are zero but for their last rows.
+
+mod common;
+
+use common::machine::{announce, describe, real_gpu, simulated_gpus, tiers_of};
+use common::{assert_same, assert_same_quantized};
+use mxcast::cuda::cust::device::Device;
+use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceMatrix, Gpu};
+use mxcast::{Matrix, Quantized, Recipe, Scheme, bf16, cpu, reference};
+
+const TAIL_ROWS: usize = 3;
+
+struct Case {
+    recipe: Recipe,
+    rows: usize,
+    cols: usize,
+    tail: Vec<bf16>,
+    expected: Quantized,
+}
+
+impl Case {
+    fn new(scheme: Scheme, cols: usize) -> Self {
+        let tail: Vec<_> = (0..TAIL_ROWS * cols)
+            .map(|index| bf16::from_f32((index as f32).sin() * index as f32))
+            .collect();
+        let recipe = Recipe::new(scheme);
+        let expected =
+            reference::quantize(&recipe, Matrix::new(&tail, TAIL_ROWS, cols).unwrap()).unwrap();
+        Self { recipe, rows: (1_usize << 32).div_ceil(cols) + TAIL_ROWS + 1, cols, tail, expected }
+    }
+
+    fn check_on(&self, gpu: &Gpu) -> mxcast::Result<()> {
+        let (stream, len) = (gpu.stream()?, self.rows * self.cols);
+        let (tail, context) = (len - self.tail.len().., (describe(gpu), self.recipe, self.cols));
+        let mut values = gpu.zeroed::<bf16>(len, &stream)?;
+        gpu.copy_into(
+            &gpu.upload(&self.tail, &stream)?,
+            &mut values.view_mut().slice(tail.clone())?,
+            &stream,
+        )?;
+
+        let q =
+            gpu.quantize(&self.recipe, DeviceMatrix::new(&values, self.rows, self.cols)?, &stream)?;
+        let codes = q.codes().view().slice(q.codes().len() - self.expected.codes().len()..)?;
+        let scales = q.scales().view().slice(q.scales().len() - self.expected.scales().len()..)?;
+        let got = gpu.download_quantized(
+            &Quantized::from_parts(self.expected.layout(), codes, scales)?,
+            &stream,
+        )?;
+        assert_same_quantized(&got, &self.expected, &context);
+
+        gpu.dequantize_into(&q, &mut values, &stream)?;
+        let got = gpu.download(&values.view().slice(tail)?, &stream)?;
+        assert_same(&got, &reference::dequantize(&self.expected)?, &context);
+        Ok(())
+    }
+}
+
+#[test]
+fn on_the_gpu() {
+    let has_room = |_: &Gpu| Device::get_device(0).unwrap().total_memory().unwrap() >= 15 << 30;
+    let gpus = real_gpu().ok().filter(has_room).map_or_else(simulated_gpus, tiers_of);
+    // Enough thread blocks for the last rows, in either kind of kernel.
+    mxcast_sim::run_only_last_blocks(4);
+    for gpu in gpus {
+        announce(&format!(
+            "indexing beyond 2^32 elements, which takes 15 GiB, runs on {}",
+            describe(&gpu)
+        ));
+        for (&scheme, cols) in
+            Scheme::ALL.iter().flat_map(|scheme| [(scheme, 1024), (scheme, 1001)])
+        {
+            Case::new(scheme, cols).check_on(&gpu).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes 11 GiB of memory; CI runs it"]
+fn on_the_cpu() {
+    for cols in [1024, 1001] {
+        let case = Case::new(Scheme::Mxfp4, cols);
+        let mut values: Vec<bf16> = bytemuck::zeroed_vec(case.rows * cols);
+        let start = values.len() - case.tail.len();
+        values[start..].copy_from_slice(&case.tail);
+        let q =
+            cpu::quantize(&case.recipe, Matrix::new(&values, case.rows, cols).unwrap()).unwrap();
+        assert!(
+            q.codes().ends_with(case.expected.codes())
+                && q.scales().ends_with(case.expected.scales())
+        );
+        cpu::dequantize_into(&q, &mut values).unwrap();
+        assert_same(&values[start..], &reference::dequantize(&case.expected).unwrap(), &cols);
+    }
+}

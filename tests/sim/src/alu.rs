@@ -1,0 +1,225 @@
+//! The instructions that compute one register from others, with the PTX ISA's meaning.
+//!
+//! A register holds 64 bits whatever its type. An operation reads only as many as its type has.
+
+use crate::float::{self, Float, sum_to_odd};
+
+pub const LANES: usize = 32;
+pub type Lanes = [u64; LANES];
+pub type Operation = Box<dyn Fn(&Lanes, &Lanes, &Lanes) -> Lanes + Send + Sync>;
+
+fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Operation {
+    Box::new(move |a, b, c| std::array::from_fn(|lane| compute(a[lane], b[lane], c[lane])))
+}
+
+pub fn low_bits(value: u64, bits: u32) -> u64 {
+    value & u64::MAX >> (64 - bits)
+}
+
+/// The operation for an opcode with that many inputs, if it is known.
+pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
+    match (opcode, inputs) {
+        (["cvt", rest @ ..], _) => convert(rest, inputs),
+        (["mov", "f32"], 1) => decode(&["mov", "b32"], 1),
+        (["selp", "f32"], 3) => decode(&["selp", "b32"], 3),
+        (["prmt", "b32"], 3) => Some(each_lane(permute)),
+        ([name @ .., "f32"], _) => floating(name, inputs, float::F32, 1),
+        ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
+        ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
+        _ => None,
+    }
+}
+
+/// `mov` from a vector of two.
+pub fn join(half_bits: u32) -> Operation {
+    each_lane(move |low, high, _| low_bits(low, half_bits) | low_bits(high, half_bits) << half_bits)
+}
+
+/// `lop3`: each bit of the result is the table's entry for the three input bits.
+pub fn lookup_logic(table: u64) -> Operation {
+    each_lane(move |a, b, c| {
+        let matching = |input: u64, bit: u64| if bit == 0 { !input } else { input };
+        let entries = (0..8).filter(|entry| table >> entry & 1 == 1);
+        let terms = entries
+            .map(|entry| matching(a, entry & 4) & matching(b, entry & 2) & matching(c, entry & 1));
+        low_bits(terms.fold(0, |all, term| all | term), 32)
+    })
+}
+
+fn permute(a: u64, b: u64, selector: u64) -> u64 {
+    let bytes = (low_bits(a, 32) | b << 32).to_le_bytes();
+    let pick = |position: u64| {
+        let nibble = selector >> (4 * position);
+        let byte = bytes[nibble as usize & 7];
+        u64::from(if nibble & 8 == 0 { byte } else { (byte >> 7) * 0xff }) << (8 * position)
+    };
+    (0..4).map(pick).sum()
+}
+
+#[derive(Clone, Copy)]
+struct Integer {
+    bits: u32,
+    signed: bool,
+}
+
+impl Integer {
+    fn named(kind: &str) -> Option<Self> {
+        let bits = match kind.strip_prefix(['b', 'u', 's']) {
+            Some(bits @ ("8" | "16" | "32" | "64")) => bits.parse().ok()?,
+            _ => (kind == "pred").then_some(1)?,
+        };
+        Some(Self { bits, signed: kind.starts_with('s') })
+    }
+
+    /// The number that a register holds.
+    fn read(self, register: u64) -> i128 {
+        let spare = 64 - self.bits;
+        if self.signed {
+            ((register << spare) as i64 >> spare).into()
+        } else {
+            low_bits(register, self.bits).into()
+        }
+    }
+}
+
+fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
+    let bits = kind.bits;
+    macro_rules! exact {
+        (|$a:pat_param, $b:pat_param, $c:pat_param| $result:expr) => {
+            each_lane(move |a, b, c| {
+                let ($a, $b, $c) = (kind.read(a), kind.read(b), kind.read(c));
+                low_bits($result as u64, bits)
+            })
+        };
+    }
+    // A shift's count is a u32 whatever the type, and counts past the width act as the width.
+    let count = move |register: u64| (register as u32).min(bits);
+    Some(match (name, inputs) {
+        (["mov"], 1) => exact!(|a, _, _| a),
+        (["not"], 1) => exact!(|a, _, _| !a),
+        (["and"], 2) => exact!(|a, b, _| a & b),
+        (["or"], 2) => exact!(|a, b, _| a | b),
+        (["xor"], 2) => exact!(|a, b, _| a ^ b),
+        (["add"], 2) => exact!(|a, b, _| a + b),
+        (["sub"], 2) => exact!(|a, b, _| a - b),
+        (["min"], 2) => exact!(|a, b, _| a.min(b)),
+        (["max"], 2) => exact!(|a, b, _| a.max(b)),
+        (["mul", "lo"], 2) => exact!(|a, b, _| a.wrapping_mul(b)),
+        (["mad", "lo"], 3) => exact!(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
+        // Division by zero gives an unspecified value.
+        (["div"], 2) => exact!(|a, b, _| a.checked_div(b).unwrap_or(0x5a5a_5a5a_5a5a_5a5a)),
+        (["mul", "wide"], 2) if bits < 64 => {
+            each_lane(move |a, b, _| low_bits((kind.read(a) * kind.read(b)) as u64, 2 * bits))
+        }
+        (["shl"], 2) => {
+            each_lane(move |a, b, _| low_bits((u128::from(a) << count(b)) as u64, bits))
+        }
+        (["shr"], 2) => each_lane(move |a, b, _| low_bits((kind.read(a) >> count(b)) as u64, bits)),
+        (["bfe"], 3) => each_lane(move |a, start, len| match count(len & 0xff) {
+            0 => 0,
+            len => {
+                let field = (kind.read(a) >> count(start & 0xff)) as u64;
+                low_bits(Integer { bits: len, ..kind }.read(field) as u64, bits)
+            }
+        }),
+        (["selp"], 3) => {
+            each_lane(move |a, b, choice| low_bits(if choice & 1 == 1 { a } else { b }, bits))
+        }
+        (["setp", test], 2) => {
+            let outcomes = outcomes(test)?;
+            each_lane(move |a, b, _| {
+                outcomes[(kind.read(a).cmp(&kind.read(b)) as i8 + 1) as usize].into()
+            })
+        }
+        _ => return None,
+    })
+}
+
+/// A comparison's result when the first operand is less, equal and greater.
+fn outcomes(test: &str) -> Option<[bool; 3]> {
+    Some(match test {
+        "eq" => [false, true, false],
+        "ne" => [true, false, true],
+        "lt" => [true, false, false],
+        "le" => [true, true, false],
+        "gt" => [false, false, true],
+        "ge" => [false, true, true],
+        _ => return None,
+    })
+}
+
+/// Arithmetic on `count` packed values. Products of these types are exact in an `f64`.
+fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Operation> {
+    fn packed(
+        kind: Float,
+        count: u32,
+        compute: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static,
+    ) -> Operation {
+        each_lane(move |a, b, c| {
+            let part = |shift: u32| {
+                let value = |register: u64| kind.value(low_bits(register >> shift, kind.bits()));
+                kind.nearest(compute(value(a), value(b), value(c))) << shift
+            };
+            (0..count).map(|index| part(index * kind.bits())).sum()
+        })
+    }
+    Some(match (name, inputs) {
+        (["abs"], 1) => packed(kind, count, |a, _, _| a.abs()),
+        (["add", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, b)),
+        (["mul", "rn"], 2) => packed(kind, count, |a, b, _| a * b),
+        (["fma", "rn"], 3) => packed(kind, count, |a, b, c| sum_to_odd(a * b, c)),
+        ([which @ ("min" | "max"), modifiers @ ..], 2) => {
+            let (keeps_nan, xorsign) = match modifiers {
+                [] => (false, false),
+                ["xorsign", "abs"] => (false, true),
+                ["NaN", "xorsign", "abs"] => (true, true),
+                _ => return None,
+            };
+            let is_max = *which == "max";
+            packed(kind, count, move |a, b, _| extreme(a, b, is_max, keeps_nan, xorsign))
+        }
+        _ => return None,
+    })
+}
+
+fn extreme(a: f64, b: f64, is_max: bool, keeps_nan: bool, xorsign: bool) -> f64 {
+    let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
+    let (a, b) = if xorsign { (a.abs(), b.abs()) } else { (a, b) };
+    let chosen = match (a.is_nan(), b.is_nan()) {
+        (true, _) | (_, true) if keeps_nan => a + b,
+        (true, _) => b,
+        (_, true) => a,
+        // The total order puts -0 below +0, as the ISA does.
+        _ if a.total_cmp(&b).is_gt() == is_max => a,
+        _ => b,
+    };
+    if xorsign { chosen.copysign(sign) } else { chosen }
+}
+
+fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
+    // The first input goes to the upper half.
+    let pair = |to: Float, round: fn(Float, f64) -> u64| {
+        each_lane(move |a, b, _| {
+            round(to, float::F32.value(a)) << to.bits() | round(to, float::F32.value(b))
+        })
+    };
+    let single = |to: Float, from: Float| each_lane(move |a, _, _| to.nearest(from.value(a)));
+    Some(match (modifiers, inputs) {
+        (["f32", "f16"], 1) => single(float::F32, float::F16),
+        (["rn", "f16", "f32"], 1) => single(float::F16, float::F32),
+        (["rn", "f16x2", "f32"], 2) => pair(float::F16, Float::nearest),
+        (["rn", "bf16x2", "f32"], 2) => pair(float::BF16, Float::nearest),
+        (["rn", "satfinite", "e4m3x2", "f32"], 2) => pair(float::E4M3, Float::nearest_finite),
+        (["rn", "satfinite", "e5m2x2", "f32"], 2) => pair(float::E5M2, Float::nearest_finite),
+        (["rn", "f32", from], 1) => {
+            let from = Integer::named(from).filter(|from| from.bits <= 32)?;
+            each_lane(move |a, _, _| float::F32.nearest(from.read(a) as f64))
+        }
+        ([to, from], 1) => {
+            let (to, from) = (Integer::named(to)?, Integer::named(from)?);
+            // A register wider than the result's type is filled by that type's signedness.
+            each_lane(move |a, _, _| to.read(from.read(a) as u64) as u64)
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,255 @@
+//! The CUDA driver functions that mxcast and its tests call. Work on a stream is done at once.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+use std::slice;
+use std::sync::Arc;
+
+use crate::state::{CONTEXTS, Handle, Object, current_context, lock};
+use crate::{CONTROLS, DEVICES, MEMORY_BYTES, Result, code, fault, parse, warp};
+
+thread_local! {
+    /// The simulator has no clock: an event counts a millisecond for each launch or copy before it.
+    static LAUNCHES: Cell<u64> = const { Cell::new(0) };
+}
+
+macro_rules! functions {
+    ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)+) => {
+        $(
+            #[allow(non_snake_case, unused_unsafe, clippy::too_many_arguments)]
+            unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+                // SAFETY: the caller passes pointers that are valid as the driver's manual asks.
+                answer(stringify!($name), || unsafe {
+                    $body;
+                    Ok(())
+                })
+            }
+        )+
+
+        pub fn resolve(name: &str) -> Option<*const ()> {
+            match name {
+                $(stringify!($name) => Some($name as *const ()),)+
+                _ => None,
+            }
+        }
+    };
+}
+
+fn answer(name: &'static str, call: impl FnOnce() -> Result<()>) -> u32 {
+    let injected = CONTROLS.with_borrow_mut(|controls| {
+        if let Some(calls) = &mut controls.calls {
+            calls.push(name);
+        }
+        controls.failure.take_if(|(function, _)| *function == name)
+    });
+    match injected.map_or_else(call, |(_, code)| fault(code, "a test asked for this failure")) {
+        Ok(()) => 0,
+        Err(fault) => {
+            eprintln!("simulator: {name}: {}", fault.message);
+            fault.code
+        }
+    }
+}
+
+fn capability(device: i32) -> Result<(u32, u32)> {
+    DEVICES
+        .get(device as usize)
+        .copied()
+        .map_or_else(|| fault(code::INVALID_DEVICE, "no such device"), Ok)
+}
+
+/// # Safety
+/// `buffer` must have room for `capacity` bytes, at least one.
+unsafe fn write_text(buffer: *mut u8, capacity: usize, text: &str) {
+    let len = text.len().min(capacity - 1);
+    // SAFETY: the text and its zero fit.
+    unsafe {
+        buffer.copy_from(text.as_ptr(), len);
+        *buffer.add(len) = 0;
+    }
+}
+
+fn event_launches(event: Handle) -> Result<u64> {
+    match lock().get(event)? {
+        Object::Event { launches } => Ok(*launches),
+        _ => fault(code::INVALID_HANDLE, "not an event"),
+    }
+}
+
+functions! {
+    fn cuInit(_flags: u32) {}
+    fn cuGetErrorName(error: u32, name: *mut *const u8) {
+        let Some(known) = code::name(error) else { return fault(code::INVALID_VALUE, "an unknown code") };
+        *name = known.as_ptr();
+    }
+    fn cuDeviceGetCount(count: *mut i32) {
+        *count = DEVICES.len() as i32;
+    }
+    fn cuDeviceGet(device: *mut i32, ordinal: i32) {
+        capability(ordinal)?;
+        *device = ordinal;
+    }
+    fn cuDeviceGetName(name: *mut u8, len: i32, device: i32) {
+        let (major, minor) = capability(device)?;
+        write_text(name, len as usize, &format!("PTX simulator posing as sm_{major}{minor}"));
+    }
+    fn cuDeviceGetAttribute(value: *mut u32, attribute: i32, device: i32) {
+        *value = match attribute {
+            75 => capability(device)?.0,
+            76 => capability(device)?.1,
+            _ => return fault(code::INVALID_VALUE, "an unknown attribute"),
+        };
+    }
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, _device: i32) {
+        *bytes = MEMORY_BYTES;
+    }
+
+    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32) {
+        capability(device)?;
+        lock().references[device as usize] += 1;
+        *context = device as usize + 1;
+    }
+    fn cuDevicePrimaryCtxRelease_v2(device: i32) {
+        lock().release(device as usize)?;
+    }
+    fn cuCtxGetCurrent(context: *mut Handle) {
+        *context = current_context();
+    }
+    fn cuCtxSetCurrent(context: Handle) {
+        CONTEXTS.with_borrow_mut(|stack| {
+            stack.pop();
+            stack.extend((context != 0).then_some(context));
+        });
+    }
+    fn cuCtxPushCurrent_v2(context: Handle) {
+        lock().device_of(context)?;
+        CONTEXTS.with_borrow_mut(|stack| stack.push(context));
+    }
+    fn cuCtxPopCurrent_v2(context: *mut Handle) {
+        lock().current_device()?;
+        *context = CONTEXTS.with_borrow_mut(Vec::pop).unwrap_or(0);
+    }
+    fn cuCtxSynchronize() {
+        lock().current_device()?;
+    }
+
+    fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_char, count: u32, options: *const i32, values: *const usize) {
+        let device = lock().current_device()?;
+        let kernels = parse::module(&CStr::from_ptr(image).to_string_lossy(), DEVICES[device]);
+        // An injected failure skips this function, so it has a name of its own for testing the log.
+        let injected = CONTROLS.with_borrow_mut(|controls| controls.failure.take_if(|(name, _)| *name == "jit"));
+        let kernels = injected.map_or(kernels, |(_, code)| fault(code, "line 1: a test asked for this failure"));
+        let option = |wanted| (0..count as usize).find(|&index| *options.add(index) == wanted).map(|index| *values.add(index));
+        if let (Err(fault), Some(log), Some(capacity)) = (&kernels, option(5), option(6)) {
+            write_text(std::ptr::with_exposed_provenance_mut(log), capacity, &fault.message);
+        }
+        *module = lock().create(Object::Module(kernels?.into_iter().map(Arc::new).collect()))?;
+    }
+    fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) {
+        let (mut state, name) = (lock(), CStr::from_ptr(name).to_string_lossy());
+        let Object::Module(kernels) = state.get(module)? else { return fault(code::INVALID_HANDLE, "not a module") };
+        let Some(kernel) = kernels.iter().find(|kernel| kernel.name == name).cloned() else {
+            return fault(code::NOT_FOUND, format!("no kernel is named {name}"));
+        };
+        *function = state.create(Object::Function { module, kernel })?;
+    }
+    fn cuModuleUnload(module: Handle) {
+        lock().get(module)?;
+        lock().destroy(module)?;
+    }
+    fn cuLaunchKernel(
+        function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32, stream: Handle, arguments: *const *const u8, extra: *const c_void,
+    ) {
+        let memory = lock().memory_on(stream)?;
+        let kernel = match lock().get(function)? {
+            Object::Function { kernel, .. } => Arc::clone(kernel),
+            _ => return fault(code::INVALID_HANDLE, "not a function"),
+        };
+        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=1024).contains(&block_x);
+        if !in_limits || [grid_y, grid_z, block_y, block_z] != [1; 4] || shared_bytes != 0 || !extra.is_null() {
+            return fault(code::INVALID_VALUE, "the launch is out of limits, or not one-dimensional");
+        }
+        let sizes = kernel.parameters.iter().enumerate();
+        let arguments: Vec<_> = sizes.map(|(index, (_, size))| slice::from_raw_parts(*arguments.add(index), *size)).collect();
+        let last = CONTROLS.with_borrow(|controls| controls.last_blocks).unwrap_or(grid_x);
+        warp::launch(&kernel, grid_x.saturating_sub(last)..grid_x, block_x, &arguments, &memory)?;
+        LAUNCHES.set(LAUNCHES.get() + 1);
+    }
+
+    fn cuMemAlloc_v2(address: *mut u64, bytes: usize) {
+        *address = lock().allocate(bytes)?;
+    }
+    fn cuMemFree_v2(address: u64) {
+        lock().free(address)?;
+    }
+    fn cuMemsetD8_v2(address: u64, byte: u8, count: usize) {
+        lock().memory()?.fill(address, count, byte)?;
+    }
+    fn cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Handle) {
+        lock().memory_on(stream)?.fill(address, count, byte)?;
+    }
+    fn cuMemcpyHtoD_v2(to: u64, from: *const u8, bytes: usize) {
+        lock().memory()?.write(to, slice::from_raw_parts(from, bytes))?;
+    }
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle) {
+        lock().memory_on(stream)?.write(to, slice::from_raw_parts(from, bytes))?;
+    }
+    fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, bytes: usize) {
+        lock().memory()?.read(from, slice::from_raw_parts_mut(to, bytes))?;
+    }
+    fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle) {
+        lock().memory_on(stream)?.read(from, slice::from_raw_parts_mut(to, bytes))?;
+    }
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) {
+        let (memory, mut copy) = (lock().memory_on(stream)?, vec![0; bytes]);
+        memory.read(from, &mut copy)?;
+        memory.write(to, &copy)?;
+        LAUNCHES.set(LAUNCHES.get() + 1);
+    }
+    fn cuPointerGetAttributes(count: u32, attributes: *const i32, values: *const *mut c_void, address: u64) {
+        // The driver succeeds on an unknown address, and leaves the range attributes alone.
+        let found = lock().allocations.iter().find(|allocation| allocation.contains(address, 1)).cloned();
+        for index in 0..count as usize {
+            let value = *values.add(index);
+            match (*attributes.add(index), &found) {
+                (1, _) => *value.cast() = found.as_ref().map_or(0, |allocation| allocation.device + 1),
+                (9, _) => *value.cast() = found.as_ref().map_or(-2, |allocation| allocation.device as i32),
+                (11, Some(allocation)) => *value.cast() = allocation.start,
+                (12, Some(allocation)) => *value.cast() = allocation.len,
+                (11 | 12, None) => {}
+                _ => return fault(code::INVALID_VALUE, "an unknown attribute"),
+            }
+        }
+    }
+
+    fn cuStreamCreateWithPriority(stream: *mut Handle, _flags: u32, _priority: i32) {
+        *stream = lock().create(Object::Stream)?;
+    }
+    fn cuStreamGetCtx(stream: Handle, context: *mut Handle) {
+        *context = lock().stream_device(stream)? + 1;
+    }
+    fn cuStreamSynchronize(stream: Handle) {
+        lock().stream_device(stream)?;
+    }
+    fn cuStreamDestroy_v2(stream: Handle) {
+        lock().destroy(stream)?;
+    }
+    fn cuEventCreate(event: *mut Handle, _flags: u32) {
+        *event = lock().create(Object::Event { launches: 0 })?;
+    }
+    fn cuEventRecord(event: Handle, stream: Handle) {
+        event_launches(event)?;
+        lock().memory_on(stream)?;
+        *lock().get(event)? = Object::Event { launches: LAUNCHES.get() };
+    }
+    fn cuEventSynchronize(event: Handle) {
+        event_launches(event)?;
+    }
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) {
+        *milliseconds = (event_launches(end)? - event_launches(start)?) as f32;
+    }
+    fn cuEventDestroy_v2(event: Handle) {
+        lock().destroy(event)?;
+    }
+}

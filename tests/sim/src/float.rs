@@ -1,0 +1,102 @@
+//! Floating-point formats as the PTX ISA describes them, by way of `f64`.
+
+#[derive(Clone, Copy)]
+pub struct Float {
+    exponent_bits: u32,
+    mantissa_bits: u32,
+    /// E4M3 has none: its highest exponent holds numbers, and one NaN.
+    has_infinity: bool,
+}
+
+pub const F32: Float = Float { exponent_bits: 8, mantissa_bits: 23, has_infinity: true };
+pub const F16: Float = Float { exponent_bits: 5, mantissa_bits: 10, has_infinity: true };
+pub const BF16: Float = Float { exponent_bits: 8, mantissa_bits: 7, has_infinity: true };
+pub const E5M2: Float = Float { exponent_bits: 5, mantissa_bits: 2, has_infinity: true };
+pub const E4M3: Float = Float { exponent_bits: 4, mantissa_bits: 3, has_infinity: false };
+
+fn two_to(exponent: i64) -> f64 {
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+impl Float {
+    pub fn bits(self) -> u32 {
+        1 + self.exponent_bits + self.mantissa_bits
+    }
+
+    pub fn sign(self) -> u64 {
+        1 << (self.bits() - 1)
+    }
+
+    fn min_exponent(self) -> i64 {
+        2 - (1 << (self.exponent_bits - 1))
+    }
+
+    /// The first magnitude that is not finite.
+    fn limit(self) -> u64 {
+        self.sign() - if self.has_infinity { 1 << self.mantissa_bits } else { 1 }
+    }
+
+    /// A NaN whose sign and payload follow from `seed`.
+    pub fn any_nan(self, seed: u64) -> u64 {
+        let noise = (seed ^ 0x5bd1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.bits());
+        let nan = noise | self.limit();
+        if self.has_infinity && nan % self.sign() == self.limit() { nan | 1 } else { nan }
+    }
+
+    pub fn value(self, bits: u64) -> f64 {
+        let magnitude = bits % self.sign();
+        let (exponent, mantissa) =
+            (magnitude >> self.mantissa_bits, magnitude % (1 << self.mantissa_bits));
+        let steps = if exponent == 0 { mantissa } else { mantissa + (1 << self.mantissa_bits) };
+        let value = if magnitude < self.limit() {
+            steps as f64
+                * two_to(
+                    exponent.max(1) as i64 - 1 + self.min_exponent()
+                        - i64::from(self.mantissa_bits),
+                )
+        } else if self.has_infinity && magnitude == self.limit() {
+            f64::INFINITY
+        } else {
+            // The payload is kept only so that different NaNs scramble differently.
+            f64::from_bits(f64::NAN.to_bits() | mantissa)
+        };
+        if bits & self.sign() == 0 { value } else { -value }
+    }
+
+    /// `.rn`: to nearest even, with overflow to Inf.
+    pub fn nearest(self, value: f64) -> u64 {
+        self.round(value, self.limit())
+    }
+
+    /// `.rn.satfinite`: overflow and Inf give the largest finite value.
+    pub fn nearest_finite(self, value: f64) -> u64 {
+        self.round(value, self.limit() - 1)
+    }
+
+    fn round(self, value: f64, ceiling: u64) -> u64 {
+        if value.is_nan() {
+            return self.any_nan(value.to_bits());
+        }
+        let magnitude = value.abs().min(two_to(200));
+        let exponent = ((magnitude.to_bits() >> 52) as i64 - 1023).max(self.min_exponent());
+        let steps =
+            (magnitude / two_to(exponent - i64::from(self.mantissa_bits))).round_ties_even();
+        let code = (((exponent - self.min_exponent()) as u64) << self.mantissa_bits) + steps as u64;
+        code.min(ceiling) | if value.is_sign_negative() { self.sign() } else { 0 }
+    }
+}
+
+/// `a + b`, with its last bit set if it is inexact, so that rounding it again is rounding once.
+pub fn sum_to_odd(a: f64, b: f64) -> f64 {
+    let sum = a + b;
+    // Knuth's two-sum gives the exact error.
+    let b_part = sum - a;
+    let error = (a - (sum - b_part)) + (b - b_part);
+    if !sum.is_finite() || error == 0.0 || sum.to_bits() & 1 == 1 {
+        sum
+    } else if error > 0.0 {
+        sum.next_up()
+    } else {
+        sum.next_down()
+    }
+}

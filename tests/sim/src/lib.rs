@@ -1,0 +1,109 @@
+//! A strict PTX interpreter behind a mock CUDA driver, so that tests with no GPU run the real host
+//! code on the shipped PTX. It shares no code with the kernels, and is never used for a timing.
+//!
+//! It knows only the instructions that mxcast emits, and refuses a module with any other. A launch
+//! fails on an access that is out of bounds or misaligned, on a read of unwritten memory, and on a
+//! shuffle that a named lane does not reach. Where the PTX ISA leaves a NaN's bits open, they are
+//! scrambled; registers start as junk.
+
+mod alu;
+mod driver;
+mod float;
+mod memory;
+mod parse;
+mod state;
+#[cfg(test)]
+mod tests;
+mod warp;
+
+use std::cell::RefCell;
+
+/// The simulated devices' compute capabilities, by ordinal.
+pub const DEVICES: [(u32, u32); 5] = [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0)];
+
+/// Each device's memory. It is only backed where it is written.
+pub const MEMORY_BYTES: usize = 80 << 30;
+
+/// Makes the simulator this process's CUDA driver, for good.
+pub fn install() {
+    // SAFETY: `driver` declares each function with the driver's signature, and answers a handle or
+    // an address that it did not make with an error.
+    unsafe { mxcast_driver::replace(driver::resolve) };
+}
+
+/// What a test has asked of the calls on its own thread.
+#[derive(Default)]
+struct Controls {
+    failure: Option<(&'static str, u32)>,
+    last_blocks: Option<u32>,
+    calls: Option<Vec<&'static str>>,
+}
+
+thread_local! {
+    static CONTROLS: RefCell<Controls> = RefCell::default();
+}
+
+/// Makes this thread's next call of a driver function return `code`.
+pub fn fail_next(function: &'static str, code: u32) {
+    CONTROLS.with_borrow_mut(|controls| controls.failure = Some((function, code)));
+}
+
+/// Makes this thread's launches run only their last thread blocks.
+pub fn run_only_last_blocks(blocks: u32) {
+    CONTROLS.with_borrow_mut(|controls| controls.last_blocks = Some(blocks));
+}
+
+/// The driver functions that `work` calls on this thread, in order.
+pub fn record_calls(work: impl FnOnce()) -> Vec<&'static str> {
+    CONTROLS.with_borrow_mut(|controls| controls.calls = Some(Vec::new()));
+    work();
+    CONTROLS.with_borrow_mut(|controls| controls.calls.take()).unwrap_or_default()
+}
+
+/// How many context references, allocations, modules, streams and events a device holds.
+pub fn live_objects(ordinal: usize) -> usize {
+    state::lock().live_objects(ordinal)
+}
+
+/// A failed call or launch: the driver's code for it, and an explanation.
+#[derive(Debug)]
+struct Fault {
+    code: u32,
+    message: String,
+}
+
+type Result<T> = std::result::Result<T, Fault>;
+
+fn fault<T>(code: u32, message: impl Into<String>) -> Result<T> {
+    Err(Fault { code, message: message.into() })
+}
+
+macro_rules! codes {
+    ($($name:ident = $code:literal,)+) => {
+        mod code {
+            $(pub const $name: u32 = $code;)+
+
+            /// The name ends in a zero.
+            pub fn name(code: u32) -> Option<&'static str> {
+                match code {
+                    $($name => Some(concat!("CUDA_ERROR_", stringify!($name), "\0")),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    INVALID_DEVICE = 101,
+    INVALID_CONTEXT = 201,
+    INVALID_PTX = 218,
+    UNSUPPORTED_PTX_VERSION = 222,
+    INVALID_HANDLE = 400,
+    NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700,
+    MISALIGNED_ADDRESS = 716,
+    LAUNCH_FAILED = 719,
+}

@@ -1,0 +1,291 @@
+//! PTX text to a list of instructions on numbered registers.
+
+use std::collections::HashMap;
+
+use crate::alu::{self, Operation};
+use crate::{Result, code, fault};
+
+/// An index into a warp's registers. Constants and special registers have one too.
+pub type Slot = usize;
+
+pub const THREAD_ID: Slot = 0;
+pub const BLOCK_ID: Slot = 1;
+pub const BLOCK_THREADS: Slot = 2;
+/// Where a result that is written to `_` goes, and what fills an unused operand.
+const SINK: Slot = 3;
+
+pub struct Kernel {
+    pub name: String,
+    /// Each parameter's name and size.
+    pub parameters: Vec<(String, usize)>,
+    /// Each slot's value if it is a constant.
+    pub slots: Vec<Option<u64>>,
+    pub instructions: Vec<Instruction>,
+}
+
+pub struct Instruction {
+    pub text: String,
+    /// The predicate, and the value that it must have.
+    pub guard: Option<(Slot, bool)>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Compute { operation: Operation, out: Slot, inputs: [Slot; 3] },
+    Split { outs: [Slot; 2], input: Slot, half_bits: u32 },
+    LoadParameter { outs: Vec<Slot>, bytes: usize, parameter: usize, offset: usize },
+    Load { outs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
+    Store { inputs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
+    Shuffle { mode: Shuffle, out: Slot, inputs: [Slot; 4] },
+    Branch(usize),
+    Return,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shuffle {
+    Down,
+    Butterfly,
+    Index,
+}
+
+pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
+    let lines: Vec<_> =
+        text.lines().map(|line| line.split("//").next().unwrap_or_default()).collect();
+    let text = lines.join("\n");
+    let mut sections = text.split(".visible .entry");
+    let header: Vec<_> = sections.next().unwrap_or_default().split_whitespace().collect();
+    let [".version", _, ".target", target, ".address_size", "64"] = header[..] else {
+        return fault(code::INVALID_PTX, format!("unknown header: {header:?}"));
+    };
+    match target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok()) {
+        Some(number) if (number / 10, number % 10) <= capability => {}
+        _ => return fault(code::INVALID_PTX, format!("this device cannot run {target}")),
+    }
+    sections
+        .map(|entry| kernel(entry).or_else(|message| fault(code::INVALID_PTX, message)))
+        .collect()
+}
+
+fn kernel(entry: &str) -> std::result::Result<Kernel, String> {
+    let malformed = || format!("malformed entry: {}", entry.lines().next().unwrap_or_default());
+    let (name, rest) = entry.split_once('(').ok_or_else(malformed)?;
+    let (parameters, body) = rest.split_once(')').ok_or_else(malformed)?;
+    let parameters =
+        parameters.split(',').map(parameter).collect::<Option<_>>().ok_or_else(malformed)?;
+
+    let special =
+        [("%tid.x", THREAD_ID), ("%ctaid.x", BLOCK_ID), ("%ntid.x", BLOCK_THREADS), ("_", SINK)];
+    let mut scope = Scope {
+        parameters,
+        slots: vec![None; special.len()],
+        names: special.map(|(name, slot)| (name.to_owned(), slot)).into(),
+        labels: HashMap::new(),
+    };
+    let mut statements = Vec::new();
+    for statement in body.split(';') {
+        // Scopes only ever hold short-lived temporaries, so their names can be shared.
+        let trim =
+            |text: &str| text.trim_start_matches(['{', '}', ' ', '\t', '\n']).trim_end().to_owned();
+        let mut statement = trim(statement);
+        while let Some((label, rest)) =
+            statement.split_once(':').filter(|_| statement.starts_with('$'))
+        {
+            scope.labels.insert(label.to_owned(), statements.len());
+            statement = trim(rest);
+        }
+        if let Some(declaration) = statement.strip_prefix(".reg") {
+            scope
+                .declare(declaration)
+                .ok_or_else(|| format!("unknown declaration: {statement}"))?;
+        } else if !statement.is_empty() {
+            statements.push(statement);
+        }
+    }
+    let decode = |text: String| {
+        scope.instruction(&text).ok_or_else(|| format!("unknown instruction: {text}"))
+    };
+    let instructions = statements.into_iter().map(decode).collect::<std::result::Result<_, _>>()?;
+    Ok(Kernel {
+        name: name.trim().to_owned(),
+        parameters: scope.parameters,
+        slots: scope.slots,
+        instructions,
+    })
+}
+
+fn parameter(declaration: &str) -> Option<(String, usize)> {
+    match declaration.split_whitespace().collect::<Vec<_>>()[..] {
+        [".param", ".align", _, ".b8", array] => {
+            let (name, size) = array.strip_suffix(']')?.split_once('[')?;
+            Some((name.to_owned(), size.parse().ok()?))
+        }
+        [".param", kind, .., name] => {
+            Some((name.to_owned(), access_bytes(kind.strip_prefix('.')?)?))
+        }
+        _ => None,
+    }
+}
+
+/// Signed types are left out: they would need their sign extended.
+fn access_bytes(kind: &str) -> Option<usize> {
+    let bits: usize = kind.strip_prefix(['b', 'u'])?.parse().ok()?;
+    [8, 16, 32, 64].contains(&bits).then_some(bits / 8)
+}
+
+fn constant(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0f")) {
+        Some(hex) => u64::from_str_radix(hex.trim_end_matches('U'), 16).ok(),
+        None => text.parse::<i128>().ok().map(|value| value as u64),
+    }
+}
+
+/// Splits at the commas that are outside braces.
+fn split_operands(text: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let is_separator = |character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        character == ',' && depth == 0
+    };
+    text.split(is_separator).map(str::trim).filter(|operand| !operand.is_empty()).collect()
+}
+
+fn address(operand: &str) -> Option<(&str, u64)> {
+    let inside = operand.strip_prefix('[')?.strip_suffix(']')?;
+    inside
+        .split_once('+')
+        .map_or(Some((inside, 0)), |(base, offset)| Some((base, constant(offset)?)))
+}
+
+struct Scope {
+    parameters: Vec<(String, usize)>,
+    slots: Vec<Option<u64>>,
+    names: HashMap<String, Slot>,
+    labels: HashMap<String, usize>,
+}
+
+impl Scope {
+    fn add(&mut self, name: String, value: Option<u64>) -> Slot {
+        *self.names.entry(name).or_insert_with(|| {
+            self.slots.push(value);
+            self.slots.len() - 1
+        })
+    }
+
+    fn declare(&mut self, declaration: &str) -> Option<()> {
+        let [_, name] = declaration.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        match name.strip_suffix('>').and_then(|name| name.split_once('<')) {
+            Some((prefix, count)) => (0..count.parse().ok()?).for_each(|index: u32| {
+                self.add(format!("{prefix}{index}"), None);
+            }),
+            None => _ = self.add(name.to_owned(), None),
+        }
+        Some(())
+    }
+
+    fn slot(&mut self, operand: &str) -> Option<Slot> {
+        match constant(operand) {
+            Some(value) => Some(self.add(operand.to_owned(), Some(value))),
+            None => self.names.get(operand).copied(),
+        }
+    }
+
+    /// The slots of a register, or of a vector in braces.
+    fn vector(&mut self, operand: &str) -> Option<Vec<Slot>> {
+        operand
+            .trim_matches(['{', '}'])
+            .split(',')
+            .map(|element| self.slot(element.trim()))
+            .collect()
+    }
+
+    fn instruction(&mut self, text: &str) -> Option<Instruction> {
+        let (mut guard, mut rest) = (None, text);
+        if let Some(guarded) = text.strip_prefix('@') {
+            let predicate;
+            (predicate, rest) = guarded.split_once(char::is_whitespace)?;
+            guard =
+                Some((self.slot(predicate.trim_start_matches('!'))?, !predicate.starts_with('!')));
+        }
+        let (opcode, operands) =
+            rest.trim().split_once(char::is_whitespace).unwrap_or((rest.trim(), ""));
+        let action =
+            self.action(&opcode.split('.').collect::<Vec<_>>(), &split_operands(operands))?;
+        Some(Instruction { text: text.to_owned(), guard, action })
+    }
+
+    /// The registers of an access whose opcode ends in `shape`, and the size of each.
+    fn accessed(&mut self, shape: &[&str], registers: &str) -> Option<(Vec<Slot>, usize)> {
+        let (count, kind) = match *shape {
+            [kind] => (1, kind),
+            ["v2", kind] => (2, kind),
+            ["v4", kind] => (4, kind),
+            _ => return None,
+        };
+        Some((self.vector(registers).filter(|slots| slots.len() == count)?, access_bytes(kind)?))
+    }
+
+    fn action(&mut self, opcode: &[&str], operands: &[&str]) -> Option<Action> {
+        Some(match (opcode, operands) {
+            (["ret"], []) => Action::Return,
+            (["bra"] | ["bra", "uni"], [label]) => Action::Branch(*self.labels.get(*label)?),
+            (["ld", "param", shape @ ..], [registers, from]) => {
+                let ((outs, bytes), (name, offset)) =
+                    (self.accessed(shape, registers)?, address(from)?);
+                let parameter = self.parameters.iter().position(|(known, _)| known == name)?;
+                let fits = offset as usize + outs.len() * bytes <= self.parameters[parameter].1;
+                fits.then_some(Action::LoadParameter {
+                    outs,
+                    bytes,
+                    parameter,
+                    offset: offset as usize,
+                })?
+            }
+            (
+                ["ld", "global", "nc", shape @ ..] | ["ld", "global", shape @ ..],
+                [registers, from],
+            ) => {
+                let ((outs, bytes), (base, offset)) =
+                    (self.accessed(shape, registers)?, address(from)?);
+                Action::Load { outs, bytes, base: self.slot(base)?, offset }
+            }
+            (["st", "global", shape @ ..], [to, registers]) => {
+                let ((inputs, bytes), (base, offset)) =
+                    (self.accessed(shape, registers)?, address(to)?);
+                Action::Store { inputs, bytes, base: self.slot(base)?, offset }
+            }
+            (["shfl", "sync", mode, "b32"], [out, inputs @ ..]) => Action::Shuffle {
+                mode: match *mode {
+                    "down" => Shuffle::Down,
+                    "bfly" => Shuffle::Butterfly,
+                    "idx" => Shuffle::Index,
+                    _ => return None,
+                },
+                out: self.slot(out)?,
+                inputs: self.vector(&inputs.join(","))?.try_into().ok()?,
+            },
+            (["mov", kind], [outs, input]) if outs.starts_with('{') => Action::Split {
+                outs: self.vector(outs)?.try_into().ok()?,
+                input: self.slot(input)?,
+                half_bits: access_bytes(kind)? as u32 * 4,
+            },
+            (["mov", kind], [out, inputs]) if inputs.starts_with('{') => {
+                let [low, high] = self.vector(inputs)?[..] else { return None };
+                let operation = alu::join(access_bytes(kind)? as u32 * 4);
+                Action::Compute { operation, out: self.slot(out)?, inputs: [low, high, SINK] }
+            }
+            (["lop3", "b32"], [out, a, b, c, table]) => Action::Compute {
+                operation: alu::lookup_logic(constant(table)?),
+                out: self.slot(out)?,
+                inputs: [self.slot(a)?, self.slot(b)?, self.slot(c)?],
+            },
+            (_, [out, given @ ..]) => {
+                let (operation, mut inputs) = (alu::decode(opcode, given.len())?, [SINK; 3]);
+                for (input, operand) in inputs.iter_mut().zip(given) {
+                    *input = self.slot(operand)?;
+                }
+                Action::Compute { operation, out: self.slot(out)?, inputs }
+            }
+            _ => return None,
+        })
+    }
+}

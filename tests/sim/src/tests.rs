@@ -1,0 +1,149 @@
+//! The simulator's conversions against golden data, and its strictness against faulty kernels.
+
+use std::sync::Arc;
+
+use crate::alu::{self, LANES};
+use crate::memory::{Allocation, Memory};
+use crate::{Result, code, float, parse, warp};
+
+fn compute(opcode: &str, inputs: &[u64]) -> u64 {
+    let operation =
+        alu::decode(&opcode.split('.').collect::<Vec<_>>(), inputs.len()).expect(opcode);
+    let input = |index: usize| [inputs.get(index).copied().unwrap_or(0); LANES];
+    operation(&input(0), &input(1), &input(2))[0]
+}
+
+fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
+    table.lines().skip(1).map(|line| line.split('\t').collect())
+}
+
+fn hex(text: &str) -> u64 {
+    u64::from_str_radix(text, 16).unwrap()
+}
+
+#[test]
+fn fp8_cvt_matches_the_golden_vectors() {
+    let mut checked = 0;
+    for row in rows(include_str!("../../golden/vectors/encode.tsv")) {
+        let [format @ ("e4m3fn" | "e5m2"), "f32", input, "0", "1", "rne", code, _] = row[..] else {
+            continue;
+        };
+        let opcode = format!("cvt.rn.satfinite.{}x2.f32", &format[..4]);
+        let (high, low) = (compute(&opcode, &[hex(input), 0]), compute(&opcode, &[0, hex(input)]));
+        if f32::from_bits(hex(input) as u32).is_nan() {
+            assert!((if format == "e5m2" { float::E5M2 } else { float::E4M3 }).value(low).is_nan());
+        } else {
+            assert_eq!((high, low), (hex(code) << 8, hex(code)), "{row:?}");
+        }
+        checked += 1;
+    }
+    assert_eq!(checked, 90);
+}
+
+#[test]
+fn sixteen_bit_cvt_matches_the_golden_vectors() {
+    let mut checked = 0;
+    for row in
+        rows(include_str!("../../golden/vectors/decode.tsv")).filter(|row| row[2] != "7fffffff")
+    {
+        let (single, half, brain) = (hex(row[2]), hex(row[3]), hex(row[4]));
+        assert_eq!(compute("cvt.rn.f16.f32", &[single]), half, "{row:?}");
+        assert_eq!(compute("cvt.rn.f16x2.f32", &[single, 0]), half << 16, "{row:?}");
+        assert_eq!(compute("cvt.rn.bf16x2.f32", &[0, single]), brain, "{row:?}");
+        checked += 1;
+    }
+    assert!(checked > 1500, "{checked}");
+}
+
+#[test]
+fn f32_arithmetic_matches_this_cpu() {
+    let mut state = 1_u64;
+    let mut next = |mask: u32| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        f32::from_bits((state >> 32) as u32 & mask)
+    };
+    // The masks bring exponents close together, make ties, and reach the subnormals.
+    for mask in [!0, 0xc1ff_ffff, 0xc7f0_0001, 0x80ff_ffff].repeat(2000) {
+        let (a, b, c) = (next(mask), next(mask), next(mask));
+        let inputs = [a, b, c].map(|value| u64::from(value.to_bits()));
+        for (opcode, count, expected) in
+            [("add.rn.f32", 2, a + b), ("mul.rn.f32", 2, a * b), ("fma.rn.f32", 3, a.mul_add(b, c))]
+        {
+            let got = f32::from_bits(compute(opcode, &inputs[..count]) as u32);
+            assert!(
+                got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan(),
+                "{opcode} {inputs:x?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn nan_bits_are_scrambled() {
+    let results: Vec<_> =
+        (1..20).map(|payload| compute("abs.f32", &[0x7fc0_0000 + payload]) as u32).collect();
+    assert!(results.iter().all(|&bits| f32::from_bits(bits).is_nan()));
+    assert!(
+        results.iter().any(|bits| bits >> 31 == 1) && results.iter().any(|bits| bits >> 31 == 0)
+    );
+}
+
+const START: u64 = 0x1000;
+
+/// Runs one warp with `%rd0` at a 256-byte allocation whose first half is written.
+fn run(body: &str) -> Result<Memory> {
+    let text = format!(
+        ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry test(.param .u64 out) {{
+         .reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p<1>;
+         ld.param.b64 %rd0, [out]; mov.u32 %r0, %tid.x; {body} ret; }}"
+    );
+    let memory = Memory(vec![Arc::new(Allocation::new(0, START, 256))]);
+    memory.fill(START, 128, 7)?;
+    warp::launch(&parse::module(&text, (9, 0))?[0], 0..1, 32, &[&START.to_le_bytes()], &memory)?;
+    Ok(memory)
+}
+
+#[test]
+fn lanes_meet_again_after_a_branch() {
+    let body = "setp.lt.u32 %p0, %r0, 2; @%p0 bra $joined; add.s32 %r0, %r0, 100;
+                $joined: shfl.sync.bfly.b32 %r1, %r0, 2, 31, -1;
+                mov.u32 %r2, %tid.x; cvt.u64.u32 %rd1, %r2; add.s64 %rd1, %rd1, %rd0; st.global.u8 [%rd1], %r1;";
+    let mut first = [0; 4];
+    run(body).unwrap().read(START, &mut first).unwrap();
+    assert_eq!(first, [102, 103, 0, 1]);
+}
+
+#[test]
+fn faulty_kernels_fail() {
+    let shuffle = "shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1;";
+    for (body, expected, words) in [
+        ("st.global.b32 [%rd0+256], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("ld.global.u8 %r1, [%rd0+-1];", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("ld.global.u8 %r1, [%rd0+128];", code::ILLEGAL_ADDRESS, "unwritten"),
+        ("ld.global.v2.b32 {%r1, %r2}, [%rd0+4];", code::MISALIGNED_ADDRESS, "misaligned"),
+        (
+            &format!("setp.eq.b32 %p0, %r0, 5; @%p0 ret; {shuffle}"),
+            code::LAUNCH_FAILED,
+            "are named",
+        ),
+        (
+            &format!("setp.eq.b32 %p0, %r0, 5; @%p0 bra $end; {shuffle} $end:"),
+            code::LAUNCH_FAILED,
+            "are named",
+        ),
+        ("$again: bra $again;", code::LAUNCH_FAILED, "does not end"),
+        ("mul.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
+        ("mul.rn.ftz.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
+        ("add.s32 %r9, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
+    ] {
+        let fault = run(body).err().expect(body);
+        assert!(fault.code == expected && fault.message.contains(words), "{body}: {fault:?}");
+    }
+}
+
+#[test]
+fn a_device_refuses_a_newer_target() {
+    let header = ".version 7.8\n.target sm_90\n.address_size 64\n";
+    assert!(parse::module(header, (9, 0)).is_ok());
+    assert!(parse::module(header, (8, 9)).err().unwrap().message.contains("cannot run sm_90"));
+}

@@ -1,0 +1,208 @@
+//! Runs a kernel, one warp at a time.
+//!
+//! Each lane has its own position. The lanes that are furthest behind run together, so those that
+//! took different branches meet again where the branches join.
+
+use std::ops::Range;
+
+use crate::alu::{LANES, Lanes, low_bits};
+use crate::memory::Memory;
+use crate::parse::{Action, BLOCK_ID, BLOCK_THREADS, Kernel, Shuffle, Slot, THREAD_ID};
+use crate::{Fault, Result, code, fault};
+
+/// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
+const MAX_STEPS: usize = 1_000_000;
+
+pub fn launch(
+    kernel: &Kernel,
+    blocks: Range<u32>,
+    threads: u32,
+    arguments: &[&[u8]],
+    memory: &Memory,
+) -> Result<()> {
+    let junk = |slot: usize, lane: usize| {
+        ((slot * LANES + lane + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    };
+    let slots = kernel.slots.iter().enumerate();
+    let fresh: Vec<Lanes> = slots
+        .map(|(slot, constant)| std::array::from_fn(|lane| constant.unwrap_or(junk(slot, lane))))
+        .collect();
+    let mut warp = Warp { registers: fresh.clone(), arguments, memory };
+    for block in blocks {
+        for first in (0..threads).step_by(LANES) {
+            warp.registers.copy_from_slice(&fresh);
+            warp.registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(first) + lane as u64);
+            warp.registers[BLOCK_ID] = [block.into(); LANES];
+            warp.registers[BLOCK_THREADS] = [threads.into(); LANES];
+            warp.run(kernel, u32::MAX >> (LANES as u32).saturating_sub(threads - first)).map_err(
+                |fault| Fault {
+                    message: format!(
+                        "{}, block {block}, warp {}: {}",
+                        kernel.name,
+                        first / 32,
+                        fault.message
+                    ),
+                    ..fault
+                },
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn lanes(mask: u32) -> impl Iterator<Item = usize> {
+    (0..LANES).filter(move |lane| mask >> lane & 1 == 1)
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+struct Warp<'a> {
+    registers: Vec<Lanes>,
+    arguments: &'a [&'a [u8]],
+    memory: &'a Memory,
+}
+
+impl Warp<'_> {
+    fn run(&mut self, kernel: &Kernel, mask: u32) -> Result<()> {
+        // Positions, each with its lanes, the furthest behind last.
+        let mut groups = vec![(0, mask)];
+        for _ in 0..MAX_STEPS {
+            let Some((position, mask)) = groups.pop() else { return Ok(()) };
+            let Some(instruction) = kernel.instructions.get(position) else {
+                return fault(code::LAUNCH_FAILED, "ran past the last instruction");
+            };
+            let active = instruction.guard.map_or(mask, |(predicate, wanted)| {
+                lanes(mask)
+                    .filter(|&lane| (self.registers[predicate][lane] & 1 == 1) == wanted)
+                    .map(|lane| 1 << lane)
+                    .sum()
+            });
+            let mut resume = |position: usize, mask: u32| match groups
+                .binary_search_by(|group| position.cmp(&group.0))
+            {
+                _ if mask == 0 => {}
+                Ok(index) => groups[index].1 |= mask,
+                Err(index) => groups.insert(index, (position, mask)),
+            };
+            match instruction.action {
+                Action::Return => resume(position + 1, mask & !active),
+                Action::Branch(target) => {
+                    resume(position + 1, mask & !active);
+                    resume(target, active);
+                }
+                ref action => {
+                    resume(position + 1, mask);
+                    self.execute(action, active).map_err(|fault| Fault {
+                        message: format!("`{}`: {}", instruction.text, fault.message),
+                        ..fault
+                    })?;
+                }
+            }
+        }
+        fault(code::LAUNCH_FAILED, "the kernel does not end")
+    }
+
+    fn set(&mut self, slot: Slot, values: &Lanes, active: u32) {
+        if active == u32::MAX {
+            self.registers[slot] = *values;
+        } else {
+            lanes(active).for_each(|lane| self.registers[slot][lane] = values[lane]);
+        }
+    }
+
+    fn aligned_address(&self, base: Slot, offset: u64, lane: usize, size: usize) -> Result<u64> {
+        match self.registers[base][lane].wrapping_add(offset) {
+            address if address.is_multiple_of(size as u64) => Ok(address),
+            address => fault(
+                code::MISALIGNED_ADDRESS,
+                format!("{address:#x} is misaligned for {size} bytes"),
+            ),
+        }
+    }
+
+    fn execute(&mut self, action: &Action, active: u32) -> Result<()> {
+        let mut buffer = [0; 32];
+        match *action {
+            Action::Compute { ref operation, out, inputs: [a, b, c] } => {
+                let values = operation(&self.registers[a], &self.registers[b], &self.registers[c]);
+                self.set(out, &values, active);
+            }
+            Action::Split { outs: [low, high], input, half_bits } => {
+                let values = self.registers[input];
+                self.set(low, &values.map(|value| low_bits(value, half_bits)), active);
+                self.set(
+                    high,
+                    &values.map(|value| low_bits(value >> half_bits, half_bits)),
+                    active,
+                );
+            }
+            Action::LoadParameter { ref outs, bytes, parameter, offset } => {
+                for (&out, field) in
+                    outs.iter().zip(self.arguments[parameter][offset..].chunks(bytes))
+                {
+                    self.set(out, &[little_endian(field); LANES], active);
+                }
+            }
+            Action::Load { ref outs, bytes, base, offset } => {
+                let buffer = &mut buffer[..outs.len() * bytes];
+                for lane in lanes(active) {
+                    self.memory
+                        .read(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
+                    for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
+                        self.registers[out][lane] = little_endian(field);
+                    }
+                }
+            }
+            Action::Store { ref inputs, bytes, base, offset } => {
+                let buffer = &mut buffer[..inputs.len() * bytes];
+                for lane in lanes(active) {
+                    for (&input, field) in inputs.iter().zip(buffer.chunks_mut(bytes)) {
+                        field.copy_from_slice(&self.registers[input][lane].to_le_bytes()[..bytes]);
+                    }
+                    self.memory
+                        .write(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
+                }
+            }
+            Action::Shuffle { mode, out, inputs } => {
+                let values = self.shuffle(mode, inputs, active)?;
+                self.set(out, &values, active);
+            }
+            Action::Branch(_) | Action::Return => unreachable!("`run` handles control flow"),
+        }
+        Ok(())
+    }
+
+    fn shuffle(
+        &self,
+        mode: Shuffle,
+        [values, b, c, members]: [Slot; 4],
+        active: u32,
+    ) -> Result<Lanes> {
+        let mut out = [0; LANES];
+        for lane in lanes(active) {
+            let operand = |slot: Slot| self.registers[slot][lane] as usize;
+            let members = operand(members) as u32;
+            if members & !active != 0 || members >> lane & 1 == 0 {
+                return fault(
+                    code::LAUNCH_FAILED,
+                    format!("lanes {members:#x} are named, but {active:#x} arrive"),
+                );
+            }
+            let (b, clamp, segment) = (operand(b) & 31, operand(c) & 31, operand(c) >> 8 & 31);
+            let last = lane & segment | clamp & !segment;
+            let source = match mode {
+                Shuffle::Down => lane + b,
+                Shuffle::Butterfly => lane ^ b,
+                Shuffle::Index => lane & segment | b & !segment,
+            };
+            let source = if source <= last { source } else { lane };
+            if members >> source & 1 == 0 {
+                return fault(code::LAUNCH_FAILED, format!("lane {source} is read, but not named"));
+            }
+            out[lane] = self.registers[values][source];
+        }
+        Ok(out)
+    }
+}

@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     #[cfg(feature = "rebuild-ptx")]
-    if let Err(error) = compile::all(env::var("CARGO_MANIFEST_DIR")?.as_ref(), &out_dir) {
+    if let Err(error) = compile::all(env::var("CARGO_MANIFEST_DIR")?.as_ref()) {
         println!("cargo::error=cannot rebuild the PTX: {error}");
         return Err(error);
     }

@@ -11,7 +11,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
-pub fn all(root: &Path, out_dir: &Path) -> Result<()> {
+pub fn all(root: &Path) -> Result<()> {
     if !root.join("kernels/Cargo.toml").exists() {
         return Err("`rebuild-ptx` works only in a checkout of mxcast".into());
     }
@@ -27,7 +27,7 @@ pub fn all(root: &Path, out_dir: &Path) -> Result<()> {
         fingerprint::header_line(root)?,
     );
     for (name, target) in modules::MODULES {
-        let text = header.clone() + &tidy(&compile(root, &out_dir.join(target), name, target)?);
+        let text = header.clone() + &tidy(&compile(root, name, target)?);
         let path = root.join(modules::path(name, target));
         if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
             fs::write(path, text)?;
@@ -36,7 +36,9 @@ pub fn all(root: &Path, out_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-fn compile(root: &Path, target_dir: &Path, name: &str, target: &str) -> Result<String> {
+fn compile(root: &Path, name: &str, target: &str) -> Result<String> {
+    // The outer cargo has locked its own folder.
+    let target_dir = root.join("target/nvptx").join(target);
     let output = target_dir.join(format!("{name}.ptx"));
     let status = Command::new(env::var("CARGO")?)
         .current_dir(root)
@@ -48,6 +50,8 @@ fn compile(root: &Path, target_dir: &Path, name: &str, target: &str) -> Result<S
         .arg(format!("--cfg=mxcast_tier=\"{target}\""))
         .arg(format!("--emit=asm={}", output.display()))
         .env("RUSTC_BOOTSTRAP", "1")
+        // Under `cargo clippy` this names a driver that optimizes differently.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
         // This outranks RUSTFLAGS, and the outer cargo has set it for the host.
         .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu={target}"))
         .status()?;

@@ -2,19 +2,23 @@
 //!
 //! Everything under `dispatch!` must be inlined into it, or it is compiled for the baseline.
 
-use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u8x32, u32x16};
+use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*, u8x32, u32x16};
 use half::{bf16, f16};
 use mxcast_kernels::launch::{carry, scale_from_carry};
 use mxcast_kernels::{Format, MX_BLOCK, Scale};
 
 use super::codes::{pack, unpack};
-use super::wide::{Block, Wide, with_subnormals};
+use super::wide::{Block, Wide, prefetch, with_subnormals};
 use crate::value::ValueKind;
 use crate::{Recipe, Scheme};
 
 const MANTISSA_BITS: u32 = 23;
 const EXPONENT: u32 = 0x7f80_0000;
 const SIGN: u32 = 0x8000_0000;
+
+/// A block's scale is chosen this many blocks before it is used. The chain from loading a block to
+/// having its scale is too long for a CPU to overlap by itself.
+const LOOKAHEAD: usize = 4;
 
 /// Calls the loop that is built for a value type, a packed block's size, and integers or floats.
 /// The rest of a format stays data, held in registers.
@@ -79,20 +83,24 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     codes: &mut [u8],
     scales: &mut [u8],
 ) {
-    let blocks = values.as_chunks().0.iter().zip(codes.as_chunks_mut::<BYTES>().0).zip(scales);
+    let (values, codes) = (values.as_chunks().0, codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
-        let format = { format };
-        for ((values, codes), scale_byte) in blocks {
-            let block = W::load(simd, values);
-            let scale = scale_from_carry(format, carry, amax_bits(block));
-            *scale_byte = scale.to_bits();
+        let (format, values, codes, scales) = (format, values, &mut codes[..values.len()], &mut scales[..values.len()]);
+        for ahead in 0..values.len() + LOOKAHEAD {
+            if let Some(values) = values.get(ahead) {
+                prefetch(values);
+                scales[ahead] = scale_from_carry(format, carry, W::amax_bits(simd, values)).to_bits();
+            }
+            let Some(index) = ahead.checked_sub(LOOKAHEAD) else { continue };
+            let scale = Scale::from_bits(scales[index]);
             if scale.is_nan() {
-                codes.fill(0);
+                codes[index].fill(0);
                 continue;
             }
-            let factor = scale.recip().to_f32();
-            let scaled = [block[0] * factor, block[1] * factor];
-            pack(simd, if INTEGER { round_integers(format, scaled) } else { round_floats::<_, BYTES>(format, scaled) }, codes);
+            let ([low, high], factor) = (W::load(simd, &values[index]), scale.recip().to_f32());
+            let scaled = [low * factor, high * factor];
+            let rounded = if INTEGER { round_integers(format, scaled) } else { round_floats::<_, BYTES>(format, scaled) };
+            pack(simd, rounded, &mut codes[index]);
         }
     });
 }
@@ -131,35 +139,35 @@ fn decode_non_finite<W: Wide>(
     *out = codes.map(|code| W::narrow(format.decode(code, scale)));
 }
 
-/// Magnitudes order as their bits do, with NaN above Inf.
-#[inline(always)]
-fn amax_bits<S: Simd>([low, high]: Block<S>) -> u32 {
-    low.abs().bitcast::<i32x16<S>>().max(high.abs().bitcast::<i32x16<S>>()).reduce_max() as u32
-}
-
-/// The vector form of `Format::round` in the kernels crate, which gives the reasoning.
+/// The vector form of `Format::round` in the kernels crate, which gives the reasoning. A block's
+/// scale leaves every value below twice the largest, so saturation can wait for the codes.
 #[inline(always)]
 fn round_floats<S: Simd, const BYTES: usize>(format: Format, [low, high]: Block<S>) -> u8x32<S> {
-    let magnitudes =
-        round_magnitudes(format, low).saturating_narrow(round_magnitudes(format, high));
-    let (first, second) = magnitudes.split();
+    let lowest_magic =
+        format.min_normal().to_bits() + ((MANTISSA_BITS - format.mantissa_bits()) << MANTISSA_BITS);
+    let sums = round_magnitudes(format, low).saturating_narrow(round_magnitudes(format, high));
+    let (first, second) =
+        ((sums - (lowest_magic >> 16) as i16) >> (7 - format.mantissa_bits())).split();
+    let magnitudes = first.saturating_narrow(second).cast_unsigned().min(format.max_code());
     // Saturation keeps the sign of an f32's bits, so signs are handled a byte at a time.
     let (low_signs, high_signs) =
         low.bitcast::<i32x16<S>>().saturating_narrow(high.bitcast()).split();
     let negative =
         low_signs.saturating_narrow(high_signs).simd_lt(0).to_vector().bitcast::<u8x32<S>>();
-    first.saturating_narrow(second).bitcast::<u8x32<S>>() | (negative & (1 << (BYTES / 4 - 1)))
+    magnitudes | (negative & (1 << (BYTES / 4 - 1)))
 }
 
+/// Each code times 2^(7 - mantissa bits), plus the high half of the lowest binade's magic number.
 #[inline(always)]
 fn round_magnitudes<S: Simd>(format: Format, scaled: f32x16<S>) -> i32x16<S> {
     let dropped_bits = MANTISSA_BITS - format.mantissa_bits();
     let min_normal = format.min_normal().to_bits() as i32;
-    let magnitude = scaled.abs().min(format.max());
-    let binade = (magnitude.bitcast::<i32x16<S>>() & EXPONENT as i32).max(min_normal);
+    let binade = (scaled.bitcast::<i32x16<S>>() & EXPONENT as i32).max(min_normal);
     let magic = binade + (dropped_bits << MANTISSA_BITS) as i32;
-    let steps = (magnitude + magic.bitcast::<f32x16<S>>()).bitcast::<i32x16<S>>() - magic;
-    steps + ((binade - min_normal) >> dropped_bits)
+    let sum = scaled.abs() + magic.bitcast::<f32x16<S>>();
+    // The sum's low half is the count of steps, and its high half the exponent field times 2^7.
+    let weights = i32x16::splat(scaled.token(), 1 << 16 | 1 << (7 - format.mantissa_bits()));
+    sum.bitcast::<i16x32<S>>().pairwise_dot_product(weights.bitcast::<i16x32<S>>())
 }
 
 #[inline(always)]

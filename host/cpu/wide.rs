@@ -9,6 +9,9 @@ pub type Block<S> = [f32x16<S>; 2];
 
 pub trait Wide: bytemuck::Pod {
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S>;
+    /// The bits of the largest magnitude as an `f32`. Magnitudes order as their bits do, with NaN
+    /// above Inf.
+    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32;
     /// Rounds to nearest even. No value may be NaN.
     fn store<S: Simd>(simd: S, block: Block<S>, values: &mut [Self; MX_BLOCK]);
     /// Rounds one value to nearest even, and makes a NaN the canonical one.
@@ -18,6 +21,12 @@ pub trait Wide: bytemuck::Pod {
 const NAN_16: u16 = 0x7fff;
 
 impl Wide for f32 {
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
+        let [low, high] = Self::load(simd, values);
+        low.abs().to_bits().max(high.abs().to_bits()).reduce_max()
+    }
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S> {
         [f32x16::from_slice(simd, &values[..16]), f32x16::from_slice(simd, &values[16..])]
@@ -35,6 +44,11 @@ impl Wide for f32 {
 }
 
 impl Wide for bf16 {
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
+        u32::from(amax_of_halves(simd, bytemuck::cast_slice(values))) << 16
+    }
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S> {
         let (low, high) = u16x32::from_slice(simd, bytemuck::cast_slice(values)).widen();
@@ -54,6 +68,11 @@ impl Wide for bf16 {
 }
 
 impl Wide for f16 {
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
+        Self::from_bits(amax_of_halves(simd, bytemuck::cast_slice(values))).to_f32_const().to_bits()
+    }
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S> {
         let halves = u16x32::from_slice(simd, bytemuck::cast_slice(values));
@@ -78,6 +97,24 @@ impl Wide for f16 {
 
     fn narrow(value: f32) -> Self {
         if value.is_nan() { Self::from_bits(NAN_16) } else { Self::from_f32(value) }
+    }
+}
+
+#[inline(always)]
+fn amax_of_halves<S: Simd>(simd: S, halves: &[u16]) -> u16 {
+    (u16x32::from_slice(simd, halves) & 0x7fff).reduce_max()
+}
+
+/// Asks for the memory a little way past a block. The hardware's own prefetcher stops at each page.
+#[inline(always)]
+pub fn prefetch<W>(_block: &[W; MX_BLOCK]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in (0..size_of_val(_block)).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 CPU has this instruction, and it never faults.
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T0>(_block.as_ptr().cast::<i8>().wrapping_add(2048 + line))
+        };
     }
 }
 

@@ -1,0 +1,75 @@
+//! The wide types, by name.
+
+use std::fmt;
+
+use mxcast::{Value, bf16, f16};
+use safetensors::Dtype;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wide {
+    #[value(aliases = ["float32", "fp32"])]
+    F32,
+    #[value(aliases = ["float16", "fp16"])]
+    F16,
+    #[value(alias = "bfloat16")]
+    Bf16,
+}
+
+impl Wide {
+    pub const ALL: [Self; 3] = [Self::F32, Self::F16, Self::Bf16];
+
+    pub fn of(dtype: Dtype) -> Option<Self> {
+        Self::ALL.into_iter().find(|wide| wide.dtype() == dtype)
+    }
+
+    pub fn dtype(self) -> Dtype {
+        match self {
+            Self::F32 => Dtype::F32,
+            Self::F16 => Dtype::F16,
+            Self::Bf16 => Dtype::BF16,
+        }
+    }
+}
+
+impl fmt::Display for Wide {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.dtype().to_string().to_lowercase())
+    }
+}
+
+/// Calls a generic function with the type that a [`Wide`] names.
+macro_rules! with_type {
+    ($wide:expr, $function:ident $arguments:tt) => {
+        match $wide {
+            $crate::dtype::Wide::F32 => $function::<f32> $arguments,
+            $crate::dtype::Wide::F16 => $function::<mxcast::f16> $arguments,
+            $crate::dtype::Wide::Bf16 => $function::<mxcast::bf16> $arguments,
+        }
+    };
+}
+pub(crate) use with_type;
+
+/// A wide type that can be made from an `f32`.
+pub trait Float: Value {
+    fn nearest(value: f32) -> Self;
+}
+
+impl Float for f32 {
+    fn nearest(value: f32) -> Self {
+        value
+    }
+}
+
+impl Float for f16 {
+    fn nearest(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+impl Float for bf16 {
+    fn nearest(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}

@@ -1,0 +1,120 @@
+//! Where the work is done: `--device` and `--threads`.
+
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use anyhow::Result;
+use mxcast::cpu::Cpu;
+#[cfg(feature = "cuda")]
+use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
+use mxcast::{Matrix, Quantized, Recipe, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    Auto,
+    Cpu,
+    Cuda(usize),
+}
+
+impl FromStr for Device {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_lowercase().as_str() {
+            "auto" => Some(Self::Auto),
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            other => {
+                other.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda)
+            }
+        }
+        .ok_or("expected auto, cpu, cuda or cuda:N")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to compute: auto, cpu, cuda or cuda:N. The result is the same
+    #[arg(long, default_value = "auto")]
+    pub device: Device,
+    /// The most CPU threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl Options {
+    pub fn threads(&self) -> NonZeroUsize {
+        let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        self.threads.map_or(cores, |threads| threads.min(cores))
+    }
+
+    pub fn cpu(&self) -> Cpu {
+        Cpu::new().threads(self.threads())
+    }
+
+    /// The engine for data in host memory. The CPU converts that about as fast as it can copy it, so
+    /// `auto` does not send it to a GPU and back.
+    pub fn open(&self) -> Result<Engine> {
+        match self.device {
+            Device::Auto | Device::Cpu => Ok(Engine::Cpu(self.cpu())),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(ordinal) => {
+                let gpu = Gpu::new(ordinal)?;
+                let stream = gpu.stream()?;
+                Ok(Engine::Gpu(gpu, stream))
+            }
+            #[cfg(not(feature = "cuda"))]
+            Device::Cuda(_) => anyhow::bail!(
+                "this mxcast was built without GPU support; build it with `--features cuda`"
+            ),
+        }
+    }
+}
+
+/// Converts data that starts and ends in host memory.
+pub enum Engine {
+    Cpu(Cpu),
+    #[cfg(feature = "cuda")]
+    Gpu(Gpu, Stream),
+}
+
+impl Engine {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Cpu(cpu) => format!("the CPU ({})", cpu.simd_level()),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, _) => format!("{} ({} kernels)", gpu.name(), gpu.tier()),
+        }
+    }
+
+    pub fn quantize<T: Value>(
+        &self,
+        recipe: &Recipe,
+        values: &[T],
+        rows: usize,
+        cols: usize,
+    ) -> Result<Quantized> {
+        Ok(match self {
+            Self::Cpu(cpu) => cpu.quantize(recipe, Matrix::new(values, rows, cols)?)?,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, stream) => {
+                let values = gpu.upload(values, stream)?;
+                gpu.download_quantized(
+                    &gpu.quantize(recipe, DeviceMatrix::new(&values, rows, cols)?, stream)?,
+                    stream,
+                )?
+            }
+        })
+    }
+
+    pub fn dequantize<T: Value>(&self, input: &Quantized) -> Result<Vec<T>> {
+        Ok(match self {
+            Self::Cpu(cpu) => cpu.dequantize(input)?,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, stream) => gpu.download(
+                &gpu.dequantize(&gpu.upload_quantized(input, stream)?, stream)?,
+                stream,
+            )?,
+        })
+    }
+}

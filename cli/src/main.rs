@@ -1,0 +1,5 @@
+//! The `mxcast` command.
+
+fn main() -> std::process::ExitCode {
+    mxcast_cli::main()
+}

@@ -1,0 +1,8 @@
+//! Runs the built binary as a user would.
+
+mod bench;
+mod compare;
+mod devices;
+mod failures;
+mod files;
+mod support;

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Lints kernels/src/device, which only a build for the GPU compiles. It needs rust-src.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+for tier in sm_75 sm_90; do
+    RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels -Zbuild-std=core \
+        --target nvptx64-nvidia-cuda --target-dir target/device -- -D warnings \
+        --cfg mxcast_ptx --cfg 'mxcast_ptx="quantize_bf16"' --cfg "mxcast_tier=\"$tier\""
+done

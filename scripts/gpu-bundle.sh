@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Builds gpu-bundle/, which tests and times mxcast on a GPU machine with no Rust and no network.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+bundle=gpu-bundle
+limit_kb=39000
+rm -rf "$bundle"
+mkdir -p "$bundle"
+
+cargo test --release --no-run --locked --message-format=json-render-diagnostics \
+    -p mxcast -p mxcast-cli --test conformance --test large --test cli >"$bundle/artifacts.json"
+# Cargo names a test's binary NAME-HASH.
+sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$bundle/artifacts.json" | while read -r binary; do
+    name=$(basename "$binary")
+    strip -o "$bundle/${name%-*}" "$binary"
+done
+rm "$bundle/artifacts.json"
+cp scripts/gpu-bundle-run.sh "$bundle/run"
+cp "${CARGO_TARGET_DIR:-target}/release/deps/libmxcast_sim_library.so" "$bundle"
+
+size_kb=$(du -sk "$bundle" | cut -f1)
+if ((size_kb > limit_kb)); then
+    echo "$bundle takes $size_kb KiB, over its limit of $limit_kb" >&2
+    exit 1
+fi
+echo "Built $bundle ($size_kb KiB). Copy it to a GPU machine and start $bundle/run."

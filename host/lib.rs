@@ -38,3 +38,9 @@ pub use mxcast_kernels::{ScaleRule, Scheme, UnknownName};
 pub use quantized::{Quantized, Storage};
 pub use recipe::Recipe;
 pub use value::Value;
+
+// Compiles and runs the examples in the manual.
+#[cfg(all(doctest, feature = "cuda"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/gpu.md")]
+struct Manual;

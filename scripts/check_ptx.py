@@ -76,7 +76,7 @@ def assemble(ptx: Path, scratch: Path) -> list[Kernel]:
     sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
     sass = dict(zip(sections[1::2], sections[2::2], strict=True))
     properties = re.findall(
-        r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) reg",
+        r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*?Used (\d+) reg",
         report,
         re.DOTALL,
     )
@@ -94,12 +94,11 @@ def main() -> int:
         kernels = [kernel for ptx in modules for kernel in assemble(ptx, Path(scratch))]
     if not kernels:
         sys.exit(f"no PTX in {PTX_FOLDER}")
-    print(f"{'module':18}{'target':8}{'kernel':18}{'registers':>10}{'SASS/element':>14}")
+    print(f"{'module':24}{'target':8}{'kernel':18}{'registers':>10}{'SASS/element':>14}")
     for kernel in kernels:
-        print(
-            f"{kernel.module:18}{kernel.target:8}{kernel.name:18}"
-            f"{kernel.registers:10}{kernel.per_element:14.2f}  {'; '.join(kernel.faults())}".rstrip()
-        )
+        names = f"{kernel.module:24}{kernel.target:8}{kernel.name:18}"
+        costs = f"{kernel.registers:10}{kernel.per_element:14.2f}"
+        print(names + costs, *kernel.faults(), sep="  ")
     failed = sum(bool(kernel.faults()) for kernel in kernels)
     print(f"{len(kernels) - failed} passed, {failed} failed")
     return int(failed > 0)

@@ -8,7 +8,7 @@ use mxcast::cuda::{Gpu, Tier};
 
 /// Prints past the test harness's capture.
 pub fn announce(text: &str) {
-    writeln!(std::io::stderr(), "\nmxcast: {text}").unwrap();
+    std::io::stderr().write_all(format!("\nmxcast: {text}\n").as_bytes()).unwrap();
 }
 
 /// The first GPU, or why there is none that can run the kernels. Any other failure is a failure.

@@ -24,12 +24,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let mut table = String::from("&[\n");
-    for (name, target) in modules::MODULES {
-        let path = modules::path(name, target);
+    for module in modules::all() {
+        let (modules::Module { family, value, target }, path) = (&module, module.path());
         let text = format!(r#"include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/{path}"))"#);
         writeln!(
             table,
-            r#"Image {{ name: {name:?}, target: {target:?}, text: concat!({text}, "\0") }},"#
+            "Image {{ family: {family:?}, value: {value:?}, target: {target:?}, text: {text} }},"
         )?;
     }
     Ok(fs::write(out_dir.join("images.rs"), table + "]")?)

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::{fingerprint, modules};
+use crate::fingerprint;
+use crate::modules::{self, Module};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -26,9 +27,9 @@ pub fn all(root: &Path) -> Result<()> {
         version.split(' ').nth(1).ok_or("rustc did not give its version")?,
         fingerprint::header_line(root)?,
     );
-    for (name, target) in modules::MODULES {
-        let text = header.clone() + &tidy(&compile(root, name, target)?);
-        let path = root.join(modules::path(name, target));
+    for module in modules::all() {
+        let text = header.clone() + &tidy(&compile(root, &module)?);
+        let path = root.join(module.path());
         if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
             fs::write(path, text)?;
         }
@@ -36,17 +37,19 @@ pub fn all(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn compile(root: &Path, name: &str, target: &str) -> Result<String> {
+fn compile(root: &Path, module: &Module) -> Result<String> {
+    let (Module { family, value, target }, path) = (module, module.path());
     // The outer cargo has locked its own folder.
     let target_dir = root.join("target/nvptx").join(target);
-    let output = target_dir.join(format!("{name}.ptx"));
+    let output = target_dir.join(format!("{family}.{value}.ptx"));
     let status = Command::new(env::var("CARGO")?)
         .current_dir(root)
         .args(["rustc", "--package=mxcast-kernels", "--profile=ptx", "--crate-type=staticlib"])
         .args(["-Zbuild-std=core", "--target", TRIPLE, "--target-dir"])
         .arg(target_dir)
         .args(["--", "--cfg=mxcast_ptx", "-Dwarnings"])
-        .arg(format!("--cfg=mxcast_ptx=\"{name}\""))
+        .arg(format!("--cfg=mxcast_ptx=\"{family}\""))
+        .arg(format!("--cfg=mxcast_value=\"{value}\""))
         .arg(format!("--cfg=mxcast_tier=\"{target}\""))
         .arg(format!("--emit=asm={}", output.display()))
         .env("RUSTC_BOOTSTRAP", "1")
@@ -56,17 +59,15 @@ fn compile(root: &Path, name: &str, target: &str) -> Result<String> {
         .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu={target}"))
         .status()?;
     if !status.success() {
-        return Err(format!("{name} did not compile for {target}; is rust-src installed?").into());
+        return Err(format!("{path} did not compile; is rust-src installed?").into());
     }
     let text = fs::read_to_string(output)?;
     if !text.lines().any(|line| line == format!(".target {target}")) {
-        return Err(format!("{name} was not compiled for {target}").into());
+        return Err(format!("{path} was not compiled for {target}").into());
     }
     // Any other symbol would have a mangled name, which varies with the checkout's path.
     if text.lines().any(|line| line.contains(".func") || line.starts_with(".global")) {
-        return Err(
-            format!("{name} for {target} has a call that was not inlined, or a static").into()
-        );
+        return Err(format!("{path} has a call that was not inlined, or a static").into());
     }
     Ok(text)
 }

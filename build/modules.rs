@@ -1,23 +1,37 @@
 //! The PTX modules that ship.
 
-/// Each module's name in `kernels/src/device`, and its target. Every module has an sm_75 build, and
-/// an sm_90 one only if it gains from that.
-pub const MODULES: &[(&str, &str)] = &[
-    ("quantize_f32", "sm_75"),
-    ("quantize_f16", "sm_75"),
-    ("quantize_bf16", "sm_75"),
-    ("dequantize_f32", "sm_75"),
-    ("dequantize_f16", "sm_75"),
-    ("dequantize_bf16", "sm_75"),
-    ("general", "sm_75"),
-    ("quantize_f32", "sm_90"),
-    ("quantize_f16", "sm_90"),
-    ("quantize_bf16", "sm_90"),
-    ("dequantize_f16", "sm_90"),
-    ("dequantize_bf16", "sm_90"),
+/// One build of `kernels/src/device`.
+pub struct Module {
+    pub family: &'static str,
+    pub value: &'static str,
+    pub target: &'static str,
+}
+
+const VALUES: &[&str] = &["f32", "f16", "bf16"];
+
+/// Each family of kernels, and the value types for which it gains from an sm_90 build. All have an
+/// sm_75 build for every type.
+const FAMILIES: &[(&str, &[&str])] = &[
+    ("quantize", VALUES),
+    ("quantize_stochastic", &["bf16"]),
+    ("dequantize", &["f16", "bf16"]),
+    ("encode", VALUES),
+    ("encode_stochastic", &[]),
+    ("general", &[]),
 ];
 
-/// A module's file, relative to the repository.
-pub fn path(name: &str, target: &str) -> String {
-    format!("host/ptx/{name}.{target}.ptx")
+pub fn all() -> impl Iterator<Item = Module> {
+    FAMILIES.iter().flat_map(|&(family, on_sm_90)| {
+        let builds = move |values: &'static [&str], target| {
+            values.iter().map(move |value| Module { family, value, target })
+        };
+        builds(VALUES, "sm_75").chain(builds(on_sm_90, "sm_90"))
+    })
+}
+
+impl Module {
+    /// The module's file, relative to the repository.
+    pub fn path(&self) -> String {
+        format!("host/ptx/{}.{}.{}.ptx", self.family, self.value, self.target)
+    }
 }

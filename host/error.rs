@@ -1,7 +1,7 @@
 //! The one error type.
 
-use crate::Layout;
 use crate::cpu::SimdLevel;
+use crate::{CodecError, Format, Layout};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,6 +25,15 @@ pub enum Error {
     #[error("the output is {given}, but the request makes {expected}")]
     #[non_exhaustive]
     LayoutMismatch { expected: Layout, given: Layout },
+
+    /// A slice cast was asked for with f16, bf16, f32 or f64 as its narrow side.
+    #[error("a slice is cast to and from a narrow format, and {format} is not one")]
+    #[non_exhaustive]
+    NotNarrow { format: Format },
+
+    /// A [`Codec`](crate::Codec) refused a value or an option.
+    #[error(transparent)]
+    Codec(#[from] CodecError),
 
     /// A range does not lie within a buffer.
     #[error("the range {start}..{end} is not within a buffer of length {len}")]
@@ -84,6 +93,11 @@ pub enum Error {
     #[error("the buffers for {first} and {second} overlap")]
     #[non_exhaustive]
     Overlap { first: &'static str, second: &'static str },
+
+    /// One call has more blocks than a launch can have threads for.
+    #[error("the input is too large for one launch: it needs {threads} threads")]
+    #[non_exhaustive]
+    TooLargeToLaunch { threads: u64 },
 
     /// The driver could not load a PTX module.
     #[error("the driver cannot load {module}: {name} ({code}); its log says: {log}")]

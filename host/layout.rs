@@ -81,12 +81,7 @@ impl Layout {
     }
 
     pub(crate) fn code_bytes_per_block(&self) -> usize {
-        MX_BLOCK * self.scheme.element().bits() as usize / 8
-    }
-
-    /// Whether rows end inside a block.
-    pub(crate) fn is_ragged(&self) -> bool {
-        !self.cols.is_multiple_of(MX_BLOCK)
+        MX_BLOCK * self.scheme.element_bits() as usize / 8
     }
 }
 

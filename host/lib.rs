@@ -1,6 +1,7 @@
-//! Converts tensors to and from narrow block formats, with the same bits on every device.
+//! Converts tensors to and from narrow formats, with the same bits on every device.
 //!
-//! A [`Recipe`] says what to make, and one of three back ends makes it:
+//! A [`Recipe`] says how to quantize a matrix in blocks, and a [`Codec`] how to cast a slice or one
+//! value. [`number`] has a number type for each format. Three back ends do the bulk work:
 //!
 //! - [`cpu`]: SIMD chosen at run time, and threads.
 //! - `cuda` (feature `cuda`): NVIDIA GPUs from Turing on, on `cust`'s buffers and streams.
@@ -19,6 +20,7 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 
+mod cast;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -30,11 +32,14 @@ mod recipe;
 pub mod reference;
 mod value;
 
+pub use cast::packed_len;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layout::Layout;
 pub use matrix::Matrix;
-pub use mxcast_kernels::{ScaleRule, Scheme, UnknownName};
+pub use mxcast_kernels::{
+    Codec, CodecError, Format, Overflow, Rounding, ScaleRule, Scheme, Seed, UnknownName, number,
+};
 pub use quantized::{Quantized, Storage};
 pub use recipe::Recipe;
 pub use value::Value;

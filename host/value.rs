@@ -31,6 +31,15 @@ value!(f16, F16);
 value!(bf16, Bf16);
 
 impl ValueKind {
+    #[cfg(feature = "cuda")]
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+        }
+    }
+
     pub const fn size(self) -> usize {
         match self {
             Self::F32 => 4,

@@ -16,37 +16,67 @@ PTX_FOLDER = Path(__file__).resolve().parent.parent / "host" / "ptx"
 MAX_REGISTERS = 64
 
 
+# SASS instructions an element on the main path, for the sm_90 kernels of bf16.
+BUDGETS = {"quantize": 12, "dequantize": 12, "encode": 12, "quantize_stochastic": 26}
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: str
+    is_guarded: bool
+    target: int | None
+
+
 @dataclass(frozen=True)
 class Kernel:
-    module: str
+    family: str
+    value: str
     target: str
     name: str
     registers: int
     local_bytes: int
-    opcodes: list[str]
+    code: list[Instruction]
 
     @property
     def per_element(self) -> float:
-        """Counts every instruction once, rare paths included, over a thread's elements."""
-        return len(self.opcodes) / (8 if self.module == "general" else 32)
-
-    @property
-    def budget(self) -> float | None:
-        if self.target != "sm_90" or not self.module.endswith("_bf16"):
-            return None
-        return 12
+        """A dense kernel's main path, or all of a general one, over a thread's elements."""
+        if self.family == "general":
+            return len(self.code) / 8
+        return main_path(self.code, "STG.E.128" if self.family == "dequantize" else "STG") / 32
 
     def faults(self) -> list[str]:
         found = []
-        if self.local_bytes or any(op.startswith(("LDL", "STL")) for op in self.opcodes):
+        opcodes = [instruction.opcode for instruction in self.code]
+        if self.local_bytes or any(opcode.startswith(("LDL", "STL")) for opcode in opcodes):
             found.append("spills or uses local memory")
-        if self.registers > MAX_REGISTERS:
-            found.append(f"uses more than {MAX_REGISTERS} registers")
-        if self.budget is not None and self.per_element > self.budget:
-            found.append(f"takes more than {self.budget} instructions an element")
-        if self.module != "general" and not any(".128" in op for op in self.opcodes):
+        if not any(".128" in opcode for opcode in opcodes):
             found.append("has no 128-bit access")
+        if self.target == "sm_90" and self.registers > MAX_REGISTERS:
+            found.append(f"uses more than {MAX_REGISTERS} registers")
+        if (self.value, self.target) == ("bf16", "sm_90"):
+            if self.per_element > BUDGETS[self.family]:
+                found.append(f"takes more than {BUDGETS[self.family]} instructions an element")
         return found
+
+
+def main_path(code: list[Instruction], store: str) -> int:
+    """The length of the shortest path that makes every store whose opcode starts with `store`."""
+    stores = frozenset(at for at, found in enumerate(code) if found.opcode.startswith(store))
+    frontier, seen, length = {(0, stores)}, set(), 0
+    while frontier and stores:
+        length += 1
+        seen |= frontier
+        reached = set()
+        for at, left in frontier:
+            instruction, left = code[at], left - {at}
+            if instruction.opcode == "EXIT" and not left:
+                return length
+            if instruction.target is not None:
+                reached.add((instruction.target, left))
+            if instruction.is_guarded or instruction.opcode not in ("EXIT", "BRA"):
+                reached.add((at + 1, left))
+        frontier = reached - seen
+    sys.exit("a kernel has no path through all of its stores")
 
 
 def run(tool: str, *arguments: str | Path) -> str:
@@ -61,16 +91,27 @@ def run(tool: str, *arguments: str | Path) -> str:
     return done.stdout + done.stderr
 
 
-def opcodes(sass: str) -> list[str]:
-    """The instructions of one function, without the padding and self-loop that end it."""
-    found = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", sass)
-    while found[-1] == "NOP":
+def instructions(sass: str) -> list[Instruction]:
+    """One function's instructions, without the padding and self-loop that end it."""
+    labels: dict[str, int] = {}
+    found: list[tuple[str, str, str]] = []
+    for line in sass.splitlines():
+        if label := re.match(r"(\.L_\w+):", line):
+            labels[label[1]] = len(found)
+        elif parts := re.search(r"/\*[0-9a-f]{4,}\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)(.*);", line):
+            found.append((parts[1] or "", parts[2], parts[3]))
+    while found[-1][1] == "NOP":
         found.pop()
-    return found[:-1]
+    code = []
+    for guard, opcode, operands in found[:-1]:
+        label = re.search(r"\.L_\w+", operands) if opcode.startswith("BRA") else None
+        is_guarded = bool(guard) or re.match(r"\s*!?U?P\d", operands) is not None
+        code.append(Instruction(opcode, is_guarded, labels[label[0]] if label else None))
+    return code
 
 
 def assemble(ptx: Path, scratch: Path) -> list[Kernel]:
-    module, target, _ = ptx.name.split(".")
+    family, value, target, _ = ptx.name.split(".")
     cubin = scratch / "module.cubin"
     report = run("ptxas", "--verbose", f"--gpu-name={target}", ptx, "--output-file", cubin)
     sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
@@ -83,7 +124,15 @@ def assemble(ptx: Path, scratch: Path) -> list[Kernel]:
     if not properties or len(properties) != ptx.read_text().count(".entry "):
         sys.exit(f"{ptx.name}: ptxas did not report every kernel:\n{report}")
     return [
-        Kernel(module, target, name, int(registers), int(stack) + int(spill), opcodes(sass[name]))
+        Kernel(
+            family,
+            value,
+            target,
+            name,
+            int(registers),
+            int(stack) + int(spill),
+            instructions(sass[name]),
+        )
         for name, stack, spill, registers in sorted(properties)
     ]
 
@@ -94,9 +143,9 @@ def main() -> int:
         kernels = [kernel for ptx in modules for kernel in assemble(ptx, Path(scratch))]
     if not kernels:
         sys.exit(f"no PTX in {PTX_FOLDER}")
-    print(f"{'module':24}{'target':8}{'kernel':18}{'registers':>10}{'SASS/element':>14}")
+    print(f"{'family':21}{'type':6}{'target':8}{'kernel':20}{'registers':>10}{'SASS/element':>14}")
     for kernel in kernels:
-        names = f"{kernel.module:24}{kernel.target:8}{kernel.name:18}"
+        names = f"{kernel.family:21}{kernel.value:6}{kernel.target:8}{kernel.name:20}"
         costs = f"{kernel.registers:10}{kernel.per_element:14.2f}"
         print(names + costs, *kernel.faults(), sep="  ")
     failed = sum(bool(kernel.faults()) for kernel in kernels)

@@ -5,5 +5,6 @@ cd "$(dirname "$0")/.."
 for tier in sm_75 sm_90; do
     RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels -Zbuild-std=core \
         --target nvptx64-nvidia-cuda --target-dir target/device -- -D warnings \
-        --cfg mxcast_ptx --cfg 'mxcast_ptx="quantize_bf16"' --cfg "mxcast_tier=\"$tier\""
+        --cfg mxcast_ptx --cfg 'mxcast_ptx="quantize"' --cfg 'mxcast_value="bf16"' \
+        --cfg "mxcast_tier=\"$tier\""
 done

@@ -112,7 +112,7 @@ fn a_failed_load_keeps_the_jit_log_and_can_be_tried_again() {
     sim::fail_next("jit", 222);
     assert_eq!(
         message(quantize_zeros(&gpu)),
-        "the driver cannot load quantize_f32.sm_90.ptx: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
+        "the driver cannot load fp4 of quantize.f32.sm_90.ptx: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
          its log says: line 1: a test asked for this failure"
     );
     quantize_zeros(&gpu).unwrap();

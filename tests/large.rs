@@ -6,7 +6,9 @@ use common::machine::{announce, describe, real_gpu, simulated_gpus, tiers_of};
 use common::{assert_same, assert_same_quantized};
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceMatrix, Gpu};
-use mxcast::{Matrix, Quantized, Recipe, Scheme, bf16, cpu, reference};
+use mxcast::{
+    Codec, Format, Matrix, Quantized, Recipe, Rounding, Scheme, Seed, bf16, cpu, reference,
+};
 
 const TAIL_ROWS: usize = 3;
 
@@ -56,6 +58,27 @@ impl Case {
     }
 }
 
+fn check_cast_on(gpu: &Gpu, format: Format, len: usize) -> mxcast::Result<()> {
+    let (stream, start) = (gpu.stream()?, 1 << 32);
+    let codec = Codec::new(format).rounding(Rounding::Stochastic(Seed::new(1)))?;
+    let tail: Vec<_> =
+        (start..len).map(|index| bf16::from_f32((index % 997) as f32 / 37.0)).collect();
+    let expected = reference::encode(&codec.skip(start as u64), &tail)?;
+    let mut values = gpu.zeroed::<bf16>(len, &stream)?;
+    gpu.copy_into(&gpu.upload(&tail, &stream)?, &mut values.view_mut().slice(start..)?, &stream)?;
+
+    let codes = gpu.encode(&codec, &values, &stream)?;
+    assert_same(
+        &gpu.download(&codes.view().slice(codes.len() - expected.len()..)?, &stream)?,
+        &expected,
+        &codec,
+    );
+    gpu.decode_into(&codec, &codes, &mut values, &stream)?;
+    let decoded = reference::decode(&codec, &expected, tail.len())?;
+    assert_same(&gpu.download(&values.view().slice(start..)?, &stream)?, &decoded, &codec);
+    Ok(())
+}
+
 #[test]
 fn on_the_gpu() {
     let has_room = |_: &Gpu| Device::get_device(0).unwrap().total_memory().unwrap() >= 15 << 30;
@@ -71,6 +94,11 @@ fn on_the_gpu() {
             Scheme::ALL.iter().flat_map(|scheme| [(scheme, 1024), (scheme, 1001)])
         {
             Case::new(scheme, cols).check_on(&gpu).unwrap();
+        }
+        // The dense kernels and then the general ones, with a tail; and the general ones alone.
+        for (format, len) in [(Format::E3m2, (1 << 32) + 4099), (Format::E5m3fnu, (1 << 32) + 4096)]
+        {
+            check_cast_on(&gpu, format, len).unwrap();
         }
     }
 }

@@ -13,7 +13,7 @@ fn root() -> &'static Path {
 }
 
 fn shipped() -> impl Iterator<Item = (String, String)> {
-    let paths = modules::MODULES.iter().map(|(name, target)| modules::path(name, target));
+    let paths = modules::all().map(|module| module.path());
     paths.map(|path| (fs::read_to_string(root().join(&path)).unwrap(), path))
 }
 
@@ -29,7 +29,7 @@ fn the_ptx_is_not_stale() {
     }
     assert_eq!(
         fs::read_dir(root().join("host/ptx")).unwrap().count(),
-        modules::MODULES.len(),
+        modules::all().count(),
         "a stray file"
     );
 }

@@ -1,20 +1,16 @@
-//! The SIMD loops over whole MX blocks, written once for every level.
+//! The SIMD loops over whole blocks of elements, written once for every level.
 //!
 //! Everything under `dispatch!` must be inlined into it, or it is compiled for the baseline.
 
-use fearless_simd::{Level, dispatch, f32x16, i16x32, i32x16, prelude::*, u8x32, u32x16};
-use half::{bf16, f16};
-use mxcast_kernels::launch::{carry, scale_from_carry};
-use mxcast_kernels::{Format, MX_BLOCK, Scale};
+use fearless_simd::{Level, dispatch, prelude::*, u8x32};
+use mxcast_kernels::internal::{Encoder, Spec, scale_from_carry};
+use mxcast_kernels::{MX_BLOCK, Scale};
 
 use super::codes::{pack, unpack};
-use super::wide::{Block, Wide, prefetch, with_subnormals};
+use super::element;
+use super::matrix::Run;
+use super::wide::{Wide, prefetch, with_wide};
 use crate::value::ValueKind;
-use crate::{Recipe, Scheme};
-
-const MANTISSA_BITS: u32 = 23;
-const EXPONENT: u32 = 0x7f80_0000;
-const SIGN: u32 = 0x8000_0000;
 
 /// A block's scale is chosen this many blocks before it is used. The chain from loading a block to
 /// having its scale is too long for a CPU to overlap by itself.
@@ -24,49 +20,34 @@ const LOOKAHEAD: usize = 4;
 /// The rest of a format stays data, held in registers.
 macro_rules! specialized {
     ($function:ident, $kind:expr, $format:expr, $arguments:tt) => {
-        match $kind {
-            ValueKind::F32 => specialized!(@ $function, f32, $format, $arguments),
-            ValueKind::F16 => specialized!(@ $function, f16, $format, $arguments),
-            ValueKind::Bf16 => specialized!(@ $function, bf16, $format, $arguments),
-        }
-    };
-    (@ $function:ident, $value:ty, $format:expr, $arguments:tt) => {
-        match $format.bits() {
-            4 => $function::<$value, 16, false> $arguments,
-            6 => $function::<$value, 24, false> $arguments,
-            _ if $format.is_integer() => $function::<$value, 32, true> $arguments,
-            _ => $function::<$value, 32, false> $arguments,
-        }
+        with_wide!($kind, W => match ($format.bits, $format.is_integer()) {
+            (4, false) => $function::<W, 16, false> $arguments,
+            (4, true) => $function::<W, 16, true> $arguments,
+            (6, _) => $function::<W, 24, false> $arguments,
+            (_, false) => $function::<W, 32, false> $arguments,
+            (_, true) => $function::<W, 32, true> $arguments,
+        })
     };
 }
 
-pub fn quantize(
-    level: Level,
-    recipe: &Recipe,
-    kind: ValueKind,
-    values: &[u8],
-    codes: &mut [u8],
-    scales: &mut [u8],
-) {
-    let format = recipe.scheme.element();
-    let carry = carry(recipe.scale_rule, format);
-    specialized!(
-        quantize_as,
-        kind,
-        format,
-        (level, format, carry, bytemuck::cast_slice(values), codes, scales)
-    );
+pub fn quantize(level: Level, format: Spec, carry: u32, kind: ValueKind, run: Run<'_>) {
+    specialized!(quantize_as, kind, format, (level, format, carry, run));
 }
 
+/// The format must be an element.
+pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {
+    specialized!(encode_as, kind, encoder.spec, (level, encoder, run));
+}
+
+/// The format may be any of eight bits or fewer.
 pub fn dequantize(
     level: Level,
-    scheme: Scheme,
+    format: Spec,
     codes: &[u8],
     scales: &[u8],
     kind: ValueKind,
     values: &mut [u8],
 ) {
-    let format = scheme.element();
     specialized!(
         dequantize_as,
         kind,
@@ -77,15 +58,16 @@ pub fn dequantize(
 
 fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     level: Level,
-    format: Format,
+    format: Spec,
     carry: u32,
-    values: &[W],
-    codes: &mut [u8],
-    scales: &mut [u8],
+    run: Run<'_>,
 ) {
-    let (values, codes) = (values.as_chunks().0, codes.as_chunks_mut::<BYTES>().0);
+    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let (random, codes, scales) =
+        (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0, run.scales);
     dispatch!(level, simd => {
-        let (format, values, codes, scales) = (format, values, &mut codes[..values.len()], &mut scales[..values.len()]);
+        let (format, values, random) = (format, values, random);
+        let (codes, scales) = (&mut codes[..values.len()], &mut scales[..values.len()]);
         for ahead in 0..values.len() + LOOKAHEAD {
             if let Some(values) = values.get(ahead) {
                 prefetch(values);
@@ -99,15 +81,52 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
             }
             let ([low, high], factor) = (W::load(simd, &values[index]), scale.recip().to_f32());
             let scaled = [low * factor, high * factor];
-            let rounded = if INTEGER { round_integers(format, scaled) } else { round_floats::<_, BYTES>(format, scaled) };
-            pack(simd, rounded, &mut codes[index]);
+            pack(simd, element::round::<_, INTEGER>(format, format.max_code as u8, scaled, random.get(index)), &mut codes[index]);
         }
     });
 }
 
+fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+    level: Level,
+    encoder: &Encoder,
+    run: Run<'_>,
+) {
+    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
+    dispatch!(level, simd => {
+        let (format, ceiling, factor) = (encoder.spec, encoder.ceiling as u8, encoder.scale().recip().to_f32());
+        let bound = format.value_of(format.max_code as u32 + 1);
+        for (index, (values, codes)) in values.iter().zip(codes).enumerate() {
+            prefetch(values);
+            let [low, high] = W::load(simd, values);
+            let (low, high) = (low * factor, high * factor);
+            let rounded = if (low.is_nan() | high.is_nan()).any_true() {
+                u8x32::load_array(simd, encode_one_by_one(encoder, values, random.get(index)))
+            } else {
+                let bounded = [low.max(-bound).min(bound), high.max(-bound).min(bound)];
+                element::round::<_, INTEGER>(format, ceiling, bounded, random.get(index))
+            };
+            pack(simd, rounded, codes);
+        }
+    });
+}
+
+#[cold]
+#[inline(never)]
+fn encode_one_by_one<W: Wide>(
+    encoder: &Encoder,
+    values: &[W; MX_BLOCK],
+    random: Option<&[u16; MX_BLOCK]>,
+) -> [u8; MX_BLOCK] {
+    std::array::from_fn(|index| {
+        let word = random.map_or(0, |halves| u32::from(halves[index]) << 16 | 0x8000);
+        encoder.encode(values[index].into().to_bits(), word) as u8
+    })
+}
+
 fn dequantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     level: Level,
-    format: Format,
+    format: Spec,
     codes: &[u8],
     scales: &[u8],
     values: &mut [W],
@@ -117,12 +136,11 @@ fn dequantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
         let format = { format };
         for ((values, codes), &scale_byte) in blocks {
             let (codes, scale) = (unpack(simd, codes), Scale::from_bits(scale_byte));
-            let is_fp8 = BYTES == 32 && !INTEGER;
-            if scale.is_nan() || is_fp8 && (codes & 0x7f).simd_gt(format.max_code()).any_true() {
-                decode_non_finite(format, *codes, scale, values);
+            if scale.is_nan() || BYTES == 32 && !INTEGER && element::any_special(format, codes) {
+                decode_one_by_one(format, codes.map(u32::from), scale, values);
                 continue;
             }
-            let [low, high] = if INTEGER { integer_values(format, codes) } else { float_values::<_, BYTES>(format, codes) };
+            let [low, high] = element::values::<_, BYTES, INTEGER>(format, codes);
             W::store(simd, [low * scale.to_f32(), high * scale.to_f32()], values);
         }
     });
@@ -130,76 +148,11 @@ fn dequantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
 
 #[cold]
 #[inline(never)]
-fn decode_non_finite<W: Wide>(
-    format: Format,
-    codes: [u8; MX_BLOCK],
+pub fn decode_one_by_one<W: Wide>(
+    format: Spec,
+    codes: [u32; MX_BLOCK],
     scale: Scale,
     out: &mut [W; MX_BLOCK],
 ) {
     *out = codes.map(|code| W::narrow(format.decode(code, scale)));
-}
-
-/// The vector form of `Format::round` in the kernels crate, which gives the reasoning. A block's
-/// scale leaves every value below twice the largest, so saturation can wait for the codes.
-#[inline(always)]
-fn round_floats<S: Simd, const BYTES: usize>(format: Format, [low, high]: Block<S>) -> u8x32<S> {
-    let lowest_magic =
-        format.min_normal().to_bits() + ((MANTISSA_BITS - format.mantissa_bits()) << MANTISSA_BITS);
-    let sums = round_magnitudes(format, low).saturating_narrow(round_magnitudes(format, high));
-    let (first, second) =
-        ((sums - (lowest_magic >> 16) as i16) >> (7 - format.mantissa_bits())).split();
-    let magnitudes = first.saturating_narrow(second).cast_unsigned().min(format.max_code());
-    // Saturation keeps the sign of an f32's bits, so signs are handled a byte at a time.
-    let (low_signs, high_signs) =
-        low.bitcast::<i32x16<S>>().saturating_narrow(high.bitcast()).split();
-    let negative =
-        low_signs.saturating_narrow(high_signs).simd_lt(0).to_vector().bitcast::<u8x32<S>>();
-    magnitudes | (negative & (1 << (BYTES / 4 - 1)))
-}
-
-/// Each code times 2^(7 - mantissa bits), plus the high half of the lowest binade's magic number.
-#[inline(always)]
-fn round_magnitudes<S: Simd>(format: Format, scaled: f32x16<S>) -> i32x16<S> {
-    let dropped_bits = MANTISSA_BITS - format.mantissa_bits();
-    let min_normal = format.min_normal().to_bits() as i32;
-    let binade = (scaled.bitcast::<i32x16<S>>() & EXPONENT as i32).max(min_normal);
-    let magic = binade + (dropped_bits << MANTISSA_BITS) as i32;
-    let sum = scaled.abs() + magic.bitcast::<f32x16<S>>();
-    // The sum's low half is the count of steps, and its high half the exponent field times 2^7.
-    let weights = i32x16::splat(scaled.token(), 1 << 16 | 1 << (7 - format.mantissa_bits()));
-    sum.bitcast::<i16x32<S>>().pairwise_dot_product(weights.bitcast::<i16x32<S>>())
-}
-
-#[inline(always)]
-fn round_integers<S: Simd>(format: Format, [low, high]: Block<S>) -> u8x32<S> {
-    // The sum's last bit is worth one step, so the addition rounds; the narrowing saturates.
-    let magic = 1.5 * (1 << (MANTISSA_BITS - format.mantissa_bits())) as f32;
-    let low = (low + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
-    let high = (high + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
-    let (first, second) = low.saturating_narrow(high).split();
-    first.saturating_narrow(second).bitcast()
-}
-
-#[inline(always)]
-fn float_values<S: Simd, const BYTES: usize>(format: Format, codes: u8x32<S>) -> Block<S> {
-    let (low, high) = codes.widen();
-    let (low, high) = low.combine(high).widen();
-    [float_value::<S, BYTES>(format, low), float_value::<S, BYTES>(format, high)]
-}
-
-#[inline(always)]
-fn float_value<S: Simd, const BYTES: usize>(format: Format, codes: u32x16<S>) -> f32x16<S> {
-    let bits = BYTES as u32 / 4;
-    let fields = (codes & ((1 << (bits - 1)) - 1)) << (MANTISSA_BITS - format.mantissa_bits());
-    let as_if_normal = fields + (format.min_normal() / 2.0).to_bits();
-    let magnitude = with_subnormals(as_if_normal.bitcast(), format.min_normal());
-    (magnitude.to_bits() | ((codes << (32 - bits)) & SIGN)).bitcast()
-}
-
-#[inline(always)]
-fn integer_values<S: Simd>(format: Format, codes: u8x32<S>) -> Block<S> {
-    let step = 1.0 / (1 << format.mantissa_bits()) as f32;
-    let (low, high) = codes.cast_signed().widen();
-    let (low, high) = low.combine(high).widen();
-    [low.to_float::<f32x16<S>>() * step, high.to_float::<f32x16<S>>() * step]
 }

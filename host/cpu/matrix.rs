@@ -7,79 +7,147 @@ use std::ops::Range;
 use mxcast_kernels::MX_BLOCK;
 use rayon::prelude::*;
 
-use super::{Cpu, block};
+use super::{Cpu, random};
+use crate::Seed;
 use crate::value::ValueKind;
-use crate::{Layout, Recipe};
 
 /// About 50 microseconds of work, several times what waking a thread costs.
 const MIN_BLOCKS_PER_THREAD: usize = 8192;
-/// Ragged rows go through a padded copy of this many blocks, which stays in the L1 cache.
+/// Ragged rows, and random words, go through a buffer of this many blocks, which stays in the L1 cache.
 const STAGED_BLOCKS: usize = 64;
 
-pub fn quantize(
-    cpu: &Cpu,
-    recipe: &Recipe,
-    layout: Layout,
-    kind: ValueKind,
-    values: &[u8],
-    mut codes: &mut [u8],
-    mut scales: &mut [u8],
-) {
-    let grid = Grid { layout, kind };
-    let convert = |values: &[u8], codes: &mut [u8], scales: &mut [u8]| {
-        block::quantize(cpu.simd.proof, recipe, kind, values, codes, scales);
-    };
-    let cut = |blocks: &Range<usize>| {
-        (
-            take(&mut codes, blocks.len() * layout.code_bytes_per_block()),
-            take(&mut scales, blocks.len()),
-        )
-    };
-    in_spans(cpu, layout.blocks(), cut, |blocks, (mut codes, mut scales)| {
-        if !layout.is_ragged() {
-            return convert(&values[grid.bytes(&blocks)], codes, scales);
-        }
-        let mut stage = Stage::new();
-        for batch in batches(blocks) {
-            let staged = stage.bytes(kind, batch.len());
-            staged.fill(0);
-            for (offset, bytes) in grid.rows(&batch) {
-                staged[offset..][..bytes.len()].copy_from_slice(&values[bytes]);
-            }
-            let codes = take(&mut codes, batch.len() * layout.code_bytes_per_block());
-            convert(staged, codes, take(&mut scales, batch.len()));
-        }
-    });
+/// Consecutive whole blocks to narrow.
+pub struct Run<'a> {
+    pub values: &'a [u8],
+    /// The high half of each element's random word, or nothing if rounding is not stochastic.
+    pub random: &'a [u16],
+    pub codes: &'a mut [u8],
+    pub scales: &'a mut [u8],
 }
 
-pub fn dequantize(
-    cpu: &Cpu,
-    layout: Layout,
-    codes: &[u8],
-    scales: &[u8],
+/// Maps blocks to their values.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    blocks: usize,
+    cols: usize,
     kind: ValueKind,
-    mut values: &mut [u8],
-) {
-    let grid = Grid { layout, kind };
-    let convert = |blocks: Range<usize>, values: &mut [u8]| {
-        let width = layout.code_bytes_per_block();
-        let codes = &codes[blocks.start * width..blocks.end * width];
-        block::dequantize(cpu.simd.proof, layout.scheme(), codes, &scales[blocks], kind, values);
-    };
-    let cut = |blocks: &Range<usize>| take(&mut values, grid.bytes(blocks).len());
-    in_spans(cpu, layout.blocks(), cut, |blocks, mut values| {
-        if !layout.is_ragged() {
-            return convert(blocks, values);
-        }
-        let mut stage = Stage::new();
-        for batch in batches(blocks) {
-            let staged = stage.bytes(kind, batch.len());
-            convert(batch.clone(), staged);
-            for (offset, bytes) in grid.rows(&batch) {
-                take(&mut values, bytes.len()).copy_from_slice(&staged[offset..][..bytes.len()]);
+}
+
+impl Grid {
+    pub fn new(rows: usize, cols: usize, kind: ValueKind) -> Self {
+        // Rows of whole blocks are as good as one long row.
+        let (rows, cols) =
+            if cols.is_multiple_of(MX_BLOCK) { (1, rows * cols) } else { (rows, cols) };
+        Self { blocks: rows * cols.div_ceil(MX_BLOCK), cols, kind }
+    }
+
+    fn is_ragged(self) -> bool {
+        !self.cols.is_multiple_of(MX_BLOCK)
+    }
+
+    fn elements(self, blocks: &Range<usize>) -> Range<usize> {
+        let per_row = self.cols.div_ceil(MX_BLOCK);
+        let start = |block: usize| block / per_row * self.cols + block % per_row * MX_BLOCK;
+        start(blocks.start)..start(blocks.end)
+    }
+
+    fn bytes(self, elements: Range<usize>) -> Range<usize> {
+        elements.start * self.kind.size()..elements.end * self.kind.size()
+    }
+
+    /// For each row that `blocks` touches: its elements in a padded copy, and in the matrix.
+    fn rows(self, blocks: &Range<usize>) -> impl Iterator<Item = [Range<usize>; 2]> {
+        let (per_row, Range { start, end }) = (self.cols.div_ceil(MX_BLOCK), blocks.clone());
+        (start / per_row..end.div_ceil(per_row)).map(move |row| {
+            let part = start.max(row * per_row)..end.min((row + 1) * per_row);
+            let (offset, elements) = ((part.start - start) * MX_BLOCK, self.elements(&part));
+            [offset..offset + elements.len(), elements]
+        })
+    }
+
+    /// Has `convert` narrow every block. `codes` and `scales` hold the same number of bytes for each.
+    pub fn narrow(
+        self,
+        cpu: &Cpu,
+        seed: Option<Seed>,
+        values: &[u8],
+        (mut codes, mut scales): (&mut [u8], &mut [u8]),
+        convert: &(dyn Fn(Run<'_>) + Sync),
+    ) {
+        let [code_bytes, scale_bytes] =
+            [codes.len(), scales.len()].map(|bytes| bytes / self.blocks.max(1));
+        let cut = |blocks: &Range<usize>| {
+            (
+                take(&mut codes, blocks.len() * code_bytes),
+                take(&mut scales, blocks.len() * scale_bytes),
+            )
+        };
+        in_spans(cpu, self.blocks, cut, |blocks, (mut codes, mut scales)| {
+            if !self.is_ragged() && seed.is_none() {
+                return convert(Run {
+                    values: &values[self.bytes(self.elements(&blocks))],
+                    random: &[],
+                    codes,
+                    scales,
+                });
             }
-        }
-    });
+            let (mut stage, mut halves) = (Stage::new(), [0; STAGED_BLOCKS * MX_BLOCK]);
+            for batch in chunks(blocks, STAGED_BLOCKS) {
+                let mut values = &values[self.bytes(self.elements(&batch))];
+                if self.is_ragged() {
+                    let staged = stage.bytes(self.kind, batch.len());
+                    staged.fill(0);
+                    for [padded, _] in self.rows(&batch) {
+                        let row;
+                        (row, values) = values.split_at(self.bytes(padded.clone()).len());
+                        staged[self.bytes(padded)].copy_from_slice(row);
+                    }
+                    values = staged;
+                }
+                // Padding is zeros, which no word moves, so its words can be stale.
+                let random = seed.map_or(&[][..], |seed| {
+                    for [padded, elements] in self.rows(&batch) {
+                        random::fill(
+                            cpu.simd.proof,
+                            seed.skip(elements.start as u64),
+                            &mut halves[padded],
+                        );
+                    }
+                    &halves
+                });
+                let (codes, scales) = (
+                    take(&mut codes, batch.len() * code_bytes),
+                    take(&mut scales, batch.len() * scale_bytes),
+                );
+                convert(Run { values, random, codes, scales });
+            }
+        });
+    }
+
+    /// Has `convert` widen every block, a range of them at a time.
+    pub fn widen(
+        self,
+        cpu: &Cpu,
+        mut values: &mut [u8],
+        convert: &(dyn Fn(Range<usize>, &mut [u8]) + Sync),
+    ) {
+        let cut =
+            |blocks: &Range<usize>| take(&mut values, self.bytes(self.elements(blocks)).len());
+        in_spans(cpu, self.blocks, cut, |blocks, mut values| {
+            if !self.is_ragged() {
+                return convert(blocks, values);
+            }
+            let mut stage = Stage::new();
+            for batch in chunks(blocks, STAGED_BLOCKS) {
+                let staged = stage.bytes(self.kind, batch.len());
+                convert(batch.clone(), staged);
+                for [padded, _] in self.rows(&batch) {
+                    let row = &staged[self.bytes(padded)];
+                    take(&mut values, row.len()).copy_from_slice(row);
+                }
+            }
+        });
+    }
 }
 
 /// Shares `0..blocks` among threads. `cut` is called on each span in order, to split off its output.
@@ -103,40 +171,11 @@ fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
-fn batches(blocks: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    chunks(blocks, STAGED_BLOCKS)
-}
-
 /// Splits the first `len` bytes off a slice.
 fn take<'a>(bytes: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
     let (first, rest) = std::mem::take(bytes).split_at_mut(len);
     *bytes = rest;
     first
-}
-
-/// Maps blocks to the bytes of their values. The matrix must not be empty.
-#[derive(Clone, Copy)]
-struct Grid {
-    layout: Layout,
-    kind: ValueKind,
-}
-
-impl Grid {
-    fn bytes(self, blocks: &Range<usize>) -> Range<usize> {
-        let per_row = self.layout.scales_per_row();
-        let start =
-            |block: usize| block / per_row * self.layout.cols() + block % per_row * MX_BLOCK;
-        start(blocks.start) * self.kind.size()..start(blocks.end) * self.kind.size()
-    }
-
-    /// For each row that `blocks` touches: its offset in a padded copy, and its bytes in the matrix.
-    fn rows(self, blocks: &Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let (per_row, Range { start, end }) = (self.layout.scales_per_row(), blocks.clone());
-        (start / per_row..end.div_ceil(per_row)).map(move |row| {
-            let part = start.max(row * per_row)..end.min((row + 1) * per_row);
-            ((part.start - start) * MX_BLOCK * self.kind.size(), self.bytes(&part))
-        })
-    }
 }
 
 /// Room for [`STAGED_BLOCKS`] blocks of any value type, aligned for all of them.

@@ -4,17 +4,23 @@
 //! the calling thread. [`Cpu`] has the same operations with those choices in the caller's hands.
 
 mod block;
+mod cast;
 mod codes;
+mod element;
+mod exact;
 mod level;
 mod matrix;
+mod random;
 mod wide;
 
 use std::num::NonZeroUsize;
 
 pub use level::SimdLevel;
 
+use self::matrix::Grid;
+use crate::cast::check_codes;
 use crate::error::zeroed_vec;
-use crate::{Matrix, Quantized, Recipe, Result, Storage, Value};
+use crate::{Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len};
 
 /// Quantizes a matrix.
 pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
@@ -41,6 +47,36 @@ pub fn dequantize_into<T: Value>(
     out: &mut [T],
 ) -> Result<()> {
     Cpu::new().dequantize_into(input, out)
+}
+
+/// Encodes a slice to a narrow format's packed codes.
+///
+/// ```
+/// use mxcast::{Codec, Format, cpu};
+///
+/// let codec = Codec::new(Format::E2m1);
+/// let codes = cpu::encode(&codec, &[0.5_f32, -6.0, 100.0])?;
+/// assert_eq!(codes, [0xf1, 0x07]);
+/// assert_eq!(cpu::decode::<f32>(&codec, &codes, 3)?, [0.5, -6.0, 6.0]);
+/// # Ok::<(), mxcast::Error>(())
+/// ```
+pub fn encode<T: Value>(codec: &Codec, input: &[T]) -> Result<Vec<u8>> {
+    Cpu::new().encode(codec, input)
+}
+
+/// Encodes a slice into one of exactly [`packed_len`] bytes.
+pub fn encode_into<T: Value>(codec: &Codec, input: &[T], out: &mut [u8]) -> Result<()> {
+    Cpu::new().encode_into(codec, input, out)
+}
+
+/// Decodes `len` packed codes.
+pub fn decode<T: Value>(codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<T>> {
+    Cpu::new().decode(codec, codes, len)
+}
+
+/// Decodes exactly as many packed codes as `out` has values.
+pub fn decode_into<T: Value>(codec: &Codec, codes: &[u8], out: &mut [T]) -> Result<()> {
+    Cpu::new().decode_into(codec, codes, out)
 }
 
 /// The CPU back end with a chosen SIMD level and thread count. Neither changes any result.
@@ -103,15 +139,14 @@ impl Cpu {
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
         out.check_holds(recipe, input.rows, input.cols)?;
-        let (codes, scales) = (out.codes.as_mut(), out.scales.as_mut());
-        matrix::quantize(
+        let format = recipe.scheme.element();
+        let carry = mxcast_kernels::internal::carry(recipe.scale_rule, format);
+        Grid::new(input.rows, input.cols, T::KIND).narrow(
             self,
-            recipe,
-            out.layout,
-            T::KIND,
+            recipe.seed,
             bytemuck::cast_slice(input.values),
-            codes,
-            scales,
+            (out.codes.as_mut(), out.scales.as_mut()),
+            &|run| block::quantize(self.simd.proof, format, carry, T::KIND, run),
         );
         Ok(())
     }
@@ -133,15 +168,45 @@ impl Cpu {
         out: &mut [T],
     ) -> Result<()> {
         input.check_fills(out.len())?;
-        let (codes, scales) = (input.codes.as_ref(), input.scales.as_ref());
-        matrix::dequantize(
+        let (layout, codes, scales) = (input.layout, input.codes.as_ref(), input.scales.as_ref());
+        let (format, width) = (layout.scheme().element(), layout.code_bytes_per_block());
+        Grid::new(layout.rows(), layout.cols(), T::KIND).widen(
             self,
-            input.layout,
-            codes,
-            scales,
-            T::KIND,
             bytemuck::cast_slice_mut(out),
+            &|blocks, values| {
+                let codes = &codes[blocks.start * width..blocks.end * width];
+                block::dequantize(self.simd.proof, format, codes, &scales[blocks], T::KIND, values);
+            },
         );
+        Ok(())
+    }
+
+    /// See [`encode`].
+    pub fn encode<T: Value>(&self, codec: &Codec, input: &[T]) -> Result<Vec<u8>> {
+        let mut out = zeroed_vec(packed_len(codec.format(), input.len())?)?;
+        self.encode_into(codec, input, &mut out)?;
+        Ok(out)
+    }
+
+    /// See [`encode_into`].
+    pub fn encode_into<T: Value>(&self, codec: &Codec, input: &[T], out: &mut [u8]) -> Result<()> {
+        check_codes(codec, input.len(), out.len())?;
+        cast::encode(self, codec, T::KIND, bytemuck::cast_slice(input), out);
+        Ok(())
+    }
+
+    /// See [`decode`].
+    pub fn decode<T: Value>(&self, codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<T>> {
+        check_codes(codec, len, codes.len())?;
+        let mut out = zeroed_vec(len)?;
+        self.decode_into(codec, codes, &mut out)?;
+        Ok(out)
+    }
+
+    /// See [`decode_into`].
+    pub fn decode_into<T: Value>(&self, codec: &Codec, codes: &[u8], out: &mut [T]) -> Result<()> {
+        check_codes(codec, out.len(), codes.len())?;
+        cast::decode(self, codec, codes, T::KIND, bytemuck::cast_slice_mut(out));
         Ok(())
     }
 }

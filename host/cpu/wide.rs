@@ -3,22 +3,40 @@
 use fearless_simd::{f32x16, prelude::*, u16x32, u32x16};
 use half::{bf16, f16};
 use mxcast_kernels::MX_BLOCK;
+use mxcast_kernels::internal::Narrowing;
 
 /// One block. Each level lowers these to as many of its own vectors as it needs.
 pub type Block<S> = [f32x16<S>; 2];
 
-pub trait Wide: bytemuck::Pod {
+pub trait Wide: bytemuck::Pod + Narrowing {
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S>;
     /// The bits of the largest magnitude as an `f32`. Magnitudes order as their bits do, with NaN
     /// above Inf.
     fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32;
     /// Rounds to nearest even. No value may be NaN.
     fn store<S: Simd>(simd: S, block: Block<S>, values: &mut [Self; MX_BLOCK]);
-    /// Rounds one value to nearest even, and makes a NaN the canonical one.
-    fn narrow(value: f32) -> Self;
 }
 
-const NAN_16: u16 = 0x7fff;
+/// Evaluates an expression with `$type` as the type that a `ValueKind` names.
+macro_rules! with_wide {
+    ($kind:expr, $type:ident => $body:expr) => {
+        match $kind {
+            ValueKind::F32 => {
+                type $type = f32;
+                $body
+            }
+            ValueKind::F16 => {
+                type $type = half::f16;
+                $body
+            }
+            ValueKind::Bf16 => {
+                type $type = half::bf16;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_wide;
 
 impl Wide for f32 {
     #[inline(always)]
@@ -36,10 +54,6 @@ impl Wide for f32 {
     fn store<S: Simd>(_: S, [low, high]: Block<S>, values: &mut [Self; MX_BLOCK]) {
         low.store_slice(&mut values[..16]);
         high.store_slice(&mut values[16..]);
-    }
-
-    fn narrow(value: f32) -> Self {
-        if value.is_nan() { Self::from_bits(0x7fff_ffff) } else { value }
     }
 }
 
@@ -60,10 +74,6 @@ impl Wide for bf16 {
         let halves = shift_to_nearest(low.bitcast(), 16)
             .relaxed_narrow(shift_to_nearest(high.bitcast(), 16));
         halves.store_slice(bytemuck::cast_slice_mut(values));
-    }
-
-    fn narrow(value: f32) -> Self {
-        if value.is_nan() { Self::from_bits(NAN_16) } else { Self::from_f32(value) }
     }
 }
 
@@ -93,10 +103,6 @@ impl Wide for f16 {
         narrow_f16(block[0])
             .relaxed_narrow(narrow_f16(block[1]))
             .store_slice(bytemuck::cast_slice_mut(values));
-    }
-
-    fn narrow(value: f32) -> Self {
-        if value.is_nan() { Self::from_bits(NAN_16) } else { Self::from_f32(value) }
     }
 }
 

@@ -1,13 +1,12 @@
 //! Quantizing and dequantizing on the GPU.
 
-use mxcast_kernels::launch::{self, MxArgs};
+use mxcast_kernels::MX_BLOCK;
+use mxcast_kernels::internal::{BlockArgs, carry};
 
-use super::gpu::MAX_THREADS;
-use super::modules::Kernel;
+use super::kernel::{Family, Launch, is_aligned};
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
 use crate::matrix::check_shape;
-use crate::value::ValueKind;
-use crate::{Error, Layout, Quantized, Recipe, Result, ScaleRule, Storage, Value};
+use crate::{Layout, Quantized, Recipe, Result, Seed, Storage, Value};
 
 /// A row-major matrix in device memory. See [`Matrix`](crate::Matrix).
 ///
@@ -31,7 +30,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
 
 #[derive(Clone, Copy)]
 enum Direction {
-    Quantize(ScaleRule),
+    Quantize(Recipe),
     Dequantize,
 }
 
@@ -59,7 +58,7 @@ impl Gpu {
         stream: &impl AsStream,
     ) -> Result<()> {
         out.check_holds(recipe, input.rows, input.cols)?;
-        let direction = Direction::Quantize(recipe.scale_rule);
+        let direction = Direction::Quantize(*recipe);
         self.convert(
             direction,
             out.layout,
@@ -119,54 +118,38 @@ impl Gpu {
         codes.check_apart(scales)?;
 
         let format = layout.scheme().element();
-        let args = MxArgs {
+        let (seed, carry, family, general) = match direction {
+            Direction::Quantize(Recipe { seed, scale_rule, .. }) => match seed {
+                None => (None, carry(scale_rule, format), Family::Quantize, "quantize"),
+                Some(_) => (
+                    seed,
+                    carry(scale_rule, format),
+                    Family::QuantizeStochastic,
+                    "quantize_stochastic",
+                ),
+            },
+            Direction::Dequantize => (None, 0, Family::Dequantize, "dequantize"),
+        };
+        let args = BlockArgs {
             values: values.address,
             codes: codes.address,
             scales: scales.address,
             blocks: layout.blocks() as u64,
             cols: layout.cols() as u64,
             format,
-            carry: match direction {
-                Direction::Quantize(rule) => launch::carry(rule, format),
-                Direction::Dequantize => 0,
-            },
+            seed: seed.unwrap_or(Seed::new(0)),
+            carry,
+            scale: 0,
         };
-        match choose_kernel(direction, T::KIND, layout, &args) {
-            (_, 0) => Ok(()),
-            // SAFETY: the regions are live, apart and of the layout's lengths, and the kernel and
-            // the thread count were chosen for their shape and alignment.
-            (kernel, threads @ ..=MAX_THREADS) => unsafe {
-                self.launch(&entered, kernel, threads, args, stream)
-            },
-            _ => Err(Error::ShapeOverflow { rows: layout.rows(), cols: layout.cols() }),
-        }
-    }
-}
-
-/// The kernel for a request, and the threads that it needs.
-fn choose_kernel(
-    direction: Direction,
-    kind: ValueKind,
-    layout: Layout,
-    args: &MxArgs,
-) -> (Kernel, u64) {
-    let operation = match (direction, kind) {
-        (Direction::Quantize(_), ValueKind::F32) => "quantize_f32",
-        (Direction::Quantize(_), ValueKind::F16) => "quantize_f16",
-        (Direction::Quantize(_), ValueKind::Bf16) => "quantize_bf16",
-        (Direction::Dequantize, ValueKind::F32) => "dequantize_f32",
-        (Direction::Dequantize, ValueKind::F16) => "dequantize_f16",
-        (Direction::Dequantize, ValueKind::Bf16) => "dequantize_bf16",
-    };
-    let aligned = args.values.is_multiple_of(launch::DENSE_VALUES_ALIGN)
-        && args.codes.is_multiple_of(launch::DENSE_CODES_ALIGN);
-    if aligned && !layout.is_ragged() {
-        let kernel = Kernel { module: operation, entry: layout.scheme().name() };
-        (kernel, args.blocks * launch::DENSE_THREADS_PER_BLOCK)
-    } else {
-        (
-            Kernel { module: "general", entry: operation },
-            args.blocks * launch::GENERAL_THREADS_PER_BLOCK,
-        )
+        let launch = if layout.cols().is_multiple_of(MX_BLOCK)
+            && is_aligned(args.values, args.codes, seed)
+        {
+            Launch::dense(family, format, args.blocks)
+        } else {
+            Launch::general(general, args.blocks)
+        };
+        // SAFETY: the regions are live, apart and of the layout's lengths, and the kernel and the
+        // thread count were chosen for their shape and alignment.
+        unsafe { self.launch(&entered, launch, T::KIND, args, stream) }
     }
 }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::Tier;
 use super::context::{Context, Device, Entered};
 use super::driver::{Handle, call};
-use super::modules::{Kernel, Modules};
+use super::kernel::Launch;
+use super::modules::Modules;
+use crate::value::ValueKind;
 use crate::{Error, Result};
 
 /// Threads in a thread block. The kernels need only a multiple of a warp.
 const BLOCK_THREADS: u32 = 256;
-/// The most threads that one launch can have.
-pub(super) const MAX_THREADS: u64 = i32::MAX as u64 * BLOCK_THREADS as u64;
 
 /// One GPU, and the kernels loaded on it. It can be shared between threads.
 ///
 /// Conversions are queued on a stream and return at once, so a failure inside a kernel shows in a
-/// later call. The first use of a kernel has the driver compile its module; after that, `_into`
+/// later call. The first use of a kernel has the driver compile it; after that, `_into`
 /// calls neither allocate nor synchronize.
 #[derive(Debug)]
 pub struct Gpu {
@@ -61,20 +61,24 @@ impl Gpu {
         self.tier
     }
 
-    /// Queues a kernel with at least `threads` threads, which must be 1 to [`MAX_THREADS`].
+    /// Queues a kernel for a value type, unless it has nothing to do.
     ///
     /// # Safety
     /// `args` must be the kernel's argument type and keep its contract, and the stream must be live.
     pub(super) unsafe fn launch<A: Copy>(
         &self,
         entered: &Entered<'_>,
-        kernel: Kernel,
-        threads: u64,
+        Launch { kernel, threads }: Launch,
+        value: ValueKind,
         mut args: A,
         stream: Handle,
     ) -> Result<()> {
-        let function = self.modules.function(entered, self.tier, kernel)?;
-        let grid = threads.div_ceil(BLOCK_THREADS.into()) as u32;
+        let grid = match i32::try_from(threads.div_ceil(BLOCK_THREADS.into())) {
+            Ok(0) => return Ok(()),
+            Ok(grid) => grid as u32,
+            Err(_) => return Err(Error::TooLargeToLaunch { threads }),
+        };
+        let function = self.modules.function(entered, self.tier, kernel, value)?;
         let mut pointers = [(&raw mut args).cast()];
         // SAFETY: by the caller's promise. The driver copies the argument before it returns.
         unsafe {

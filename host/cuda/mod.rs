@@ -18,10 +18,12 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 
+mod cast;
 mod context;
 mod convert;
 mod driver;
 mod gpu;
+mod kernel;
 mod memory;
 mod modules;
 mod stream;

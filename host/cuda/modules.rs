@@ -6,6 +6,8 @@ use std::sync::{Mutex, PoisonError};
 
 use super::context::{Context, Entered};
 use super::driver::{self, Handle, call};
+use super::kernel::Kernel;
+use crate::value::ValueKind;
 use crate::{Error, Result};
 
 /// A family of kernels. All tiers give the same bytes.
@@ -44,49 +46,72 @@ impl fmt::Display for Tier {
 }
 
 struct Image {
-    name: &'static str,
+    family: &'static str,
+    value: &'static str,
     target: &'static str,
-    /// Ends in a zero.
     text: &'static str,
 }
 
 static IMAGES: &[Image] = include!(concat!(env!("OUT_DIR"), "/images.rs"));
 
-/// An entry point in one of the modules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kernel {
-    pub module: &'static str,
-    pub entry: &'static str,
+impl Image {
+    /// The module with only this entry point, if it has that, so that the driver compiles no other.
+    fn only(&self, entry: &str) -> Option<String> {
+        const START: &str = ".visible .entry ";
+        let mut sections = self.text.split(START);
+        let header = sections.next()?;
+        let body = sections.find(|section| {
+            section.strip_prefix(entry).is_some_and(|rest| rest.starts_with('('))
+        })?;
+        Some([header, START, body, "\0"].concat())
+    }
 }
 
-/// The modules that a GPU has loaded, and the functions found in them.
+/// The kernels that a GPU has loaded.
 #[derive(Debug, Default)]
-pub struct Modules(Mutex<Loaded>);
+pub struct Modules(Mutex<Vec<Loaded>>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Loaded {
-    modules: Vec<(&'static str, Handle)>,
-    functions: Vec<(Kernel, Handle)>,
+    kernel: (Kernel, ValueKind),
+    module: Handle,
+    function: Handle,
 }
 
 impl Modules {
     /// The kernel's function, which stays valid until [`Self::unload`].
-    pub fn function(&self, entered: &Entered<'_>, tier: Tier, kernel: Kernel) -> Result<Handle> {
-        let mut loaded = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let Loaded { modules, functions } = &mut *loaded;
-        cached(functions, kernel, || {
-            let module = cached(modules, kernel.module, || load(entered, tier, kernel.module))?;
-            let name = CString::new(kernel.entry).expect("entry names are identifiers");
-            let mut function = Handle::NULL;
-            // SAFETY: the module is loaded, and both pointers are to locals.
-            unsafe { call!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-            Ok(function)
-        })
+    pub fn function(
+        &self,
+        entered: &Entered<'_>,
+        tier: Tier,
+        kernel: Kernel,
+        value: ValueKind,
+    ) -> Result<Handle> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(loaded) = all.iter().find(|loaded| loaded.kernel == (kernel, value)) {
+            return Ok(loaded.function);
+        }
+        let (image, entry, text) =
+            find(tier, kernel, value).expect("every kernel has a portable build");
+        let module = load(
+            entered,
+            &format!("{entry} of {}.{}.{}.ptx", image.family, image.value, image.target),
+            &text,
+        )?;
+        let (name, mut function) =
+            (CString::new(entry).expect("entry names are identifiers"), Handle::NULL);
+        // SAFETY: the module is loaded and unused, and both pointers are to locals.
+        unsafe {
+            call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
+                .inspect_err(|_| _ = call!(cuModuleUnload(module)))?;
+        }
+        all.push(Loaded { kernel: (kernel, value), module, function });
+        Ok(function)
     }
 
     pub fn unload(&mut self, context: &Context) {
-        let loaded = std::mem::take(self.0.get_mut().unwrap_or_else(PoisonError::into_inner));
-        if loaded.modules.is_empty() {
+        let all = std::mem::take(self.0.get_mut().unwrap_or_else(PoisonError::into_inner));
+        if all.is_empty() {
             return;
         }
         context.clean_up(|| {
@@ -94,32 +119,28 @@ impl Modules {
             // functions were taken with them, so none can be launched again.
             unsafe {
                 call!(cuCtxSynchronize())?;
-                loaded.modules.iter().try_for_each(|&(_, module)| call!(cuModuleUnload(module)))
+                all.iter().try_for_each(|loaded| call!(cuModuleUnload(loaded.module)))
             }
         });
     }
 }
 
-fn cached<K: PartialEq>(
-    cache: &mut Vec<(K, Handle)>,
-    key: K,
-    make: impl FnOnce() -> Result<Handle>,
-) -> Result<Handle> {
-    if let Some((_, handle)) = cache.iter().find(|(known, _)| *known == key) {
-        return Ok(*handle);
-    }
-    let handle = make()?;
-    cache.push((key, handle));
-    Ok(handle)
+/// The best entry point of the best tier, with its image and its text.
+fn find(
+    tier: Tier,
+    kernel: Kernel,
+    value: ValueKind,
+) -> Option<(&'static Image, &'static str, String)> {
+    [tier, Tier::Portable].into_iter().find_map(|tier| {
+        let wanted = (kernel.family, value.name(), tier.target());
+        let image =
+            IMAGES.iter().find(|image| (image.family, image.value, image.target) == wanted)?;
+        kernel.entries.into_iter().find_map(|entry| Some((image, entry, image.only(entry)?)))
+    })
 }
 
-fn load(_: &Entered<'_>, tier: Tier, name: &str) -> Result<Handle> {
-    let find = |tier: Tier| {
-        IMAGES.iter().find(|image| (image.name, image.target) == (name, tier.target()))
-    };
-    let image =
-        find(tier).or_else(|| find(Tier::Portable)).expect("every module has a portable build");
-
+/// `text` must end in a zero.
+fn load(_: &Entered<'_>, description: &str, text: &str) -> Result<Handle> {
     let (mut module, mut log) = (Handle::NULL, vec![0_u8; 16 << 10]);
     let mut options = [driver::JIT_ERROR_LOG_BUFFER, driver::JIT_ERROR_LOG_BUFFER_SIZE];
     let mut values =
@@ -128,7 +149,7 @@ fn load(_: &Entered<'_>, tier: Tier, name: &str) -> Result<Handle> {
     let code = unsafe {
         driver::cuModuleLoadDataEx(
             &mut module,
-            image.text.as_ptr().cast(),
+            text.as_ptr().cast(),
             2,
             options.as_mut_ptr(),
             values.as_mut_ptr(),
@@ -137,7 +158,7 @@ fn load(_: &Entered<'_>, tier: Tier, name: &str) -> Result<Handle> {
     match code {
         0 => Ok(module),
         _ => Err(Error::Jit {
-            module: format!("{}.{}.ptx", image.name, image.target),
+            module: description.to_owned(),
             code,
             name: driver::error_name(code),
             log: driver::text(&log),

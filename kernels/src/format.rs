@@ -1,109 +1,162 @@
-//! The table of element formats, and the constants that follow from each row.
+//! The table of formats.
 
-use crate::f32_bits::{self, power_of_two};
+use crate::Codec;
+use crate::names::named;
+use crate::spec::{Encoding, Spec};
 
-/// What a format does with its sign bit and its highest codes.
+/// A number format.
+///
+/// In a name, `fn` means that there is no Inf, `uz` no negative zero, and `u` no sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(u32)]
-pub(crate) enum Encoding {
-    /// Sign and magnitude. Every code is a finite number.
-    Finite,
-    /// Sign and magnitude. The highest magnitude is NaN.
-    FiniteOrNan,
-    /// Sign and magnitude. The highest exponent holds Inf and the NaNs.
-    Ieee,
-    /// A two's complement integer.
-    TwosComplement,
+#[non_exhaustive]
+pub enum Format {
+    /// OCP FP8 up to 448, with NaN.
+    E4m3fn,
+    /// OCP FP8 up to 57344, with NaN and Inf.
+    E5m2,
+    /// FP8 up to 240, whose code for -0 is NaN.
+    E4m3fnuz,
+    /// FP8 up to 57344, whose code for -0 is NaN.
+    E5m2fnuz,
+    /// OCP FP6 up to 7.5.
+    E2m3,
+    /// OCP FP6 up to 28.
+    E3m2,
+    /// OCP FP4 up to 6.
+    E2m1,
+    /// The scale type of MX: powers of two from 2^-127 to 2^127, and NaN.
+    E8m0fnu,
+    /// An unsigned scale type up to 114688, with NaN.
+    E5m3fnu,
+    /// Integers from -8 to 7.
+    Int4,
+    /// Integers from 0 to 15.
+    Uint4,
+    /// An `f32` with ten bits of mantissa. A [`Codec`] uses its 19-bit code; in a slice it is an
+    /// `f32` whose low 13 bits are zero.
+    Tf32,
+    /// IEEE 754 binary16.
+    F16,
+    /// bfloat16.
+    Bf16,
+    /// IEEE 754 binary32.
+    F32,
+    /// IEEE 754 binary64.
+    F64,
 }
 
-/// A signed element format of at most eight bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(C)]
-pub struct Format {
-    pub(crate) exponent_bits: u32,
-    pub(crate) mantissa_bits: u32,
-    pub(crate) bias: u32,
-    max_code: u32,
-    pub(crate) encoding: Encoding,
+named! { Format, "format",
+    E4m3fn => "e4m3fn" | "e4m3" | "fp8" | "fp8_e4m3" | "f8_e4m3" | "float8_e4m3fn",
+    E5m2 => "e5m2" | "bf8" | "fp8_e5m2" | "f8_e5m2" | "float8_e5m2",
+    E4m3fnuz => "e4m3fnuz" | "float8_e4m3fnuz",
+    E5m2fnuz => "e5m2fnuz" | "float8_e5m2fnuz",
+    E2m3 => "e2m3" | "e2m3fn" | "fp6" | "fp6_e2m3" | "f6_e2m3" | "float6_e2m3fn",
+    E3m2 => "e3m2" | "e3m2fn" | "bf6" | "fp6_e3m2" | "f6_e3m2" | "float6_e3m2fn",
+    E2m1 => "e2m1" | "e2m1fn" | "fp4" | "fp4_e2m1" | "f4" | "float4_e2m1fn",
+    E8m0fnu => "e8m0fnu" | "e8m0" | "ue8m0" | "f8_e8m0" | "float8_e8m0fnu",
+    E5m3fnu => "e5m3fnu" | "e5m3" | "ue5m3" | "float8_e5m3fnu",
+    Int4 => "int4" | "i4",
+    Uint4 => "uint4" | "u4",
+    Tf32 => "tf32" | "tfloat32",
+    F16 => "f16" | "fp16" | "float16" | "half",
+    Bf16 => "bf16" | "bfloat16",
+    F32 => "f32" | "fp32" | "float32",
+    F64 => "f64" | "fp64" | "float64",
 }
 
 impl Format {
-    /// FP8 with a largest value of 448, NaN and no Inf (`e4m3fn`).
-    pub const E4M3: Self = Self::new(4, 3, 7, Encoding::FiniteOrNan);
-    /// FP8 with a largest value of 57344, NaN and Inf.
-    pub const E5M2: Self = Self::new(5, 2, 15, Encoding::Ieee);
-    /// FP6 with a largest value of 7.5.
-    pub const E2M3: Self = Self::new(2, 3, 1, Encoding::Finite);
-    /// FP6 with a largest value of 28.
-    pub const E3M2: Self = Self::new(3, 2, 3, Encoding::Finite);
-    /// FP4 with a largest value of 6.
-    pub const E2M1: Self = Self::new(2, 1, 1, Encoding::Finite);
-    /// The element of MXINT8: a two's complement `i` that stands for `i / 64`.
-    // Its positive codes are those of a float with one exponent bit, so the same formulas serve.
-    pub const MXINT8: Self = Self::new(1, 6, 1, Encoding::TwosComplement);
-
-    const fn new(exponent_bits: u32, mantissa_bits: u32, bias: u32, encoding: Encoding) -> Self {
-        let non_finite_codes = match encoding {
-            Encoding::Finite | Encoding::TwosComplement => 0,
-            Encoding::FiniteOrNan => 1,
-            Encoding::Ieee => 1 << mantissa_bits,
-        };
-        let max_code = (1 << (exponent_bits + mantissa_bits)) - 1 - non_finite_codes;
-        Self { exponent_bits, mantissa_bits, bias, max_code, encoding }
+    #[doc(hidden)]
+    #[inline(always)]
+    pub const fn spec(self) -> Spec {
+        use Encoding::*;
+        // Sign, exponent and mantissa bits; bias; special codes.
+        match self {
+            Self::E4m3fn => Spec::new([1, 4, 3], 7, FiniteOrNan),
+            Self::E5m2 => Spec::new([1, 5, 2], 15, Ieee),
+            Self::E4m3fnuz => Spec::new([1, 4, 3], 8, NanForNegativeZero),
+            Self::E5m2fnuz => Spec::new([1, 5, 2], 16, NanForNegativeZero),
+            Self::E2m3 => Spec::new([1, 2, 3], 1, Finite),
+            Self::E3m2 => Spec::new([1, 3, 2], 3, Finite),
+            Self::E2m1 => Spec::new([1, 2, 1], 1, Finite),
+            Self::E8m0fnu => Spec::new([0, 8, 0], 127, PowerOfTwo),
+            Self::E5m3fnu => Spec::new([0, 5, 3], 15, FiniteOrNan),
+            Self::Int4 => Spec::new([1, 0, 3], -2, Integer),
+            Self::Uint4 => Spec::new([0, 1, 3], -2, Integer),
+            Self::Tf32 => Spec::new([1, 8, 10], 127, Ieee),
+            Self::F16 => Spec::new([1, 5, 10], 15, Ieee),
+            Self::Bf16 => Spec::new([1, 8, 7], 127, Ieee),
+            Self::F32 => Spec::new([1, 8, 23], 127, Ieee),
+            Self::F64 => Spec::new([1, 11, 52], 1023, Ieee),
+        }
     }
 
-    /// The width of a code, sign included.
-    #[inline(always)]
+    /// The width of a code.
+    #[inline]
     pub const fn bits(self) -> u32 {
-        1 + self.exponent_bits + self.mantissa_bits
+        self.spec().bits
     }
 
-    /// The number of bits after the binary point.
-    #[inline(always)]
-    pub const fn mantissa_bits(self) -> u32 {
-        self.mantissa_bits
+    /// The bits that an element takes in a slice: those of its code, except that tf32 takes 32.
+    #[inline]
+    pub const fn storage_bits(self) -> u32 {
+        if matches!(self, Self::Tf32) { 32 } else { self.bits() }
     }
 
-    /// Whether negative values are two's complement rather than sign and magnitude.
-    #[inline(always)]
-    pub const fn is_integer(self) -> bool {
-        matches!(self.encoding, Encoding::TwosComplement)
+    /// The widths of a float's exponent and mantissa fields, and its bias; `None` for an integer.
+    #[inline]
+    pub const fn fields(self) -> Option<(u32, u32, i32)> {
+        let spec = self.spec();
+        if spec.is_integer() {
+            None
+        } else {
+            Some((spec.exponent_bits(), spec.mantissa_bits, spec.bias))
+        }
     }
 
-    /// The code of the largest finite value.
-    #[inline(always)]
-    pub const fn max_code(self) -> u8 {
-        self.max_code as u8
+    /// Whether this is not one of f16, bf16, f32 and f64.
+    #[inline]
+    pub const fn is_narrow(self) -> bool {
+        !matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether there are negative values.
+    #[inline]
+    pub const fn is_signed(self) -> bool {
+        self.spec().sign_bits == 1
+    }
+
+    /// Whether there is a NaN.
+    #[inline]
+    pub const fn has_nan(self) -> bool {
+        self.spec().has_nan()
+    }
+
+    /// Whether there is an Inf.
+    #[inline]
+    pub const fn has_infinity(self) -> bool {
+        matches!(self.spec().encoding, Encoding::Ieee)
     }
 
     /// The largest finite value.
-    #[inline(always)]
-    pub const fn max(self) -> f32 {
-        let rebias = (f32_bits::BIAS - self.bias) << f32_bits::MANTISSA_BITS;
-        f32::from_bits(((self.max_code() as u32) << self.dropped_bits()) + rebias)
+    #[inline]
+    pub const fn max(self) -> f64 {
+        Codec::new(self).decode(self.spec().max_code)
     }
 
-    /// The smallest positive normal value.
-    #[inline(always)]
-    pub const fn min_normal(self) -> f32 {
-        power_of_two(1 - self.bias as i32)
+    /// The smallest positive normal value; 1 for an integer.
+    #[inline]
+    pub const fn min_normal(self) -> f64 {
+        let spec = self.spec();
+        if spec.is_integer() {
+            1.0
+        } else {
+            Codec::new(self).decode((spec.lowest_field() as u64) << spec.mantissa_bits)
+        }
     }
 
-    /// The exponent of the largest finite value.
-    #[inline(always)]
-    pub(crate) const fn max_exponent(self) -> u32 {
-        (self.max_code() as u32 >> self.mantissa_bits) - self.bias
-    }
-
-    /// Every bit of a code but the sign.
-    #[inline(always)]
-    pub(crate) const fn magnitude_mask(self) -> u32 {
-        (1 << (self.bits() - 1)) - 1
-    }
-
-    /// How much longer an `f32`'s mantissa is.
-    #[inline(always)]
-    pub(crate) const fn dropped_bits(self) -> u32 {
-        f32_bits::MANTISSA_BITS - self.mantissa_bits
+    /// The smallest positive value.
+    #[inline]
+    pub const fn min_positive(self) -> f64 {
+        Codec::new(self).decode(self.spec().lowest_field() as u64)
     }
 }

@@ -1,37 +1,54 @@
-//! Conversion between `f32` and the narrow formats of the OCP MX specification.
+//! FP8, FP6, FP4 and other narrow formats, one value or one small group at a time.
 //!
-//! Everything public here is stable Rust with no allocator and no dependencies, so it runs on the
-//! host and inside any kernel. The `mxcast` crate converts whole tensors.
+//! Everything public here is stable Rust with no allocator, so it runs on the host and inside any
+//! kernel. The `mxcast` crate converts whole tensors.
+//!
+//! - [`Codec`] converts one value, in a [`Format`] that may be chosen at run time.
+//! - [`Fp4x8`], [`Fp6x32`] and [`Fp8x4`] convert packed groups, for the authors of kernels.
+//! - [`number`] has a number type for each format.
 //!
 //! ```
-//! use mxcast_kernels::{Format, Scale, ScaleRule};
+//! use mxcast_kernels::number::E2m1;
+//! use mxcast_kernels::{Fp4x8, Overflow, ScaleRule};
 //!
-//! let scale = ScaleRule::Floor.scale(Format::E2M1, 0.75);
-//! assert_eq!(scale, Scale::from_bits(124)); // 2^-3
-//! let code = Format::E2M1.encode(-0.4, scale);
-//! assert_eq!(Format::E2M1.decode(code, scale), -0.375);
+//! let values = [0.75_f32, -0.4, 0.0, 0.1, 0.2, 0.3, 0.5, 0.6];
+//! let scale = ScaleRule::Floor.scale::<E2m1>(0.75);
+//! assert_eq!(scale.exponent(), -3);
+//! let packed = Fp4x8::<E2m1>::encode(values, scale, Overflow::Saturate);
+//! assert_eq!(packed.decode::<f32>(scale)[1], -0.375);
 //! ```
 
 #![no_std]
 // Only mxcast's own PTX build sets `mxcast_ptx`; a crate that depends on this one never does.
 #![cfg_attr(mxcast_ptx, feature(abi_ptx, asm_experimental_arch, stdarch_nvptx))]
 
+mod codec;
+mod decimal;
 #[cfg(mxcast_ptx)]
 mod device;
 mod element;
+mod encoder;
+mod exact;
 mod format;
 #[doc(hidden)]
-pub mod launch;
+pub mod internal;
 mod names;
+pub mod number;
 mod packed;
+mod random;
 mod scale;
 mod scheme;
+mod spec;
+mod wide;
 
+pub use codec::{Codec, CodecError, Overflow, Rounding};
 pub use format::Format;
 pub use names::UnknownName;
-pub use packed::{Fp4x8, Fp6x32};
+pub use packed::{Fp4x8, Fp6x32, Fp8x4, Packed};
+pub use random::Seed;
 pub use scale::{Scale, ScaleRule};
 pub use scheme::Scheme;
+pub use wide::Wide;
 
 /// The number of elements that share one scale in an MX format.
 pub const MX_BLOCK: usize = 32;
@@ -39,7 +56,7 @@ pub const MX_BLOCK: usize = 32;
 /// The layout of an `f32`.
 mod f32_bits {
     pub const MANTISSA_BITS: u32 = 23;
-    pub const BIAS: u32 = 127;
+    pub const BIAS: i32 = 127;
     pub const MANTISSA: u32 = 0x007f_ffff;
     pub const EXPONENT: u32 = 0x7f80_0000;
     pub const SIGN: u32 = 0x8000_0000;
@@ -49,6 +66,6 @@ mod f32_bits {
     /// 2^`exponent`, for -126..=127.
     #[inline(always)]
     pub const fn power_of_two(exponent: i32) -> f32 {
-        f32::from_bits(((exponent + BIAS as i32) as u32) << MANTISSA_BITS)
+        f32::from_bits(((exponent + BIAS) as u32) << MANTISSA_BITS)
     }
 }

@@ -1,8 +1,9 @@
 //! The E8M0 scale, and the rules that choose one for a block.
 
-use crate::Format;
 use crate::f32_bits::{EXPONENT, MANTISSA, MANTISSA_BITS, NAN, SIGN};
 use crate::names::named;
+use crate::number::{Float, Signed};
+use crate::spec::Spec;
 
 /// An E8M0 scale: byte `b` stands for 2^(`b` - 127), and 255 for NaN. There is no zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +21,18 @@ impl Scale {
     #[inline(always)]
     pub const fn from_bits(bits: u8) -> Self {
         Self(bits)
+    }
+
+    /// The scale 2^`exponent`; -128 gives [`Scale::NAN`].
+    #[inline(always)]
+    pub const fn from_exponent(exponent: i8) -> Self {
+        Self((exponent as u8).wrapping_add(Self::ONE.0))
+    }
+
+    /// The inverse of [`Scale::from_exponent`].
+    #[inline(always)]
+    pub const fn exponent(self) -> i8 {
+        self.0.wrapping_sub(Self::ONE.0) as i8
     }
 
     /// The byte to store.
@@ -81,16 +94,17 @@ named! { ScaleRule, "scale rule",
 }
 
 impl ScaleRule {
-    /// The scale for a block whose largest magnitude is `amax`; NaN if that is NaN or Inf.
+    /// The scale for a block of `F` whose largest magnitude is `amax`; NaN if that is NaN or Inf.
     #[inline(always)]
-    pub fn scale(self, format: Format, amax: f32) -> Scale {
+    pub fn scale<F: Signed + Float>(self, amax: f32) -> Scale {
+        let format = F::FORMAT.spec();
         scale_from_carry(format, self.carry(format), amax.to_bits() & !SIGN)
     }
 
     /// The amount that, added to an `f32`'s bits, carries into the exponent exactly when the rule
     /// doubles: one more than `MANTISSA`, less the lowest mantissa that doubles.
     #[inline(always)]
-    pub(crate) const fn carry(self, format: Format) -> u32 {
+    pub(crate) const fn carry(self, format: Spec) -> u32 {
         match self {
             Self::Floor => 0,
             Self::Ceil => MANTISSA,
@@ -102,7 +116,7 @@ impl ScaleRule {
 
 /// [`ScaleRule::scale`] from the rule's carry and the bits of a magnitude. A NaN may have any sign.
 #[inline(always)]
-pub fn scale_from_carry(format: Format, carry: u32, amax_bits: u32) -> Scale {
+pub fn scale_from_carry(format: Spec, carry: u32, amax_bits: u32) -> Scale {
     let mut bits = amax_bits;
     if format.max_exponent() == 0 {
         // Only here can a subnormal amax, of 2^-127 or more, double its way to byte 1. Taking off

@@ -2,6 +2,7 @@
 
 use crate::Format;
 use crate::names::named;
+use crate::spec::Spec;
 
 /// A way to store a tensor: an element format, and how elements share scales.
 ///
@@ -33,15 +34,20 @@ named! { Scheme, "scheme",
 }
 
 impl Scheme {
-    /// The format of one element.
-    pub const fn element(self) -> Format {
+    /// The width of one element's code.
+    pub const fn element_bits(self) -> u32 {
+        self.element().bits
+    }
+
+    #[doc(hidden)]
+    pub const fn element(self) -> Spec {
         match self {
-            Self::Mxfp8E4m3 => Format::E4M3,
-            Self::Mxfp8E5m2 => Format::E5M2,
-            Self::Mxfp6E2m3 => Format::E2M3,
-            Self::Mxfp6E3m2 => Format::E3M2,
-            Self::Mxfp4 => Format::E2M1,
-            Self::Mxint8 => Format::MXINT8,
+            Self::Mxfp8E4m3 => Format::E4m3fn.spec(),
+            Self::Mxfp8E5m2 => Format::E5m2.spec(),
+            Self::Mxfp6E2m3 => Format::E2m3.spec(),
+            Self::Mxfp6E3m2 => Format::E3m2.spec(),
+            Self::Mxfp4 => Format::E2m1.spec(),
+            Self::Mxint8 => Spec::MXINT8,
         }
     }
 }

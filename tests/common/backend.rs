@@ -1,11 +1,14 @@
 //! Every back end behind one interface. Outputs go into junk, between guards that must survive.
 
 use std::fmt;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
-use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceMatrix, Gpu};
-use mxcast::{Matrix, Quantized, Recipe, reference};
+use mxcast::cuda::{
+    AsDeviceView, AsDeviceViewMut, DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream,
+};
+use mxcast::{Codec, Matrix, Quantized, Recipe, packed_len, reference};
 
 use super::machine::{GPUS, describe};
 use super::{Sample, assert_same, assert_same_quantized};
@@ -164,6 +167,37 @@ impl Backend {
         }
         between_guards(&out, at.values)
     }
+
+    pub fn encode<T: Sample>(self, codec: &Codec, values: &[T], at: Offsets) -> Vec<u8> {
+        let (input, len) =
+            (input_at(at.values, values), packed_len(codec.format(), values.len()).unwrap());
+        let (mut out, range) = (output_at(at.codes, len), at.codes..at.codes + len);
+        match self {
+            Self::Reference => return reference::encode(codec, values).unwrap(),
+            Self::Cpu(cpu) => cpu.encode_into(codec, &input[at.values..], &mut out[range]).unwrap(),
+            Self::Gpu(gpu) => {
+                out = on_device(gpu, (&input, at.values), (&out, range), |input, out, stream| {
+                    gpu.encode_into(codec, input, out, stream)
+                });
+            }
+        }
+        between_guards(&out, at.codes)
+    }
+
+    pub fn decode<T: Sample>(self, codec: &Codec, codes: &[u8], len: usize, at: Offsets) -> Vec<T> {
+        let input = input_at(at.codes, codes);
+        let (mut out, range) = (output_at(at.values, len), at.values..at.values + len);
+        match self {
+            Self::Reference => return reference::decode(codec, codes, len).unwrap(),
+            Self::Cpu(cpu) => cpu.decode_into(codec, &input[at.codes..], &mut out[range]).unwrap(),
+            Self::Gpu(gpu) => {
+                out = on_device(gpu, (&input, at.codes), (&out, range), |input, out, stream| {
+                    gpu.decode_into(codec, input, out, stream)
+                });
+            }
+        }
+        between_guards(&out, at.values)
+    }
 }
 
 /// Checks that every back end quantizes as the reference does, and returns that.
@@ -194,4 +228,51 @@ pub fn dequantize_everywhere<T: Sample>(input: &Quantized, at: Offsets) -> Vec<T
         );
     }
     expected
+}
+
+/// Checks that every back end encodes as the reference does, and returns that.
+#[track_caller]
+pub fn encode_everywhere<T: Sample>(codec: &Codec, values: &[T], at: Offsets) -> Vec<u8> {
+    let expected = Backend::Reference.encode(codec, values, at);
+    for backend in Backend::fast() {
+        assert_same(
+            &backend.encode(codec, values, at),
+            &expected,
+            &(backend, codec, T::NAME, values.len(), at),
+        );
+    }
+    expected
+}
+
+/// Checks that every back end decodes as the reference does, and returns that.
+#[track_caller]
+pub fn decode_everywhere<T: Sample>(
+    codec: &Codec,
+    codes: &[u8],
+    len: usize,
+    at: Offsets,
+) -> Vec<T> {
+    let expected = Backend::Reference.decode(codec, codes, len, at);
+    for backend in Backend::fast() {
+        assert_same(
+            &backend.decode::<T>(codec, codes, len, at),
+            &expected,
+            &(backend, codec, T::NAME, len, at),
+        );
+    }
+    expected
+}
+
+/// Runs a call from part of one uploaded buffer into part of another, and returns all of that.
+fn on_device<I: Pod, O: Pod>(
+    gpu: &Gpu,
+    (input, start): (&[I], usize),
+    (out, range): (&[O], Range<usize>),
+    call: impl FnOnce(&DeviceView<'_, I>, &mut DeviceViewMut<'_, O>, &Stream) -> mxcast::Result<()>,
+) -> Vec<O> {
+    let stream = gpu.stream().unwrap();
+    let (input, mut out) = (gpu.upload(input, &stream).unwrap(), gpu.upload(out, &stream).unwrap());
+    call(&input.view().slice(start..).unwrap(), &mut out.view_mut().slice(range).unwrap(), &stream)
+        .unwrap();
+    gpu.download(&out, &stream).unwrap()
 }

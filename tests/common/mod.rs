@@ -3,13 +3,14 @@
 #![allow(dead_code, reason = "each test binary uses its own share")]
 
 pub mod backend;
+pub mod golden;
 pub mod machine;
 
 use std::fmt::Debug;
 
-use mxcast::{Quantized, Recipe, ScaleRule, Scheme, Value, bf16, f16};
-use rand::SeedableRng;
+use mxcast::{Format, Quantized, Recipe, ScaleRule, Scheme, Value, bf16, f16};
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 pub type Rng = Xoshiro256PlusPlus;
 
@@ -78,4 +79,25 @@ pub fn assert_same_quantized(got: &Quantized, expected: &Quantized, context: &dy
 #[track_caller]
 pub fn message<T>(result: mxcast::Result<T>) -> String {
     result.err().expect("the call should fail").to_string()
+}
+
+/// Values whose size changes from run to run, so that neighbouring blocks have different scales.
+pub fn sample<T: Sample>(rng: &mut Rng, len: usize) -> Vec<T> {
+    let mut size = 1.0;
+    let mut next = |index: usize| {
+        if index.is_multiple_of(23) {
+            size = rng.random_range(-14.0..14.0_f32).exp2();
+        }
+        match rng.random_range(0..2000) {
+            0 => f32::NAN,
+            1 => f32::NEG_INFINITY,
+            2..20 => -0.0,
+            _ => rng.random_range(-1.0..1.0) * size,
+        }
+    };
+    (0..len).map(|index| T::near(next(index))).collect()
+}
+
+pub fn narrow_formats() -> impl Iterator<Item = Format> {
+    Format::ALL.iter().copied().filter(|format| format.is_narrow())
 }

@@ -3,7 +3,8 @@
 use mxcast::{Layout, Quantized, Recipe, Scheme, bf16, f16};
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Sample, recipes};
+use crate::common::golden::packed;
+use crate::common::{Sample, narrow_formats, recipes};
 
 /// The general GPU kernels take these.
 const UNALIGNED: Offsets = Offsets { values: 1, codes: 0, scales: 0 };
@@ -113,15 +114,10 @@ fn f32_on_and_beside_every_boundary() {
 #[test]
 fn every_code_under_every_scale() {
     for &scheme in Scheme::ALL {
-        let bits = scheme.element().bits() as usize;
+        let bits = scheme.element_bits();
+        let same_width = narrow_formats().find(|format| format.bits() == bits).unwrap();
         // The second half is shifted by a code, so that each also meets other neighbours.
-        let codes = (0..256).chain(1..257).map(|code| code % (1 << bits));
-        let stream: Vec<u8> =
-            codes.flat_map(|code| (0..bits).map(move |bit| (code >> bit & 1) as u8)).collect();
-        let row: Vec<u8> = stream
-            .chunks(8)
-            .map(|bits| bits.iter().rev().fold(0, |byte, bit| byte << 1 | bit))
-            .collect();
+        let row = packed(same_width, (0..256).chain(1..257).map(|code| code % (1 << bits)));
         let scales = (0..=255).flat_map(|scale| [scale; 16]).collect();
         let q =
             Quantized::from_parts(Layout::new(scheme, 256, 512).unwrap(), row.repeat(256), scales)

@@ -2,10 +2,14 @@
 
 mod blocks;
 mod cases;
+mod casts;
+mod codec;
 #[path = "../common/mod.rs"]
 mod common;
 mod device;
 mod exhaustive;
+mod numbers;
 mod requests;
 mod shapes;
+mod stochastic;
 mod vectors;

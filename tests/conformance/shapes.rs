@@ -3,29 +3,12 @@
 use std::num::NonZeroUsize;
 
 use mxcast::cpu::Cpu;
-use mxcast::{Matrix, Recipe, Scheme, bf16, f16, reference};
+use mxcast::{Matrix, Recipe, Scheme, Seed, bf16, f16, reference};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Rng, Sample, assert_same, assert_same_quantized, recipes, rng};
-
-/// Values whose size changes from run to run, so that neighbouring blocks have different scales.
-fn sample<T: Sample>(rng: &mut Rng, len: usize) -> Vec<T> {
-    let mut size = 1.0;
-    let mut next = |index: usize| {
-        if index.is_multiple_of(23) {
-            size = rng.random_range(-14.0..14.0_f32).exp2();
-        }
-        match rng.random_range(0..2000) {
-            0 => f32::NAN,
-            1 => f32::NEG_INFINITY,
-            2..20 => -0.0,
-            _ => rng.random_range(-1.0..1.0) * size,
-        }
-    };
-    (0..len).map(|index| T::near(next(index))).collect()
-}
+use crate::common::{Rng, Sample, assert_same, assert_same_quantized, recipes, rng, sample};
 
 fn round_trip(rng: &mut Rng, recipe: &Recipe, shape: [usize; 2], at: Offsets) {
     fn of<T: Sample>(rng: &mut Rng, recipe: &Recipe, shape: [usize; 2], at: Offsets) {
@@ -94,9 +77,13 @@ fn seeded_shapes_offsets_and_recipes() {
 #[test]
 fn the_thread_count_changes_nothing() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
-    let recipe = Recipe::new(Scheme::Mxfp6E3m2);
+    let nearest = Recipe::new(Scheme::Mxfp6E3m2);
     // Each has enough blocks for five threads. The spans end inside rows.
-    for [rows, cols] in [[1283, 1024], [1283, 1001], [2, 700_001], [41_003, 3]] {
+    let shapes = [[1283, 1024], [1283, 1001], [2, 700_001], [41_003, 3]];
+    for ([rows, cols], recipe) in shapes
+        .into_iter()
+        .flat_map(|shape| [(shape, nearest), (shape, nearest.stochastic(Seed::new(1)))])
+    {
         let values = sample::<bf16>(&mut rng(5), rows * cols);
         let matrix = Matrix::new(&values, rows, cols).unwrap();
         let expected = reference::quantize(&recipe, matrix).unwrap();

@@ -1,82 +1,264 @@
-//! The kernels crate's scalar and packed routines against the golden vectors.
+//! Every golden row and digest, through the scalar codec, the packed routines and every back end.
+//! The digests of all f32 inputs are in `tests/digests.rs`.
 
-use mxcast_kernels::{Format, Fp4x8, Fp6x32, Scale};
+use std::collections::HashMap;
 
-fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {
-    table.lines().skip(1).map(|line| line.split('\t').collect())
+use mxcast::number::{self, Narrow};
+use mxcast::{Codec, Format, Rounding, bf16, f16};
+use mxcast_kernels::{Fp4x8, Fp6x32, Packed, Scale, Wide};
+
+use crate::common::backend::{Backend, Offsets};
+use crate::common::golden::{self, Case, hex, packed, rows, unpacked};
+use crate::common::{Sample, assert_same};
+
+const UNALIGNED: Offsets = Offsets { values: 1, codes: 1, scales: 0 };
+
+fn padding(format: Format) -> u32 {
+    format.storage_bits() - format.bits()
 }
 
-fn hex(text: &str) -> u32 {
-    u32::from_str_radix(text, 16).unwrap()
-}
-
-fn bytes<const N: usize>(text: &str) -> [u8; N] {
-    assert_eq!(text.len(), 2 * N);
-    std::array::from_fn(|index| hex(&text[2 * index..][..2]) as u8)
-}
-
-fn format(name: &str) -> Option<Format> {
-    let formats = [
-        ("e4m3fn", Format::E4M3),
-        ("e5m2", Format::E5M2),
-        ("e2m3", Format::E2M3),
-        ("e3m2", Format::E3M2),
-        ("e2m1", Format::E2M1),
-    ];
-    formats.into_iter().find_map(|(known, format)| (known == name).then_some(format))
-}
-
-#[test]
-fn encoding() {
-    let mut checked = 0;
-    for row in rows(include_str!("../golden/vectors/encode.tsv")) {
-        let (Some(format), ["f32", input, scale, "1", "rne", code, _]) =
-            (format(row[0]), &row[1..])
-        else {
-            continue;
-        };
-        let (value, scale) = (
-            f32::from_bits(hex(input)),
-            Scale::from_bits((scale.parse::<i32>().unwrap() + 127) as u8),
-        );
-        assert_eq!(u32::from(format.encode(value, scale)), hex(code), "{row:?}");
-        if format == Format::E2M1 {
-            assert_eq!(Fp4x8::encode([value; 8], scale).to_bytes(), [hex(code) as u8 * 0x11; 4]);
+/// Calls a generic function with a format's type and the shape of its packed group. tf32 has none.
+macro_rules! with_group {
+    ($format:expr, $function:ident $arguments:tt) => {
+        with_group!($format, $function $arguments, E4m3fn 4 1, E5m2 4 1, E4m3fnuz 4 1, E5m2fnuz 4 1, E8m0fnu 4 1, E5m3fnu 4 1,
+            E2m3 32 6, E3m2 32 6, E2m1 8 1, Int4 8 1, Uint4 8 1)
+    };
+    ($format:expr, $function:ident $arguments:tt, $($name:ident $n:literal $words:literal),+) => {
+        match $format {
+            $(Format::$name => Some($function::<number::$name, $n, $words> $arguments),)+
+            _ => None,
         }
-        checked += 1;
+    };
+}
+
+/// The code from the packed routines, with the input at each position in turn.
+fn packed_code<F: Narrow, const N: usize, const WORDS: usize>(case: &Case) -> u32 {
+    let position = case.input as usize % N;
+    let values = std::array::from_fn(|index| if index == position { case.value() } else { 1.0 });
+    let group = match case.random {
+        Some(word) => {
+            let random = std::array::from_fn(|index| if index == position { word } else { !word });
+            Packed::<F, N, WORDS>::encode_stochastic(values, case.scale, case.overflow, random)
+        }
+        None => Packed::encode(values, case.scale, case.overflow),
+    };
+    group.codes()[position].into()
+}
+
+/// The stored code from each single-value routine that has the case's options.
+fn single_codes(case: &Case) -> impl Iterator<Item = u32> {
+    let (codec, format) = (case.codec, case.codec.format());
+    let scalar = match case.random {
+        Some(word) => [codec.encode_stochastic(case.value().into(), word); 2],
+        None => {
+            [codec.encode(case.value().into()), codec.encode_from(case.source, case.input.into())]
+        }
+    };
+    let is_packed = matches!(case.rounding, None | Some(Rounding::NearestEven));
+    let from_group = if is_packed { with_group!(format, packed_code(case)) } else { None };
+    scalar.into_iter().map(move |code| (code as u32) << padding(format)).chain(from_group)
+}
+
+fn encode_bits(backend: Backend, case: &Case, inputs: &[u32], at: Offsets) -> Vec<u8> {
+    let halves = || inputs.iter().map(|&bits| bits as u16).collect::<Vec<_>>();
+    match case.source {
+        Format::F16 => backend.encode::<f16>(&case.codec, bytemuck::cast_slice(&halves()), at),
+        Format::Bf16 => backend.encode::<bf16>(&case.codec, bytemuck::cast_slice(&halves()), at),
+        _ => backend.encode::<f32>(&case.codec, bytemuck::cast_slice(inputs), at),
     }
-    assert!(checked > 300, "{checked}");
 }
 
 #[test]
-fn decoding() {
-    let mut checked = 0;
-    for row in rows(include_str!("../golden/vectors/decode.tsv")) {
-        let (Some(format), code) = (format(row[0]), hex(row[1]) as u8) else { continue };
-        assert_eq!(format.decode(code, Scale::ONE).to_bits(), hex(row[2]), "{row:?}");
-        if format == Format::E2M1 {
-            assert_eq!(
-                Fp4x8::from_bytes([code * 0x11; 4]).decode(Scale::ONE).map(f32::to_bits),
-                [hex(row[2]); 8]
+fn rows_one_value_at_a_time() {
+    let cases: Vec<_> = golden::deterministic().chain(golden::stochastic()).collect();
+    assert_eq!(cases.len(), 4829 + 1941);
+    for case in cases {
+        single_codes(&case).for_each(|code| assert_eq!(code, case.stored, "{case:x?}"));
+    }
+}
+
+#[test]
+fn rows_as_slices() {
+    let mut groups = HashMap::<_, Vec<Case>>::new();
+    golden::deterministic()
+        .for_each(|case| groups.entry((case.codec, case.source)).or_default().push(case));
+    for cases in groups.values() {
+        // Each value fills a block, so that none is hidden behind a neighbour's NaN, and then
+        // all are mixed, up to a ragged end.
+        let cases: Vec<_> = cases.iter().flat_map(|case| [case; 32]).chain(cases).collect();
+        let inputs: Vec<_> = cases.iter().map(|case| case.input).collect();
+        let expected = packed(cases[0].codec.format(), cases.iter().map(|case| case.stored));
+        for (backend, at) in
+            Backend::all().flat_map(|backend| [(backend, Offsets::NONE), (backend, UNALIGNED)])
+        {
+            assert_same(
+                &encode_bits(backend, cases[0], &inputs, at),
+                &expected,
+                &(backend, cases[0].codec, cases[0].source, at),
             );
         }
-        checked += 1;
     }
-    assert_eq!(checked, 2 * 256 + 2 * 64 + 16);
+}
+
+fn check_encode_digests(source: Format, infinity: u32) {
+    let inputs: Vec<u32> = (0..=infinity).chain(0x8000..=0x8000 + infinity).collect();
+    let digests: Vec<_> =
+        golden::encode_digests().filter(|(case, _)| case.source == source).collect();
+    assert_eq!(digests.len(), 296);
+    for (case, count) in digests {
+        let format = case.codec.format();
+        let mut bytes = Vec::new();
+        for &input in &inputs {
+            let case = Case {
+                input,
+                random: case.rounding.is_none().then_some(input.wrapping_mul(0x9e37_79b1)),
+                ..case
+            };
+            let mut codes = single_codes(&case);
+            let code = codes.next().unwrap();
+            assert!(codes.all(|other| other == code), "{case:x?}");
+            bytes.extend(&code.to_le_bytes()[..format.storage_bits().div_ceil(8) as usize]);
+        }
+        assert_eq!(
+            (inputs.len() as u64, crc32fast::hash(&bytes)),
+            (count, case.stored),
+            "{case:?}"
+        );
+        // A slice takes its random words from a seed, so it cannot be given these.
+        for backend in Backend::all().filter(|_| case.rounding.is_some()) {
+            let got =
+                unpacked(format, encode_bits(backend, &case, &inputs, Offsets::NONE), inputs.len());
+            assert_same(&got, &bytes, &(backend, case));
+        }
+    }
+}
+
+#[test]
+fn digests_of_every_f16() {
+    check_encode_digests(Format::F16, 0x7c00);
+}
+
+#[test]
+fn digests_of_every_bf16() {
+    check_encode_digests(Format::Bf16, 0x7f80);
+}
+
+fn bits<T: Sample>(value: T) -> u32 {
+    bytemuck::bytes_of(&value).iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte))
+}
+
+/// The bits of a code's value in f32, f16 and bf16, from the packed routines.
+fn packed_values<F: Narrow, const N: usize, const WORDS: usize>(
+    code: u32,
+    scale: Scale,
+) -> [u32; 3] {
+    fn one<T: Sample + Wide, F: Narrow, const N: usize, const WORDS: usize>(
+        group: Packed<F, N, WORDS>,
+        scale: Scale,
+        at: usize,
+    ) -> u32 {
+        bits(group.decode::<T>(scale)[at])
+    }
+    let at = (code as usize + usize::from(scale.to_bits())) % N;
+    let group = Packed::<F, N, WORDS>::from_codes(std::array::from_fn(|index| {
+        if index == at { code as u8 } else { 0xff }
+    }));
+    [
+        one::<f32, F, N, WORDS>(group, scale, at),
+        one::<f16, F, N, WORDS>(group, scale, at),
+        one::<bf16, F, N, WORDS>(group, scale, at),
+    ]
+}
+
+/// Every code under one scale, on every route; they must agree.
+fn decode_all<T: Sample>(format: Format, exponent: i8, column: usize) -> Vec<T> {
+    let (codec, target) = (Codec::new(format).scale_exponent(exponent), T::NAME.parse().unwrap());
+    let codes = (0..1 << format.bits()).cycle().take(256);
+    let expected: Vec<T> =
+        Backend::Reference.decode(&codec, &packed(format, codes.clone()), 256, Offsets::NONE);
+    for (code, &value) in codes.clone().zip(&expected) {
+        assert_eq!(
+            codec.decode_to(target, code.into()),
+            u64::from(bits(value)),
+            "{codec:?} {code:#x}"
+        );
+        let from_group =
+            with_group!(format, packed_values(code, Scale::from_exponent(exponent))).unwrap();
+        assert_eq!(from_group[column], bits(value), "{codec:?} {code:#x}");
+    }
+    let at = if exponent % 4 == 1 { &[Offsets::NONE, UNALIGNED][..] } else { &[Offsets::NONE] };
+    for (backend, &at) in Backend::fast().flat_map(|backend| at.iter().map(move |at| (backend, at)))
+    {
+        assert_same(
+            &backend.decode(&codec, &packed(format, codes.clone()), 256, at),
+            &expected,
+            &(backend, codec, T::NAME),
+        );
+    }
+    expected[..1 << format.bits()].to_vec()
+}
+
+fn check_decoding<T: Sample>(column: usize) {
+    let digests: Vec<_> = rows(golden::DECODE_DIGESTS).filter(|row| row[1] == T::NAME).collect();
+    assert_eq!(digests.len(), 11);
+    for digest in digests {
+        let format = digest[0].parse().unwrap();
+        let values: Vec<T> =
+            (-128..=127).flat_map(|exponent| decode_all(format, exponent, column)).collect();
+        assert_eq!(
+            (values.len(), crc32fast::hash(bytemuck::cast_slice(&values))),
+            (digest[2].parse().unwrap(), hex(digest[3])),
+            "{digest:?}"
+        );
+        let listed: Vec<_> = rows(golden::DECODE)
+            .filter(|row| row[0] == digest[0])
+            .map(|row| hex(row[2 + column]))
+            .collect();
+        assert_eq!(
+            decode_all::<T>(format, 0, column).into_iter().map(bits).collect::<Vec<_>>(),
+            listed,
+            "{digest:?}"
+        );
+    }
+}
+
+#[test]
+fn every_code_under_every_scale() {
+    check_decoding::<f32>(0);
+    check_decoding::<f16>(1);
+    check_decoding::<bf16>(2);
 }
 
 #[test]
 fn packing() {
-    let mut checked = 0;
-    for row in rows(include_str!("../golden/vectors/pack.tsv")) {
+    let bytes = |text: &str| {
+        (0..text.len()).step_by(2).map(|at| hex(&text[at..at + 2]) as u8).collect::<Vec<_>>()
+    };
+    assert_eq!(rows(golden::PACK).count(), 16);
+    for row in rows(golden::PACK) {
+        let (codes, stream) = (bytes(row[1]), bytes(row[2]));
         if row[0] == "4" {
-            assert_eq!(Fp4x8::from_codes(bytes(row[1])).to_bytes(), bytes(row[2]));
-            assert_eq!(Fp4x8::from_bytes(bytes(row[2])).codes(), bytes(row[1]));
+            assert_eq!(
+                bytemuck::bytes_of(&Fp4x8::<number::E2m1>::from_codes(
+                    codes[..].try_into().unwrap()
+                )),
+                stream
+            );
+            assert_eq!(
+                bytemuck::pod_read_unaligned::<Fp4x8<number::E2m1>>(&stream).codes(),
+                codes[..]
+            );
         } else {
-            assert_eq!(Fp6x32::from_codes(bytes(row[1])).to_bytes(), bytes(row[2]));
-            assert_eq!(Fp6x32::from_bytes(bytes(row[2])).codes(), bytes(row[1]));
+            assert_eq!(
+                bytemuck::bytes_of(&Fp6x32::<number::E2m3>::from_codes(
+                    codes[..].try_into().unwrap()
+                )),
+                stream
+            );
+            assert_eq!(
+                bytemuck::pod_read_unaligned::<Fp6x32<number::E2m3>>(&stream).codes(),
+                codes[..]
+            );
         }
-        checked += 1;
     }
-    assert!(checked > 10, "{checked}");
 }

@@ -1,33 +1,33 @@
-//! The dense dequantize kernel.
+//! The dense kernel that dequantizes, or with one scale for all blocks decodes a slice.
 //!
 //! A warp takes 32 blocks in rounds. In each, its lanes store consecutive 16-byte vectors. The
 //! arithmetic assumes finite codes and scales; a lane that meets others redoes its share afterwards.
 
-use super::codes::{Runs, load_code};
+use super::codes::{Runs, load_code, load_scale};
+use super::tile::Tile;
 use super::wide::Wide;
 use super::{WARP, ptx, unrolled};
-use crate::launch::MxArgs;
-use crate::{Format, MX_BLOCK, Scale};
+use crate::internal::BlockArgs;
+use crate::spec::{Encoding, Spec};
+use crate::{MX_BLOCK, Scale};
 
 const BLOCK: u64 = MX_BLOCK as u64;
 
 /// `ROUNDS` is the number of vectors that a block fills.
 ///
 /// # Safety
-/// The launch must keep the contract of [`MxArgs`] for a dense kernel.
+/// The launch must keep the contract of [`BlockArgs`] for a dense kernel.
 #[inline(always)]
-pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: MxArgs, format: Format) {
+pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: BlockArgs, format: Spec) {
     const { assert!(ROUNDS as u64 * 16 == BLOCK * W::BYTES) };
     let per_vector = 16 / W::BYTES;
-    let thread = ptx::thread_index();
-    let lane = (thread % WARP) as u32;
-    let first_block = thread - u64::from(lane);
-    let vectors = args.blocks.saturating_sub(first_block).min(WARP) as u32 * ROUNDS as u32;
+    let Tile { lane, first_block, blocks } = Tile::new(args.blocks);
+    let vectors = blocks * ROUNDS as u32;
     let first_vector = first_block * ROUNDS as u64 + u64::from(lane);
     let in_range = |round: usize| lane + round as u32 * (WARP as u32) < vectors;
 
     let runs = Runs::new(args.codes, first_vector, per_vector, format);
-    let scales = args.scales + first_block + u64::from(lane / ROUNDS as u32);
+    let block = first_block + u64::from(lane / ROUNDS as u32);
     // All loads start before any is used.
     let loaded: [(u64, u32); ROUNDS] = unrolled(
         #[inline(always)]
@@ -36,7 +36,10 @@ pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: MxArgs, format: Format) 
             let enabled = in_range(round);
             // SAFETY: the loads are enabled only if the vector's block is in range.
             unsafe {
-                (runs.load(later, enabled), ptx::load8(scales + later / ROUNDS as u64, enabled)[0])
+                (
+                    runs.load(later, enabled),
+                    load_scale(&args, block + later / ROUNDS as u64, enabled),
+                )
             }
         },
     );
@@ -47,7 +50,10 @@ pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: MxArgs, format: Format) 
         |round| {
             let (codes, scale) = loaded[round];
             largest_scale = scale.max(largest_scale);
-            non_finite |= past_max(format, codes as u32) | past_max(format, (codes >> 32) as u32);
+            non_finite |= non_finite_bytes(format, codes as u32);
+            if per_vector == 8 {
+                non_finite |= non_finite_bytes(format, (codes >> 32) as u32);
+            }
             let vector =
                 W::decode_vector(format, codes, Scale::from_bits(scale as u8).finite_value());
             let address = args.values + (first_vector + round as u64 * WARP) * 16;
@@ -63,10 +69,9 @@ pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: MxArgs, format: Format) 
         while index < end {
             // SAFETY: the element is in range, and in a vector that this lane stored.
             unsafe {
-                let scale =
-                    Scale::from_bits(ptx::load8(args.scales + index / BLOCK, true)[0] as u8);
-                let bits = format.decode_to_bits(load_code(args.codes, index, format), scale);
-                W::store(args.values + index * W::BYTES, bits, true);
+                let scale = Scale::from_bits(load_scale(&args, index / BLOCK, true) as u8);
+                let bits = format.decode(load_code(args.codes, index, format), scale);
+                W::store(args.values + index * W::BYTES, W::narrow_bits(bits), true);
             }
             index += 1;
             if index.is_multiple_of(per_vector) {
@@ -78,10 +83,12 @@ pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: MxArgs, format: Format) 
 
 /// Sets the top bit of each byte that is a NaN or Inf code; other bits are junk. Only FP8 has any.
 #[inline(always)]
-fn past_max(format: Format, codes: u32) -> u32 {
-    match format.magnitude_mask() - u32::from(format.max_code()) {
-        0 => 0,
-        // The highest finite magnitude plus this is 0x7f, so only higher ones carry.
-        non_finite_codes => (codes & 0x7f7f_7f7f) + non_finite_codes * 0x0101_0101,
+fn non_finite_bytes(format: Spec, codes: u32) -> u32 {
+    // Adding `n` to each byte's magnitude carries into its top bit if that is above 0x7f - n.
+    let above = |n: u32| (codes & 0x7f7f_7f7f) + n * 0x0101_0101;
+    match format.encoding {
+        Encoding::FiniteOrNan | Encoding::Ieee => above(0x7f - format.max_code as u32),
+        Encoding::NanForNegativeZero => codes & !above(0x7f),
+        _ => 0,
     }
 }

@@ -1,22 +1,28 @@
 //! A lane's arithmetic on its eight values.
 
 use super::{GROUP, ptx, unrolled};
-use crate::Format;
 use crate::f32_bits::SIGN;
+use crate::spec::Spec;
 
 /// Eight neighbouring values of one block, in registers.
 ///
 /// A *peak* is a partial largest magnitude, in whatever form merges fastest. NaN outranks all.
 pub trait Group: Copy + Default {
+    fn widen(self) -> [f32; GROUP];
     fn peak(self) -> u32;
     fn merge(peak: u32, other: u32) -> u32;
     /// The bits of a peak's magnitude as an `f32`. A NaN may have any sign.
     fn amax_bits(peak: u32) -> u32;
-    /// The packed codes of the values times `factor`, a power of two. NaN and Inf give junk.
-    fn encode(self, format: Format, factor: f32) -> u64;
+    /// The packed codes of the values times `factor`, a power of two, with saturation. NaN gives junk.
+    fn encode(self, format: Spec, factor: f32) -> u64;
 }
 
 impl Group for [f32; GROUP] {
+    #[inline(always)]
+    fn widen(self) -> Self {
+        self
+    }
+
     #[inline(always)]
     fn peak(self) -> u32 {
         // The sm_90 merge ignores signs by itself.
@@ -42,12 +48,12 @@ impl Group for [f32; GROUP] {
     }
 
     #[inline(always)]
-    fn encode(self, format: Format, factor: f32) -> u64 {
+    fn encode(self, format: Spec, factor: f32) -> u64 {
         #[cfg(mxcast_tier = "sm_90")]
         if let Some(fp8) = super::sm90::carrier(format) {
             return super::sm90::encode_f32_through_fp8(self, format, fp8, factor);
         }
-        if format == Format::E2M1 {
+        if is_fp4(format) {
             let lines = Lines::new(factor);
             let codes = unrolled(|index| lines.code_f32(self[index]));
             return pack_fp4(codes, self.map(f32::to_bits)).into();
@@ -56,20 +62,36 @@ impl Group for [f32; GROUP] {
     }
 }
 
-/// [`Group::encode`] for a format that may be known only at run time.
 #[inline(always)]
-pub fn encode_any(values: [f32; GROUP], format: Format, factor: f32) -> u64 {
-    let codes: [u32; GROUP] = unrolled(|index| {
-        format.round(values[index] * factor) << (format.bits() * (index as u32 % 4))
-    });
+pub fn is_fp4(format: Spec) -> bool {
+    format.bits == 4 && !format.is_integer()
+}
+
+/// [`Group::encode`] with no help from the hardware or from the format.
+#[inline(always)]
+pub fn encode_any(values: [f32; GROUP], format: Spec, factor: f32) -> u64 {
+    pack(
+        format,
+        #[inline(always)]
+        |index| format.round(values[index] * factor, format.max()),
+    )
+}
+
+/// Packs eight codes, which have no bits above the format's width.
+#[inline(always)]
+pub fn pack(format: Spec, code: impl Fn(usize) -> u32) -> u64 {
+    let codes: [u32; GROUP] = unrolled(
+        #[inline(always)]
+        |index| code(index) << (format.bits * (index as u32 % 4)),
+    );
     let quad = |first: usize| codes[first] + codes[first + 1] + codes[first + 2] + codes[first + 3];
     join_quads(quad(0), quad(4), format)
 }
 
 /// Joins two words that each hold four packed codes.
 #[inline(always)]
-pub fn join_quads(first: u32, second: u32, format: Format) -> u64 {
-    u64::from(first) | u64::from(second) << (4 * format.bits())
+pub fn join_quads(first: u32, second: u32, format: Spec) -> u64 {
+    u64::from(first) | u64::from(second) << (4 * format.bits)
 }
 
 /// E2M1's code as a function of the scaled magnitude `y`, which is `min(2y, y + 2, y/2 + 4, 7)`

@@ -41,6 +41,10 @@ instruction! {
     "fma.rn.f32 {}, {}, {}, {};"
 }
 
+instruction! {
+    fn mul_toward_zero(a: f32 = reg32, b: f32 = reg32) -> f32 = reg32, "mul.rz.f32 {}, {}, {};"
+}
+
 /// This thread's index in the grid.
 #[inline(always)]
 pub fn thread_index() -> u64 {

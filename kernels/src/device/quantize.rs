@@ -1,54 +1,30 @@
-//! The dense quantize kernel.
-//!
-//! A warp takes 32 blocks in four rounds. In each, its lanes load consecutive groups of eight
-//! values, so a quad of lanes holds one block. Over the rounds a quad holds four blocks, and each
-//! of its lanes chooses and stores the scale of one.
+//! The dense quantize kernel. Over its rounds a quad of lanes holds four blocks, and each of its
+//! lanes chooses and stores the scale of one.
 
-use super::group::Group;
+use super::group::{Group, pack};
+use super::tile::{ROUNDS, Tile};
 use super::wide::Wide;
-use super::{GROUP, WARP, codes, ptx, unrolled};
-use crate::Format;
-use crate::launch::MxArgs;
+use super::{ptx, stochastic, unrolled};
+use crate::internal::BlockArgs;
 use crate::scale::scale_from_carry;
-
-const ROUNDS: usize = 4;
-const QUADS: u32 = WARP as u32 / 4;
+use crate::spec::Spec;
 
 /// # Safety
-/// The launch must keep the contract of [`MxArgs`] for a dense kernel.
+/// The launch must keep the contract of [`BlockArgs`] for a dense kernel.
 #[inline(always)]
-pub unsafe fn dense<W: Wide>(args: MxArgs, format: Format) {
-    let thread = ptx::thread_index();
-    let lane = (thread % WARP) as u32;
-    let first_block = thread - u64::from(lane);
-    let blocks = args.blocks.saturating_sub(first_block).min(WARP) as u32;
-    let block_in = |round: u32| round * QUADS + lane / 4;
-    let first_group = first_block * 4 + u64::from(lane);
-    let group_in = |round: usize| first_group + round as u64 * WARP;
-    let in_range = |round: usize| block_in(round as u32) < blocks;
-
-    // All loads start before any is used.
-    let groups: [W::Group; ROUNDS] = unrolled(
-        #[inline(always)]
-        |round| {
-            // SAFETY: groups are whole vectors from an aligned start.
-            unsafe {
-                W::load_group(
-                    args.values + group_in(round) * GROUP as u64 * W::BYTES,
-                    in_range(round),
-                )
-            }
-        },
-    );
+pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: BlockArgs, format: Spec) {
+    let tile = Tile::new(args.blocks);
+    // SAFETY: by the launch's contract.
+    let groups = unsafe { tile.load::<W>(args.values) };
 
     // SAFETY: no lane has left, or leaves before the last shuffle.
     let peak =
-        unsafe { merge_across_quad::<W::Group>(unrolled(|round| groups[round].peak()), lane) };
+        unsafe { merge_across_quad::<W::Group>(unrolled(|round| groups[round].peak()), tile.lane) };
     let scale = scale_from_carry(format, args.carry, W::Group::amax_bits(peak));
-    let own_block = block_in(lane % 4);
-    let address = args.scales + first_block + u64::from(own_block);
+    let own_block = tile.block_in(tile.lane % 4);
+    let address = args.scales + tile.first_block + u64::from(own_block);
     // SAFETY: the store is enabled only for a block in range.
-    unsafe { ptx::store8(address, [scale.to_bits().into()], own_block < blocks) };
+    unsafe { ptx::store8(address, [scale.to_bits().into()], own_block < tile.blocks) };
 
     // No finite scale has the factor zero, so that marks a NaN block.
     let factor = if scale.is_nan() { 0 } else { scale.recip().finite_value().to_bits() };
@@ -57,17 +33,38 @@ pub unsafe fn dense<W: Wide>(args: MxArgs, format: Format) {
         use ptx::quad_broadcast as from;
         [from::<0>(factor), from::<1>(factor), from::<2>(factor), from::<3>(factor)]
     };
-    unrolled::<(), ROUNDS>(
-        #[inline(always)]
-        |round| {
-            let codes = groups[round].encode(format, f32::from_bits(factors[round]));
-            let codes = core::hint::select_unpredictable(factors[round] == 0, 0, codes);
-            // SAFETY: all lanes are here with consecutive groups, and a quad shares its block.
-            unsafe {
-                codes::store_group(args.codes, group_in(round), format, codes, in_range(round))
-            };
-        },
-    );
+    // SAFETY: all lanes are here, and the rest is the launch's contract.
+    unsafe {
+        tile.store(
+            args.codes,
+            format,
+            #[inline(always)]
+            |round| {
+                let factor = f32::from_bits(factors[round]);
+                let codes = if STOCHASTIC {
+                    let (values, words) = (
+                        groups[round].widen(),
+                        stochastic::aligned_words(args.seed, tile.group_in(round)),
+                    );
+                    pack(
+                        format,
+                        #[inline(always)]
+                        |index| {
+                            stochastic::round(
+                                format,
+                                values[index] * factor,
+                                format.max(),
+                                words[index],
+                            )
+                        },
+                    )
+                } else {
+                    groups[round].encode(format, factor)
+                };
+                core::hint::select_unpredictable(factors[round] == 0, 0, codes)
+            },
+        );
+    }
 }
 
 /// Merges the quad's peaks so that its lane `i` gets that of round `i`. Each exchange halves what a

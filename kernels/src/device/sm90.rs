@@ -2,11 +2,12 @@
 //!
 //! bf16 has f32's range, and its arithmetic keeps subnormals, so scaling in it is as exact.
 
-use super::group::{Group, Lines, encode_any, join_quads, with_fp4_signs};
+use super::group::{Group, Lines, encode_any, is_fp4, join_quads, with_fp4_signs};
 use super::ptx::{self, instruction};
 use super::{GROUP, unrolled};
 use crate::Format;
 use crate::f32_bits::{BIAS, power_of_two};
+use crate::spec::Spec;
 
 instruction! {
     /// The larger magnitude, or NaN if either is. The sign is junk.
@@ -75,26 +76,21 @@ fn splat_bf16x2(value: f32) -> u32 {
 /// The FP8 format with the same mantissa, if any. Its lowest binades, subnormals included, are
 /// `format`'s scaled by [`carrier_factor`], so its conversion rounds for both.
 #[inline(always)]
-pub fn carrier(format: Format) -> Option<Format> {
+pub fn carrier(format: Spec) -> Option<Spec> {
     match format.mantissa_bits {
-        3 => Some(Format::E4M3),
-        2 => Some(Format::E5M2),
+        3 => Some(Format::E4m3fn.spec()),
+        2 => Some(Format::E5m2.spec()),
         _ => None,
     }
 }
 
 #[inline(always)]
-fn carrier_factor(format: Format, fp8: Format) -> f32 {
-    power_of_two(format.bias as i32 - fp8.bias as i32)
+fn carrier_factor(format: Spec, fp8: Spec) -> f32 {
+    power_of_two(format.bias - fp8.bias)
 }
 
 #[inline(always)]
-pub fn encode_f32_through_fp8(
-    values: [f32; GROUP],
-    format: Format,
-    fp8: Format,
-    factor: f32,
-) -> u64 {
+pub fn encode_f32_through_fp8(values: [f32; GROUP], format: Spec, fp8: Spec, factor: f32) -> u64 {
     if format == fp8 {
         return convert(unrolled(|index| values[index] * factor), format, fp8);
     }
@@ -106,10 +102,10 @@ pub fn encode_f32_through_fp8(
 
 /// Converts values that are in the carrier's scale, and within `format`'s range if it is FP6.
 #[inline(always)]
-fn convert(values: [f32; GROUP], format: Format, fp8: Format) -> u64 {
+fn convert(values: [f32; GROUP], format: Spec, fp8: Spec) -> u64 {
     let pair = |first: usize| {
         let (high, low) = (values[first + 1], values[first]);
-        if fp8 == Format::E4M3 { to_e4m3x2(high, low) } else { to_e5m2x2(high, low) }
+        if fp8 == Format::E4m3fn.spec() { to_e4m3x2(high, low) } else { to_e5m2x2(high, low) }
     };
     let quad = |first: usize| {
         let bytes = join_halves(pair(first), pair(first + 2));
@@ -132,18 +128,6 @@ pub struct Bf16x8(pub [u32; 4]);
 
 impl Bf16x8 {
     #[inline(always)]
-    fn widen(self) -> [f32; GROUP] {
-        let word = |index: usize| self.0[index / 2];
-        unrolled(|index| {
-            f32::from_bits(if index % 2 == 0 {
-                word(index) << 16
-            } else {
-                word(index) & 0xffff_0000
-            })
-        })
-    }
-
-    #[inline(always)]
     fn map(self, each: impl Fn(u32) -> u32) -> Self {
         Self(unrolled(|pair| each(self.0[pair])))
     }
@@ -152,7 +136,7 @@ impl Bf16x8 {
     #[inline(always)]
     fn encode_fp4(self, factor: u32) -> u32 {
         const MAGIC: f32 = Lines::CODE * (1 << 7) as f32;
-        // At least 2^-126 * 2^-3, which a bf16 holds as a subnormal.
+        // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
         let slopes: [u32; 3] =
             unrolled(|line| mul_bf16x2(factor, constant_bf16x2(Lines::SLOPES[line])));
         let codes = self.map(|pair| {
@@ -178,6 +162,18 @@ impl Bf16x8 {
 
 impl Group for Bf16x8 {
     #[inline(always)]
+    fn widen(self) -> [f32; GROUP] {
+        let word = |index: usize| self.0[index / 2];
+        unrolled(|index| {
+            f32::from_bits(if index % 2 == 0 {
+                word(index) << 16
+            } else {
+                word(index) & 0xffff_0000
+            })
+        })
+    }
+
+    #[inline(always)]
     fn peak(self) -> u32 {
         let [a, b, c, d] = self.0;
         Self::merge(Self::merge(a, b), Self::merge(c, d))
@@ -194,9 +190,9 @@ impl Group for Bf16x8 {
     }
 
     #[inline(always)]
-    fn encode(self, format: Format, factor: f32) -> u64 {
+    fn encode(self, format: Spec, factor: f32) -> u64 {
         let factors = splat_bf16x2(factor);
-        if format == Format::E2M1 {
+        if is_fp4(format) {
             return self.encode_fp4(factors).into();
         }
         let Some(fp8) = carrier(format) else {
@@ -213,22 +209,22 @@ impl Group for Bf16x8 {
     }
 }
 
-/// Decodes finite codes `2 * pair` and `2 * pair + 1` as [`Format::finite_value`] does, but in bf16.
+/// Decodes finite codes `2 * pair` and `2 * pair + 1` as [`Spec::finite_value`] does, but in bf16.
 /// The first product is exact, so the second is the only rounding.
 #[inline(always)]
-pub fn decode_bf16x2(format: Format, codes: u64, pair: usize, scale: f32) -> u32 {
+pub fn decode_bf16x2(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
     // A word in which a code's sign is the top bit of a byte, and that byte's number.
     let align = |index: u32| {
-        let quad = if format.bits() == 4 { 0 } else { index / 4 };
-        let end = format.bits() * (index - 4 * quad + 1);
-        let word = (codes >> (4 * format.bits() * quad)) as u32;
+        let quad = if format.bits == 4 { 0 } else { index / 4 };
+        let end = format.bits * (index - 4 * quad + 1);
+        let word = (codes >> (4 * format.bits * quad)) as u32;
         (word << (end.next_multiple_of(8) - end), end.div_ceil(8) - 1)
     };
     let ((low, low_byte), (high, high_byte)) = (align(2 * pair as u32), align(2 * pair as u32 + 1));
     // Each byte, sign-extended to a half, so that the shift leaves the sign on top.
     let extended = ptx::permute(low, high, 0xc480 + low_byte * 0x0011 + high_byte * 0x1100);
-    let fields = 0x8000 | format.magnitude_mask() << (7 - format.mantissa_bits);
-    let placed = (extended << format.exponent_bits) & (fields * 0x0001_0001);
-    let rebias = constant_bf16x2(power_of_two((BIAS - format.bias) as i32));
+    let fields = 0x8000 | (format.magnitude_mask() as u32) << (7 - format.mantissa_bits);
+    let placed = (extended << format.exponent_bits()) & (fields * 0x0001_0001);
+    let rebias = constant_bf16x2(power_of_two(BIAS - format.bias));
     mul_bf16x2(mul_bf16x2(placed, rebias), splat_bf16x2(scale))
 }

@@ -2,8 +2,8 @@
 
 use super::group::Group;
 use super::{GROUP, ptx, unrolled};
-use crate::Format;
 use crate::f32_bits::NAN;
+use crate::spec::Spec;
 
 /// A load that is not `enabled` gives junk.
 pub trait Wide {
@@ -19,19 +19,70 @@ pub trait Wide {
     /// If `enabled`, `address` must be that of eight readable values, aligned to 16 bytes.
     unsafe fn load_group(address: u64, enabled: bool) -> Self::Group;
 
-    /// Narrows and stores the `f32` with these bits. If it is NaN it must be the canonical one.
-    ///
+    /// Narrows the `f32` with these bits. If it is NaN it must be the canonical one.
+    fn narrow_bits(bits: u32) -> u32;
+
     /// # Safety
     /// If `enabled`, `address` must be that of one writable value.
-    unsafe fn store(address: u64, bits: u32, enabled: bool);
+    unsafe fn store(address: u64, narrowed: u32, enabled: bool);
 
     /// Decodes as many of the lowest `codes` as fill 16 bytes. They and the scale must be finite.
-    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4];
+    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4];
+}
+
+/// Loads up to eight values, at once if they allow it, and pads them with zeros.
+///
+/// # Safety
+/// `address` must be that of `count` readable values.
+#[inline(always)]
+pub unsafe fn load_any<W: Wide>(address: u64, count: u32) -> [f32; GROUP] {
+    if count == GROUP as u32 && address.is_multiple_of(16) {
+        // SAFETY: all eight exist, and are aligned.
+        return unsafe { W::load_group(address, true) }.widen();
+    }
+    unrolled(
+        #[inline(always)]
+        |index| {
+            let exists = (index as u32) < count;
+            // SAFETY: the load is enabled only for a value that exists.
+            let value = unsafe { W::load(address + index as u64 * W::BYTES, exists) };
+            if exists { value } else { 0.0 }
+        },
+    )
+}
+
+/// Narrows and stores the first `count` of the `f32`s with these bits, at once if they allow it.
+///
+/// # Safety
+/// `address` must be that of `count` writable values.
+#[inline(always)]
+pub unsafe fn store_any<W: Wide>(address: u64, bits: [u32; GROUP], count: u32) {
+    let narrowed: [u32; GROUP] = unrolled(
+        #[inline(always)]
+        |index| W::narrow_bits(bits[index]),
+    );
+    // SAFETY: only values that exist are stored, and vectors only if they are aligned.
+    unsafe {
+        if count < GROUP as u32 || !address.is_multiple_of(16) {
+            unrolled::<(), GROUP>(|index| {
+                W::store(address + index as u64 * W::BYTES, narrowed[index], (index as u32) < count)
+            });
+        } else if W::BYTES == 2 {
+            ptx::store128(
+                address,
+                unrolled(|pair| narrowed[2 * pair] | narrowed[2 * pair + 1] << 16),
+                true,
+            );
+        } else {
+            ptx::store128(address, unrolled(|index| narrowed[index]), true);
+            ptx::store128(address + 16, unrolled(|index| narrowed[index + 4]), true);
+        }
+    }
 }
 
 #[inline(always)]
-fn decode_one(format: Format, codes: u64, index: usize, scale: f32) -> f32 {
-    format.finite_value((codes >> (format.bits() * index as u32)) as u32) * scale
+fn decode_one(format: Spec, codes: u64, index: usize, scale: f32) -> f32 {
+    format.finite_value((codes >> (format.bits * index as u32)) as u32) * scale
 }
 
 pub struct F32;
@@ -55,13 +106,18 @@ impl Wide for F32 {
     }
 
     #[inline(always)]
-    unsafe fn store(address: u64, bits: u32, enabled: bool) {
-        // SAFETY: by the caller's promise.
-        unsafe { ptx::store32(address, [bits], enabled) }
+    fn narrow_bits(bits: u32) -> u32 {
+        bits
     }
 
     #[inline(always)]
-    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4] {
+    unsafe fn store(address: u64, narrowed: u32, enabled: bool) {
+        // SAFETY: by the caller's promise.
+        unsafe { ptx::store32(address, [narrowed], enabled) }
+    }
+
+    #[inline(always)]
+    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4] {
         unrolled(|index| decode_one(format, codes, index, scale).to_bits())
     }
 }
@@ -82,14 +138,14 @@ pub trait Half {
 
     /// Decodes codes `2 * pair` and `2 * pair + 1`.
     #[inline(always)]
-    fn decode_pair(format: Format, codes: u64, pair: usize, scale: f32) -> u32 {
+    fn decode_pair(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
         decode_pair_in_f32::<Self>(format, codes, pair, scale)
     }
 }
 
 #[inline(always)]
 pub fn decode_pair_in_f32<H: Half + ?Sized>(
-    format: Format,
+    format: Spec,
     codes: u64,
     pair: usize,
     scale: f32,
@@ -120,14 +176,18 @@ impl<H: Half> Wide for H {
     }
 
     #[inline(always)]
-    unsafe fn store(address: u64, bits: u32, enabled: bool) {
-        let narrowed = if bits == NAN { 0x7fff } else { H::narrow(f32::from_bits(bits)) };
-        // SAFETY: by the caller's promise.
-        unsafe { ptx::store16(address, [narrowed.into()], enabled) }
+    fn narrow_bits(bits: u32) -> u32 {
+        if bits == NAN { 0x7fff } else { H::narrow(f32::from_bits(bits)).into() }
     }
 
     #[inline(always)]
-    fn decode_vector(format: Format, codes: u64, scale: f32) -> [u32; 4] {
+    unsafe fn store(address: u64, narrowed: u32, enabled: bool) {
+        // SAFETY: by the caller's promise.
+        unsafe { ptx::store16(address, [narrowed], enabled) }
+    }
+
+    #[inline(always)]
+    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4] {
         unrolled(|pair| H::decode_pair(format, codes, pair, scale))
     }
 }
@@ -197,7 +257,7 @@ impl Half for Bf16 {
 
     #[cfg(mxcast_tier = "sm_90")]
     #[inline(always)]
-    fn decode_pair(format: Format, codes: u64, pair: usize, scale: f32) -> u32 {
+    fn decode_pair(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
         if format.is_integer() {
             return decode_pair_in_f32::<Self>(format, codes, pair, scale);
         }

@@ -20,8 +20,21 @@ pub fn low_bits(value: u64, bits: u32) -> u64 {
 pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
     match (opcode, inputs) {
         (["cvt", rest @ ..], _) => convert(rest, inputs),
-        (["mov", "f32"], 1) => decode(&["mov", "b32"], 1),
+        (["cvta", "to", "global", "u64"], 1) => decode(&["mov", "b64"], 1),
         (["selp", "f32"], 3) => decode(&["selp", "b32"], 3),
+        (["selp", "f64"], 3) => decode(&["selp", "b64"], 3),
+        (["mul", "rn", "f64"], 2) => {
+            Some(each_lane(|a, b, _| match f64::from_bits(a) * f64::from_bits(b) {
+                product if product.is_nan() => {
+                    (a ^ b).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 0x7ff0_0000_0000_0001
+                }
+                product => product.to_bits(),
+            }))
+        }
+        (["setp", test, "f32"], 2) => compare_floats(test),
+        (["mul", "rz", "f32"], 2) => Some(each_lane(|a, b, _| {
+            float::F32.toward_zero(float::F32.value(a) * float::F32.value(b))
+        })),
         (["prmt", "b32"], 3) => Some(each_lane(permute)),
         ([name @ .., "f32"], _) => floating(name, inputs, float::F32, 1),
         ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
@@ -97,6 +110,10 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
     Some(match (name, inputs) {
         (["mov"], 1) => exact!(|a, _, _| a),
         (["not"], 1) => exact!(|a, _, _| !a),
+        (["neg"], 1) => exact!(|a, _, _| -a),
+        (["clz"], 1) => {
+            each_lane(move |a, _, _| (low_bits(a, bits).leading_zeros() + bits - 64).into())
+        }
         (["and"], 2) => exact!(|a, b, _| a & b),
         (["or"], 2) => exact!(|a, b, _| a | b),
         (["xor"], 2) => exact!(|a, b, _| a ^ b),
@@ -105,6 +122,7 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
         (["min"], 2) => exact!(|a, b, _| a.min(b)),
         (["max"], 2) => exact!(|a, b, _| a.max(b)),
         (["mul", "lo"], 2) => exact!(|a, b, _| a.wrapping_mul(b)),
+        (["mul", "hi"], 2) => exact!(|a, b, _| a.wrapping_mul(b) >> bits),
         (["mad", "lo"], 3) => exact!(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
         // Division by zero gives an unspecified value.
         (["div"], 2) => exact!(|a, b, _| a.checked_div(b).unwrap_or(0x5a5a_5a5a_5a5a_5a5a)),
@@ -148,6 +166,19 @@ fn outcomes(test: &str) -> Option<[bool; 3]> {
     })
 }
 
+/// A test whose name ends in `u` is also true if either operand is NaN.
+fn compare_floats(test: &str) -> Option<Operation> {
+    let (outcomes, unordered) = match test {
+        "nan" => ([false; 3], true),
+        "num" => ([true; 3], false),
+        _ => (outcomes(test.trim_end_matches('u'))?, test.ends_with('u')),
+    };
+    Some(each_lane(move |a, b, _| {
+        let order = float::F32.value(a).partial_cmp(&float::F32.value(b));
+        order.map_or(unordered, |order| outcomes[(order as i8 + 1) as usize]).into()
+    }))
+}
+
 /// Arithmetic on `count` packed values. Products of these types are exact in an `f64`.
 fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Operation> {
     fn packed(
@@ -165,6 +196,7 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
     }
     Some(match (name, inputs) {
         (["abs"], 1) => packed(kind, count, |a, _, _| a.abs()),
+        (["neg"], 1) => packed(kind, count, |a, _, _| -a),
         (["add", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, b)),
         (["mul", "rn"], 2) => packed(kind, count, |a, b, _| a * b),
         (["fma", "rn"], 3) => packed(kind, count, |a, b, c| sum_to_odd(a * b, c)),
@@ -212,8 +244,8 @@ fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
         (["rn", "satfinite", "e4m3x2", "f32"], 2) => pair(float::E4M3, Float::nearest_finite),
         (["rn", "satfinite", "e5m2x2", "f32"], 2) => pair(float::E5M2, Float::nearest_finite),
         (["rn", "f32", from], 1) => {
-            let from = Integer::named(from).filter(|from| from.bits <= 32)?;
-            each_lane(move |a, _, _| float::F32.nearest(from.read(a) as f64))
+            let from = Integer::named(from)?;
+            each_lane(move |a, _, _| (from.read(a) as f32).to_bits().into())
         }
         ([to, from], 1) => {
             let (to, from) = (Integer::named(to)?, Integer::named(from)?);

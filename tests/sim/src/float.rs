@@ -65,22 +65,26 @@ impl Float {
 
     /// `.rn`: to nearest even, with overflow to Inf.
     pub fn nearest(self, value: f64) -> u64 {
-        self.round(value, self.limit())
+        self.round(value, f64::round_ties_even, self.limit())
     }
 
     /// `.rn.satfinite`: overflow and Inf give the largest finite value.
     pub fn nearest_finite(self, value: f64) -> u64 {
-        self.round(value, self.limit() - 1)
+        self.round(value, f64::round_ties_even, self.limit() - 1)
     }
 
-    fn round(self, value: f64, ceiling: u64) -> u64 {
+    /// `.rz`: only Inf gives Inf.
+    pub fn toward_zero(self, value: f64) -> u64 {
+        self.round(value, f64::trunc, self.limit() - u64::from(value.is_finite()))
+    }
+
+    fn round(self, value: f64, to_integer: impl Fn(f64) -> f64, ceiling: u64) -> u64 {
         if value.is_nan() {
             return self.any_nan(value.to_bits());
         }
         let magnitude = value.abs().min(two_to(200));
         let exponent = ((magnitude.to_bits() >> 52) as i64 - 1023).max(self.min_exponent());
-        let steps =
-            (magnitude / two_to(exponent - i64::from(self.mantissa_bits))).round_ties_even();
+        let steps = to_integer(magnitude / two_to(exponent - i64::from(self.mantissa_bits)));
         let code = (((exponent - self.min_exponent()) as u64) << self.mantissa_bits) + steps as u64;
         code.min(ceiling) | if value.is_sign_negative() { self.sign() } else { 0 }
     }

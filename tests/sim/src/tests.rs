@@ -114,6 +114,22 @@ fn lanes_meet_again_after_a_branch() {
 }
 
 #[test]
+fn a_shuffle_waits_for_lanes_that_are_further_on() {
+    let body = "setp.lt.u32 %p0, %r0, 2; @%p0 bra $cold;
+                $joined: shfl.sync.idx.b32 %r1, %r0, 1, 31, -1; st.global.u8 [%rd0], %r1; ret;
+                $cold: add.s32 %r0, %r0, 100; bra $joined;";
+    let mut first = [0];
+    run(body).unwrap().read(START, &mut first).unwrap();
+    assert_eq!(first, [101]);
+}
+
+#[test]
+fn rounding_toward_zero_truncates_subnormals_and_never_overflows() {
+    assert_eq!(compute("mul.rz.f32", &[0x8000_0007, 0.25_f32.to_bits().into()]), 0x8000_0001);
+    assert_eq!(compute("mul.rz.f32", &[f32::MAX.to_bits().into(); 2]), f32::MAX.to_bits().into());
+}
+
+#[test]
 fn faulty_kernels_fail() {
     let shuffle = "shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1;";
     for (body, expected, words) in [

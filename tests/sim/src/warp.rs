@@ -1,7 +1,7 @@
 //! Runs a kernel, one warp at a time.
 //!
 //! Each lane has its own position. The lanes that are furthest behind run together, so those that
-//! took different branches meet again where the branches join.
+//! took different branches meet again where the branches join. Lanes at a shuffle wait for the rest.
 
 use std::ops::Range;
 
@@ -69,7 +69,11 @@ impl Warp<'_> {
         // Positions, each with its lanes, the furthest behind last.
         let mut groups = vec![(0, mask)];
         for _ in 0..MAX_STEPS {
-            let Some((position, mask)) = groups.pop() else { return Ok(()) };
+            let Some(last) = groups.len().checked_sub(1) else { return Ok(()) };
+            // If all are waiting, the shuffle reports which lanes are missing.
+            let next =
+                groups.iter().rposition(|&(position, mask)| !self.waits(kernel, position, mask));
+            let (position, mask) = groups.remove(next.unwrap_or(last));
             let Some(instruction) = kernel.instructions.get(position) else {
                 return fault(code::LAUNCH_FAILED, "ran past the last instruction");
             };
@@ -102,6 +106,15 @@ impl Warp<'_> {
             }
         }
         fault(code::LAUNCH_FAILED, "the kernel does not end")
+    }
+
+    fn waits(&self, kernel: &Kernel, position: usize, mask: u32) -> bool {
+        match kernel.instructions.get(position).map(|instruction| &instruction.action) {
+            Some(&Action::Shuffle { inputs: [.., members], .. }) => {
+                lanes(mask).any(|lane| self.registers[members][lane] as u32 & !mask != 0)
+            }
+            _ => false,
+        }
     }
 
     fn set(&mut self, slot: Slot, values: &Lanes, active: u32) {

@@ -1,0 +1,122 @@
+//! Thirty-two elements to their codes and back. These are the vector forms of the kernels crate's
+//! `element` module, which gives the reasoning.
+
+use fearless_simd::{f32x16, i16x32, i32x16, prelude::*, u8x32, u16x32, u32x16};
+use mxcast_kernels::MX_BLOCK;
+use mxcast_kernels::internal::{Encoding, Spec};
+
+use super::wide::{Block, with_subnormals};
+
+const MANTISSA_BITS: u32 = 23;
+const EXPONENT: i32 = 0x7f80_0000;
+
+/// The codes of scaled values, whose magnitudes must be less than twice the format's largest.
+/// `random` holds the halves of seeded words, for stochastic rounding.
+#[inline(always)]
+pub fn round<S: Simd, const INTEGER: bool>(
+    format: Spec,
+    ceiling: u8,
+    [low, high]: Block<S>,
+    random: Option<&[u16; MX_BLOCK]>,
+) -> u8x32<S> {
+    let magnitudes = match random {
+        Some(halves) => {
+            let (first, second) = u16x32::from_slice(low.token(), halves).widen();
+            stochastic(format, low, first).saturating_narrow(stochastic(format, high, second))
+        }
+        None if INTEGER => return nearest_integers(format, [low, high]),
+        None => {
+            let lowest_magic =
+                format.min_normal().to_bits() + (format.dropped_bits() << MANTISSA_BITS);
+            let sums = nearest(format, low).saturating_narrow(nearest(format, high));
+            (sums - (lowest_magic >> 16) as i16) >> (7 - format.mantissa_bits)
+        }
+    };
+    let (first, second) = magnitudes.cast_unsigned().split();
+    let magnitudes = first.relaxed_narrow(second);
+    // Saturation keeps the sign of an f32's bits, so signs are handled a byte at a time.
+    let (first, second) = low.bitcast::<i32x16<S>>().saturating_narrow(high.bitcast()).split();
+    let negative = first.saturating_narrow(second).simd_lt(0);
+    if INTEGER {
+        let negated =
+            u8x32::splat(low.token(), 0) - magnitudes.min(format.negative_ceiling() as u8);
+        return negative.select(negated & format.code_mask() as u8, magnitudes.min(ceiling));
+    }
+    let never_signed = if format.has_negative_zero() { u8::MAX } else { 0 };
+    let signed = (negative & !magnitudes.simd_eq(never_signed)).to_vector().cast_unsigned();
+    magnitudes.min(ceiling) | (signed & format.sign_mask() as u8)
+}
+
+/// Each magnitude times 2^(7 - mantissa bits), plus the high half of the lowest binade's magic number.
+#[inline(always)]
+fn nearest<S: Simd>(format: Spec, scaled: f32x16<S>) -> i32x16<S> {
+    let binade =
+        (scaled.bitcast::<i32x16<S>>() & EXPONENT).max(format.min_normal().to_bits() as i32);
+    let magic = binade + (format.dropped_bits() << MANTISSA_BITS) as i32;
+    let sum = scaled.abs() + magic.bitcast::<f32x16<S>>();
+    // The sum's low half is the count of steps, and its high half the exponent field times 2^7.
+    let weights = i32x16::splat(scaled.token(), 1 << 16 | 1 << (7 - format.mantissa_bits));
+    sum.bitcast::<i16x32<S>>().pairwise_dot_product(weights.bitcast::<i16x32<S>>())
+}
+
+#[inline(always)]
+fn nearest_integers<S: Simd>(format: Spec, [low, high]: Block<S>) -> u8x32<S> {
+    let magic = 1.5 * (1 << MANTISSA_BITS) as f32 * format.step();
+    let low = (low + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
+    let high = (high + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
+    let (first, second) = low.saturating_narrow(high).split();
+    let integers =
+        first.saturating_narrow(second).max((format.negative_ceiling() as i8).wrapping_neg());
+    integers.min(format.max_code as i8).cast_unsigned() & format.code_mask() as u8
+}
+
+/// A seeded word has 17 bits that count, so the magnitude's code is found to 17 binary places:
+/// the part up to the smallest normal value by truncation, and the rest from its bits.
+#[inline(always)]
+fn stochastic<S: Simd>(format: Spec, scaled: f32x16<S>, halves: u32x16<S>) -> i32x16<S> {
+    const PLACES: u32 = 17;
+    let (magnitude, min_normal) = (scaled.abs(), format.min_normal());
+    let below: i32x16<S> =
+        (magnitude.min(min_normal) * ((1 << PLACES) as f32 / format.step())).to_int();
+    let above = (magnitude.max(min_normal).to_bits() - min_normal.to_bits())
+        >> (format.dropped_bits() - PLACES);
+    (below + (above + halves + halves + 1).cast_signed()) >> PLACES
+}
+
+/// Whether any 8-bit code needs more than [`values`] does: NaN, Inf, or e8m0fnu's lowest.
+#[inline(always)]
+pub fn any_special<S: Simd>(format: Spec, codes: u8x32<S>) -> bool {
+    let other = if format.encoding == Encoding::PowerOfTwo { 0 } else { format.nan_code() as u8 };
+    ((codes & format.magnitude_mask() as u8).simd_gt(format.max_code as u8) | codes.simd_eq(other))
+        .any_true()
+}
+
+/// The values of codes of which none is special.
+#[inline(always)]
+pub fn values<S: Simd, const BYTES: usize, const INTEGER: bool>(
+    format: Spec,
+    codes: u8x32<S>,
+) -> Block<S> {
+    if INTEGER {
+        let sign = format.sign_mask() as u8;
+        let (low, high) = ((codes ^ sign) - sign).cast_signed().widen();
+        let (low, high) = low.combine(high).widen();
+        return [
+            low.to_float::<f32x16<S>>() * format.step(),
+            high.to_float::<f32x16<S>>() * format.step(),
+        ];
+    }
+    let (low, high) = codes.widen();
+    let (low, high) = low.combine(high).widen();
+    [float_values::<S, BYTES>(format, low), float_values::<S, BYTES>(format, high)]
+}
+
+#[inline(always)]
+fn float_values<S: Simd, const BYTES: usize>(format: Spec, codes: u32x16<S>) -> f32x16<S> {
+    let fields = (codes & format.magnitude_mask() as u32) << format.dropped_bits();
+    let min_normal =
+        if format.encoding == Encoding::PowerOfTwo { 0.0 } else { format.min_normal() };
+    let magnitude = with_subnormals((fields + format.value_of(0).to_bits()).bitcast(), min_normal);
+    (magnitude.to_bits() | ((codes << (32 - BYTES as u32 / 4)) & (format.sign_bits << 31)))
+        .bitcast()
+}

@@ -1,0 +1,100 @@
+//! The SIMD loops for the formats that are not elements: the two scale types, and tf32.
+
+use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u8x64, u16x32, u32x16};
+use mxcast_kernels::internal::Encoder;
+use mxcast_kernels::{Format, MX_BLOCK, Scale};
+
+use super::block::decode_one_by_one;
+use super::matrix::Run;
+use super::wide::{Wide, prefetch, with_wide};
+use crate::value::ValueKind;
+
+const MANTISSA_BITS: u32 = 23;
+const MANTISSA: i32 = 0x007f_ffff;
+const INFINITY: i32 = 0x7f80_0000;
+const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
+const TF32_BYTES: usize = 4 * MX_BLOCK;
+
+pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {
+    with_wide!(kind, W => encode_as::<W>(level, encoder, run));
+}
+
+pub fn decode_tf32(level: Level, codes: &[u8], scale: Scale, kind: ValueKind, values: &mut [u8]) {
+    with_wide!(kind, W => decode_tf32_as::<W>(level, codes, scale, bytemuck::cast_slice_mut(values)));
+}
+
+fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
+    let is_tf32 = encoder.spec.bits > 8;
+    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let blocks =
+        values.iter().zip(run.codes.chunks_exact_mut(if is_tf32 { TF32_BYTES } else { MX_BLOCK }));
+    let random = run.random.as_chunks::<MX_BLOCK>().0;
+    dispatch!(level, simd => {
+        let encoder = *encoder;
+        for (index, (values, codes)) in blocks.enumerate() {
+            prefetch(values);
+            let (mut first, mut second) = (u32x16::splat(simd, encoder.addend), u32x16::splat(simd, encoder.addend));
+            if let Some(halves) = random.get(index) {
+                let (low, high) = u16x32::from_slice(simd, halves).widen();
+                (first, second) = ((low << 16) | 0x8000, (high << 16) | 0x8000);
+            }
+            let [low, high] = W::load(simd, values);
+            let (low, high) = (round(&encoder, low, first), round(&encoder, high, second));
+            if is_tf32 {
+                (low << TF32_PADDING).to_bytes().store_slice(&mut codes[..64]);
+                (high << TF32_PADDING).to_bytes().store_slice(&mut codes[64..]);
+            } else {
+                let (first, second) = low.relaxed_narrow(high).split();
+                first.relaxed_narrow(second).store_slice(codes);
+            }
+        }
+    });
+}
+
+/// The vector form of [`Encoder::encode`], for floats that have -0 or no sign. Every shift is held
+/// under 32, because levels differ on longer ones.
+#[inline(always)]
+fn round<S: Simd>(encoder: &Encoder, values: f32x16<S>, addend: u32x16<S>) -> u32x16<S> {
+    let (simd, format) = (values.token(), encoder.spec);
+    let (splat, zero) = (u32x16::splat, i32x16::splat(simd, 0));
+    let magnitude = values.bitcast::<i32x16<S>>() & i32::MAX;
+    let converted =
+        magnitude.to_float::<f32x16<S>>().bitcast::<i32x16<S>>() - (149 << MANTISSA_BITS);
+    let normalized = magnitude.simd_gt(MANTISSA).select(magnitude, converted);
+    let significand =
+        ((normalized & MANTISSA) | (magnitude.min(1) << MANTISSA_BITS)).cast_unsigned();
+    let binades_up = (normalized >> MANTISSA_BITS) - encoder.lowest_field;
+    let shift =
+        (zero - binades_up.min(0) + format.dropped_bits() as i32).min(encoder.longest_shift);
+
+    let steps = significand >> shift.min(31).cast_unsigned();
+    let fraction = significand << (zero - shift + 32).max(0).cast_unsigned()
+        >> (shift - 32).max(0).cast_unsigned();
+    let carries = fraction.simd_gt(!(addend + (steps & encoder.tie_mask))).to_vector();
+    let code = (binades_up.max(0) << format.mantissa_bits) + steps.cast_signed()
+        - carries
+        - encoder.missing_zero() as i32;
+
+    let code = code.max(0).min(encoder.finite_ceiling as i32).cast_unsigned();
+    let code = magnitude.simd_eq(INFINITY).select(splat(simd, encoder.ceiling), code);
+    let code = code | ((values.to_bits() >> (32 - format.bits)) & format.sign_mask() as u32);
+    let is_nan = magnitude.simd_gt(if encoder.scale().is_nan() { -1 } else { INFINITY });
+    is_nan.select(splat(simd, format.nan_code() as u32), code)
+}
+
+fn decode_tf32_as<W: Wide>(level: Level, codes: &[u8], scale: Scale, values: &mut [W]) {
+    let blocks = values.as_chunks_mut().0.iter_mut().zip(codes.as_chunks::<TF32_BYTES>().0);
+    dispatch!(level, simd => {
+        let (factor, fields) = (scale.to_f32(), u32::MAX << TF32_PADDING);
+        for (values, codes) in blocks {
+            let low = (u8x64::from_slice(simd, &codes[..64]).bitcast::<u32x16<_>>() & fields).bitcast::<f32x16<_>>() * factor;
+            let high = (u8x64::from_slice(simd, &codes[64..]).bitcast::<u32x16<_>>() & fields).bitcast::<f32x16<_>>() * factor;
+            if (low.is_nan() | high.is_nan()).any_true() {
+                let words: [u32; MX_BLOCK] = bytemuck::pod_read_unaligned(codes);
+                decode_one_by_one(Format::Tf32.spec(), words.map(|word| word >> TF32_PADDING), scale, values);
+            } else {
+                W::store(simd, [low, high], values);
+            }
+        }
+    });
+}

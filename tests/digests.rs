@@ -1,0 +1,62 @@
+//! Every f32 but the NaNs, to every format, against the golden digests.
+
+mod common;
+
+use common::golden::{encode_digests, unpacked};
+use common::machine::{announce, describe, real_gpu, tiers_of};
+use mxcast::cpu::Cpu;
+use mxcast::{Codec, Format};
+use rayon::prelude::*;
+
+fn check(chunk: u32, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
+    let digests: Vec<_> = encode_digests().filter(|(case, _)| case.source == Format::F32).collect();
+    assert_eq!(digests.len(), 32);
+    let halves = [0..=0x7f80_0000_u32, 0x8000_0000..=0xff80_0000];
+    let starts: Vec<_> = halves
+        .into_iter()
+        .flat_map(|half| {
+            half.clone().step_by(chunk as usize).map(move |start| (start, *half.end()))
+        })
+        .collect();
+    let hash_chunk = |&(start, last): &(u32, u32)| {
+        let values: Vec<f32> = (start..(start + chunk).min(last + 1)).map(f32::from_bits).collect();
+        let hash = |codec: &Codec| {
+            let mut hasher = crc32fast::Hasher::new();
+            hasher.update(&unpacked(codec.format(), encode(codec, &values), values.len()));
+            hasher
+        };
+        (values.len() as u64, digests.iter().map(|(case, _)| hash(&case.codec)).collect::<Vec<_>>())
+    };
+    let (count, hashers) = starts
+        .par_iter()
+        .map(hash_chunk)
+        .reduce_with(|(count, mut hashers), (more, later)| {
+            hashers.iter_mut().zip(&later).for_each(|(hasher, later)| hasher.combine(later));
+            (count + more, hashers)
+        })
+        .unwrap();
+    for ((case, expected), hasher) in digests.iter().zip(hashers) {
+        assert_eq!((count, hasher.finalize()), (*expected, case.stored), "{:?}", case.codec);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; CI runs it in a release build"]
+fn on_the_cpu() {
+    let cpu = Cpu::new();
+    announce(&format!("the f32 digests run on {}", cpu.simd_level()));
+    check(1 << 16, |codec, values| cpu.encode(codec, values).unwrap());
+}
+
+#[test]
+#[ignore = "needs a real GPU; the GPU bundle runs it"]
+fn on_the_gpu() {
+    for gpu in tiers_of(real_gpu().expect("the simulator would take days")) {
+        announce(&format!("the f32 digests run on {}", describe(&gpu)));
+        check(1 << 23, |codec, values| {
+            let stream = gpu.stream().unwrap();
+            let codes = gpu.encode(codec, &gpu.upload(values, &stream).unwrap(), &stream).unwrap();
+            gpu.download(&codes, &stream).unwrap()
+        });
+    }
+}

@@ -1,0 +1,106 @@
+//! Builds `examples/kernel`, a crate outside the workspace, and runs its kernels through `cust`.
+
+mod common;
+
+use std::path::Path;
+use std::process::Command;
+
+use common::golden::{self, hex};
+use common::machine::GPUS;
+use common::{assert_same, rng};
+use mxcast::cuda::cust::prelude::*;
+use mxcast::number::f8e4m3fn;
+use mxcast::{Matrix, Recipe, ScaleRule, Scheme, reference};
+use rand::RngExt;
+
+fn build() -> String {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("example-kernel");
+    let output = folder.join("kernels.ptx");
+    let status = Command::new(env!("CARGO"))
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/kernel"))
+        .args([
+            "rustc",
+            "--release",
+            "-Zbuild-std=core",
+            "--target=nvptx64-nvidia-cuda",
+            "--target-dir",
+        ])
+        .arg(&folder)
+        .args(["--", "-Dwarnings", &format!("--emit=asm={}", output.display())])
+        .envs([("RUSTC_BOOTSTRAP", "1"), ("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-cpu=sm_75")])
+        .status()
+        .unwrap();
+    assert!(status.success());
+    std::fs::read_to_string(output).unwrap()
+}
+
+fn upload<T: bytemuck::Pod>(values: &[T]) -> DeviceBuffer<u8> {
+    DeviceBuffer::from_slice(bytemuck::cast_slice(values)).unwrap()
+}
+
+fn download<T: bytemuck::Pod>(buffer: &DeviceBuffer<u8>) -> Vec<T> {
+    bytemuck::pod_collect_to_vec(&buffer.as_host_vec().unwrap())
+}
+
+#[test]
+#[ignore = "needs rust-src; CI runs it"]
+fn a_users_kernels_give_the_right_bits() {
+    let ptx = build();
+    assert!(!ptx.contains(".local"), "the packed routines should stay in registers");
+    assert!(!GPUS.is_empty());
+    let _context = Context::new(Device::get_device(0).unwrap()).unwrap();
+    let (module, stream) =
+        (Module::from_ptx(ptx, &[]).unwrap(), Stream::new(StreamFlags::DEFAULT, None).unwrap());
+    macro_rules! run {
+        ($kernel:ident($($buffer:ident),+), $count:expr) => {{
+            let count: usize = $count;
+            // SAFETY: each buffer holds `count` of the items that the kernel's parameter names.
+            unsafe { launch!(module.$kernel<<<count.div_ceil(64) as u32, 64, 0, stream>>>($($buffer.as_device_ptr(),)+ count)) }.unwrap();
+            stream.synchronize().unwrap();
+        }};
+    }
+
+    let mut rng = rng(1);
+    let inputs: Vec<f32> =
+        (0..3200).map(|index| rng.random_range(-1.0..1.0) * index as f32).collect();
+    let (values, codes, scales) = (upload(&inputs), upload(&[0_u8; 2400]), upload(&[0_u8; 100]));
+    run!(relu_to_mxfp6(values, codes, scales), 100);
+    let rectified: Vec<f32> =
+        inputs.iter().map(|&value| if value > 0.0 { value } else { 0.0 }).collect();
+    let recipe = Recipe::new(Scheme::Mxfp6E2m3).scale_rule(ScaleRule::Even);
+    let expected = reference::quantize(&recipe, Matrix::new(&rectified, 100, 32).unwrap()).unwrap();
+    assert_eq!((download(&codes), download(&scales)), expected.into_buffers());
+
+    let cases: Vec<_> =
+        golden::stochastic().filter(|case| case.codec.format().name() == "e2m1").collect();
+    let values = upload(&cases.iter().map(|case| [case.value(); 8]).collect::<Vec<_>>());
+    let random = upload(&cases.iter().map(|case| [case.random.unwrap(); 8]).collect::<Vec<_>>());
+    let scales = upload(&cases.iter().map(|case| case.scale.to_bits()).collect::<Vec<_>>());
+    let codes = upload(&vec![0_u32; cases.len()]);
+    run!(dither_to_fp4(values, random, scales, codes), cases.len());
+    assert_same(
+        &download(&codes),
+        &cases.iter().map(|case| case.stored * 0x1111_1111).collect::<Vec<_>>(),
+        &"dither",
+    );
+
+    let (codes, values) = (upload(&(0..=255).collect::<Vec<u8>>()), upload(&[0_u32; 256]));
+    run!(decode_e5m2(codes, values), 64);
+    let expected: Vec<_> = golden::rows(golden::DECODE)
+        .filter(|row| row[0] == "e5m2")
+        .map(|row| hex(row[2]))
+        .collect();
+    assert_same(&download(&values), &expected, &"decode");
+
+    // The conformance tests check the host's products against exact arithmetic.
+    let pairs: Vec<[f8e4m3fn; 2]> =
+        bytemuck::pod_collect_to_vec(&(0..=u16::MAX).collect::<Vec<_>>());
+    let [numbers, factors] =
+        [0, 1].map(|side| upload(&pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>()));
+    run!(multiply_e4m3(numbers, factors), pairs.len());
+    assert_same(
+        &download(&numbers),
+        &pairs.iter().map(|&[a, b]| a * b).collect::<Vec<_>>(),
+        &"multiply",
+    );
+}

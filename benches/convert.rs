@@ -8,7 +8,7 @@ use std::time::Duration;
 use criterion::{Criterion, Throughput};
 use mxcast::cpu::Cpu;
 use mxcast::cuda::{DeviceMatrix, Gpu};
-use mxcast::{Layout, Matrix, Quantized, Recipe, Scheme, Value, bf16, f16};
+use mxcast::{Codec, Format, Layout, Matrix, Quantized, Recipe, Scheme, Seed, Value, bf16, f16};
 use mxcast_driver as _;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -18,6 +18,10 @@ const COLS: usize = 16384;
 fn sample<T>(rows: usize, narrow: fn(f32) -> T) -> Vec<T> {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
     (0..rows * COLS).map(|_| narrow(rng.random_range(-1.0..1.0) * rng.random::<f32>())).collect()
+}
+
+fn codecs() -> impl Iterator<Item = Codec> {
+    Format::ALL.iter().copied().filter(|format| format.is_narrow()).map(Codec::new)
 }
 
 fn moved<T>(values: &[T], layout: Layout) -> Throughput {
@@ -45,6 +49,22 @@ fn on_cpu<T: Value>(criterion: &mut Criterion, name: &str, narrow: fn(f32) -> T)
         group.bench_function(format!("dequantize/{scheme}"), |bencher| {
             bencher.iter(|| cpu.dequantize_into(&q, black_box(&mut out)).unwrap());
         });
+        group.bench_function(format!("stochastic/{scheme}"), |bencher| {
+            bencher.iter(|| {
+                cpu.quantize_into(&recipe.stochastic(Seed::new(0)), matrix, black_box(&mut q))
+                    .unwrap()
+            });
+        });
+    }
+    for codec in codecs() {
+        let mut codes = cpu.encode(&codec, &values).unwrap();
+        group.throughput(Throughput::BytesDecimal((size_of_val(&*values) + codes.len()) as u64));
+        group.bench_function(format!("encode/{}", codec.format()), |bencher| {
+            bencher.iter(|| cpu.encode_into(&codec, &values, black_box(&mut codes)).unwrap());
+        });
+        group.bench_function(format!("decode/{}", codec.format()), |bencher| {
+            bencher.iter(|| cpu.decode_into(&codec, &codes, black_box(&mut out)).unwrap());
+        });
     }
 }
 
@@ -71,8 +91,22 @@ fn on_gpu<T: Value>(criterion: &mut Criterion, gpu: &Gpu, name: &str, narrow: fn
         bench(format!("quantize/{scheme}"), bytes.clone(), &mut || {
             gpu.quantize_into(&recipe, matrix, &mut q, &stream)
         });
-        bench(format!("dequantize/{scheme}"), bytes, &mut || {
+        bench(format!("dequantize/{scheme}"), bytes.clone(), &mut || {
             gpu.dequantize_into(&q, &mut out, &stream)
+        });
+        let recipe = recipe.stochastic(Seed::new(0));
+        bench(format!("stochastic/{scheme}"), bytes, &mut || {
+            gpu.quantize_into(&recipe, matrix, &mut q, &stream)
+        });
+    }
+    for codec in codecs() {
+        let (format, mut codes) = (codec.format(), gpu.encode(&codec, &input, &stream).unwrap());
+        let bytes = Throughput::BytesDecimal((size_of_val(&*values) + codes.len()) as u64);
+        bench(format!("encode/{format}"), bytes.clone(), &mut || {
+            gpu.encode_into(&codec, &input, &mut codes, &stream)
+        });
+        bench(format!("decode/{format}"), bytes, &mut || {
+            gpu.decode_into(&codec, &codes, &mut out, &stream)
         });
     }
 }

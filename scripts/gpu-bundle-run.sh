@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run [tests] [sanitize] [bench]     (default: tests bench)
+# usage: run [tests] [digests] [sanitize] [bench]     (default: tests bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
 set -uo pipefail
@@ -16,10 +16,14 @@ tests() {
     return $status
 }
 
+digests() {
+    "$here/digests" --ignored on_the_gpu
+}
+
 sanitize() {
     local status=0 tool
     for tool in memcheck initcheck synccheck; do
-        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" shapes:: || status=1
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" shapes:: casts:: || status=1
     done
     return $status
 }
@@ -32,7 +36,7 @@ bench() {
 failed=()
 for part in "$@"; do
     case $part in
-    tests | sanitize | bench) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | digests | sanitize | bench) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

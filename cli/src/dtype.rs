@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use mxcast::{Value, bf16, f16};
+use mxcast::{Format, Value, bf16, f16};
 use safetensors::Dtype;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,10 @@ impl Wide {
 
     pub fn of(dtype: Dtype) -> Option<Self> {
         Self::ALL.into_iter().find(|wide| wide.dtype() == dtype)
+    }
+
+    pub fn of_format(format: Format) -> Option<Self> {
+        Self::ALL.into_iter().find(|wide| wide.to_string() == format.name())
     }
 
     pub fn dtype(self) -> Dtype {

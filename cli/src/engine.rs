@@ -7,7 +7,7 @@ use anyhow::Result;
 use mxcast::cpu::Cpu;
 #[cfg(feature = "cuda")]
 use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Matrix, Quantized, Recipe, Value};
+use mxcast::{Codec, Matrix, Quantized, Recipe, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -103,6 +103,26 @@ impl Engine {
                     &gpu.quantize(recipe, DeviceMatrix::new(&values, rows, cols)?, stream)?,
                     stream,
                 )?
+            }
+        })
+    }
+
+    pub fn encode<T: Value>(&self, codec: &Codec, values: &[T]) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Cpu(cpu) => cpu.encode(codec, values)?,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, stream) => {
+                gpu.download(&gpu.encode(codec, &gpu.upload(values, stream)?, stream)?, stream)?
+            }
+        })
+    }
+
+    pub fn decode<T: Value>(&self, codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<T>> {
+        Ok(match self {
+            Self::Cpu(cpu) => cpu.decode(codec, codes, len)?,
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, stream) => {
+                gpu.download(&gpu.decode(codec, &gpu.upload(codes, stream)?, len, stream)?, stream)?
             }
         })
     }

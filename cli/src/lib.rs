@@ -5,6 +5,7 @@
 compile_error!("mxcast reads and writes little-endian values in place");
 
 mod checkpoint;
+mod codec_options;
 mod commands;
 mod dtype;
 mod engine;
@@ -12,6 +13,8 @@ mod output;
 mod report;
 mod selection;
 
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -29,19 +32,46 @@ enum Command {
     Dequantize(commands::dequantize::Args),
     /// Measure the error between two safetensors files, either of them quantized
     Compare(commands::compare::Args),
+    /// List the number formats and their limits
+    Formats(commands::formats::Args),
+    /// Print the code of each value
+    Encode(commands::scalar::EncodeArgs),
+    /// Print the value of each code
+    Decode(commands::scalar::DecodeArgs),
+    /// Convert a raw stream from one format to another
+    Cast(commands::cast::Args),
     /// Time each operation on this machine, beside a plain copy
     Bench(commands::bench::Args),
 }
 
+/// The arguments, with a space before each negative number of the commands that take numbers. clap
+/// would read `-inf` and `-1e-7` as flags.
+fn arguments() -> impl Iterator<Item = OsString> {
+    let takes_numbers =
+        env::args_os().nth(1).is_some_and(|command| command == "encode" || command == "decode");
+    env::args_os().map(move |argument| match argument.to_str() {
+        Some(text) if takes_numbers && text.starts_with('-') && text.parse::<f64>().is_ok() => {
+            format!(" {text}").into()
+        }
+        _ => argument,
+    })
+}
+
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let result = match Command::parse_from(arguments()) {
         Command::Quantize(args) => commands::quantize::run(&args),
         Command::Dequantize(args) => commands::dequantize::run(&args),
         Command::Compare(args) => commands::compare::run(&args),
+        Command::Formats(args) => commands::formats::run(&args),
+        Command::Encode(args) => commands::scalar::encode(&args),
+        Command::Decode(args) => commands::scalar::decode(&args),
+        Command::Cast(args) => commands::cast::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
     };
-    match result {
+    match result.map_err(|error| {
+        error.downcast::<clap::Error>().map_or_else(|other| other, |usage| usage.exit())
+    }) {
         Ok(()) => ExitCode::SUCCESS,
         // A reader such as `head` has all that it wants.
         Err(error)

@@ -41,3 +41,12 @@ pub fn size(bytes: u64) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// The shortest text that reads back as the same `f64`.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        magnitude if magnitude.is_nan() => "nan".to_owned(),
+        0.0 | 1e-6..1e16 => value.to_string(),
+        _ => format!("{value:e}"),
+    }
+}

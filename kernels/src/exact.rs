@@ -116,7 +116,8 @@ impl Exact {
 #[inline(always)]
 const fn round(spec: Spec, significand: u64, exponent: i32, choice: Choice) -> u64 {
     // Subnormal codes are as far apart as those of the lowest normal binade.
-    let field = exponent + significand.ilog2() as i32 + spec.bias;
+    // `ilog2` would bring a panic into a kernel.
+    let field = exponent + 63 - significand.leading_zeros() as i32 + spec.bias;
     let field = if field < spec.lowest_field() { spec.lowest_field() } else { field };
     if field as u64 > (spec.max_code >> spec.mantissa_bits) + 1 {
         return u64::MAX;

@@ -7,12 +7,15 @@ use crate::support::Folder;
 fn each_device_and_operation_is_reported() {
     let mut folder = Folder::new();
     use_simulator(&mut folder);
-    let report = folder.json("bench --rows 10 --cols 64 --runs 1 --scheme mxfp4 --dtype bf16");
+    let report =
+        folder.json("bench --rows 10 --cols 64 --runs 1 --scheme mxfp4 --format e5m2 --dtype bf16");
     let [cpu, gpu] = &report["devices"].as_array().unwrap()[..] else { panic!("{report}") };
     assert!(cpu["device"].as_str().unwrap().starts_with("CPU"));
+    let operations: Vec<_> =
+        cpu["operations"].as_array().unwrap().iter().map(|row| &row["operation"]).collect();
     assert_eq!(
-        [&cpu["operations"][0]["operation"], &cpu["operations"][1]["operation"]],
-        ["quantize", "dequantize"]
+        operations,
+        ["quantize", "quantize sr", "dequantize", "encode", "encode sr", "decode"]
     );
     // The simulator's events count a millisecond for every launch or copy.
     let (moved, copied) = (1280.0 + 320.0 + 20.0, 2.0 * 2560.0);

@@ -1,8 +1,10 @@
 //! Runs the built binary as a user would.
 
 mod bench;
+mod cast;
 mod compare;
 mod devices;
 mod failures;
 mod files;
 mod support;
+mod values;

@@ -34,10 +34,11 @@ pub enum Action {
     Compute { operation: Operation, out: Slot, inputs: [Slot; 3] },
     Split { outs: [Slot; 2], input: Slot, half_bits: u32 },
     LoadParameter { outs: Vec<Slot>, bytes: usize, parameter: usize, offset: usize },
-    Load { outs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
+    Load { outs: Vec<Slot>, bytes: usize, signed: bool, base: Slot, offset: u64 },
     Store { inputs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
     Shuffle { mode: Shuffle, out: Slot, inputs: [Slot; 4] },
     Branch(usize),
+    BranchIndexed { index: Slot, targets: Vec<usize> },
     Return,
 }
 
@@ -80,6 +81,7 @@ fn kernel(entry: &str) -> std::result::Result<Kernel, String> {
         slots: vec![None; special.len()],
         names: special.map(|(name, slot)| (name.to_owned(), slot)).into(),
         labels: HashMap::new(),
+        tables: HashMap::new(),
     };
     let mut statements = Vec::new();
     for statement in body.split(';') {
@@ -90,8 +92,13 @@ fn kernel(entry: &str) -> std::result::Result<Kernel, String> {
         while let Some((label, rest)) =
             statement.split_once(':').filter(|_| statement.starts_with('$'))
         {
-            scope.labels.insert(label.to_owned(), statements.len());
-            statement = trim(rest);
+            if let Some(targets) = rest.trim().strip_prefix(".branchtargets") {
+                scope.tables.insert(label.to_owned(), targets.to_owned());
+                statement.clear();
+            } else {
+                scope.labels.insert(label.to_owned(), statements.len());
+                statement = trim(rest);
+            }
         }
         if let Some(declaration) = statement.strip_prefix(".reg") {
             scope
@@ -126,14 +133,13 @@ fn parameter(declaration: &str) -> Option<(String, usize)> {
     }
 }
 
-/// Signed types are left out: they would need their sign extended.
 fn access_bytes(kind: &str) -> Option<usize> {
-    let bits: usize = kind.strip_prefix(['b', 'u'])?.parse().ok()?;
+    let bits: usize = kind.strip_prefix(['b', 'u', 's'])?.parse().ok()?;
     [8, 16, 32, 64].contains(&bits).then_some(bits / 8)
 }
 
 fn constant(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0f")) {
+    match ["0x", "0f", "0d"].into_iter().find_map(|prefix| text.strip_prefix(prefix)) {
         Some(hex) => u64::from_str_radix(hex.trim_end_matches('U'), 16).ok(),
         None => text.parse::<i128>().ok().map(|value| value as u64),
     }
@@ -161,6 +167,8 @@ struct Scope {
     slots: Vec<Option<u64>>,
     names: HashMap<String, Slot>,
     labels: HashMap<String, usize>,
+    /// The labels in each table of branch targets.
+    tables: HashMap<String, String>,
 }
 
 impl Scope {
@@ -228,7 +236,18 @@ impl Scope {
         Some(match (opcode, operands) {
             (["ret"], []) => Action::Return,
             (["bra"] | ["bra", "uni"], [label]) => Action::Branch(*self.labels.get(*label)?),
-            (["ld", "param", shape @ ..], [registers, from]) => {
+            (["brx", "idx"], [index, table]) => {
+                let targets = self
+                    .tables
+                    .get(*table)?
+                    .split(',')
+                    .map(|label| self.labels.get(label.trim()).copied());
+                Action::BranchIndexed {
+                    targets: targets.collect::<Option<_>>()?,
+                    index: self.slot(index)?,
+                }
+            }
+            (["ld", "param", shape @ ..], [registers, from]) if !shape.last()?.starts_with('s') => {
                 let ((outs, bytes), (name, offset)) =
                     (self.accessed(shape, registers)?, address(from)?);
                 let parameter = self.parameters.iter().position(|(known, _)| known == name)?;
@@ -246,7 +265,13 @@ impl Scope {
             ) => {
                 let ((outs, bytes), (base, offset)) =
                     (self.accessed(shape, registers)?, address(from)?);
-                Action::Load { outs, bytes, base: self.slot(base)?, offset }
+                Action::Load {
+                    outs,
+                    bytes,
+                    signed: shape.last()?.starts_with('s'),
+                    base: self.slot(base)?,
+                    offset,
+                }
             }
             (["st", "global", shape @ ..], [to, registers]) => {
                 let ((inputs, bytes), (base, offset)) =

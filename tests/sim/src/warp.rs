@@ -96,6 +96,20 @@ impl Warp<'_> {
                     resume(position + 1, mask & !active);
                     resume(target, active);
                 }
+                Action::BranchIndexed { index, ref targets } => {
+                    resume(position + 1, mask & !active);
+                    for lane in lanes(active) {
+                        let Some(&target) =
+                            targets.get(self.registers[index][lane] as u32 as usize)
+                        else {
+                            return fault(
+                                code::LAUNCH_FAILED,
+                                "a branch's index is past its table",
+                            );
+                        };
+                        resume(target, 1 << lane);
+                    }
+                }
                 ref action => {
                     resume(position + 1, mask);
                     self.execute(action, active).map_err(|fault| Fault {
@@ -158,13 +172,15 @@ impl Warp<'_> {
                     self.set(out, &[little_endian(field); LANES], active);
                 }
             }
-            Action::Load { ref outs, bytes, base, offset } => {
+            Action::Load { ref outs, bytes, signed, base, offset } => {
                 let buffer = &mut buffer[..outs.len() * bytes];
                 for lane in lanes(active) {
                     self.memory
                         .read(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
-                        self.registers[out][lane] = little_endian(field);
+                        let spare = if signed { 64 - 8 * bytes } else { 0 };
+                        self.registers[out][lane] =
+                            ((little_endian(field) << spare) as i64 >> spare) as u64;
                     }
                 }
             }
@@ -182,7 +198,9 @@ impl Warp<'_> {
                 let values = self.shuffle(mode, inputs, active)?;
                 self.set(out, &values, active);
             }
-            Action::Branch(_) | Action::Return => unreachable!("`run` handles control flow"),
+            Action::Branch(_) | Action::BranchIndexed { .. } | Action::Return => {
+                unreachable!("`run` handles control flow")
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mxcast::cpu::Cpu;
-use mxcast::{Matrix, Quantized, Recipe, Value};
+use mxcast::{Codec, Matrix, Quantized, Recipe, Value, packed_len};
 use rayon::prelude::*;
 
 use super::{Timed, Timer, zeroed};
@@ -56,5 +56,15 @@ impl Timer for CpuTimer {
     fn dequantize<T: Value>(&self, input: &Quantized) -> Result<impl Timed> {
         let mut out = zeroed::<T>(input.layout().elements())?;
         Ok(move || time(|| self.cpu.dequantize_into(input, black_box(&mut out))))
+    }
+
+    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed> {
+        let mut out = zeroed(packed_len(codec.format(), values.len())?)?;
+        Ok(move || time(|| self.cpu.encode_into(&codec, values, black_box(&mut out))))
+    }
+
+    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed> {
+        let mut out = zeroed::<T>(len)?;
+        Ok(move || time(|| self.cpu.decode_into(&codec, codes, black_box(&mut out))))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Quantized, Recipe, Value};
+use mxcast::{Codec, Quantized, Recipe, Value, packed_len};
 
 use super::{Timed, Timer};
 
@@ -58,5 +58,20 @@ impl Timer for GpuTimer {
         let mut out = gpu.zeroed::<T>(input.layout().elements(), stream)?;
         let input = gpu.upload_quantized(input, stream)?;
         Ok(move || self.time(|| gpu.dequantize_into(&input, &mut out, stream)))
+    }
+
+    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed> {
+        let Self { gpu, stream } = self;
+        let (input, mut out) = (
+            gpu.upload(values, stream)?,
+            gpu.zeroed(packed_len(codec.format(), values.len())?, stream)?,
+        );
+        Ok(move || self.time(|| gpu.encode_into(&codec, &input, &mut out, stream)))
+    }
+
+    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed> {
+        let Self { gpu, stream } = self;
+        let (codes, mut out) = (gpu.upload(codes, stream)?, gpu.zeroed::<T>(len, stream)?);
+        Ok(move || self.time(|| gpu.decode_into(&codec, &codes, &mut out, stream)))
     }
 }

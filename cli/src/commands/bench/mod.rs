@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mxcast::cpu::SimdLevel;
-use mxcast::{Matrix, Quantized, Recipe, Scheme, Value};
+use mxcast::{Codec, Format, Matrix, Quantized, Recipe, Rounding, Scheme, Seed, Value};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
@@ -24,6 +24,9 @@ pub struct Args {
     /// Time only this scheme; may be repeated
     #[arg(long)]
     scheme: Vec<Scheme>,
+    /// Time only the casts of this narrow format; may be repeated
+    #[arg(long)]
+    format: Vec<Format>,
     /// Time only this wide type; may be repeated
     #[arg(long, ignore_case = true)]
     dtype: Vec<Wide>,
@@ -71,6 +74,8 @@ trait Timer {
         shape: [usize; 2],
     ) -> Result<impl Timed>;
     fn dequantize<T: Value>(&self, input: &Quantized) -> Result<impl Timed>;
+    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed>;
+    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed>;
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -125,7 +130,8 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
     let Session { args, timer, shape, .. } = *session;
     let mut values = zeroed::<T>(session.values.len())?;
     values.iter_mut().zip(session.values).for_each(|(narrow, &value)| *narrow = T::nearest(value));
-    for &scheme in if args.scheme.is_empty() { Scheme::ALL } else { &args.scheme } {
+    let (everything, seed) = (args.scheme.is_empty() && args.format.is_empty(), Seed::new(0));
+    for &scheme in if everything { Scheme::ALL } else { &args.scheme } {
         let recipe = Recipe::new(scheme);
         let q = mxcast::cpu::quantize(&recipe, Matrix::new(&values, shape[0], shape[1])?)?;
         let bytes = size_of_val(&*values) + q.codes().len() + q.scales().len();
@@ -136,7 +142,38 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
             bytes,
             timer.quantize(recipe, &values, shape)?,
         )?;
+        session.add(
+            "quantize sr",
+            scheme.name(),
+            dtype,
+            bytes,
+            timer.quantize(recipe.stochastic(seed), &values, shape)?,
+        )?;
         session.add("dequantize", scheme.name(), dtype, bytes, timer.dequantize::<T>(&q)?)?;
+    }
+    for &format in Format::ALL
+        .iter()
+        .filter(|format| if everything { format.is_narrow() } else { args.format.contains(format) })
+    {
+        // Scaling by the format's range keeps the codes varied.
+        let codec = Codec::new(format).scale_exponent(-(format.max().log2() as i8).min(20) - 3);
+        let codes = mxcast::cpu::encode(&codec, &values)?;
+        let bytes = size_of_val(&*values) + codes.len();
+        session.add("encode", format.name(), dtype, bytes, timer.encode(codec, &values)?)?;
+        session.add(
+            "encode sr",
+            format.name(),
+            dtype,
+            bytes,
+            timer.encode(codec.rounding(Rounding::Stochastic(seed))?, &values)?,
+        )?;
+        session.add(
+            "decode",
+            format.name(),
+            dtype,
+            bytes,
+            timer.decode::<T>(codec, &codes, values.len())?,
+        )?;
     }
     Ok(())
 }

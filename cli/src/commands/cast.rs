@@ -1,0 +1,134 @@
+//! `mxcast cast`
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use mxcast::{Codec, Format, Value};
+
+use crate::codec_options::{EncodeOptions, usage_error};
+use crate::dtype::{Wide, with_type};
+use crate::engine::{self, Device, Engine};
+use crate::output::Output;
+
+/// A multiple of eight, so that a chunk is whole bytes in any format.
+const CHUNK_ELEMENTS: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A raw little-endian stream, with 4- and 6-bit codes packed; - is standard input
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+    /// The stream to write; - is standard output
+    #[arg(value_name = "OUT")]
+    output: PathBuf,
+    /// The format of IN
+    #[arg(long, value_name = "FORMAT")]
+    from: Format,
+    /// The format of OUT
+    #[arg(long, value_name = "FORMAT")]
+    to: Format,
+    #[command(flatten)]
+    options: EncodeOptions,
+    /// Overwrite OUT if it exists
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    engine: engine::Options,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let Args { from, to, .. } = *args;
+    let decodes = from.is_narrow() && !to.is_narrow();
+    let codec = if decodes { args.options.decoder(from) } else { args.options.codec(to) }?;
+    let has_bulk_path =
+        (from.is_narrow() || to.is_narrow()) && from != Format::F64 && to != Format::F64;
+    if !has_bulk_path && matches!(args.engine.device, Device::Cuda(_)) {
+        return Err(usage_error(format_args!("a cast from {from} to {to} runs only on the CPU")));
+    }
+    let engine = args.engine.open()?;
+
+    let is_standard = |path: &Path| path == Path::new("-");
+    let cannot_read = || format!("cannot read {}", args.input.display());
+    let mut input: Box<dyn Read> = match is_standard(&args.input) {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(File::open(&args.input).with_context(cannot_read)?),
+    };
+    let output = (!is_standard(&args.output))
+        .then(|| Output::create(&args.output, &args.input, args.force))
+        .transpose()?;
+
+    let (width, mut chunk, mut done) = (from.storage_bits() as usize, Vec::new(), 0);
+    loop {
+        chunk.clear();
+        input
+            .by_ref()
+            .take((CHUNK_ELEMENTS * width / 8) as u64)
+            .read_to_end(&mut chunk)
+            .with_context(cannot_read)?;
+        let len = chunk.len() * 8 / width;
+        let spare = chunk.len() - (len * width).div_ceil(8);
+        ensure!(
+            spare == 0,
+            "the input ends inside an element: {spare} of the {} bytes of a last {from} are there",
+            width / 8
+        );
+
+        let converted = match (Wide::of_format(from), Wide::of_format(to)) {
+            _ if !has_bulk_path => one_by_one(codec.skip(done), from, to, &chunk, len),
+            (Some(wide), _) => with_type!(wide, encode(&engine, &codec.skip(done), &chunk))?,
+            (_, Some(wide)) => with_type!(wide, decode(&engine, &codec, &chunk, len))?,
+            // An f32 holds every narrow value exactly, so this rounds once.
+            _ => engine.encode(
+                &codec.skip(done),
+                &engine.decode::<f32>(&Codec::new(from), &chunk, len)?,
+            )?,
+        };
+        match &output {
+            Some(output) => output.write(|mut file| file.write_all(&converted))?,
+            None => io::stdout().write_all(&converted).and_then(|()| io::stdout().flush())?,
+        }
+        done += len as u64;
+        if len < CHUNK_ELEMENTS {
+            return output.map_or(Ok(()), Output::commit);
+        }
+    }
+}
+
+fn encode<T: Value>(engine: &Engine, codec: &Codec, bytes: &[u8]) -> Result<Vec<u8>> {
+    match bytemuck::try_cast_slice::<u8, T>(bytes) {
+        Ok(values) => engine.encode(codec, values),
+        Err(_) => engine.encode(codec, &bytemuck::pod_collect_to_vec::<u8, T>(bytes)),
+    }
+}
+
+fn decode<T: Value>(engine: &Engine, codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<u8>> {
+    Ok(bytemuck::cast_slice(&engine.decode::<T>(codec, codes, len)?).to_vec())
+}
+
+/// Casts with the scalar codec, which is of `to` unless that is wide and `from` is narrow.
+fn one_by_one(codec: Codec, from: Format, to: Format, bytes: &[u8], len: usize) -> Vec<u8> {
+    let [(width, padding), (out_width, out_padding)] = [from, to]
+        .map(|format| (format.storage_bits() as usize, format.storage_bits() - format.bits()));
+    let mut out = vec![0; (len * out_width).div_ceil(8)];
+    for index in 0..len {
+        let (start, out_start) = (index * width, index * out_width);
+        let field = bytes[start / 8..(start + width).div_ceil(8)]
+            .iter()
+            .rev()
+            .fold(0, |field, &byte| field << 8 | u64::from(byte));
+        let code = field >> (start % 8) >> padding;
+        let cast = if codec.format() == to {
+            codec.skip(index as u64).encode_from(from, code)
+        } else {
+            codec.decode_to(to, code)
+        };
+        let shifted = (cast << out_padding << (out_start % 8)).to_le_bytes();
+        out[out_start / 8..(out_start + out_width).div_ceil(8)]
+            .iter_mut()
+            .zip(shifted)
+            .for_each(|(byte, bits)| *byte |= bits);
+    }
+    out
+}

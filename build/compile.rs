@@ -42,15 +42,18 @@ fn compile(root: &Path, module: &Module) -> Result<String> {
     // The outer cargo has locked its own folder.
     let target_dir = root.join("target/nvptx").join(target);
     let output = target_dir.join(format!("{family}.{value}.ptx"));
+    let tiers = if target.ends_with('f') { &["sm_90", "blackwell"][..] } else { &[*target] };
     let status = Command::new(env::var("CARGO")?)
         .current_dir(root)
         .args(["rustc", "--package=mxcast-kernels", "--profile=ptx", "--crate-type=staticlib"])
         .args(["-Zbuild-std=core", "--target", TRIPLE, "--target-dir"])
         .arg(target_dir)
         .args(["--", "--cfg=mxcast_ptx", "-Dwarnings"])
+        // Packed f32 arithmetic gains nothing here, and would be one more thing for `ptxas` to fuse.
+        .arg("-Cno-vectorize-slp")
         .arg(format!("--cfg=mxcast_ptx=\"{family}\""))
         .arg(format!("--cfg=mxcast_value=\"{value}\""))
-        .arg(format!("--cfg=mxcast_tier=\"{target}\""))
+        .args(tiers.iter().map(|tier| format!("--cfg=mxcast_tier=\"{tier}\"")))
         .arg(format!("--emit=asm={}", output.display()))
         .env("RUSTC_BOOTSTRAP", "1")
         // Under `cargo clippy` this names a driver that optimizes differently.

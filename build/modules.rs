@@ -9,23 +9,26 @@ pub struct Module {
 
 const VALUES: &[&str] = &["f32", "f16", "bf16"];
 
-/// Each family of kernels, and the value types for which it gains from an sm_90 build. All have an
-/// sm_75 build for every type.
-const FAMILIES: &[(&str, &[&str])] = &[
-    ("quantize", VALUES),
-    ("quantize_stochastic", &["bf16"]),
-    ("dequantize", &["f16", "bf16"]),
-    ("encode", VALUES),
-    ("encode_stochastic", &[]),
-    ("general", &[]),
+/// Each family of kernels, the value types for which it gains from an sm_90 build, and those for
+/// which it gains from Blackwell's. All have an sm_75 build for every type.
+const FAMILIES: &[(&str, &[&str], &[&str])] = &[
+    ("quantize", VALUES, VALUES),
+    ("quantize_stochastic", &["bf16"], &[]),
+    ("dequantize", &["f16", "bf16"], &[]),
+    ("encode", VALUES, VALUES),
+    ("encode_stochastic", &[], &[]),
+    ("rows", &[], VALUES),
+    ("columns", &[], &[]),
+    ("general", &[], &[]),
 ];
 
 pub fn all() -> impl Iterator<Item = Module> {
-    FAMILIES.iter().flat_map(|&(family, on_sm_90)| {
-        let builds = move |values: &'static [&str], target| {
+    FAMILIES.iter().flat_map(|&(family, hopper, blackwell)| {
+        let targets =
+            [("sm_75", VALUES), ("sm_90", hopper), ("sm_100f", blackwell), ("sm_120f", blackwell)];
+        targets.into_iter().flat_map(move |(target, values)| {
             values.iter().map(move |value| Module { family, value, target })
-        };
-        builds(VALUES, "sm_75").chain(builds(on_sm_90, "sm_90"))
+        })
     })
 }
 

@@ -1,4 +1,4 @@
-//! Quantizes a built-in sample to each scheme and back, and prints size, error and speed.
+//! Quantizes a built-in sample to several schemes and back, and prints size, error and speed.
 //! If there is a GPU, it does the same there and checks that the bytes are the CPU's.
 
 use std::time::Instant;
@@ -26,7 +26,14 @@ fn main() -> mxcast::Result<()> {
     );
 
     println!("{:12}{:>7}{:>10}{:>10}{:>10}", "scheme", "MB", "SQNR dB", "CPU GB/s", "GPU GB/s");
-    for &scheme in Scheme::ALL {
+    for scheme in [
+        Scheme::Fp8Row,
+        Scheme::Mxfp8E4m3,
+        Scheme::Mxint8,
+        Scheme::Mxfp6E2m3,
+        Scheme::Nvfp4,
+        Scheme::Mxfp4,
+    ] {
         let recipe = Recipe::new(scheme);
         let mut q = cpu::quantize(&recipe, matrix)?;
         let bytes = q.codes().len() + q.scales().len();

@@ -1,7 +1,7 @@
 //! The one error type.
 
 use crate::cpu::SimdLevel;
-use crate::{CodecError, Format, Layout};
+use crate::{CodecError, Format, Layout, Scheme};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -25,6 +25,26 @@ pub enum Error {
     #[error("the output is {given}, but the request makes {expected}")]
     #[non_exhaustive]
     LayoutMismatch { expected: Layout, given: Layout },
+
+    /// A scheme does not have an option that was asked for.
+    #[error("{scheme} does not support {option}")]
+    #[non_exhaustive]
+    Unsupported { scheme: Scheme, option: String },
+
+    /// A given global scale cannot be one.
+    #[error("a global scale must be finite and positive, not {given}")]
+    #[non_exhaustive]
+    GlobalScale { given: String },
+
+    /// Rows would overlap.
+    #[error("a stride of {stride} is less than a row's {cols} values")]
+    #[non_exhaustive]
+    Stride { cols: usize, stride: usize },
+
+    /// A matrix cannot be in ggml's layout.
+    #[error("this does not fit ggml's layout: {reason}")]
+    #[non_exhaustive]
+    Ggml { reason: String },
 
     /// A slice cast was asked for with f16, bf16, f32 or f64 as its narrow side.
     #[error("a slice is cast to and from a narrow format, and {format} is not one")]
@@ -67,6 +87,11 @@ pub enum Error {
     #[non_exhaustive]
     GpuTooOld { name: String, needed: (u32, u32), given: (u32, u32) },
 
+    /// A tier was asked for whose instructions only another family of GPUs has.
+    #[error("{name} is not of the family that the {tier} kernels are for")]
+    #[non_exhaustive]
+    WrongFamily { name: String, tier: String },
+
     /// The GPU could not allocate.
     #[error("out of memory on CUDA device {ordinal}: cannot allocate {bytes} bytes")]
     #[non_exhaustive]
@@ -88,6 +113,16 @@ pub enum Error {
     #[error("the buffer for {what} is not within a live allocation of device memory")]
     #[non_exhaustive]
     NotDeviceMemory { what: &'static str },
+
+    /// A buffer of `f32`s in device memory does not start at a multiple of four bytes.
+    #[error("the buffer for {what} holds f32 values, but is not aligned to 4 bytes")]
+    #[non_exhaustive]
+    Misaligned { what: &'static str },
+
+    /// A tier's kernels did not give the reference's bytes when the GPU was opened.
+    #[error("the {tier} kernels differ from the reference for {scheme} on this GPU")]
+    #[non_exhaustive]
+    ProbeDiffers { tier: String, scheme: Scheme },
 
     /// An output shares memory with another buffer of the same call.
     #[error("the buffers for {first} and {second} overlap")]

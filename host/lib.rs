@@ -25,6 +25,7 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+pub mod ggml;
 mod layout;
 mod matrix;
 mod quantized;
@@ -35,13 +36,13 @@ mod value;
 pub use cast::packed_len;
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
-pub use layout::Layout;
+pub use layout::{Layout, ScaleLayout};
 pub use matrix::Matrix;
 pub use mxcast_kernels::{
     Codec, CodecError, Format, Overflow, Rounding, ScaleRule, Scheme, Seed, UnknownName, number,
 };
 pub use quantized::{Quantized, Storage};
-pub use recipe::Recipe;
+pub use recipe::{Orientation, Recipe};
 pub use value::Value;
 
 // Compiles and runs the examples in the manual.

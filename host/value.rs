@@ -40,6 +40,15 @@ impl ValueKind {
         }
     }
 
+    /// The lowest `f32` that rounds to Inf in this type.
+    pub const fn infinite_from(self) -> f32 {
+        match self {
+            Self::F32 => f32::INFINITY,
+            Self::F16 => 65520.0,
+            Self::Bf16 => f32::from_bits(0x7f7f_8000),
+        }
+    }
+
     pub const fn size(self) -> usize {
         match self {
             Self::F32 => 4,

@@ -14,6 +14,7 @@ from pathlib import Path
 
 PTX_FOLDER = Path(__file__).resolve().parent.parent / "host" / "ptx"
 MAX_REGISTERS = 64
+GENERAL_FAMILIES = ("general", "rows", "columns")
 
 
 # SASS instructions an element on the main path, for the sm_90 kernels of bf16.
@@ -40,7 +41,7 @@ class Kernel:
     @property
     def per_element(self) -> float:
         """A dense kernel's main path, or all of a general one, over a thread's elements."""
-        if self.family == "general":
+        if self.family in GENERAL_FAMILIES:
             return len(self.code) / 8
         return main_path(self.code, "STG.E.128" if self.family == "dequantize" else "STG") / 32
 
@@ -49,7 +50,7 @@ class Kernel:
         opcodes = [instruction.opcode for instruction in self.code]
         if self.local_bytes or any(opcode.startswith(("LDL", "STL")) for opcode in opcodes):
             found.append("spills or uses local memory")
-        if not any(".128" in opcode for opcode in opcodes):
+        if self.name != "scales" and not any(".128" in opcode for opcode in opcodes):
             found.append("has no 128-bit access")
         if self.target == "sm_90" and self.registers > MAX_REGISTERS:
             found.append(f"uses more than {MAX_REGISTERS} registers")

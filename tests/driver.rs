@@ -10,7 +10,7 @@ use mxcast::cuda::cust::context::Context;
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::cust::memory::DeviceBuffer;
 use mxcast::cuda::{DeviceMatrix, DeviceVec, Gpu, Tier, cust};
-use mxcast::{Error, Quantized, Recipe, Scheme};
+use mxcast::{Codec, Error, Format, Orientation, Quantized, Recipe, Scheme};
 use mxcast_sim as sim;
 
 /// One test at a time, so that each can count what the devices hold.
@@ -36,14 +36,61 @@ fn current_context() -> cust::sys::CUcontext {
 #[test]
 fn each_device_gets_the_newest_tier_that_it_can_run() {
     let _turn = simulator();
-    assert_eq!(sim::DEVICES[..4], [(9, 0), (7, 5), (8, 9), (12, 0)]);
-    for (ordinal, tier) in
-        [Tier::Sm90, Tier::Portable, Tier::Portable, Tier::Sm90].into_iter().enumerate()
-    {
-        let gpu = Gpu::new(ordinal).unwrap();
-        assert_eq!(gpu.tier(), tier);
+    for (capability, tier) in [
+        ((7, 5), Tier::Portable),
+        ((8, 9), Tier::Portable),
+        ((9, 0), Tier::Sm90),
+        ((10, 3), Tier::Sm100),
+        ((11, 0), Tier::Sm90),
+        ((12, 0), Tier::Sm120),
+    ] {
+        let gpu = Gpu::new(sim::DEVICES.iter().position(|&device| device == capability).unwrap())
+            .unwrap();
+        assert_eq!((gpu.tier(), gpu.fallback()), (tier, None));
         quantize_zeros(&gpu).unwrap();
     }
+    assert!(
+        message(Gpu::with_tier(3, Tier::Sm100))
+            .ends_with("sm_120 is not of the family that the sm_100f kernels are for")
+    );
+}
+
+#[test]
+fn a_tier_that_does_not_load_or_differs_falls_back_visibly() {
+    let _turn = simulator();
+    // A launch that reports success and does nothing stands for a wrong instruction.
+    for (call, code, reason) in [
+        ("jit", 222, "cannot load fp4 of quantize.bf16.sm_120f.ptx"),
+        ("cuLaunchKernel", 0, "the sm_120f kernels differ from the reference"),
+    ] {
+        sim::fail_next(call, code);
+        let gpu = Gpu::new(3).unwrap();
+        assert!(
+            gpu.tier() == Tier::Portable && gpu.fallback().unwrap().to_string().contains(reason),
+            "{gpu:?}"
+        );
+        // No kernel of the refused tier is left to be found.
+        assert_eq!(sim::live_objects(3), 1);
+        quantize_zeros(&gpu).unwrap();
+    }
+}
+
+#[test]
+fn several_gpus_work_side_by_side() {
+    let _turn = simulator();
+    let gpus = [0, 1, 3].map(|ordinal| Gpu::new(ordinal).unwrap());
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                gpus.iter().for_each(|gpu| {
+                    assert_eq!(
+                        gpu.download(quantize_zeros(gpu).unwrap().scales(), &gpu.stream().unwrap()),
+                        Ok(vec![0; 2])
+                    )
+                })
+            });
+        }
+    });
 }
 
 #[test]
@@ -123,11 +170,12 @@ fn whichever_call_fails_the_callers_context_stays_and_nothing_leaks() {
     let _turn = simulator();
     let callers = Context::new(Device::get_device(1).unwrap()).unwrap();
     // Holding the context keeps its last release from hiding a leak.
-    let _held = Gpu::new(0).unwrap();
+    let _held = Gpu::with_tier(0, Tier::Sm90).unwrap();
     let work = || {
-        Gpu::new(0).and_then(|gpu| gpu.download_quantized(&quantize_zeros(&gpu)?, &gpu.stream()?))
+        Gpu::with_tier(0, Tier::Sm90)
+            .and_then(|gpu| gpu.download_quantized(&quantize_zeros(&gpu)?, &gpu.stream()?))
     };
-    let mut calls = sim::record_calls(|| drop(work().unwrap()));
+    let mut calls = sim::record(|| drop(work().unwrap())).calls;
     let frees = [
         "cuCtxPop",
         "cuCtxSynchronize",
@@ -152,19 +200,76 @@ fn memory_and_streams_keep_the_context_alive() {
     let kept = (quantize_zeros(&gpu).unwrap(), gpu.stream().unwrap());
     drop(gpu);
     assert_eq!(sim::live_objects(0), 4, "the context, two buffers and a stream");
-    let calls = std::thread::spawn(|| sim::record_calls(|| drop(kept))).join().unwrap();
+    let calls = std::thread::spawn(|| sim::record(|| drop(kept)).calls).join().unwrap();
     assert_eq!((calls.last(), sim::live_objects(0)), (Some(&"cuDevicePrimaryCtxRelease_v2"), 0));
 }
 
+/// These are the conditions for capturing a call in a CUDA graph.
 #[test]
-fn a_warm_into_call_only_launches() {
+fn warm_into_calls_touch_only_their_stream_and_neither_allocate_nor_synchronize() {
     let _turn = simulator();
-    let gpu = Gpu::new(0).unwrap();
-    let (stream, q) = (gpu.stream().unwrap(), quantize_zeros(&gpu).unwrap());
-    let mut out = gpu.dequantize::<f32>(&q, &stream).unwrap();
-    let calls = sim::record_calls(|| gpu.dequantize_into(&q, &mut out, &stream).unwrap());
-    assert_eq!(
-        calls,
-        ["cuCtxPushCurrent_v2", "cuStreamGetCtx", "cuLaunchKernel", "cuCtxPopCurrent_v2"]
+    let (gpu, _context) =
+        (Gpu::new(0).unwrap(), Context::new(Device::get_device(0).unwrap()).unwrap());
+    let stream = cust::stream::Stream::new(cust::stream::StreamFlags::DEFAULT, None).unwrap();
+    let (input, mut values, mut amax) = (
+        DeviceBuffer::<f32>::zeroed(99).unwrap(),
+        gpu.zeroed::<f32>(99, &stream).unwrap(),
+        gpu.zeroed(1, &stream).unwrap(),
     );
+    let (matrix, codec, mut codes) = (
+        DeviceMatrix::new(&input, 3, 33).unwrap(),
+        Codec::new(Format::E5m2),
+        gpu.zeroed(99, &stream).unwrap(),
+    );
+    for &scheme in Scheme::ALL {
+        let recipe = Recipe::new(scheme);
+        let zeroed = |recipe: Recipe| {
+            recipe.layout(3, 33).and_then(|layout| gpu.zeroed_quantized(layout, &stream))
+        };
+        let (mut by_rows, mut by_columns) =
+            (zeroed(recipe).unwrap(), zeroed(recipe.orientation(Orientation::Columns)));
+        let mut work = || {
+            gpu.quantize_into(&recipe, matrix, &mut by_rows, &stream).unwrap();
+            if let Ok(by_columns) = &mut by_columns {
+                gpu.quantize_both_into(&recipe, matrix, &mut by_rows, by_columns, &stream).unwrap();
+            }
+            gpu.dequantize_into(&by_rows, &mut values, &stream).unwrap();
+            gpu.amax_into(matrix, &mut amax, &stream).unwrap();
+            gpu.encode_into(&codec, &input, &mut codes, &stream).unwrap();
+            gpu.decode_into(&codec, &codes, &mut values, &stream).unwrap();
+        };
+        work();
+        let record = sim::record(work);
+        let allowed = [
+            "cuCtxPushCurrent_v2",
+            "cuCtxPopCurrent_v2",
+            "cuStreamGetCtx",
+            "cuPointerGetAttributes",
+            "cuMemsetD8Async",
+            "cuLaunchKernel",
+        ];
+        assert!(record.calls.iter().all(|call| allowed.contains(call)), "{scheme}: {record:?}");
+        assert!(
+            record.streams.len() >= 7
+                && record.streams.iter().all(|&used| used == stream.as_inner().addr()),
+            "{scheme}: {record:?}"
+        );
+    }
+}
+
+#[test]
+fn both_orientations_read_the_input_once() {
+    let _turn = simulator();
+    let gpu = Gpu::new(1).unwrap();
+    let stream = gpu.stream().unwrap();
+    let input = gpu.zeroed::<f32>(150 * 200, &stream).unwrap();
+    for recipe in [Scheme::Mxfp8E4m3, Scheme::Fp8Tile1x128].map(Recipe::new) {
+        let record = sim::record(|| {
+            drop(
+                gpu.quantize_both(&recipe, DeviceMatrix::new(&input, 150, 200).unwrap(), &stream)
+                    .unwrap(),
+            )
+        });
+        assert_eq!(record.bytes_loaded, 4 * 150 * 200);
+    }
 }

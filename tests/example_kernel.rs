@@ -69,7 +69,7 @@ fn a_users_kernels_give_the_right_bits() {
         inputs.iter().map(|&value| if value > 0.0 { value } else { 0.0 }).collect();
     let recipe = Recipe::new(Scheme::Mxfp6E2m3).scale_rule(ScaleRule::Even);
     let expected = reference::quantize(&recipe, Matrix::new(&rectified, 100, 32).unwrap()).unwrap();
-    assert_eq!((download(&codes), download(&scales)), expected.into_buffers());
+    assert_eq!((download(&codes), download(&scales), None), expected.into_buffers());
 
     let cases: Vec<_> =
         golden::stochastic().filter(|case| case.codec.format().name() == "e2m1").collect();

@@ -2,8 +2,9 @@
 
 mod common;
 
+use common::backend::assemble;
 use common::machine::{announce, describe, real_gpu, simulated_gpus, tiers_of};
-use common::{assert_same, assert_same_quantized};
+use common::{assert_same, assert_same_quantized, mx_schemes};
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceMatrix, Gpu};
 use mxcast::{
@@ -11,6 +12,9 @@ use mxcast::{
 };
 
 const TAIL_ROWS: usize = 3;
+/// Enough thread blocks for the last rows, in any kernel. Quantizing runs more, since its threads
+/// also cover padding, and must have written all that dequantizing reads.
+const LAST_BLOCKS: u32 = 4;
 
 struct Case {
     recipe: Recipe,
@@ -25,7 +29,12 @@ impl Case {
         let tail: Vec<_> = (0..TAIL_ROWS * cols)
             .map(|index| bf16::from_f32((index as f32).sin() * index as f32))
             .collect();
-        let recipe = Recipe::new(scheme);
+        // With most thread blocks left out, a global scale cannot be computed.
+        let recipe = if scheme.has_global_scale() {
+            Recipe::new(scheme).global_scale(2.0)
+        } else {
+            Recipe::new(scheme)
+        };
         let expected =
             reference::quantize(&recipe, Matrix::new(&tail, TAIL_ROWS, cols).unwrap()).unwrap();
         Self { recipe, rows: (1_usize << 32).div_ceil(cols) + TAIL_ROWS + 1, cols, tail, expected }
@@ -41,16 +50,21 @@ impl Case {
             &stream,
         )?;
 
+        mxcast_sim::run_only_last_blocks(2 * LAST_BLOCKS);
         let q =
             gpu.quantize(&self.recipe, DeviceMatrix::new(&values, self.rows, self.cols)?, &stream)?;
         let codes = q.codes().view().slice(q.codes().len() - self.expected.codes().len()..)?;
         let scales = q.scales().view().slice(q.scales().len() - self.expected.scales().len()..)?;
         let got = gpu.download_quantized(
-            &Quantized::from_parts(self.expected.layout(), codes, scales)?,
+            &assemble(
+                self.expected.layout(),
+                [codes, scales, q.global_scale_buffer().unwrap_or(q.codes()).view()],
+            ),
             &stream,
         )?;
         assert_same_quantized(&got, &self.expected, &context);
 
+        mxcast_sim::run_only_last_blocks(LAST_BLOCKS);
         gpu.dequantize_into(&q, &mut values, &stream)?;
         let got = gpu.download(&values.view().slice(tail)?, &stream)?;
         assert_same(&got, &reference::dequantize(&self.expected)?, &context);
@@ -67,6 +81,7 @@ fn check_cast_on(gpu: &Gpu, format: Format, len: usize) -> mxcast::Result<()> {
     let mut values = gpu.zeroed::<bf16>(len, &stream)?;
     gpu.copy_into(&gpu.upload(&tail, &stream)?, &mut values.view_mut().slice(start..)?, &stream)?;
 
+    mxcast_sim::run_only_last_blocks(LAST_BLOCKS);
     let codes = gpu.encode(&codec, &values, &stream)?;
     assert_same(
         &gpu.download(&codes.view().slice(codes.len() - expected.len()..)?, &stream)?,
@@ -83,15 +98,14 @@ fn check_cast_on(gpu: &Gpu, format: Format, len: usize) -> mxcast::Result<()> {
 fn on_the_gpu() {
     let has_room = |_: &Gpu| Device::get_device(0).unwrap().total_memory().unwrap() >= 15 << 30;
     let gpus = real_gpu().ok().filter(has_room).map_or_else(simulated_gpus, tiers_of);
-    // Enough thread blocks for the last rows, in either kind of kernel.
-    mxcast_sim::run_only_last_blocks(4);
     for gpu in gpus {
         announce(&format!(
             "indexing beyond 2^32 elements, which takes 15 GiB, runs on {}",
             describe(&gpu)
         ));
-        for (&scheme, cols) in
-            Scheme::ALL.iter().flat_map(|scheme| [(scheme, 1024), (scheme, 1001)])
+        for (scheme, cols) in mx_schemes()
+            .chain([Scheme::Nvfp4, Scheme::Fp8Tile1x128, Scheme::Fp8Row])
+            .flat_map(|scheme| [(scheme, 1024), (scheme, 1001)])
         {
             Case::new(scheme, cols).check_on(&gpu).unwrap();
         }

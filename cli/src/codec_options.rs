@@ -32,7 +32,7 @@ enum RoundingName {
 pub struct EncodeOptions {
     #[command(flatten)]
     pub scale: ScaleOption,
-    /// What overflow and Inf give: saturate or non-finite [default: saturate]
+    /// What overflow and Inf give: saturate or non-finite [default: saturate, unless both formats are wide]
     #[arg(long, value_name = "POLICY")]
     overflow: Option<Overflow>,
     /// How to round [default: rne, but up for e8m0fnu]
@@ -49,11 +49,11 @@ pub fn usage_error(message: impl std::fmt::Display) -> anyhow::Error {
 }
 
 impl EncodeOptions {
-    pub fn codec(&self, format: Format) -> anyhow::Result<Codec> {
+    pub fn codec(&self, format: Format, default: Overflow) -> anyhow::Result<Codec> {
         if self.seed.is_some() && self.rounding != Some(RoundingName::Sr) {
             return Err(usage_error("--seed needs --rounding sr"));
         }
-        let codec = self.scale.codec(format).overflow(self.overflow.unwrap_or_default());
+        let codec = self.scale.codec(format).overflow(self.overflow.unwrap_or(default));
         let rounding = match self.rounding {
             None => return Ok(codec),
             Some(RoundingName::Rne) => Rounding::NearestEven,

@@ -28,6 +28,37 @@ impl Wide {
         Self::ALL.into_iter().find(|wide| wide.to_string() == format.name())
     }
 
+    /// The lowest magnitude that rounds to Inf in this type.
+    pub fn infinite_from(self) -> f32 {
+        match self {
+            Self::F32 => f32::INFINITY,
+            Self::F16 => 65520.0,
+            Self::Bf16 => f32::from_bits(0x7f7f_8000),
+        }
+    }
+
+    /// Works on the bits, since widening each f16 would take longer than decoding it did.
+    pub fn count_infinities(self, bytes: &[u8]) -> usize {
+        let halves = |infinity: u16| {
+            bytes
+                .as_chunks()
+                .0
+                .iter()
+                .filter(|&&half| u16::from_le_bytes(half) & 0x7fff == infinity)
+                .count()
+        };
+        match self {
+            Self::F32 => bytes
+                .as_chunks()
+                .0
+                .iter()
+                .filter(|&&word| f32::from_le_bytes(word).is_infinite())
+                .count(),
+            Self::F16 => halves(f16::INFINITY.to_bits()),
+            Self::Bf16 => halves(bf16::INFINITY.to_bits()),
+        }
+    }
+
     pub fn dtype(self) -> Dtype {
         match self {
             Self::F32 => Dtype::F32,

@@ -59,7 +59,7 @@ impl Options {
             Device::Auto | Device::Cpu => Ok(Engine::Cpu(self.cpu())),
             #[cfg(feature = "cuda")]
             Device::Cuda(ordinal) => {
-                let gpu = Gpu::new(ordinal)?;
+                let gpu = open_gpu(ordinal)?;
                 let stream = gpu.stream()?;
                 Ok(Engine::Gpu(gpu, stream))
             }
@@ -69,6 +69,15 @@ impl Options {
             ),
         }
     }
+}
+
+#[cfg(feature = "cuda")]
+pub fn open_gpu(ordinal: usize) -> mxcast::Result<Gpu> {
+    let gpu = Gpu::new(ordinal)?;
+    if let Some(reason) = gpu.fallback() {
+        crate::report::warn(format_args!("using the portable kernels, because {reason}"));
+    }
+    Ok(gpu)
 }
 
 /// Converts data that starts and ends in host memory.
@@ -103,6 +112,20 @@ impl Engine {
                     &gpu.quantize(recipe, DeviceMatrix::new(&values, rows, cols)?, stream)?,
                     stream,
                 )?
+            }
+        })
+    }
+
+    pub fn amax<T: Value>(&self, values: &[T]) -> Result<f32> {
+        Ok(match self {
+            Self::Cpu(cpu) => cpu.amax(Matrix::new(values, 1, values.len())?),
+            #[cfg(feature = "cuda")]
+            Self::Gpu(gpu, stream) => {
+                let input = gpu.upload(values, stream)?;
+                gpu.download(
+                    &gpu.amax(DeviceMatrix::new(&input, 1, values.len())?, stream)?,
+                    stream,
+                )?[0]
             }
         })
     }

@@ -9,6 +9,8 @@ mod codec_options;
 mod commands;
 mod dtype;
 mod engine;
+#[cfg(unix)]
+mod interrupt;
 mod output;
 mod report;
 mod selection;

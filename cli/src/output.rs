@@ -2,13 +2,9 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
-
-/// The temporary file to remove if the user interrupts.
-static UNFINISHED: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 /// A temporary file beside its destination. Dropping it removes it.
 pub struct Output {
@@ -19,10 +15,11 @@ pub struct Output {
 
 impl Output {
     pub fn create(path: &Path, input: &Path, overwrite: bool) -> Result<Self> {
-        if let Ok(existing) = fs::metadata(path) {
+        let existing = fs::metadata(path).ok();
+        if let Some(existing) = &existing {
             if !existing.is_file() {
                 bail!("{} exists, and is not a regular file", path.display());
-            } else if fs::canonicalize(path).ok() == fs::canonicalize(input).ok() {
+            } else if is_same_file(path, input) {
                 bail!("{} is the input; choose another name for the output", path.display());
             } else if !overwrite {
                 bail!("{} exists; pass --force to overwrite it", path.display());
@@ -30,24 +27,20 @@ impl Output {
         }
         let mut builder = tempfile::Builder::new();
         builder.prefix(".mxcast-").suffix(".partial");
-        // A temporary file is private by default; the result should follow the umask.
+        // A temporary file is private by default. The result follows the file it replaces, or the umask.
         #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-
-        let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
-        // This declines if a signal is ignored, as under `nohup`, which must stay so.
-        let _ = ctrlc::try_set_handler(|| {
-            if let Some(path) = &*UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner) {
-                let _ = fs::remove_file(path);
-            }
-            std::process::exit(130);
-        });
+        builder.permissions(
+            existing.map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |file| {
+                file.permissions()
+            }),
+        );
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let temporary = builder
             .tempfile_in(folder)
             .with_context(|| format!("cannot create {}", path.display()))?;
-        *unfinished = Some(temporary.path().to_owned());
+        #[cfg(unix)]
+        crate::interrupt::remove_on_signal(temporary.path());
         Ok(Self { temporary, path: path.to_owned(), overwrite })
     }
 
@@ -66,4 +59,17 @@ impl Output {
             .with_context(|| format!("cannot write {}", self.path.display()))?;
         Ok(())
     }
+}
+
+/// `-` as the input stands for whatever standard input reads.
+#[cfg(unix)]
+fn is_same_file(path: &Path, input: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    identity(path) == identity(if input == "-" { Path::new("/dev/stdin") } else { input })
+}
+
+#[cfg(not(unix))]
+fn is_same_file(path: &Path, input: &Path) -> bool {
+    fs::canonicalize(path).ok() == fs::canonicalize(input).ok()
 }

@@ -50,3 +50,12 @@ pub fn number(value: f64) -> String {
         _ => format!("{value:e}"),
     }
 }
+
+/// JSON has no NaN or Inf, so those become strings.
+pub fn json_number<S: serde::Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    if value.is_finite() {
+        serializer.serialize_f64(*value)
+    } else {
+        serializer.serialize_str(&number(*value))
+    }
+}

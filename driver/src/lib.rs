@@ -69,12 +69,28 @@ macro_rules! forward {
 
 type Pointer = *mut c_void;
 
-// What mxcast calls, and what `cust` needs for contexts, buffers, streams, events and modules.
+/// `cust` panics when it prints an error that it can get no text for, so this answers with no driver too.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetErrorString(code: u32, text: *mut *const c_char) -> u32 {
+    type Function = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
+    static CACHE: OnceLock<Found> = OnceLock::new();
+    // SAFETY: this is the driver's signature for the name, and the caller's pointer is writable.
+    unsafe {
+        let Ok(address) = find("cuGetErrorString", &CACHE) else {
+            text.write(c"no NVIDIA driver was found".as_ptr());
+            return 0;
+        };
+        std::mem::transmute::<*const (), Function>(std::ptr::with_exposed_provenance(address))(
+            code, text,
+        )
+    }
+}
+
+// What mxcast calls, and the most common of `cust`'s calls. Any other fails to link.
 forward! {
     cuInit(flags: c_uint);
     cuDriverGetVersion(version: Pointer);
     cuGetErrorName(code: u32, name: Pointer);
-    cuGetErrorString(code: u32, text: Pointer);
     cuDeviceGet(device: Pointer, ordinal: c_int);
     cuDeviceGetCount(count: Pointer);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
@@ -90,6 +106,7 @@ forward! {
     cuCtxSynchronize();
     cuModuleLoadDataEx(module: Pointer, image: Pointer, count: c_uint, options: Pointer, values: Pointer);
     cuModuleGetFunction(function: Pointer, module: Pointer, name: *const c_char);
+    cuFuncSetAttribute(function: Pointer, attribute: c_int, value: c_int);
     cuModuleUnload(module: Pointer);
     cuLaunchKernel(
         function: Pointer, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
@@ -98,6 +115,9 @@ forward! {
     );
     cuMemAlloc_v2(address: Pointer, bytes: usize);
     cuMemFree_v2(address: u64);
+    cuMemAllocAsync(address: Pointer, bytes: usize, stream: Pointer);
+    cuMemFreeAsync(address: u64, stream: Pointer);
+    cuMemGetInfo_v2(free: Pointer, total: Pointer);
     cuMemAllocHost_v2(pointer: Pointer, bytes: usize);
     cuMemFreeHost(pointer: Pointer);
     cuMemsetD8_v2(address: u64, byte: u8, count: usize);
@@ -109,6 +129,7 @@ forward! {
     cuMemcpyDtoHAsync_v2(to: Pointer, from: u64, bytes: usize, stream: Pointer);
     cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Pointer);
     cuPointerGetAttributes(count: c_uint, attributes: Pointer, values: Pointer, address: u64);
+    cuStreamCreate(stream: Pointer, flags: c_uint);
     cuStreamCreateWithPriority(stream: Pointer, flags: c_uint, priority: c_int);
     cuStreamGetCtx(stream: Pointer, context: Pointer);
     cuStreamSynchronize(stream: Pointer);

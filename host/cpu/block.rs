@@ -2,15 +2,25 @@
 //!
 //! Everything under `dispatch!` must be inlined into it, or it is compiled for the baseline.
 
-use fearless_simd::{Level, dispatch, prelude::*, u8x32};
-use mxcast_kernels::internal::{Encoder, Spec, scale_from_carry};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*, u8x32};
+use mxcast_kernels::internal::{Encoder, Scaler, Spec, scale_from_carry};
 use mxcast_kernels::{MX_BLOCK, Scale};
 
 use super::codes::{pack, unpack};
 use super::element;
-use super::matrix::Run;
 use super::wide::{Wide, prefetch, with_wide};
 use crate::value::ValueKind;
+
+/// The elements of one `f32` vector: half an MX block, and a whole NVFP4 one.
+pub const HALF: usize = MX_BLOCK / 2;
+
+/// Consecutive whole blocks to narrow. Values are bytes, so that only the loops are generic.
+pub struct Run<'a> {
+    pub values: &'a [u8],
+    /// The high half of each element's random word, or nothing if rounding is not stochastic.
+    pub random: &'a [u16],
+    pub codes: &'a mut [u8],
+}
 
 /// A block's scale is chosen this many blocks before it is used. The chain from loading a block to
 /// having its scale is too long for a CPU to overlap by itself.
@@ -30,8 +40,31 @@ macro_rules! specialized {
     };
 }
 
-pub fn quantize(level: Level, format: Spec, carry: u32, kind: ValueKind, run: Run<'_>) {
-    specialized!(quantize_as, kind, format, (level, format, carry, run));
+/// Chooses MX scales by a rule that needs no search, and encodes, in one pass.
+pub fn quantize_mx(
+    level: Level,
+    scaler: &Scaler,
+    kind: ValueKind,
+    run: Run<'_>,
+    scales: &mut [u8],
+) {
+    specialized!(
+        quantize_as,
+        kind,
+        scaler.format,
+        (level, scaler.format, scaler.carry, run, scales)
+    );
+}
+
+/// Encodes each half block under its operand.
+pub fn encode_scaled(
+    level: Level,
+    scaler: &Scaler,
+    kind: ValueKind,
+    run: Run<'_>,
+    operands: &[f32],
+) {
+    specialized!(encode_scaled_as, kind, scaler.format, (level, scaler, run, operands));
 }
 
 /// The format must be an element.
@@ -39,20 +72,20 @@ pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {
     specialized!(encode_as, kind, encoder.spec, (level, encoder, run));
 }
 
-/// The format may be any of eight bits or fewer.
-pub fn dequantize(
+/// Decodes each half block times its step. The format may be any of eight bits or fewer.
+pub fn decode(
     level: Level,
     format: Spec,
     codes: &[u8],
-    scales: &[u8],
+    steps: &[f32],
     kind: ValueKind,
     values: &mut [u8],
 ) {
     specialized!(
-        dequantize_as,
+        decode_as,
         kind,
         format,
-        (level, format, codes, scales, bytemuck::cast_slice_mut(values))
+        (level, format, codes, steps, bytemuck::cast_slice_mut(values))
     );
 }
 
@@ -61,10 +94,10 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     format: Spec,
     carry: u32,
     run: Run<'_>,
+    scales: &mut [u8],
 ) {
     let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
-    let (random, codes, scales) =
-        (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0, run.scales);
+    let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
         let (format, values, random) = (format, values, random);
         let (codes, scales) = (&mut codes[..values.len()], &mut scales[..values.len()]);
@@ -84,6 +117,48 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
             pack(simd, element::round::<_, INTEGER>(format, format.max_code as u8, scaled, random.get(index)), &mut codes[index]);
         }
     });
+}
+
+fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+    level: Level,
+    scaler: &Scaler,
+    run: Run<'_>,
+    operands: &[f32],
+) {
+    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
+    dispatch!(level, simd => {
+        let (format, divides) = (scaler.format, scaler.divides());
+        let bound = format.value_of(format.max_code as u32 + 1);
+        for (index, ((values, codes), &[first, second])) in values.iter().zip(codes).zip(operands.as_chunks().0).enumerate() {
+            prefetch(values);
+            let [low, high] = W::load(simd, values);
+            let scaled = [bounded(low, first, divides, bound), bounded(high, second, divides, bound)];
+            pack(simd, element::round::<_, INTEGER>(format, format.max_code as u8, scaled, random.get(index)), codes);
+            // Only under an FP8 scale that the caller gave can a finite operand meet such a value.
+            if BYTES == 32 && !first.is_nan() && !(low.is_finite() & high.is_finite()).all_true() {
+                mark_non_finite(format, values, codes);
+            }
+        }
+    });
+}
+
+/// Scaled values within `bound`, or zeros under the NaN scale.
+#[inline(always)]
+fn bounded<S: Simd>(values: f32x16<S>, operand: f32, divides: bool, bound: f32) -> f32x16<S> {
+    if operand.is_nan() {
+        return f32x16::splat(values.token(), 0.0);
+    }
+    (if divides { values / operand } else { values * operand }).max_precise(-bound).min(bound)
+}
+
+#[cold]
+#[inline(never)]
+fn mark_non_finite<W: Wide>(format: Spec, values: &[W; MX_BLOCK], codes: &mut [u8]) {
+    for (code, _) in codes.iter_mut().zip(values).filter(|(_, value)| !(**value).into().is_finite())
+    {
+        *code = format.nan_code() as u8;
+    }
 }
 
 fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
@@ -124,24 +199,29 @@ fn encode_one_by_one<W: Wide>(
     })
 }
 
-fn dequantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+fn decode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     format: Spec,
     codes: &[u8],
-    scales: &[u8],
+    steps: &[f32],
     values: &mut [W],
 ) {
-    let blocks = values.as_chunks_mut().0.iter_mut().zip(codes.as_chunks::<BYTES>().0).zip(scales);
+    let blocks = values
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(codes.as_chunks::<BYTES>().0)
+        .zip(steps.as_chunks().0);
     dispatch!(level, simd => {
         let format = { format };
-        for ((values, codes), &scale_byte) in blocks {
-            let (codes, scale) = (unpack(simd, codes), Scale::from_bits(scale_byte));
-            if scale.is_nan() || BYTES == 32 && !INTEGER && element::any_special(format, codes) {
-                decode_one_by_one(format, codes.map(u32::from), scale, values);
+        for ((values, codes), &[first, second]) in blocks {
+            let codes = unpack(simd, codes);
+            if !(first - second).is_finite() || BYTES == 32 && !INTEGER && element::any_special(format, codes) {
+                decode_one_by_one(format, codes.map(u32::from), [first, second], values);
                 continue;
             }
             let [low, high] = element::values::<_, BYTES, INTEGER>(format, codes);
-            W::store(simd, [low * scale.to_f32(), high * scale.to_f32()], values);
+            W::store(simd, [low * first, high * second], values);
         }
     });
 }
@@ -151,8 +231,11 @@ fn dequantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
 pub fn decode_one_by_one<W: Wide>(
     format: Spec,
     codes: [u32; MX_BLOCK],
-    scale: Scale,
+    steps: [f32; 2],
     out: &mut [W; MX_BLOCK],
 ) {
-    *out = codes.map(|code| W::narrow(format.decode(code, scale)));
+    *out = std::array::from_fn(|index| {
+        let value = f32::from_bits(format.decode(codes[index], Scale::ONE)) * steps[index / HALF];
+        W::narrow(if value.is_nan() { Scale::NAN.to_f32() } else { value }.to_bits())
+    });
 }

@@ -1,72 +1,61 @@
-//! Slice casts: whole blocks as one row, and then the rest through a padded block.
+//! Slice casts: a slice is a matrix of one row.
 
 use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Encoder, options};
 
-use super::matrix::{Grid, Run};
-use super::{Cpu, block, exact};
+use super::block::Run;
+use super::tiles::{Shared, Stage, Tiling};
+use super::{Cpu, block, exact, random};
+use crate::matrix::Shape;
 use crate::value::ValueKind;
 use crate::{Codec, Format};
 
-/// The packed bytes of one block of the widest format.
-type Block = [u8; 4 * MX_BLOCK];
-
-fn block_bytes(codec: &Codec) -> usize {
-    MX_BLOCK * codec.format().storage_bits() as usize / 8
+fn one_row(len: usize) -> Shape {
+    Shape { rows: 1, cols: len, stride: len }
 }
 
 pub fn encode(cpu: &Cpu, codec: &Codec, kind: ValueKind, values: &[u8], codes: &mut [u8]) {
-    let (encoder, len) = (Encoder::new(*codec), values.len() / kind.size());
+    let (level, encoder, bits) =
+        (cpu.simd.proof, Encoder::new(*codec), codec.format().storage_bits() as usize);
     let narrow = if encoder.spec.is_element() { block::encode } else { exact::encode };
-    let convert = |run: Run<'_>| narrow(cpu.simd.proof, &encoder, kind, run);
-    let (whole, rest) = (len - len % MX_BLOCK, len % MX_BLOCK);
-    let (values, last_values) = values.split_at(whole * kind.size());
-    let (codes, last_codes) = codes.split_at_mut(len / MX_BLOCK * block_bytes(codec));
-    Grid::new(1, whole, kind).narrow(cpu, encoder.stream(), values, (codes, &mut []), &convert);
-
-    if rest > 0 {
-        let (mut padded, seed): (Block, _) =
-            ([0; _], encoder.stream().map(|seed| seed.skip(whole as u64)));
-        Grid::new(1, rest, kind).narrow(
-            cpu,
-            seed,
-            last_values,
-            (&mut padded[..block_bytes(codec)], &mut []),
-            &convert,
-        );
-        last_codes.copy_from_slice(&padded[..last_codes.len()]);
-        // Under the NaN scale, padding does not encode as zero.
-        let spare_bits = 8 * last_codes.len() - rest * codec.format().storage_bits() as usize;
-        last_codes[last_codes.len() - 1] &= u8::MAX >> spare_bits;
+    let (shape, code_bytes, out) =
+        (one_row(values.len() / kind.size()), codes.len(), Shared::new(codes));
+    Tiling::wide(shape, MX_BLOCK).for_each(
+        cpu,
+        |[staged_values, staged_codes, halves]: &mut [Stage; 3], tile| {
+            let values = tile.values(shape, kind.size()).read(values, staged_values);
+            let random = random::for_tile(level, encoder.stream(), &tile, shape.cols, halves);
+            let fill =
+                |codes: &mut [u8]| narrow(level, &encoder, kind, Run { values, random, codes });
+            // SAFETY: each tile has its own codes.
+            unsafe { tile.area(bits, code_bytes, code_bytes).write(&out, staged_codes, fill) };
+        },
+    );
+    // Under the NaN scale, padding does not encode as zero.
+    if let Some(last) = codes.last_mut() {
+        *last &= u8::MAX >> ((8 - shape.cols % 8 * bits % 8) % 8);
     }
 }
 
 pub fn decode(cpu: &Cpu, codec: &Codec, codes: &[u8], kind: ValueKind, values: &mut [u8]) {
-    const RUN_BLOCKS: usize = 256;
-    let (level, format, (scale, ..), width) =
-        (cpu.simd.proof, codec.format(), options(*codec), block_bytes(codec));
-    let scales = [scale.to_bits(); RUN_BLOCKS];
-    let convert = |codes: &[u8], values: &mut [u8]| {
-        if format == Format::Tf32 {
-            return exact::decode_tf32(level, codes, scale, kind, values);
-        }
-        for (codes, values) in codes
-            .chunks(RUN_BLOCKS * width)
-            .zip(values.chunks_mut(RUN_BLOCKS * MX_BLOCK * kind.size()))
-        {
-            block::dequantize(level, format.spec(), codes, &scales, kind, values);
-        }
-    };
-    let len = values.len() / kind.size();
-    let (whole, rest) = (len - len % MX_BLOCK, len % MX_BLOCK);
-    let (values, last_values) = values.split_at_mut(whole * kind.size());
-    let (codes, last_codes) = codes.split_at(len / MX_BLOCK * width);
-    Grid::new(1, whole, kind).widen(cpu, values, &|blocks, values| {
-        convert(&codes[blocks.start * width..blocks.end * width], values)
-    });
-
-    let mut padded: Block = [0; _];
-    padded[..last_codes.len()].copy_from_slice(last_codes);
-    Grid::new(1, rest, kind)
-        .widen(cpu, last_values, &|_, values| convert(&padded[..width], values));
+    let (level, format, (scale, ..)) = (cpu.simd.proof, codec.format(), options(*codec));
+    let (shape, out) = (one_row(values.len() / kind.size()), Shared::new(values));
+    Tiling::wide(shape, MX_BLOCK).for_each(
+        cpu,
+        |[staged_codes, staged_values, steps]: &mut [Stage; 3], tile| {
+            let codes = tile
+                .area(format.storage_bits() as usize, codes.len(), codes.len())
+                .read(codes, staged_codes);
+            let fill = |values: &mut [u8]| {
+                if format == Format::Tf32 {
+                    return exact::decode_tf32(level, codes, scale, kind, values);
+                }
+                let steps = steps.items(tile.width / block::HALF);
+                steps.fill(scale.to_f32());
+                block::decode(level, format.spec(), codes, steps, kind, values);
+            };
+            // SAFETY: each tile has its own values.
+            unsafe { tile.values(shape, kind.size()).write(&out, staged_values, fill) };
+        },
+    );
 }

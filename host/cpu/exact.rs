@@ -4,8 +4,7 @@ use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u8x64, u16x32, 
 use mxcast_kernels::internal::Encoder;
 use mxcast_kernels::{Format, MX_BLOCK, Scale};
 
-use super::block::decode_one_by_one;
-use super::matrix::Run;
+use super::block::{Run, decode_one_by_one};
 use super::wide::{Wide, prefetch, with_wide};
 use crate::value::ValueKind;
 
@@ -91,7 +90,7 @@ fn decode_tf32_as<W: Wide>(level: Level, codes: &[u8], scale: Scale, values: &mu
             let high = (u8x64::from_slice(simd, &codes[64..]).bitcast::<u32x16<_>>() & fields).bitcast::<f32x16<_>>() * factor;
             if (low.is_nan() | high.is_nan()).any_true() {
                 let words: [u32; MX_BLOCK] = bytemuck::pod_read_unaligned(codes);
-                decode_one_by_one(Format::Tf32.spec(), words.map(|word| word >> TF32_PADDING), scale, values);
+                decode_one_by_one(Format::Tf32.spec(), words.map(|word| word >> TF32_PADDING), [factor; 2], values);
             } else {
                 W::store(simd, [low, high], values);
             }

@@ -6,18 +6,21 @@
 mod block;
 mod cast;
 mod codes;
+mod dequantize;
 mod element;
 mod exact;
 mod level;
-mod matrix;
+mod quantize;
 mod random;
+mod scales;
+mod tiles;
 mod wide;
 
 use std::num::NonZeroUsize;
 
 pub use level::SimdLevel;
 
-use self::matrix::Grid;
+use self::quantize::Input;
 use crate::cast::check_codes;
 use crate::error::zeroed_vec;
 use crate::{Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len};
@@ -34,6 +37,27 @@ pub fn quantize_into<T: Value>(
     out: &mut Quantized<impl Storage + AsMut<[u8]>>,
 ) -> Result<()> {
     Cpu::new().quantize_into(recipe, input, out)
+}
+
+/// [`quantize()`] by rows and by columns, in that order, from one read of the input. It takes no notice
+/// of the recipe's orientation.
+pub fn quantize_both<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<[Quantized; 2]> {
+    Cpu::new().quantize_both(recipe, input)
+}
+
+/// [`quantize_both`] into existing buffers.
+pub fn quantize_both_into<T: Value>(
+    recipe: &Recipe,
+    input: Matrix<'_, T>,
+    by_rows: &mut Quantized<impl Storage + AsMut<[u8]>>,
+    by_columns: &mut Quantized<impl Storage + AsMut<[u8]>>,
+) -> Result<()> {
+    Cpu::new().quantize_both_into(recipe, input, by_rows, by_columns)
+}
+
+/// The largest magnitude among a matrix's finite values; zero if there is none.
+pub fn amax<T: Value>(input: Matrix<'_, T>) -> f32 {
+    Cpu::new().amax(input)
 }
 
 /// Decodes a matrix.
@@ -124,9 +148,9 @@ impl Cpu {
         self.simd.level
     }
 
-    /// See [`quantize`].
+    /// See [`quantize()`].
     pub fn quantize<T: Value>(&self, recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
-        let mut out = Quantized::zeroed(recipe.layout(input.rows, input.cols)?)?;
+        let mut out = Quantized::zeroed(recipe.layout(input.shape.rows, input.shape.cols)?)?;
         self.quantize_into(recipe, input, &mut out)?;
         Ok(out)
     }
@@ -138,20 +162,50 @@ impl Cpu {
         input: Matrix<'_, T>,
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        out.check_holds(recipe, input.rows, input.cols)?;
-        let format = recipe.scheme.element();
-        let carry = mxcast_kernels::internal::carry(recipe.scale_rule, format);
-        Grid::new(input.rows, input.cols, T::KIND).narrow(
+        out.check_holds(recipe, input.shape)?;
+        quantize::quantize(self, recipe, erased(input), recipe.oriented(out.as_mut()));
+        Ok(())
+    }
+
+    /// See [`quantize_both`].
+    pub fn quantize_both<T: Value>(
+        &self,
+        recipe: &Recipe,
+        input: Matrix<'_, T>,
+    ) -> Result<[Quantized; 2]> {
+        let [by_rows, by_columns] = recipe
+            .both()
+            .map(|recipe| Quantized::zeroed(recipe.layout(input.shape.rows, input.shape.cols)?));
+        let (mut by_rows, mut by_columns) = (by_rows?, by_columns?);
+        self.quantize_both_into(recipe, input, &mut by_rows, &mut by_columns)?;
+        Ok([by_rows, by_columns])
+    }
+
+    /// See [`quantize_both_into`].
+    pub fn quantize_both_into<T: Value>(
+        &self,
+        recipe: &Recipe,
+        input: Matrix<'_, T>,
+        by_rows: &mut Quantized<impl Storage + AsMut<[u8]>>,
+        by_columns: &mut Quantized<impl Storage + AsMut<[u8]>>,
+    ) -> Result<()> {
+        by_columns.check_holds(&recipe.both()[1], input.shape)?;
+        by_rows.check_holds(&recipe.both()[0], input.shape)?;
+        quantize::quantize(
             self,
-            recipe.seed,
-            bytemuck::cast_slice(input.values),
-            (out.codes.as_mut(), out.scales.as_mut()),
-            &|run| block::quantize(self.simd.proof, format, carry, T::KIND, run),
+            recipe,
+            erased(input),
+            [Some(by_rows.as_mut()), Some(by_columns.as_mut())],
         );
         Ok(())
     }
 
-    /// See [`dequantize`].
+    /// See [`amax`].
+    pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
+        f32::from_bits(quantize::amax(self, erased(input), f32::INFINITY.to_bits()))
+    }
+
+    /// See [`dequantize()`].
     pub fn dequantize<T: Value>(
         &self,
         input: &Quantized<impl Storage + AsRef<[u8]>>,
@@ -168,15 +222,11 @@ impl Cpu {
         out: &mut [T],
     ) -> Result<()> {
         input.check_fills(out.len())?;
-        let (layout, codes, scales) = (input.layout, input.codes.as_ref(), input.scales.as_ref());
-        let (format, width) = (layout.scheme().element(), layout.code_bytes_per_block());
-        Grid::new(layout.rows(), layout.cols(), T::KIND).widen(
+        dequantize::dequantize(
             self,
+            &input.map(AsRef::as_ref),
+            T::KIND,
             bytemuck::cast_slice_mut(out),
-            &|blocks, values| {
-                let codes = &codes[blocks.start * width..blocks.end * width];
-                block::dequantize(self.simd.proof, format, codes, &scales[blocks], T::KIND, values);
-            },
         );
         Ok(())
     }
@@ -209,4 +259,8 @@ impl Cpu {
         cast::decode(self, codec, codes, T::KIND, bytemuck::cast_slice_mut(out));
         Ok(())
     }
+}
+
+fn erased<T: Value>(input: Matrix<'_, T>) -> Input<'_> {
+    Input { bytes: bytemuck::cast_slice(input.values), kind: T::KIND, shape: input.shape }
 }

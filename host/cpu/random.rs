@@ -2,10 +2,32 @@
 
 use fearless_simd::{Level, dispatch};
 
+use super::tiles::{Stage, Tile};
 use crate::Seed;
 
+/// The high half of the word of each element of a padded tile, in an input of `cols` columns; nothing
+/// if there is no seed. Padding is zeros, which no word moves, so its words are left stale.
+pub fn for_tile<'a>(
+    level: Level,
+    seed: Option<Seed>,
+    tile: &Tile,
+    cols: usize,
+    stage: &'a mut Stage,
+) -> &'a [u16] {
+    let Some(seed) = seed else { return &[] };
+    let halves = stage.items(tile.padded_len());
+    for (row, halves) in tile.rows.clone().zip(halves.chunks_mut(tile.width)) {
+        fill(
+            level,
+            seed.skip((row * cols + tile.cols.start) as u64),
+            &mut halves[..tile.cols.len()],
+        );
+    }
+    halves
+}
+
 /// Fills `halves` with the random halves of consecutive words.
-pub fn fill(level: Level, seed: Seed, halves: &mut [u16]) {
+fn fill(level: Level, seed: Seed, halves: &mut [u16]) {
     let one_by_one = |seed: Seed, halves: &mut [u16]| {
         (0..).zip(halves).for_each(|(index, half)| *half = (seed.word(index) >> 16) as u16);
     };

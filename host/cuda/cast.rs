@@ -1,12 +1,14 @@
 //! Slice casts on the GPU.
 
 use mxcast_kernels::MX_BLOCK;
-use mxcast_kernels::internal::{BlockArgs, EncodeArgs, Encoder, options};
+use mxcast_kernels::internal::{
+    DenseArgs, DequantizeArgs, EncodeArgs, Encoder, GROUP, Plane, Scaler, Values, options,
+};
 
 use super::kernel::{Family, Launch, is_aligned};
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
 use crate::cast::check_codes;
-use crate::{Codec, Format, Result, Seed, Value, packed_len};
+use crate::{Codec, Format, Recipe, Result, Scheme, Seed, Value, packed_len};
 
 impl Gpu {
     /// Allocates the packed codes, and queues the encoding of a slice to a narrow format.
@@ -32,9 +34,9 @@ impl Gpu {
     ) -> Result<()> {
         let (input, out) = (input.view(), out.view_mut());
         check_codes(codec, input.len(), out.len())?;
-        let (entered, stream) = self.enter_on(stream)?;
+        let queue = self.queue(stream, T::KIND)?;
         let (values, codes) =
-            (input.region(&entered, "the values")?, out.view().region(&entered, "the codes")?);
+            (queue.region(&input, "the values")?, queue.region(&out.view(), "the codes")?);
         values.check_apart(codes)?;
 
         let seed = Encoder::new(*codec).stream();
@@ -46,7 +48,7 @@ impl Gpu {
                 EncodeArgs { values: part.values, codes: part.codes, len: part.len, encoder };
             // SAFETY: the regions are live, apart and of matching lengths, and the part lies within
             // them and is dense only if it meets a dense kernel's conditions.
-            unsafe { self.launch(&entered, launch, T::KIND, args, stream) }?;
+            unsafe { queue.launch(launch, args) }?;
         }
         Ok(())
     }
@@ -76,31 +78,42 @@ impl Gpu {
     ) -> Result<()> {
         let (codes, out) = (codes.view(), out.view_mut());
         check_codes(codec, out.len(), codes.len())?;
-        let (entered, stream) = self.enter_on(stream)?;
+        let queue = self.queue(stream, T::KIND)?;
         let (values, codes) =
-            (out.view().region(&entered, "the values")?, codes.region(&entered, "the codes")?);
+            (queue.region(&out.view(), "the values")?, queue.region(&codes, "the codes")?);
         values.check_apart(codes)?;
 
-        let (format, (scale, ..)) = (codec.format(), options(*codec));
-        for part in parts::<T>(format, out.len(), values.address, codes.address, None) {
-            let launch = part.launch(
-                Family::Dequantize,
-                format,
-                if format == Format::Tf32 { "decode_tf32" } else { "dequantize" },
-            );
-            let args = BlockArgs {
-                values: part.values,
-                codes: part.codes,
-                scales: 0,
-                blocks: part.blocks(),
-                cols: part.len,
-                format: format.spec(),
-                seed: Seed::new(0),
-                carry: 0,
-                scale: scale.to_bits().into(),
-            };
-            // SAFETY: as in `encode_into`.
-            unsafe { self.launch(&entered, launch, T::KIND, args, stream) }?;
+        let (format, scale) = (codec.format(), options(*codec).0.to_bits().into());
+        let [dense, rest] = parts::<T>(format, out.len(), values.address, codes.address, None);
+        let (spec, blocks, seed) = (format.spec(), dense.blocks(), Seed::new(0));
+        let dense_args = DenseArgs {
+            values: dense.values,
+            codes: dense.codes,
+            scales: 0,
+            blocks,
+            format: spec,
+            seed,
+            carry: 0,
+            scale,
+        };
+        // A slice decodes as one row of MX in which every block has the same scale.
+        let rest_args = DequantizeArgs {
+            values: Values {
+                address: rest.values,
+                rows: 1,
+                cols: rest.len,
+                stride: rest.len,
+                per_row: rest.len.div_ceil(GROUP),
+            },
+            plane: Plane { codes: rest.codes, ..Plane::default() },
+            scaler: Scaler { format: spec, ..Recipe::new(Scheme::Mxfp4).scaler(T::KIND) },
+            scale,
+        };
+        let general = if format == Format::Tf32 { "decode_tf32" } else { "dequantize" };
+        // SAFETY: as in `encode_into`.
+        unsafe {
+            queue.launch(dense.launch(Family::Dequantize, format, general), dense_args)?;
+            queue.launch(rest.launch(Family::Dequantize, format, general), rest_args)?;
         }
         Ok(())
     }
@@ -138,7 +151,7 @@ impl Part {
         if self.is_dense {
             Launch::dense(dense, format.spec(), self.blocks())
         } else {
-            Launch::general(general, self.blocks())
+            Launch::general(general, self.len.div_ceil(GROUP))
         }
     }
 }

@@ -29,6 +29,8 @@ pub const NO_DEVICE: u32 = 100;
 pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 
+pub const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
+
 pub const JIT_ERROR_LOG_BUFFER: c_int = 5;
 pub const JIT_ERROR_LOG_BUFFER_SIZE: c_int = 6;
 
@@ -57,6 +59,7 @@ unsafe extern "C" {
         values: *mut *mut c_void,
     ) -> u32;
     pub fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> u32;
+    pub fn cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int) -> u32;
     pub fn cuModuleUnload(module: Handle) -> u32;
     pub fn cuLaunchKernel(
         function: Handle,

@@ -1,17 +1,11 @@
-//! Opening a GPU, and launching on it.
+//! Opening a GPU.
 
 use std::sync::Arc;
 
-use super::Tier;
-use super::context::{Context, Device, Entered};
-use super::driver::{Handle, call};
-use super::kernel::Launch;
+use super::context::{Context, Device};
 use super::modules::Modules;
-use crate::value::ValueKind;
+use super::{Tier, probe};
 use crate::{Error, Result};
-
-/// Threads in a thread block. The kernels need only a multiple of a warp.
-const BLOCK_THREADS: u32 = 256;
 
 /// One GPU, and the kernels loaded on it. It can be shared between threads.
 ///
@@ -22,7 +16,8 @@ const BLOCK_THREADS: u32 = 256;
 pub struct Gpu {
     pub(super) context: Arc<Context>,
     tier: Tier,
-    modules: Modules,
+    fallback: Option<Error>,
+    pub(super) modules: Modules,
 }
 
 impl Gpu {
@@ -31,14 +26,24 @@ impl Gpu {
         Device::count()
     }
 
-    /// Opens a GPU, with the newest tier that it can run.
+    /// Opens a GPU with the newest tier that it can run, and checks that on a small input. If the tier
+    /// fails to load or differs from the reference, the portable one is used, and
+    /// [`fallback`](Self::fallback) says why.
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
-        let newest = Tier::ALL.iter().rfind(|tier| tier.capability() <= device.capability);
-        Self::open(device, newest.copied().unwrap_or(Tier::Portable))
+        let newest = Tier::ALL.iter().rfind(|tier| tier.runs_on(device.capability));
+        let mut gpu = Self::open(device, newest.copied().unwrap_or(Tier::Portable))?;
+        match if gpu.tier == Tier::Portable { Ok(()) } else { probe::check(&gpu) } {
+            Err(reason @ (Error::Jit { .. } | Error::ProbeDiffers { .. })) => {
+                gpu.modules.unload(&gpu.context);
+                (gpu.tier, gpu.fallback) = (Tier::Portable, Some(reason));
+            }
+            result => result?,
+        }
+        Ok(gpu)
     }
 
-    /// Opens a GPU with the given tier, if it can run that.
+    /// Opens a GPU with the given tier, if it can run that. There is no check and no fallback.
     pub fn with_tier(ordinal: usize, tier: Tier) -> Result<Self> {
         Self::open(Device::get(ordinal)?, tier)
     }
@@ -47,8 +52,20 @@ impl Gpu {
         let (needed, given) = (tier.capability(), device.capability);
         if given < needed {
             return Err(Error::GpuTooOld { name: device.name, needed, given });
+        } else if !tier.runs_on(given) {
+            return Err(Error::WrongFamily { name: device.name, tier: tier.to_string() });
         }
-        Ok(Self { context: Arc::new(Context::retain(device)?), tier, modules: Modules::default() })
+        Ok(Self {
+            context: Arc::new(Context::retain(device)?),
+            tier,
+            fallback: None,
+            modules: Modules::default(),
+        })
+    }
+
+    /// Why [`Gpu::new`] did not use the newest tier, if it did not.
+    pub fn fallback(&self) -> Option<&Error> {
+        self.fallback.as_ref()
     }
 
     /// The device's name, such as "NVIDIA H100 80GB HBM3".
@@ -59,43 +76,6 @@ impl Gpu {
     /// The tier in use.
     pub fn tier(&self) -> Tier {
         self.tier
-    }
-
-    /// Queues a kernel for a value type, unless it has nothing to do.
-    ///
-    /// # Safety
-    /// `args` must be the kernel's argument type and keep its contract, and the stream must be live.
-    pub(super) unsafe fn launch<A: Copy>(
-        &self,
-        entered: &Entered<'_>,
-        Launch { kernel, threads }: Launch,
-        value: ValueKind,
-        mut args: A,
-        stream: Handle,
-    ) -> Result<()> {
-        let grid = match i32::try_from(threads.div_ceil(BLOCK_THREADS.into())) {
-            Ok(0) => return Ok(()),
-            Ok(grid) => grid as u32,
-            Err(_) => return Err(Error::TooLargeToLaunch { threads }),
-        };
-        let function = self.modules.function(entered, self.tier, kernel, value)?;
-        let mut pointers = [(&raw mut args).cast()];
-        // SAFETY: by the caller's promise. The driver copies the argument before it returns.
-        unsafe {
-            call!(cuLaunchKernel(
-                function,
-                grid,
-                1,
-                1,
-                BLOCK_THREADS,
-                1,
-                1,
-                0,
-                stream,
-                pointers.as_mut_ptr(),
-                std::ptr::null_mut()
-            ))
-        }
     }
 }
 

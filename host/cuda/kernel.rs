@@ -1,9 +1,13 @@
-//! Which kernel serves a request, and with how many threads.
+//! Which kernel serves a request, and launching it.
 
-use mxcast_kernels::MX_BLOCK;
-use mxcast_kernels::internal::{self, Encoding, Spec};
+use mxcast_kernels::internal::{self, BLOCK_THREADS, Encoding, Method, Plane, Spec};
 
-use crate::{Format, Seed};
+use super::context::Entered;
+use super::driver::{Handle, call};
+use super::view::Region;
+use super::{AsStream, DeviceView, Gpu};
+use crate::value::ValueKind;
+use crate::{Error, Format, Quantized, Result, Seed};
 
 /// The dense kernels of one operation.
 #[derive(Clone, Copy)]
@@ -20,6 +24,7 @@ pub enum Family {
 pub struct Kernel {
     pub family: &'static str,
     pub entries: [&'static str; 2],
+    pub shared_bytes: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -50,12 +55,28 @@ impl Launch {
             .iter()
             .find(|known| known.spec() == format)
             .map_or(class, |known| known.name());
-        Self { kernel: Kernel { family, entries: [own, class] }, threads: blocks }
+        Self { kernel: Kernel { family, entries: [own, class], shared_bytes: 0 }, threads: blocks }
     }
 
-    pub fn general(entry: &'static str, blocks: u64) -> Self {
-        let threads = blocks * (MX_BLOCK as u64 / internal::GENERAL_ELEMENTS);
-        Self { kernel: Kernel { family: "general", entries: [entry; 2] }, threads }
+    pub fn general(entry: &'static str, threads: u64) -> Self {
+        Self { kernel: Kernel { family: "general", entries: [entry; 2], shared_bytes: 0 }, threads }
+    }
+
+    pub fn rows(method: Method, threads: u64) -> Self {
+        let entry = match method {
+            Method::PowerOfTwo => "mx",
+            Method::Multiplier | Method::Divisor => "nvfp4",
+            Method::Float => "fp8",
+        };
+        Self { kernel: Kernel { family: "rows", entries: [entry; 2], shared_bytes: 0 }, threads }
+    }
+
+    pub fn columns(method: Method, tiles: u64) -> Self {
+        let Self { kernel, threads } = Self::rows(method, tiles * u64::from(BLOCK_THREADS));
+        Self {
+            kernel: Kernel { family: "columns", shared_bytes: internal::TILE_BYTES, ..kernel },
+            threads,
+        }
     }
 }
 
@@ -64,4 +85,98 @@ pub fn is_aligned(values: u64, codes: u64, seed: Option<Seed>) -> bool {
     values.is_multiple_of(internal::DENSE_VALUES_ALIGN)
         && codes.is_multiple_of(internal::DENSE_CODES_ALIGN)
         && seed.is_none_or(|seed| seed.offset().is_multiple_of(internal::DENSE_OFFSET_ALIGN))
+}
+
+/// One call's way to a stream, with the GPU's context current.
+pub struct Queue<'a> {
+    gpu: &'a Gpu,
+    entered: Entered<'a>,
+    stream: Handle,
+    value: ValueKind,
+}
+
+impl Gpu {
+    pub(super) fn queue<'a>(
+        &'a self,
+        stream: &'a impl AsStream,
+        value: ValueKind,
+    ) -> Result<Queue<'a>> {
+        let (entered, stream) = self.enter_on(stream)?;
+        Ok(Queue { gpu: self, entered, stream, value })
+    }
+}
+
+impl Queue<'_> {
+    pub fn region<T>(&self, view: &DeviceView<'_, T>, what: &'static str) -> Result<Region> {
+        view.region(&self.entered, what)
+    }
+
+    /// Checks a quantized matrix's buffers, and describes them for a kernel.
+    pub fn plane(
+        &self,
+        buffers: &Quantized<DeviceView<'_, u8>>,
+    ) -> Result<(Plane, [Option<Region>; 3])> {
+        let (codes, scales) = (
+            self.region(&buffers.codes, "the codes")?,
+            self.region(&buffers.scales, "the scales")?,
+        );
+        let global = buffers
+            .global_scale
+            .map(|scale| self.region(&scale, "the global scale"))
+            .transpose()?;
+        let floats = global.or((buffers.layout.bytes_per_scale() == 4).then_some(scales));
+        floats.map(Region::check_holds_f32).transpose()?;
+        let (global_scale, geometry) =
+            (global.map_or(0, |global| global.address), buffers.layout.geometry());
+        Ok((
+            Plane { codes: codes.address, scales: scales.address, global_scale, geometry },
+            [Some(codes), Some(scales), global],
+        ))
+    }
+
+    /// # Safety
+    /// The bytes must be live, and the caller's to write.
+    pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: by the caller's promise; the stream is borrowed.
+        if bytes == 0 {
+            Ok(())
+        } else {
+            unsafe { call!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
+        }
+    }
+
+    /// Queues a kernel, unless it has nothing to do.
+    ///
+    /// # Safety
+    /// `args` must be the kernel's argument type, and keep its contract.
+    pub unsafe fn launch<A: Copy>(
+        &self,
+        Launch { kernel, threads }: Launch,
+        mut args: A,
+    ) -> Result<()> {
+        let grid = match i32::try_from(threads.div_ceil(BLOCK_THREADS.into())) {
+            Ok(0) => return Ok(()),
+            Ok(grid) => grid as u32,
+            Err(_) => return Err(Error::TooLargeToLaunch { threads }),
+        };
+        let function =
+            self.gpu.modules.function(&self.entered, self.gpu.tier(), kernel, self.value)?;
+        let (mut pointers, extra) = ([(&raw mut args).cast()], std::ptr::null_mut());
+        // SAFETY: by the caller's promise; the stream is borrowed. The driver copies the argument.
+        unsafe {
+            call!(cuLaunchKernel(
+                function,
+                grid,
+                1,
+                1,
+                BLOCK_THREADS,
+                1,
+                1,
+                kernel.shared_bytes,
+                self.stream,
+                pointers.as_mut_ptr(),
+                extra
+            ))
+        }
+    }
 }

@@ -92,14 +92,13 @@ impl Gpu {
         Ok(out)
     }
 
-    /// Allocates a matrix of zeros, to pass to [`Gpu::quantize_into`].
+    /// Allocates zeroed buffers, to pass to [`Gpu::quantize_into`].
     pub fn zeroed_quantized(
         &self,
         layout: Layout,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        let codes = self.zeroed(layout.code_bytes(), stream)?;
-        Quantized::from_parts(layout, codes, self.zeroed(layout.scale_bytes(), stream)?)
+        Quantized::make(layout, |len| self.zeroed(len, stream))
     }
 
     /// Copies a slice to the GPU, and waits for the stream.
@@ -153,8 +152,7 @@ impl Gpu {
         input: &Quantized<impl Storage + AsRef<[u8]>>,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        let codes = self.upload(input.codes.as_ref(), stream)?;
-        Quantized::from_parts(input.layout, codes, self.upload(input.scales.as_ref(), stream)?)
+        input.map(|bytes| self.upload(bytes.as_ref(), stream)).transpose()
     }
 
     /// [`Gpu::download`] for a quantized matrix.
@@ -163,8 +161,7 @@ impl Gpu {
         input: &Quantized<impl Storage + AsDeviceView<u8>>,
         stream: &impl AsStream,
     ) -> Result<Quantized> {
-        let codes = self.download(&input.codes, stream)?;
-        Quantized::from_parts(input.layout, codes, self.download(&input.scales, stream)?)
+        input.map(|bytes| self.download(bytes, stream)).transpose()
     }
 
     /// Queues a copy between two buffers of equal length on this GPU.
@@ -185,5 +182,16 @@ impl Gpu {
             unsafe { call!(cuMemcpyDtoDAsync_v2(to.address, from.address, from.bytes, stream)) }?;
         }
         Ok(())
+    }
+}
+
+impl<B> Quantized<Result<B>> {
+    fn transpose(self) -> Result<Quantized<B>> {
+        Ok(Quantized {
+            layout: self.layout,
+            codes: self.codes?,
+            scales: self.scales?,
+            global_scale: self.global_scale.transpose()?,
+        })
     }
 }

@@ -20,20 +20,22 @@
 
 mod cast;
 mod context;
-mod convert;
+mod dequantize;
 mod driver;
 mod gpu;
 mod kernel;
 mod memory;
 mod modules;
+mod probe;
+mod quantize;
 mod stream;
 mod view;
 
-pub use convert::DeviceMatrix;
 /// The version of `cust` whose buffers and streams this module takes.
 pub use cust;
 pub use gpu::Gpu;
 pub use memory::DeviceVec;
 pub use modules::Tier;
-pub use stream::{AsStream, Stream};
+pub use quantize::DeviceMatrix;
+pub use stream::{AsStream, ForeignStream, Stream};
 pub use view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};

@@ -18,16 +18,29 @@ pub enum Tier {
     Portable,
     /// FP8 conversion in hardware and packed bf16 arithmetic, for 9.0 (Hopper) and later.
     Sm90,
+    /// FP4 and FP6 conversion in hardware too, for 10.x (data-centre Blackwell) alone.
+    Sm100,
+    /// The same for 12.x (consumer Blackwell) alone.
+    Sm120,
 }
 
 impl Tier {
     /// Every tier, oldest first.
-    pub const ALL: &'static [Self] = &[Self::Portable, Self::Sm90];
+    pub const ALL: &'static [Self] = &[Self::Portable, Self::Sm90, Self::Sm100, Self::Sm120];
 
     pub(super) fn capability(self) -> (u32, u32) {
         match self {
             Self::Portable => (7, 5),
             Self::Sm90 => (9, 0),
+            Self::Sm100 => (10, 0),
+            Self::Sm120 => (12, 0),
+        }
+    }
+
+    pub(super) fn runs_on(self, capability: (u32, u32)) -> bool {
+        match self {
+            Self::Portable | Self::Sm90 => capability >= self.capability(),
+            Self::Sm100 | Self::Sm120 => capability.0 == self.capability().0,
         }
     }
 
@@ -35,6 +48,8 @@ impl Tier {
         match self {
             Self::Portable => "sm_75",
             Self::Sm90 => "sm_90",
+            Self::Sm100 => "sm_100f",
+            Self::Sm120 => "sm_120f",
         }
     }
 }
@@ -103,6 +118,15 @@ impl Modules {
         // SAFETY: the module is loaded and unused, and both pointers are to locals.
         unsafe {
             call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
+                .and_then(|()| match kernel.shared_bytes {
+                    0 => Ok(()),
+                    // Anything over 48 KB must be asked for.
+                    bytes => call!(cuFuncSetAttribute(
+                        function,
+                        driver::MAX_DYNAMIC_SHARED_BYTES,
+                        bytes as i32
+                    )),
+                })
                 .inspect_err(|_| _ = call!(cuModuleUnload(module)))?;
         }
         all.push(Loaded { kernel: (kernel, value), module, function });
@@ -131,7 +155,7 @@ fn find(
     kernel: Kernel,
     value: ValueKind,
 ) -> Option<(&'static Image, &'static str, String)> {
-    [tier, Tier::Portable].into_iter().find_map(|tier| {
+    Tier::ALL.iter().rev().filter(|older| older.runs_on(tier.capability())).find_map(|tier| {
         let wanted = (kernel.family, value.name(), tier.target());
         let image =
             IMAGES.iter().find(|image| (image.family, image.value, image.target) == wanted)?;

@@ -8,7 +8,7 @@ use super::context::{Context, Entered};
 use super::driver::{Handle, call};
 use crate::{Error, Result};
 
-/// A stream to queue work on: `cust`'s or this module's.
+/// A stream to queue work on: `cust`'s, this module's, or through [`ForeignStream`] anyone's.
 pub trait AsStream: RawStream {}
 
 impl<S: RawStream> AsStream for S {}
@@ -21,6 +21,26 @@ pub trait RawStream {
 impl RawStream for cust::stream::Stream {
     fn raw(&self) -> Handle {
         Handle(self.as_inner().cast())
+    }
+}
+
+/// A `CUstream` that something else owns.
+#[derive(Clone, Copy, Debug)]
+pub struct ForeignStream(Handle);
+
+impl ForeignStream {
+    /// Takes a driver's `CUstream` or a runtime's `cudaStream_t`. Null is the default stream.
+    ///
+    /// # Safety
+    /// The stream must not be destroyed while this, or a copy of it, is in use.
+    pub unsafe fn new(stream: *mut std::ffi::c_void) -> Self {
+        Self(Handle(stream))
+    }
+}
+
+impl RawStream for ForeignStream {
+    fn raw(&self) -> Handle {
+        self.0
     }
 }
 

@@ -60,6 +60,15 @@ impl<'a, T> DeviceView<'a, T> {
         Self::new(slice.as_device_ptr().as_raw(), slice.len(), Handle::NULL)
     }
 
+    /// Borrows memory that something else owns. Each call checks it against the driver.
+    ///
+    /// # Safety
+    /// `address` must be that of `len` aligned values, which stay allocated and unchanged until the
+    /// work that is queued with this view is done.
+    pub unsafe fn from_raw_parts(address: u64, len: usize) -> Self {
+        Self::new(address, len, Handle::NULL)
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len
@@ -118,6 +127,15 @@ impl<'a, T> DeviceViewMut<'a, T> {
     {
         // SAFETY: by the caller's promise.
         Self::new(unsafe { DeviceView::from_slice(slice) })
+    }
+
+    /// Borrows memory that something else owns. Each call checks it against the driver.
+    ///
+    /// # Safety
+    /// `address` must be that of `len` aligned values, which stay allocated and are used by nothing
+    /// else until the work that is queued with this view is done.
+    pub unsafe fn from_raw_parts(address: u64, len: usize) -> Self {
+        Self::new(DeviceView::new(address, len, Handle::NULL))
     }
 
     /// The number of elements.
@@ -233,6 +251,27 @@ impl Region {
             Ok(_) if inside => Err(Error::WrongContext { what, ordinal: expected }),
             _ => Err(Error::NotDeviceMemory { what }),
         }
+    }
+
+    pub fn check_holds_f32(self) -> Result<()> {
+        if self.bytes == 0 || self.address.is_multiple_of(4) {
+            Ok(())
+        } else {
+            Err(Error::Misaligned { what: self.what })
+        }
+    }
+
+    /// Checks that nothing that is written shares memory with anything else.
+    pub fn check_all_apart(read: &[Option<Self>], written: &[Option<Self>]) -> Result<()> {
+        for (index, region) in
+            written.iter().enumerate().filter_map(|(index, region)| Some((index, (*region)?)))
+        {
+            read.iter()
+                .chain(&written[..index])
+                .flatten()
+                .try_for_each(|other| other.check_apart(region))?;
+        }
+        Ok(())
     }
 
     /// Safe `cust` code can make two buffers alias, so borrows alone do not rule this out.

@@ -1,6 +1,6 @@
 //! A format as the list of its values.
 
-use crate::{Format, Overflow, Rounding, Scheme};
+use crate::{Format, Overflow, Rounding};
 
 pub struct Table {
     /// The bits that a code takes in a slice, and how many of those are zeros below it.
@@ -33,16 +33,8 @@ pub fn floor_log2(value: f64) -> i32 {
 }
 
 impl Table {
-    pub fn of_scheme(scheme: Scheme) -> Self {
-        match scheme {
-            Scheme::Mxfp8E4m3 => Self::of(Format::E4m3fn),
-            Scheme::Mxfp8E5m2 => Self::of(Format::E5m2),
-            Scheme::Mxfp6E2m3 => Self::of(Format::E2m3),
-            Scheme::Mxfp6E3m2 => Self::of(Format::E3m2),
-            Scheme::Mxfp4 => Self::of(Format::E2m1),
-            Scheme::Mxint8 => Self::new(8, 6, 0, 127.0 / 64.0, Sign::TwosComplement, None),
-            _ => unreachable!("the tests run the reference on every scheme"),
-        }
+    pub fn mxint8() -> Self {
+        Self::new(8, 6, 0, 127.0 / 64.0, Sign::TwosComplement, None)
     }
 
     pub fn of(format: Format) -> Self {

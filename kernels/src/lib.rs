@@ -12,7 +12,7 @@
 //! use mxcast_kernels::{Fp4x8, Overflow, ScaleRule};
 //!
 //! let values = [0.75_f32, -0.4, 0.0, 0.1, 0.2, 0.3, 0.5, 0.6];
-//! let scale = ScaleRule::Floor.scale::<E2m1>(0.75);
+//! let scale = ScaleRule::Floor.scale::<E2m1>(0.75).unwrap();
 //! assert_eq!(scale.exponent(), -3);
 //! let packed = Fp4x8::<E2m1>::encode(values, scale, Overflow::Saturate);
 //! assert_eq!(packed.decode::<f32>(scale)[1], -0.375);
@@ -30,6 +30,7 @@ mod element;
 mod encoder;
 mod exact;
 mod format;
+mod geometry;
 #[doc(hidden)]
 pub mod internal;
 mod names;
@@ -37,6 +38,7 @@ pub mod number;
 mod packed;
 mod random;
 mod scale;
+mod scaler;
 mod scheme;
 mod spec;
 mod wide;

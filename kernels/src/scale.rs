@@ -67,15 +67,14 @@ impl Scale {
     }
 }
 
-/// How a block's largest magnitude, `f * 2^p` with `1 <= f < 2`, chooses its scale.
+/// How a block's scale is chosen.
 ///
-/// Each rule gives 2^(`p` - `emax`), or twice that, where 2^`emax` is the largest power of two
-/// that the element format holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// The first four are for MX. With the block's largest magnitude as `f * 2^p` and `1 <= f < 2`, each
+/// gives 2^(`p` - `emax`) or twice that, where 2^`emax` is the element's largest power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ScaleRule {
     /// Never doubles, so the largest elements may saturate. This is the OCP specification's rule.
-    #[default]
     Floor,
     /// Doubles if `f > 1`.
     Ceil,
@@ -84,6 +83,11 @@ pub enum ScaleRule {
     /// Doubles if the largest element would otherwise exceed the format's largest value. This is
     /// cuBLAS's rule.
     Rceil,
+    /// For NVFP4 and scaled FP8: maps the largest magnitude to the element's largest value.
+    Amax,
+    /// For MX and NVFP4: tries the scales around the default one, and keeps that with the least
+    /// squared error. Any decoder reads the result.
+    Search,
 }
 
 named! { ScaleRule, "scale rule",
@@ -91,14 +95,18 @@ named! { ScaleRule, "scale rule",
     Ceil => "ceil",
     Even => "even",
     Rceil => "rceil",
+    Amax => "amax",
+    Search => "search",
 }
 
 impl ScaleRule {
     /// The scale for a block of `F` whose largest magnitude is `amax`; NaN if that is NaN or Inf.
+    /// `None` unless this is one of the four MX rules that need no more than that.
     #[inline(always)]
-    pub fn scale<F: Signed + Float>(self, amax: f32) -> Scale {
+    pub fn scale<F: Signed + Float>(self, amax: f32) -> Option<Scale> {
         let format = F::FORMAT.spec();
-        scale_from_carry(format, self.carry(format), amax.to_bits() & !SIGN)
+        let applies = !matches!(self, Self::Amax | Self::Search);
+        applies.then_some(scale_from_carry(format, self.carry(format), amax.to_bits() & !SIGN))
     }
 
     /// The amount that, added to an `f32`'s bits, carries into the exponent exactly when the rule
@@ -106,7 +114,7 @@ impl ScaleRule {
     #[inline(always)]
     pub(crate) const fn carry(self, format: Spec) -> u32 {
         match self {
-            Self::Floor => 0,
+            Self::Floor | Self::Amax | Self::Search => 0,
             Self::Ceil => MANTISSA,
             Self::Even => 1 << (format.dropped_bits() - 1),
             Self::Rceil => MANTISSA - (format.max().to_bits() & MANTISSA),

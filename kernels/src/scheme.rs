@@ -2,11 +2,14 @@
 
 use crate::Format;
 use crate::names::named;
+use crate::scaler::Method;
 use crate::spec::Spec;
 
-/// A way to store a tensor: an element format, and how elements share scales.
+/// A way to store a matrix: an element format, and how elements share scales.
 ///
-/// In the MX schemes, each run of 32 elements along a row shares one E8M0 scale.
+/// - MX: 32 elements of a row share an E8M0 scale.
+/// - NVFP4: 16 E2M1 elements of a row share an E4M3 scale, and the matrix has one global `f32`.
+/// - Scaled FP8: the elements of a tile share an `f32` scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scheme {
@@ -22,6 +25,26 @@ pub enum Scheme {
     Mxfp4,
     /// MX with 8-bit integer elements that count sixty-fourths.
     Mxint8,
+    /// NVFP4 as torchao computes it: decoding multiplies by the global scale.
+    Nvfp4,
+    /// NVFP4 as compressed-tensors computes it: decoding divides by the global scale.
+    Nvfp4CompressedTensors,
+    /// E4M3 with one scale.
+    Fp8Tensor,
+    /// E4M3 with a scale for each row.
+    Fp8Row,
+    /// E4M3 with a scale for each 128 elements of a row.
+    Fp8Tile1x128,
+    /// E4M3 with a scale for each 128 rows of 128 elements.
+    Fp8Tile128x128,
+    /// E5M2 with one scale.
+    Fp8E5m2Tensor,
+    /// E5M2 with a scale for each row.
+    Fp8E5m2Row,
+    /// E5M2 with a scale for each 128 elements of a row.
+    Fp8E5m2Tile1x128,
+    /// E5M2 with a scale for each 128 rows of 128 elements.
+    Fp8E5m2Tile128x128,
 }
 
 named! { Scheme, "scheme",
@@ -31,23 +54,79 @@ named! { Scheme, "scheme",
     Mxfp6E3m2 => "mxfp6_e3m2",
     Mxfp4 => "mxfp4" | "mxfp4_e2m1",
     Mxint8 => "mxint8",
+    Nvfp4 => "nvfp4" | "nvfp4_torchao",
+    Nvfp4CompressedTensors => "nvfp4_compressed_tensors",
+    Fp8Tensor => "fp8_tensor" | "fp8" | "fp8_e4m3_tensor",
+    Fp8Row => "fp8_row" | "fp8_e4m3_row",
+    Fp8Tile1x128 => "fp8_1x128" | "fp8_e4m3_1x128",
+    Fp8Tile128x128 => "fp8_128x128" | "fp8_e4m3_128x128",
+    Fp8E5m2Tensor => "fp8_e5m2_tensor",
+    Fp8E5m2Row => "fp8_e5m2_row",
+    Fp8E5m2Tile1x128 => "fp8_e5m2_1x128",
+    Fp8E5m2Tile128x128 => "fp8_e5m2_128x128",
 }
 
 impl Scheme {
+    /// The element format (`None` for MXINT8's), the method, and the rows and columns of a scale.
+    const fn row(self) -> (Option<Format>, Method, Option<usize>, Option<usize>) {
+        use Format::{E2m1, E2m3, E3m2, E4m3fn, E5m2};
+        use Method::{Divisor, Float, Multiplier, PowerOfTwo};
+        match self {
+            Self::Mxfp8E4m3 => (Some(E4m3fn), PowerOfTwo, Some(1), Some(32)),
+            Self::Mxfp8E5m2 => (Some(E5m2), PowerOfTwo, Some(1), Some(32)),
+            Self::Mxfp6E2m3 => (Some(E2m3), PowerOfTwo, Some(1), Some(32)),
+            Self::Mxfp6E3m2 => (Some(E3m2), PowerOfTwo, Some(1), Some(32)),
+            Self::Mxfp4 => (Some(E2m1), PowerOfTwo, Some(1), Some(32)),
+            Self::Mxint8 => (None, PowerOfTwo, Some(1), Some(32)),
+            Self::Nvfp4 => (Some(E2m1), Multiplier, Some(1), Some(16)),
+            Self::Nvfp4CompressedTensors => (Some(E2m1), Divisor, Some(1), Some(16)),
+            Self::Fp8Tensor => (Some(E4m3fn), Float, None, None),
+            Self::Fp8Row => (Some(E4m3fn), Float, Some(1), None),
+            Self::Fp8Tile1x128 => (Some(E4m3fn), Float, Some(1), Some(128)),
+            Self::Fp8Tile128x128 => (Some(E4m3fn), Float, Some(128), Some(128)),
+            Self::Fp8E5m2Tensor => (Some(E5m2), Float, None, None),
+            Self::Fp8E5m2Row => (Some(E5m2), Float, Some(1), None),
+            Self::Fp8E5m2Tile1x128 => (Some(E5m2), Float, Some(1), Some(128)),
+            Self::Fp8E5m2Tile128x128 => (Some(E5m2), Float, Some(128), Some(128)),
+        }
+    }
+
+    /// The format of the elements; `None` for MXINT8, whose element is no [`Format`].
+    pub const fn element_format(self) -> Option<Format> {
+        self.row().0
+    }
+
     /// The width of one element's code.
     pub const fn element_bits(self) -> u32 {
         self.element().bits
     }
 
+    /// The format of the scales: e8m0fnu for MX, e4m3fn for NVFP4, and f32 for scaled FP8.
+    pub const fn scale_format(self) -> Format {
+        match self.method() {
+            Method::PowerOfTwo => Format::E8m0fnu,
+            Method::Multiplier | Method::Divisor => Format::E4m3fn,
+            Method::Float => Format::F32,
+        }
+    }
+
+    /// How many rows and columns share a scale; `None` for all of them.
+    pub const fn block_shape(self) -> (Option<usize>, Option<usize>) {
+        (self.row().2, self.row().3)
+    }
+
+    /// Whether there is a global scale beside the scales, as in NVFP4.
+    pub const fn has_global_scale(self) -> bool {
+        matches!(self.method(), Method::Multiplier | Method::Divisor)
+    }
+
+    #[doc(hidden)]
+    pub const fn method(self) -> Method {
+        self.row().1
+    }
+
     #[doc(hidden)]
     pub const fn element(self) -> Spec {
-        match self {
-            Self::Mxfp8E4m3 => Format::E4m3fn.spec(),
-            Self::Mxfp8E5m2 => Format::E5m2.spec(),
-            Self::Mxfp6E2m3 => Format::E2m3.spec(),
-            Self::Mxfp6E3m2 => Format::E3m2.spec(),
-            Self::Mxfp4 => Format::E2m1.spec(),
-            Self::Mxint8 => Spec::MXINT8,
-        }
+        if let Some(format) = self.element_format() { format.spec() } else { Spec::MXINT8 }
     }
 }

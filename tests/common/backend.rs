@@ -6,9 +6,11 @@ use std::ops::Range;
 use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
 use mxcast::cuda::{
-    AsDeviceView, AsDeviceViewMut, DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream,
+    AsDeviceView, AsDeviceViewMut, DeviceMatrix, DeviceVec, DeviceView, DeviceViewMut, Gpu, Stream,
 };
-use mxcast::{Codec, Matrix, Quantized, Recipe, packed_len, reference};
+use mxcast::{
+    Codec, Format, Layout, Matrix, Orientation, Quantized, Recipe, Storage, packed_len, reference,
+};
 
 use super::machine::{GPUS, describe};
 use super::{Sample, assert_same, assert_same_quantized};
@@ -30,19 +32,22 @@ impl fmt::Debug for Backend {
     }
 }
 
-/// How many elements into its allocation each buffer starts.
+/// How many elements into its allocation each buffer starts, and the gap after each input row.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Offsets {
     pub values: usize,
     pub codes: usize,
     pub scales: usize,
+    pub gap: usize,
 }
 
 impl Offsets {
-    pub const NONE: Self = Self { values: 0, codes: 0, scales: 0 };
+    pub const NONE: Self = Self { values: 0, codes: 0, scales: 0, gap: 0 };
+    pub const UNALIGNED: Self = Self { values: 1, codes: 1, scales: 1, gap: 0 };
 }
 
-const JUNK: u8 = 0xa5;
+/// It makes a NaN scale of NVFP4, and a huge value of every wide type but f16, where it is NaN.
+const JUNK: u8 = 0x7f;
 const GUARD: usize = 40;
 
 fn junk<T: Pod>(len: usize) -> Vec<T> {
@@ -51,24 +56,85 @@ fn junk<T: Pod>(len: usize) -> Vec<T> {
     buffer
 }
 
-/// An input ends with its allocation, so that the simulator catches a read past it.
-pub fn input_at<T: Pod>(offset: usize, data: &[T]) -> Vec<T> {
-    [&junk(offset), data].concat()
+/// An allocation, and the part of it that a call is given.
+struct Placed<T> {
+    all: Vec<T>,
+    part: Range<usize>,
 }
 
-pub fn output_at<T: Pod>(offset: usize, len: usize) -> Vec<T> {
-    junk(offset + len + GUARD)
+impl<T: Pod> Placed<T> {
+    /// An input ends with its allocation, so that the simulator catches a read past it.
+    fn input(offset: usize, data: &[T]) -> Self {
+        Self { all: [&junk(offset), data].concat(), part: offset..offset + data.len() }
+    }
+
+    fn output(offset: usize, len: usize) -> Self {
+        Self { all: junk(offset + len + GUARD), part: offset..offset + len }
+    }
+
+    fn slice(&mut self) -> &mut [T] {
+        &mut self.all[self.part.clone()]
+    }
+
+    #[track_caller]
+    fn result(self) -> Vec<T> {
+        let around = [&self.all[..self.part.start], &self.all[self.part.end..]].concat();
+        assert_same(&around, &junk(around.len()), &"the bytes around an output");
+        self.all[self.part].to_vec()
+    }
+
+    fn upload(&self, gpu: &Gpu, stream: &Stream) -> Uploaded<T> {
+        Uploaded { all: gpu.upload(&self.all, stream).unwrap(), part: self.part.clone() }
+    }
 }
 
-#[track_caller]
-pub fn between_guards<T: Pod>(buffer: &[T], offset: usize) -> Vec<T> {
-    let (inside, after) = buffer[offset..].split_at(buffer.len() - offset - GUARD);
-    assert_same(
-        &[&buffer[..offset], after].concat(),
-        &junk(offset + GUARD),
-        &"the bytes around an output",
-    );
-    inside.to_vec()
+struct Uploaded<T> {
+    all: DeviceVec<T>,
+    part: Range<usize>,
+}
+
+impl<T: Pod> Uploaded<T> {
+    fn view(&self) -> DeviceView<'_, T> {
+        self.all.view().slice(self.part.clone()).unwrap()
+    }
+
+    fn view_mut(&mut self) -> DeviceViewMut<'_, T> {
+        self.all.view_mut().slice(self.part.clone()).unwrap()
+    }
+
+    fn download(self, gpu: &Gpu, stream: &Stream) -> Placed<T> {
+        Placed { all: gpu.download(&self.all, stream).unwrap(), part: self.part }
+    }
+}
+
+/// Joins codes, scales and a global scale, which is dropped if the scheme has none.
+pub fn assemble<B: Storage>(layout: Layout, [codes, scales, global]: [B; 3]) -> Quantized<B> {
+    match layout.scheme().has_global_scale() {
+        true => Quantized::from_nvfp4_parts(layout, codes, scales, global),
+        false => Quantized::from_parts(layout, codes, scales),
+    }
+    .unwrap()
+}
+
+fn byte_offsets(layout: Layout, at: Offsets) -> [usize; 3] {
+    [
+        at.codes,
+        at.scales * if layout.scheme().scale_format() == Format::F32 { 4 } else { 1 },
+        4 * at.scales,
+    ]
+}
+
+fn outputs(layout: Layout, at: Offsets) -> [Placed<u8>; 3] {
+    let (offsets, lens) =
+        (byte_offsets(layout, at), [layout.code_bytes(), layout.scale_bytes(), 4]);
+    [0, 1, 2].map(|index| Placed::output(offsets[index], lens[index]))
+}
+
+fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
+    Placed::input(
+        at.values,
+        &values.chunks(cols.max(1)).collect::<Vec<_>>().join(&junk(at.gap)[..]),
+    )
 }
 
 impl Backend {
@@ -86,118 +152,178 @@ impl Backend {
         self,
         recipe: &Recipe,
         values: &[T],
-        [rows, cols]: [usize; 2],
+        shape: [usize; 2],
         at: Offsets,
     ) -> Quantized {
-        let layout = recipe.layout(rows, cols).unwrap();
-        let input = input_at(at.values, values);
-        let matrix = Matrix::new(&input[at.values..], rows, cols).unwrap();
-        let (mut codes, mut scales) =
-            (output_at(at.codes, layout.code_bytes()), output_at(at.scales, layout.scale_bytes()));
-        let (code_range, scale_range) =
-            (at.codes..at.codes + layout.code_bytes(), at.scales..at.scales + layout.scale_bytes());
+        self.quantize_to(&[*recipe], values, shape, at).remove(0)
+    }
+
+    pub fn quantize_both<T: Sample>(
+        self,
+        recipe: &Recipe,
+        values: &[T],
+        shape: [usize; 2],
+        at: Offsets,
+    ) -> Vec<Quantized> {
+        self.quantize_to(
+            &[Orientation::Rows, Orientation::Columns].map(|way| recipe.orientation(way)),
+            values,
+            shape,
+            at,
+        )
+    }
+
+    /// One recipe, or one in both orientations.
+    fn quantize_to<T: Sample>(
+        self,
+        recipes: &[Recipe],
+        values: &[T],
+        [rows, cols]: [usize; 2],
+        at: Offsets,
+    ) -> Vec<Quantized> {
+        let (recipe, stride, input) = (&recipes[0], cols + at.gap, with_gaps(values, cols, at));
+        let matrix = Matrix::strided(&input.all[at.values..], rows, cols, stride).unwrap();
+        let layouts = recipes.iter().map(|recipe| recipe.layout(rows, cols).unwrap());
+        let mut buffers: Vec<_> = layouts.clone().map(|layout| outputs(layout, at)).collect();
         match self {
-            Self::Reference => return reference::quantize(recipe, matrix).unwrap(),
+            Self::Reference => {
+                return recipes
+                    .iter()
+                    .map(|recipe| reference::quantize(recipe, matrix).unwrap())
+                    .collect();
+            }
             Self::Cpu(cpu) => {
-                let mut out =
-                    Quantized::from_parts(layout, &mut codes[code_range], &mut scales[scale_range])
-                        .unwrap();
-                cpu.quantize_into(recipe, matrix, &mut out).unwrap();
+                let outs = layouts
+                    .clone()
+                    .zip(&mut buffers)
+                    .map(|(layout, parts)| assemble(layout, parts.each_mut().map(Placed::slice)));
+                match &mut outs.collect::<Vec<_>>()[..] {
+                    [by_rows, by_columns] => {
+                        cpu.quantize_both_into(recipe, matrix, by_rows, by_columns)
+                    }
+                    outs => cpu.quantize_into(recipe, matrix, &mut outs[0]),
+                }
+                .unwrap();
             }
             Self::Gpu(gpu) => {
                 let stream = gpu.stream().unwrap();
-                let input = gpu.upload(&input, &stream).unwrap();
-                let input = input.view().slice(at.values..).unwrap();
-                let [mut device_codes, mut device_scales] =
-                    [&codes, &scales].map(|bytes| gpu.upload(bytes, &stream).unwrap());
-                let parts = (
-                    device_codes.view_mut().slice(code_range),
-                    device_scales.view_mut().slice(scale_range),
-                );
-                let mut out =
-                    Quantized::from_parts(layout, parts.0.unwrap(), parts.1.unwrap()).unwrap();
-                gpu.quantize_into(
-                    recipe,
-                    DeviceMatrix::new(&input, rows, cols).unwrap(),
-                    &mut out,
-                    &stream,
-                )
+                let input = input.upload(gpu, &stream);
+                let input = input.view();
+                let matrix = DeviceMatrix::strided(&input, rows, cols, stride).unwrap();
+                let mut uploaded: Vec<_> = buffers
+                    .iter()
+                    .map(|parts| parts.each_ref().map(|part| part.upload(gpu, &stream)))
+                    .collect();
+                let outs = layouts.clone().zip(&mut uploaded).map(|(layout, parts)| {
+                    assemble(layout, parts.each_mut().map(Uploaded::view_mut))
+                });
+                match &mut outs.collect::<Vec<_>>()[..] {
+                    [by_rows, by_columns] => {
+                        gpu.quantize_both_into(recipe, matrix, by_rows, by_columns, &stream)
+                    }
+                    outs => gpu.quantize_into(recipe, matrix, &mut outs[0], &stream),
+                }
                 .unwrap();
-                [codes, scales] = [device_codes, device_scales]
-                    .map(|bytes| gpu.download(&bytes, &stream).unwrap());
+                buffers = uploaded
+                    .into_iter()
+                    .map(|parts| parts.map(|part| part.download(gpu, &stream)))
+                    .collect();
             }
         }
-        Quantized::from_parts(
-            layout,
-            between_guards(&codes, at.codes),
-            between_guards(&scales, at.scales),
-        )
-        .unwrap()
+        layouts
+            .zip(buffers)
+            .map(|(layout, parts)| assemble(layout, parts.map(Placed::result)))
+            .collect()
+    }
+
+    pub fn amax<T: Sample>(self, values: &[T], [rows, cols]: [usize; 2], at: Offsets) -> f32 {
+        let input = with_gaps(values, cols, at);
+        let matrix = Matrix::strided(&input.all[at.values..], rows, cols, cols + at.gap).unwrap();
+        match self {
+            Self::Reference => reference::amax(matrix),
+            Self::Cpu(cpu) => cpu.amax(matrix),
+            Self::Gpu(gpu) => {
+                on_device(gpu, &input, Placed::output(at.scales, 1), |input, out, stream| {
+                    gpu.amax_into(
+                        DeviceMatrix::strided(input, rows, cols, cols + at.gap)?,
+                        out,
+                        stream,
+                    )
+                })[0]
+            }
+        }
     }
 
     pub fn dequantize<T: Sample>(self, input: &Quantized, at: Offsets) -> Vec<T> {
-        let layout = input.layout();
-        let (codes, scales) =
-            (input_at(at.codes, input.codes()), input_at(at.scales, input.scales()));
-        let (mut out, range) =
-            (output_at(at.values, layout.elements()), at.values..at.values + layout.elements());
+        let (layout, none) = (input.layout(), Vec::new());
+        let (offsets, bytes) = (
+            byte_offsets(layout, at),
+            [input.codes(), input.scales(), input.global_scale_buffer().unwrap_or(&none)],
+        );
+        let mut parts = [0, 1, 2].map(|index| Placed::input(offsets[index], bytes[index]));
+        let mut out = Placed::output(at.values, layout.elements());
         match self {
             Self::Reference => return reference::dequantize(input).unwrap(),
-            Self::Cpu(cpu) => {
-                let input = Quantized::from_parts(layout, &codes[at.codes..], &scales[at.scales..])
-                    .unwrap();
-                cpu.dequantize_into(&input, &mut out[range]).unwrap();
-            }
+            Self::Cpu(cpu) => cpu
+                .dequantize_into(
+                    &assemble(layout, parts.each_mut().map(Placed::slice)),
+                    out.slice(),
+                )
+                .unwrap(),
             Self::Gpu(gpu) => {
                 let stream = gpu.stream().unwrap();
-                let [codes, scales] =
-                    [codes, scales].map(|bytes| gpu.upload(&bytes, &stream).unwrap());
-                let parts = (codes.view().slice(at.codes..), scales.view().slice(at.scales..));
-                let input =
-                    Quantized::from_parts(layout, parts.0.unwrap(), parts.1.unwrap()).unwrap();
-                let mut device_out = gpu.upload(&out, &stream).unwrap();
+                let (parts, mut uploaded) =
+                    (parts.map(|part| part.upload(gpu, &stream)), out.upload(gpu, &stream));
                 gpu.dequantize_into(
-                    &input,
-                    &mut device_out.view_mut().slice(range).unwrap(),
+                    &assemble(layout, parts.each_ref().map(Uploaded::view)),
+                    &mut uploaded.view_mut(),
                     &stream,
                 )
                 .unwrap();
-                out = gpu.download(&device_out, &stream).unwrap();
+                out = uploaded.download(gpu, &stream);
             }
         }
-        between_guards(&out, at.values)
+        out.result()
     }
 
     pub fn encode<T: Sample>(self, codec: &Codec, values: &[T], at: Offsets) -> Vec<u8> {
-        let (input, len) =
-            (input_at(at.values, values), packed_len(codec.format(), values.len()).unwrap());
-        let (mut out, range) = (output_at(at.codes, len), at.codes..at.codes + len);
+        let mut input = Placed::input(at.values, values);
+        let mut out = Placed::output(at.codes, packed_len(codec.format(), values.len()).unwrap());
         match self {
-            Self::Reference => return reference::encode(codec, values).unwrap(),
-            Self::Cpu(cpu) => cpu.encode_into(codec, &input[at.values..], &mut out[range]).unwrap(),
-            Self::Gpu(gpu) => {
-                out = on_device(gpu, (&input, at.values), (&out, range), |input, out, stream| {
-                    gpu.encode_into(codec, input, out, stream)
-                });
+            Self::Reference => reference::encode(codec, values).unwrap(),
+            Self::Cpu(cpu) => {
+                cpu.encode_into(codec, input.slice(), out.slice()).map(|()| out.result()).unwrap()
             }
+            Self::Gpu(gpu) => on_device(gpu, &input, out, |input, out, stream| {
+                gpu.encode_into(codec, input, out, stream)
+            }),
         }
-        between_guards(&out, at.codes)
     }
 
     pub fn decode<T: Sample>(self, codec: &Codec, codes: &[u8], len: usize, at: Offsets) -> Vec<T> {
-        let input = input_at(at.codes, codes);
-        let (mut out, range) = (output_at(at.values, len), at.values..at.values + len);
+        let (mut input, mut out) = (Placed::input(at.codes, codes), Placed::output(at.values, len));
         match self {
-            Self::Reference => return reference::decode(codec, codes, len).unwrap(),
-            Self::Cpu(cpu) => cpu.decode_into(codec, &input[at.codes..], &mut out[range]).unwrap(),
-            Self::Gpu(gpu) => {
-                out = on_device(gpu, (&input, at.codes), (&out, range), |input, out, stream| {
-                    gpu.decode_into(codec, input, out, stream)
-                });
+            Self::Reference => reference::decode(codec, codes, len).unwrap(),
+            Self::Cpu(cpu) => {
+                cpu.decode_into(codec, input.slice(), out.slice()).map(|()| out.result()).unwrap()
             }
+            Self::Gpu(gpu) => on_device(gpu, &input, out, |input, out, stream| {
+                gpu.decode_into(codec, input, out, stream)
+            }),
         }
-        between_guards(&out, at.values)
     }
+}
+
+fn on_device<I: Pod, O: Pod>(
+    gpu: &Gpu,
+    input: &Placed<I>,
+    out: Placed<O>,
+    call: impl FnOnce(&DeviceView<'_, I>, &mut DeviceViewMut<'_, O>, &Stream) -> mxcast::Result<()>,
+) -> Vec<O> {
+    let stream = gpu.stream().unwrap();
+    let (input, mut out) = (input.upload(gpu, &stream), out.upload(gpu, &stream));
+    call(&input.view(), &mut out.view_mut(), &stream).unwrap();
+    out.download(gpu, &stream).result()
 }
 
 /// Checks that every back end quantizes as the reference does, and returns that.
@@ -261,18 +387,4 @@ pub fn decode_everywhere<T: Sample>(
         );
     }
     expected
-}
-
-/// Runs a call from part of one uploaded buffer into part of another, and returns all of that.
-fn on_device<I: Pod, O: Pod>(
-    gpu: &Gpu,
-    (input, start): (&[I], usize),
-    (out, range): (&[O], Range<usize>),
-    call: impl FnOnce(&DeviceView<'_, I>, &mut DeviceViewMut<'_, O>, &Stream) -> mxcast::Result<()>,
-) -> Vec<O> {
-    let stream = gpu.stream().unwrap();
-    let (input, mut out) = (gpu.upload(input, &stream).unwrap(), gpu.upload(out, &stream).unwrap());
-    call(&input.view().slice(start..).unwrap(), &mut out.view_mut().slice(range).unwrap(), &stream)
-        .unwrap();
-    gpu.download(&out, &stream).unwrap()
 }

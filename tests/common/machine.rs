@@ -23,32 +23,38 @@ pub fn real_gpu() -> Result<Gpu, Error> {
     }
 }
 
-/// The simulator, posing as the oldest device of each tier.
+/// The simulator, posing as a device of each tier.
 pub fn simulated_gpus() -> Vec<Gpu> {
     mxcast_sim::install();
-    let gpus = [1, 0].map(|ordinal| Gpu::new(ordinal).unwrap());
-    assert_eq!(gpus.each_ref().map(Gpu::tier), Tier::ALL);
-    gpus.into()
+    let gpus = [1, 0, 5, 3]
+        .into_iter()
+        .zip(Tier::ALL)
+        .map(|(ordinal, &tier)| Gpu::with_tier(ordinal, tier).unwrap());
+    let gpus: Vec<_> = gpus.collect();
+    assert_eq!(gpus.len(), Tier::ALL.len());
+    gpus
 }
 
 /// The first GPU, once for each tier that it can run.
 pub fn tiers_of(gpu: Gpu) -> Vec<Gpu> {
-    let older = Tier::ALL.iter().take_while(|&&tier| tier != gpu.tier());
-    let mut gpus: Vec<_> = older.map(|&tier| Gpu::with_tier(0, tier).unwrap()).collect();
-    gpus.push(gpu);
-    gpus
+    assert_eq!(gpu.fallback(), None);
+    let open = |&tier| match Gpu::with_tier(0, tier) {
+        Err(Error::GpuTooOld { .. } | Error::WrongFamily { .. }) => None,
+        result => Some(result.unwrap()),
+    };
+    Tier::ALL.iter().filter_map(open).collect()
 }
 
 pub fn describe(gpu: &Gpu) -> String {
     format!("{} ({} kernels)", gpu.name(), gpu.tier())
 }
 
-/// One `Gpu` for each tier, the last of them device 0: real if there is one, else simulated.
+/// One `Gpu` for each tier: real if there is one, else simulated.
 pub static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
     let gpus = real_gpu().map_or_else(|_| simulated_gpus(), tiers_of);
     announce(&format!(
         "device tests run on {}",
-        gpus.iter().map(describe).collect::<Vec<_>>().join(" and ")
+        gpus.iter().map(describe).collect::<Vec<_>>().join(", ")
     ));
     gpus
 });

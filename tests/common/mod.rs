@@ -39,11 +39,14 @@ sample!(f32, std::convert::identity);
 sample!(f16, f16::from_f32);
 sample!(bf16, bf16::from_f32);
 
-pub fn recipes() -> impl Iterator<Item = Recipe> {
-    let rules = |&scheme: &Scheme| {
-        ScaleRule::ALL.iter().map(move |&rule| Recipe::new(scheme).scale_rule(rule))
-    };
-    Scheme::ALL.iter().flat_map(rules)
+pub fn mx_schemes() -> impl Iterator<Item = Scheme> {
+    Scheme::ALL.iter().copied().filter(|scheme| scheme.scale_format() == Format::E8m0fnu)
+}
+
+/// Each MX scheme with each rule that needs only a block's largest magnitude.
+pub fn mx_recipes() -> impl Iterator<Item = Recipe> {
+    let rules = [ScaleRule::Floor, ScaleRule::Ceil, ScaleRule::Even, ScaleRule::Rceil];
+    mx_schemes().flat_map(move |scheme| rules.map(|rule| Recipe::new(scheme).scale_rule(rule)))
 }
 
 /// Compares bits, and reports the first difference alone.
@@ -71,6 +74,11 @@ pub fn assert_same<T: bytemuck::Pod>(got: &[T], expected: &[T], context: &dyn De
 #[track_caller]
 pub fn assert_same_quantized(got: &Quantized, expected: &Quantized, context: &dyn Debug) {
     assert_eq!(got.layout(), expected.layout(), "{context:?}");
+    assert_eq!(
+        got.global_scale_buffer(),
+        expected.global_scale_buffer(),
+        "global scale of {context:?}"
+    );
     assert_same(got.scales(), expected.scales(), &("scales", context));
     assert_same(got.codes(), expected.codes(), &("codes", context));
 }

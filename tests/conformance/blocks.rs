@@ -6,10 +6,18 @@ use safetensors::SafeTensors;
 use crate::common::backend::{Backend, Offsets};
 use crate::common::{Sample, assert_same, assert_same_quantized};
 
-struct Golden(SafeTensors<'static>);
+pub struct Golden(SafeTensors<'static>);
 
 impl Golden {
-    fn get<T: bytemuck::Pod>(&self, name: &str) -> Vec<T> {
+    pub fn new(file: &'static [u8]) -> Self {
+        Self(SafeTensors::deserialize(file).unwrap())
+    }
+
+    pub fn shape(&self, name: &str) -> [usize; 2] {
+        self.0.tensor(name).expect(name).shape().try_into().unwrap()
+    }
+
+    pub fn get<T: bytemuck::Pod>(&self, name: &str) -> Vec<T> {
         bytemuck::pod_collect_to_vec(self.0.tensor(name).expect(name).data())
     }
 
@@ -36,9 +44,7 @@ fn peer_recipes() -> impl Iterator<Item = (Scheme, ScaleRule, &'static str)> {
 }
 
 fn check_finite<T: Sample>() {
-    let golden = Golden(
-        SafeTensors::deserialize(include_bytes!("../golden/blocks/mx.safetensors")).unwrap(),
-    );
+    let golden = Golden::new(include_bytes!("../golden/blocks/mx.safetensors"));
     let input: Vec<T> = golden.get(&format!("{}.input", T::NAME));
     let others = [
         (Scheme::Mxint8, ScaleRule::Floor, "floor"),
@@ -76,10 +82,7 @@ fn finite_blocks_match_the_peers() {
 /// Rows 0 and 3 hold a NaN, on which torchao agrees but for its junk codes. Rows 1 and 2 hold an
 /// Inf, which torchao hides under a finite scale and mxcast does not.
 fn check_special<T: Sample>() {
-    let golden = Golden(
-        SafeTensors::deserialize(include_bytes!("../golden/blocks/mx_special.safetensors"))
-            .unwrap(),
-    );
+    let golden = Golden::new(include_bytes!("../golden/blocks/mx_special.safetensors"));
     let input: Vec<T> = golden.get(&format!("{}.input", T::NAME));
     for (scheme, rule, rule_name) in peer_recipes() {
         let (prefix, recipe) =

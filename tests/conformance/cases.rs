@@ -3,9 +3,9 @@
 use mxcast::{Recipe, ScaleRule, Scheme, bf16, f16};
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Sample, assert_same};
+use crate::common::{Sample, assert_same, mx_schemes};
 
-const PLACEMENTS: [Offsets; 2] = [Offsets::NONE, Offsets { values: 1, codes: 1, scales: 1 }];
+const PLACEMENTS: [Offsets; 2] = [Offsets::NONE, Offsets::UNALIGNED];
 
 fn block<T: Sample>(first: &[f32]) -> Vec<T> {
     first.iter().copied().chain(std::iter::repeat(0.0)).take(32).map(T::near).collect()
@@ -53,7 +53,7 @@ fn one_nan_or_infinity_at_any_position_marks_its_block_alone() {
             assert!(block.all(|value: f32| if is_bad { value.is_nan() } else { value == 1.0 }));
         }
     }
-    for (&scheme, at) in Scheme::ALL.iter().flat_map(|scheme| PLACEMENTS.map(|at| (scheme, at))) {
+    for (scheme, at) in mx_schemes().flat_map(|scheme| PLACEMENTS.map(|at| (scheme, at))) {
         for bits in [0x7fc0_0000, 0xffff_ffff, 0x7f80_0001, 0x7f80_0000, 0xff80_0000] {
             let bad = f32::from_bits(bits);
             check(scheme, bad, at);

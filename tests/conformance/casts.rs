@@ -57,7 +57,7 @@ fn seeded_options_lengths_and_offsets() {
             &mut rng,
             &codec.rounding(rounding).unwrap_or(codec),
             len,
-            Offsets { values, codes, scales: 0 },
+            Offsets { values, codes, ..Offsets::NONE },
         );
     }
 }

@@ -1,15 +1,25 @@
 //! The GPU API as a `cust` program uses it. These run on a real GPU where there is one.
 
+use std::sync::LazyLock;
+
 use mxcast::cuda::cust::memory::{CopyDestination, DeviceBuffer};
 use mxcast::cuda::cust::prelude::{Context, Device, Stream, StreamFlags};
-use mxcast::cuda::{AsDeviceView, DeviceMatrix, Gpu, cust};
+use mxcast::cuda::{
+    AsDeviceView, AsDeviceViewMut, DeviceMatrix, DeviceView, DeviceViewMut, ForeignStream, Gpu,
+    cust,
+};
 use mxcast::{Error, Layout, Matrix, Quantized, Recipe, Scheme, bf16, reference};
 
 use crate::common::machine::GPUS;
 use crate::common::{assert_same, assert_same_quantized, message};
 
+/// Device 0, of whichever driver the tests have chosen.
 fn gpu() -> &'static Gpu {
-    GPUS.last().unwrap()
+    static GPU: LazyLock<Gpu> = LazyLock::new(|| {
+        LazyLock::force(&GPUS);
+        Gpu::new(0).unwrap()
+    });
+    &GPU
 }
 
 /// A `cust` context and stream on the same device as [`gpu`].
@@ -70,6 +80,55 @@ fn one_gpu_serves_many_threads_and_its_memory_outlives_it() {
             &"from another thread",
         );
     }
+}
+
+#[test]
+fn raw_addresses_and_streams() {
+    let (gpu, (_context, stream)) = (gpu(), cust_context());
+    let (input, out) = (
+        DeviceBuffer::from_slice(&[1.0_f32, -7.0, 3.0]).unwrap(),
+        DeviceBuffer::<f32>::zeroed(1).unwrap(),
+    );
+    for (raw, len, expected) in [
+        (stream.as_inner().cast(), 3, Ok(7.0)),
+        (std::ptr::null_mut(), 1, Ok(1.0)),
+        (std::ptr::null_mut(), 1 << 30, Err(())),
+    ] {
+        // SAFETY: the buffers and the stream outlive the work. The last length is only ever shown to
+        // the check under test.
+        let (values, mut amax, raw) = unsafe {
+            let values = DeviceView::<f32>::from_raw_parts(input.as_device_ptr().as_raw(), len);
+            (
+                values,
+                DeviceViewMut::from_raw_parts(out.as_device_ptr().as_raw(), 1),
+                ForeignStream::new(raw),
+            )
+        };
+        let result = gpu.amax_into(DeviceMatrix::new(&values, 1, len).unwrap(), &mut amax, &raw);
+        assert_eq!(result.map(|()| gpu.download(&amax, &raw).unwrap()[0]).map_err(drop), expected);
+    }
+}
+
+#[test]
+fn f32_scales_must_be_aligned_and_a_device_scale_must_be_wanted() {
+    let (gpu, stream) = (gpu(), gpu().stream().unwrap());
+    let (values, recipe) = (gpu.zeroed::<f32>(1, &stream).unwrap(), Recipe::new(Scheme::Fp8Row));
+    let [mut codes, mut scales] = [1, 5].map(|len| gpu.zeroed::<u8>(len, &stream).unwrap());
+    let mut out = Quantized::from_parts(
+        recipe.layout(1, 1).unwrap(),
+        codes.view_mut(),
+        scales.view_mut().slice(1..).unwrap(),
+    )
+    .unwrap();
+    let matrix = DeviceMatrix::new(&values, 1, 1).unwrap();
+    assert!(
+        message(gpu.quantize_into(&recipe, matrix, &mut out, &stream))
+            .contains("the scales holds f32 values, but is not aligned")
+    );
+    assert_eq!(
+        message(gpu.quantize(&recipe, matrix.global_scale(&values).unwrap(), &stream)),
+        "fp8_row does not support a given global scale"
+    );
 }
 
 #[test]

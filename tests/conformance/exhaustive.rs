@@ -1,13 +1,13 @@
 //! Every 16-bit input, every rounding boundary of f32, and every code under every scale.
 
-use mxcast::{Layout, Quantized, Recipe, Scheme, bf16, f16};
+use mxcast::{Layout, Quantized, Recipe, bf16, f16};
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
 use crate::common::golden::packed;
-use crate::common::{Sample, narrow_formats, recipes};
+use crate::common::{Sample, mx_recipes, mx_schemes, narrow_formats};
 
 /// The general GPU kernels take these.
-const UNALIGNED: Offsets = Offsets { values: 1, codes: 0, scales: 0 };
+const UNALIGNED: Offsets = Offsets { values: 1, ..Offsets::NONE };
 
 fn every_value<T: Sample>() -> Vec<T> {
     bytemuck::cast_vec((0..=u16::MAX).collect())
@@ -32,7 +32,7 @@ fn check_as_element<T: Sample>(binades: &[u16], binade: u16, max: u16) {
         }
     }
     let values: Vec<T> = bytemuck::cast_vec(values);
-    for &scheme in Scheme::ALL {
+    for scheme in mx_schemes() {
         blocks_of(&Recipe::new(scheme), &values, Offsets::NONE);
         blocks_of(&Recipe::new(scheme), &every_value::<T>(), UNALIGNED);
     }
@@ -65,7 +65,7 @@ fn check_as_amax<T: Sample>(mantissa_bits: u32) {
             (0..32).map(|position| if position == bits % 32 { value } else { T::default() }),
         );
     }
-    for recipe in recipes() {
+    for recipe in mx_recipes() {
         quantize_everywhere(&recipe, magnitudes, [magnitudes.len(), 1], Offsets::NONE);
         blocks_of(&recipe, &dense, Offsets::NONE);
     }
@@ -104,16 +104,17 @@ fn f32_on_and_beside_every_boundary() {
         .flat_map(|bits| [bits; 32])
         .collect();
     for at in [Offsets::NONE, UNALIGNED] {
-        Scheme::ALL.iter().for_each(|&scheme| {
+        mx_schemes().for_each(|scheme| {
             blocks_of::<f32>(&Recipe::new(scheme), bytemuck::cast_slice(&values), at)
         });
-        recipes().for_each(|recipe| blocks_of::<f32>(&recipe, bytemuck::cast_slice(&amaxes), at));
+        mx_recipes()
+            .for_each(|recipe| blocks_of::<f32>(&recipe, bytemuck::cast_slice(&amaxes), at));
     }
 }
 
 #[test]
 fn every_code_under_every_scale() {
-    for &scheme in Scheme::ALL {
+    for scheme in mx_schemes() {
         let bits = scheme.element_bits();
         let same_width = narrow_formats().find(|format| format.bits() == bits).unwrap();
         // The second half is shifted by a code, so that each also meets other neighbours.

@@ -1,7 +1,7 @@
 //! Bad requests get an error that names the cause.
 
 use mxcast::cpu::{self, Cpu, SimdLevel};
-use mxcast::{Layout, Matrix, Quantized, Recipe, ScaleRule, Scheme};
+use mxcast::{Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme};
 
 use crate::common::message;
 
@@ -44,6 +44,83 @@ fn an_output_of_another_layout_even_if_its_size_fits() {
 }
 
 #[test]
+fn strides() {
+    let values = [0.0_f32; 10];
+    assert!(Matrix::strided(&values, 2, 4, 6).is_ok());
+    assert_eq!(
+        message(Matrix::strided(&values, 2, 4, 3)),
+        "a stride of 3 is less than a row's 4 values"
+    );
+    assert_eq!(
+        message(Matrix::strided(&values, 2, 4, 7)),
+        "wrong length for the input: expected 11, got 10"
+    );
+    assert!(message(Matrix::strided(&values, 3, 4, usize::MAX)).contains("overflows"));
+}
+
+/// This is the table in docs/layouts.md.
+#[test]
+fn each_option_works_or_is_refused_by_name() {
+    type Choice = (&'static str, fn(Recipe) -> Recipe, fn(&str) -> bool);
+    let choices: [Choice; _] = [
+        (
+            "the scale rule even",
+            |recipe| recipe.scale_rule(ScaleRule::Even),
+            |name| name.starts_with("mx"),
+        ),
+        (
+            "the scale rule amax",
+            |recipe| recipe.scale_rule(ScaleRule::Amax),
+            |name| !name.starts_with("mx"),
+        ),
+        (
+            "the scale rule search",
+            |recipe| recipe.scale_rule(ScaleRule::Search),
+            |name| !name.starts_with("fp8"),
+        ),
+        (
+            "a given global scale",
+            |recipe| recipe.global_scale(2.0),
+            |name| name.starts_with("nvfp4") || name.ends_with("_tensor"),
+        ),
+        (
+            "swizzled scales",
+            |recipe| recipe.scale_layout(ScaleLayout::Swizzled),
+            |name| !name.starts_with("fp8"),
+        ),
+        (
+            "column-wise output",
+            |recipe| recipe.orientation(Orientation::Columns),
+            |name| !name.starts_with("fp8") || name.ends_with("_1x128"),
+        ),
+    ];
+    let matrix = Matrix::new(&[1.0_f32], 1, 1).unwrap();
+    for (&scheme, (option, apply, works)) in
+        Scheme::ALL.iter().flat_map(|scheme| choices.map(|choice| (scheme, choice)))
+    {
+        let refusal =
+            cpu::quantize(&apply(Recipe::new(scheme)), matrix).err().map(|error| error.to_string());
+        assert_eq!(
+            refusal,
+            (!works(scheme.name())).then(|| format!("{scheme} does not support {option}"))
+        );
+    }
+    assert_eq!(
+        message(cpu::quantize_both(&Recipe::new(Scheme::Fp8Row), matrix)),
+        "fp8_row does not support column-wise output"
+    );
+    for bad in [0.0, -1.0, f32::INFINITY, f32::NAN] {
+        let refusal = message(cpu::quantize(&Recipe::new(Scheme::Nvfp4).global_scale(bad), matrix));
+        assert_eq!(refusal, format!("a global scale must be finite and positive, not {bad}"));
+    }
+    let layout = Layout::new(Scheme::Nvfp4, 1, 1).unwrap();
+    assert_eq!(
+        message(Quantized::from_parts(layout, vec![0; 8], vec![0])),
+        "wrong length for the global scale: expected 4, got 0"
+    );
+}
+
+#[test]
 fn overflowing_shapes() {
     let half = 1 << (usize::BITS - 1);
     assert!(message(Matrix::<f32>::new(&[], half, 2)).contains("x2 overflows"));
@@ -77,5 +154,8 @@ fn names_and_aliases() {
     }
     assert_eq!(["mxfp8", "mxfp6"].map(str::parse), [Ok(Scheme::Mxfp8E4m3), Ok(Scheme::Mxfp6E2m3)]);
     let error = "round".parse::<ScaleRule>().unwrap_err();
-    assert_eq!(error.to_string(), "unknown scale rule; expected one of floor, ceil, even, rceil");
+    assert_eq!(
+        error.to_string(),
+        "unknown scale rule; expected one of floor, ceil, even, rceil, amax, search"
+    );
 }

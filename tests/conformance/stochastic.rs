@@ -89,6 +89,7 @@ fn any_split_of_the_input_gives_the_same_codes() {
 fn block_schemes_number_elements_without_padding() {
     fn check<T: Sample>(scheme: Scheme, [rows, cols]: [usize; 2], seed: Seed) {
         let (values, recipe) = (sample::<T>(&mut rng(5), rows * cols), Recipe::new(scheme));
+        let recipe = if scheme.has_global_scale() { recipe.global_scale(3.0) } else { recipe };
         let whole =
             quantize_everywhere(&recipe.stochastic(seed), &values, [rows, cols], Offsets::NONE);
         let last = recipe.stochastic(seed.skip(((rows - 1) * cols) as u64));
@@ -101,7 +102,9 @@ fn block_schemes_number_elements_without_padding() {
                 && whole.codes() != nearest.codes()
         );
     }
-    for &scheme in Scheme::ALL {
+    for &scheme in
+        Scheme::ALL.iter().filter(|scheme| matches!(scheme.block_shape(), (Some(1), Some(_))))
+    {
         for (shape, offset) in
             [([40, 64], 0), ([40, 64], u64::MAX - 1023), ([40, 64], 3), ([70, 37], 0)]
         {

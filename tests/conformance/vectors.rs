@@ -11,8 +11,6 @@ use crate::common::backend::{Backend, Offsets};
 use crate::common::golden::{self, Case, hex, packed, rows, unpacked};
 use crate::common::{Sample, assert_same};
 
-const UNALIGNED: Offsets = Offsets { values: 1, codes: 1, scales: 0 };
-
 fn padding(format: Format) -> u32 {
     format.storage_bits() - format.bits()
 }
@@ -88,8 +86,8 @@ fn rows_as_slices() {
         let cases: Vec<_> = cases.iter().flat_map(|case| [case; 32]).chain(cases).collect();
         let inputs: Vec<_> = cases.iter().map(|case| case.input).collect();
         let expected = packed(cases[0].codec.format(), cases.iter().map(|case| case.stored));
-        for (backend, at) in
-            Backend::all().flat_map(|backend| [(backend, Offsets::NONE), (backend, UNALIGNED)])
+        for (backend, at) in Backend::all()
+            .flat_map(|backend| [(backend, Offsets::NONE), (backend, Offsets::UNALIGNED)])
         {
             assert_same(
                 &encode_bits(backend, cases[0], &inputs, at),
@@ -186,7 +184,8 @@ fn decode_all<T: Sample>(format: Format, exponent: i8, column: usize) -> Vec<T> 
             with_group!(format, packed_values(code, Scale::from_exponent(exponent))).unwrap();
         assert_eq!(from_group[column], bits(value), "{codec:?} {code:#x}");
     }
-    let at = if exponent % 4 == 1 { &[Offsets::NONE, UNALIGNED][..] } else { &[Offsets::NONE] };
+    let at =
+        if exponent % 4 == 1 { &[Offsets::NONE, Offsets::UNALIGNED][..] } else { &[Offsets::NONE] };
     for (backend, &at) in Backend::fast().flat_map(|backend| at.iter().map(move |at| (backend, at)))
     {
         assert_same(

@@ -6,7 +6,7 @@ mod read;
 mod write;
 
 use anyhow::{Context, Result};
-use mxcast::{Layout, ScaleRule, Scheme};
+use mxcast::{Format, Layout, ScaleRule, Scheme};
 use safetensors::Dtype;
 
 pub use pieces::{Piece, pieces};
@@ -26,6 +26,12 @@ pub struct Tensor {
 pub enum Form {
     Plain(Dtype),
     Quantized { scheme: Scheme, scale_rule: ScaleRule, original: Wide },
+}
+
+impl Form {
+    pub fn scheme(self) -> Option<Scheme> {
+        if let Self::Quantized { scheme, .. } = self { Some(scheme) } else { None }
+    }
 }
 
 /// An entry of a safetensors header.
@@ -54,7 +60,7 @@ impl Tensor {
         Ok((rows.with_context(|| format!("the shape {:?} overflows", self.shape))?, cols))
     }
 
-    /// What the file holds for this tensor: itself, or its codes and then its scales. Names and
+    /// What the file holds for this tensor: itself, or its codes, scales and global scale. Names and
     /// types are those of the compressed-tensors package.
     fn stored(&self, name: &str) -> Result<Vec<Stored>> {
         let scheme = match self.form {
@@ -69,19 +75,31 @@ impl Tensor {
         };
         let (rows, cols) = self.rows_and_cols()?;
         let layout = Layout::new(scheme, rows, cols)?;
-        let part = |suffix: &str, dtype, last: usize| {
-            let leading = &self.shape[..self.shape.len().saturating_sub(1)];
-            Stored { name: format!("{name}{suffix}"), dtype, shape: [leading, &[last]].concat() }
-        };
-        let (suffix, dtype) = match scheme {
-            Scheme::Mxfp8E4m3 => ("", Dtype::F8_E4M3),
-            Scheme::Mxfp8E5m2 => ("", Dtype::F8_E5M2),
-            Scheme::Mxint8 => ("", Dtype::I8),
+        let part =
+            |suffix: &str, dtype, shape| Stored { name: format!("{name}{suffix}"), dtype, shape };
+        let ending_in =
+            |last: usize| [&self.shape[..self.shape.len().saturating_sub(1)], &[last]].concat();
+        let (suffix, code_type) = match scheme.element_format() {
+            Some(Format::E4m3fn) => ("", Dtype::F8_E4M3),
+            Some(Format::E5m2) => ("", Dtype::F8_E5M2),
+            None => ("", Dtype::I8),
             _ => ("_packed", Dtype::U8),
         };
-        Ok(vec![
-            part(suffix, dtype, layout.code_bytes_per_row()),
-            part("_scale", Dtype::U8, layout.scales_per_row()),
-        ])
+        let scale_type = match scheme.scale_format() {
+            Format::E4m3fn => Dtype::F8_E4M3,
+            Format::F32 => Dtype::F32,
+            _ => Dtype::U8,
+        };
+        let scale_shape = match (scheme.block_shape().0, layout.scale_shape()) {
+            (None, _) => vec![1],
+            (Some(1), (_, per_row)) => ending_in(per_row),
+            (_, (rows, per_row)) => vec![rows, per_row],
+        };
+        let mut parts = vec![
+            part(suffix, code_type, ending_in(layout.code_bytes_per_row())),
+            part("_scale", scale_type, scale_shape),
+        ];
+        parts.extend(scheme.has_global_scale().then(|| part("_global_scale", Dtype::F32, vec![1])));
+        Ok(parts)
     }
 }

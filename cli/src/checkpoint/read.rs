@@ -103,7 +103,11 @@ impl Reader {
         let (layout, [codes, scales]) =
             (Layout::new(scheme, piece.rows, piece.cols)?, piece.quantized_offsets(scheme)?);
         let codes = self.read(name, 0, codes, layout.code_bytes())?;
-        Ok(Quantized::from_parts(layout, codes, self.read(name, 1, scales, layout.scale_bytes())?)?)
+        let scales = self.read(name, 1, scales, layout.scale_bytes())?;
+        Ok(match scheme.has_global_scale() {
+            true => Quantized::from_nvfp4_parts(layout, codes, scales, self.read(name, 2, 0, 4)?)?,
+            false => Quantized::from_parts(layout, codes, scales)?,
+        })
     }
 
     /// A tensor's stored bytes, in chunks, each with the number of its part and its offset there.

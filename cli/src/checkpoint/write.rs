@@ -85,9 +85,22 @@ impl Writer {
     }
 
     pub fn quantized(&self, name: &str, piece: Piece, quantized: &Quantized) -> Result<()> {
-        let [codes, scales] = piece.quantized_offsets(quantized.layout().scheme())?;
+        self.quantized_at(name, piece.quantized_offsets(quantized.layout().scheme())?, quantized)
+    }
+
+    pub fn whole(&self, name: &str, quantized: &Quantized) -> Result<()> {
+        self.quantized_at(name, [0, 0], quantized)
+    }
+
+    fn quantized_at(
+        &self,
+        name: &str,
+        [codes, scales]: [u64; 2],
+        quantized: &Quantized,
+    ) -> Result<()> {
         self.write(name, 0, codes, quantized.codes())?;
-        self.write(name, 1, scales, quantized.scales())
+        self.write(name, 1, scales, quantized.scales())?;
+        quantized.global_scale_buffer().map_or(Ok(()), |global| self.write(name, 2, 0, global))
     }
 
     /// Copies a tensor as it is stored.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::checkpoint::{Form, Piece, Reader, pieces};
 use crate::dtype::{Wide, with_type};
 use crate::engine::{self, Engine};
-use crate::report::{Style, count};
+use crate::report::{Style, count, json_number};
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         }
         let mut sums = Sums::default();
-        for piece in pieces(of_a.rows_and_cols()?) {
+        for piece in pieces(of_a.rows_and_cols()?, &[of_a.form.scheme(), of_b.form.scheme()]) {
             sums.add_values(
                 &as_f32(&a, &name, piece, &engine)?,
                 &as_f32(&b, &name, piece, &engine)?,
@@ -93,8 +93,16 @@ fn as_f32(reader: &Reader, name: &str, piece: Piece, engine: &Engine) -> Result<
         Ok(reader.values::<T>(name, piece)?.into_iter().map(T::into).collect())
     }
     match reader.tensors[name].form {
-        Form::Quantized { scheme, .. } => {
-            engine.dequantize(&reader.quantized(name, scheme, piece)?)
+        Form::Quantized { scheme, original, .. } => {
+            // What overflows the tensor's own type must not count as near.
+            let (mut values, limit) = (
+                engine.dequantize::<f32>(&reader.quantized(name, scheme, piece)?)?,
+                original.infinite_from(),
+            );
+            values
+                .iter_mut()
+                .for_each(|value| *value *= if value.abs() >= limit { f32::INFINITY } else { 1.0 });
+            Ok(values)
         }
         Form::Plain(dtype) => {
             with_type!(Wide::of(dtype).expect("it is measurable"), widened(reader, name, piece))
@@ -137,10 +145,10 @@ impl Sums {
     fn summary(&self) -> Summary {
         Summary {
             elements: self.elements,
-            sqnr_db: if self.noise == 0.0 {
-                f64::INFINITY
-            } else {
-                10.0 * (self.signal / self.noise).log10()
+            sqnr_db: match (self.noise, self.non_finite_mismatches) {
+                (0.0, 0) => f64::INFINITY,
+                (0.0, _) => f64::NAN,
+                _ => 10.0 * (self.signal / self.noise).log10(),
             },
             max_error: self.max_error,
             non_finite_mismatches: self.non_finite_mismatches,
@@ -151,7 +159,7 @@ impl Sums {
 #[derive(Default, Serialize)]
 struct Summary {
     elements: u64,
-    /// JSON has no infinity, and gives null.
+    #[serde(serialize_with = "json_number")]
     sqnr_db: f64,
     max_error: f64,
     non_finite_mismatches: u64,

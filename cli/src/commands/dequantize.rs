@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use mxcast::{Scheme, Value};
 
-use super::rewrite::{self, Step};
-use crate::checkpoint::{Form, Reader};
+use super::rewrite::{self, Job};
+use crate::checkpoint::{Form, Reader, pieces};
 use crate::dtype::{Wide, with_type};
+use crate::report::{count, warn};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -33,12 +34,24 @@ pub fn run(args: &Args) -> Result<()> {
         "nothing to dequantize: {} has no tensor that mxcast quantized",
         reader.path.display()
     );
-    rewrite::run(&args.files, &reader, &changes, |step, &(scheme, wide)| {
-        with_type!(wide, convert(&step, scheme))
+    rewrite::run(&args.files, &reader, &changes, |job, &(scheme, wide)| {
+        with_type!(wide, convert(&job, scheme, wide))
     })
 }
 
-fn convert<T: Value>(step: &Step<'_>, scheme: Scheme) -> Result<()> {
-    let Step { reader, writer, engine, name, piece } = *step;
-    writer.values(name, piece, &engine.dequantize::<T>(&reader.quantized(name, scheme, piece)?)?)
+fn convert<T: Value>(job: &Job<'_>, scheme: Scheme, wide: Wide) -> Result<()> {
+    let Job { reader, writer, engine, name, shape } = *job;
+    let mut overflows = 0;
+    for piece in pieces(shape, &[Some(scheme)]) {
+        let values = engine.dequantize::<T>(&reader.quantized(name, scheme, piece)?)?;
+        overflows += wide.count_infinities(bytemuck::cast_slice(&values));
+        writer.values(name, piece, &values)?;
+    }
+    if overflows > 0 {
+        warn(format_args!(
+            "tensor {name} has {} too large for {wide}, now Inf",
+            count(overflows, "value")
+        ));
+    }
+    Ok(())
 }

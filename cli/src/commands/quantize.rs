@@ -3,25 +3,25 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use mxcast::{Recipe, ScaleRule, Scheme, Value};
+use mxcast::{Codec, Format, Quantized, Recipe, ScaleRule, Scheme, Value};
 
-use super::rewrite::{self, Step};
-use crate::checkpoint::{Form, Reader};
+use super::rewrite::{self, Job};
+use crate::checkpoint::{Form, Reader, pieces};
+use crate::codec_options::usage_error;
 use crate::dtype::{Wide, with_type};
 use crate::report::{count, warn};
 use crate::selection::Selection;
 
-const NAN_SCALE: u8 = 255;
-
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// mxfp8_e4m3 (or mxfp8), mxfp8_e5m2, mxfp6_e2m3 (or mxfp6), mxfp6_e3m2, mxfp4 or mxint8
+    /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_row, or another that `mxcast formats` lists
     #[arg(long)]
     scheme: Scheme,
-    /// How a block's scale is chosen: floor, ceil, even or rceil
-    #[arg(long, value_name = "RULE", default_value = "floor")]
-    scale_rule: ScaleRule,
+    /// How a block's scale is chosen: floor, ceil, even, rceil or search for MX; amax or search for
+    /// NVFP4 [default: search]
+    #[arg(long, value_name = "RULE")]
+    scale_rule: Option<ScaleRule>,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -29,7 +29,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Args { scheme, scale_rule, .. } = *args;
+    // Files hold NVFP4 in the convention of compressed-tensors, whose names they use.
+    let scheme =
+        if args.scheme == Scheme::Nvfp4 { Scheme::Nvfp4CompressedTensors } else { args.scheme };
+    let default_rule =
+        if scheme.scale_format() == Format::F32 { ScaleRule::Amax } else { ScaleRule::Search };
+    let scale_rule = args.scale_rule.unwrap_or(default_rule);
+    Recipe::new(args.scheme).scale_rule(scale_rule).layout(0, 0).map_err(usage_error)?;
+
     let reader = Reader::open(&args.files.input)?;
     args.selection.warn_of_unused(reader.tensors.keys());
     let mut changes = BTreeMap::new();
@@ -47,28 +54,64 @@ pub fn run(args: &Args) -> Result<()> {
         "nothing to quantize: no selected tensor of {} is f32, f16 or bf16 with two or more axes",
         reader.path.display(),
     );
-
-    let (recipe, mut nan_blocks) = (Recipe::new(scheme).scale_rule(scale_rule), BTreeMap::new());
-    rewrite::run(&args.files, &reader, &changes, |step, &original| {
-        if let found @ 1.. = with_type!(original, convert(&step, &recipe))? {
-            *nan_blocks.entry(step.name.to_owned()).or_default() += found;
-        }
-        Ok(())
-    })?;
-    for (name, blocks) in nan_blocks {
+    let is_scale = |name: &&&String| {
+        ["_scale", "_scale_inv"]
+            .iter()
+            .filter_map(|end| name.strip_suffix(end))
+            .any(|owner| reader.tensors.contains_key(owner))
+    };
+    if let Some(name) = changes.keys().find(is_scale) {
         warn(format_args!(
-            "tensor {name} has NaN or Inf in {}, which will decode to NaN",
-            count(blocks, "block")
+            "tensor {name} looks like the scales of another; if so, leave it out with --exclude"
         ));
+    }
+
+    let recipe = Recipe::new(scheme).scale_rule(scale_rule);
+    rewrite::run(&args.files, &reader, &changes, |job, &original| {
+        with_type!(original, convert(&job, scheme, recipe))
+    })
+}
+
+fn convert<T: Value>(job: &Job<'_>, scheme: Scheme, mut recipe: Recipe) -> Result<()> {
+    let Job { reader, writer, engine, name, shape } = *job;
+    if shape.0 == 0 || shape.1 == 0 {
+        return writer.whole(name, &engine.quantize::<T>(&recipe, &[], shape.0, shape.1)?);
+    }
+    if scheme.has_global_scale() || scheme.block_shape() == (None, None) {
+        let mut amax = 0.0_f32;
+        for piece in pieces(shape, &[]) {
+            amax = amax.max(engine.amax(&reader.values::<T>(name, piece)?)?);
+        }
+        recipe = recipe.global_scale_for(amax);
+    }
+    let mut non_finite = 0;
+    for piece in pieces(shape, &[Some(scheme)]) {
+        let quantized =
+            engine.quantize(&recipe, &reader.values::<T>(name, piece)?, piece.rows, piece.cols)?;
+        writer.quantized(name, piece, &quantized)?;
+        non_finite += nan_marks(&quantized);
+    }
+    if non_finite > 0 {
+        let places = count(
+            non_finite,
+            if scheme.block_shape() == (None, None) { "element" } else { "block" },
+        );
+        warn(format_args!("tensor {name} has NaN or Inf in {places}, which will decode to NaN"));
     }
     Ok(())
 }
 
-/// Returns the number of blocks that were not finite.
-fn convert<T: Value>(step: &Step<'_>, recipe: &Recipe) -> Result<usize> {
-    let Step { reader, writer, engine, name, piece } = *step;
-    let quantized =
-        engine.quantize(recipe, &reader.values::<T>(name, piece)?, piece.rows, piece.cols)?;
-    writer.quantized(name, piece, &quantized)?;
-    Ok(quantized.scales().iter().filter(|&&scale| scale == NAN_SCALE).count())
+/// The number of NaN scales, or under one scale for the whole matrix, of NaN codes.
+fn nan_marks(quantized: &Quantized) -> usize {
+    let scheme = quantized.layout().scheme();
+    let (format, bytes) = match (scheme.block_shape(), scheme.element_format()) {
+        ((None, None), Some(element)) => (element, quantized.codes()),
+        _ => (scheme.scale_format(), quantized.scales()),
+    };
+    match (Codec::new(format).encode(f64::NAN), format.bits()) {
+        (nan, 8) => bytes.iter().filter(|&&byte| u64::from(byte) == nan).count(),
+        _ => {
+            bytes.as_chunks().0.iter().filter(|&&scale| f32::from_le_bytes(scale).is_nan()).count()
+        }
+    }
 }

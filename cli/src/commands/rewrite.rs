@@ -8,7 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::checkpoint::{Form, Piece, Reader, Tensor, Writer, pieces};
+use crate::checkpoint::{Form, Reader, Tensor, Writer};
+use crate::codec_options::usage_error;
 use crate::engine::{self, Engine};
 use crate::output::Output;
 use crate::report::{Style, count, size};
@@ -30,13 +31,13 @@ pub struct Args {
     style: Style,
 }
 
-/// One piece of one tensor, and the means to convert it.
-pub struct Step<'a> {
+/// One tensor as a matrix, and the means to convert it.
+pub struct Job<'a> {
     pub reader: &'a Reader,
     pub writer: &'a Writer,
     pub engine: &'a Engine,
     pub name: &'a str,
-    pub piece: Piece,
+    pub shape: (usize, usize),
 }
 
 /// Writes the output. Each tensor in `changes` takes its new form through `convert`, which is also
@@ -45,8 +46,11 @@ pub fn run<Plan>(
     args: &Args,
     reader: &Reader,
     changes: &BTreeMap<&String, (Form, Plan)>,
-    mut convert: impl FnMut(Step<'_>, &Plan) -> Result<()>,
+    mut convert: impl FnMut(Job<'_>, &Plan) -> Result<()>,
 ) -> Result<()> {
+    if args.output.as_os_str() == "-" {
+        return Err(usage_error("a safetensors file cannot go to standard output; name a file"));
+    }
     let (start, engine) = (Instant::now(), args.engine.open()?);
     let mut tensors = reader.tensors.clone();
     for (&name, &(form, _)) in changes {
@@ -59,10 +63,9 @@ pub fn run<Plan>(
             writer.copy(name, reader)?;
             continue;
         };
-        for piece in pieces(tensor.rows_and_cols()?) {
-            convert(Step { reader, writer: &writer, engine: &engine, name, piece }, plan)
-                .with_context(|| format!("cannot convert tensor {name}"))?;
-        }
+        let job =
+            Job { reader, writer: &writer, engine: &engine, name, shape: tensor.rows_and_cols()? };
+        convert(job, plan).with_context(|| format!("cannot convert tensor {name}"))?;
     }
     args.style.print(&Report {
         converted: changes.len(),

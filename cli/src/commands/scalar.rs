@@ -3,11 +3,11 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use mxcast::{CodecError, Format};
+use mxcast::{CodecError, Format, Overflow};
 use serde::Serialize;
 
 use crate::codec_options::{EncodeOptions, ScaleOption};
-use crate::report::{Style, number};
+use crate::report::{Style, json_number, number};
 
 #[derive(clap::Args)]
 pub struct EncodeArgs {
@@ -36,14 +36,14 @@ pub struct DecodeArgs {
 }
 
 pub fn encode(args: &EncodeArgs) -> Result<()> {
-    let codec = args.options.codec(args.format)?;
+    let codec = args.options.codec(args.format, Overflow::Saturate)?;
     let digits = args.format.bits().div_ceil(4) as usize;
     let entry = |(index, text): (u64, &String)| {
         let code = codec
             .skip(index)
             .try_encode_text(text.trim())
             .with_context(|| format!("cannot encode `{}`", text.trim()))?;
-        Ok(Entry { code, value: codec.decode(code).into(), line: format!("0x{code:0digits$x}") })
+        Ok(Entry { code, value: codec.decode(code), line: format!("0x{code:0digits$x}") })
     };
     args.style.print(&Report((0..).zip(&args.values).map(entry).collect::<Result<_>>()?))
 }
@@ -52,7 +52,7 @@ pub fn decode(args: &DecodeArgs) -> Result<()> {
     let entry = |text: &String| -> Result<_> {
         let code = parse_code(text.trim(), args.format)?;
         let value = args.scale.codec(args.format).try_decode(code)?;
-        Ok(Entry { code, value: value.into(), line: number(value) })
+        Ok(Entry { code, value, line: number(value) })
     };
     let entries = args
         .codes
@@ -77,24 +77,11 @@ fn parse_code(text: &str, format: Format) -> Result<u64> {
     }
 }
 
-/// JSON has no NaN or Inf, so those are strings.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum JsonNumber {
-    Finite(f64),
-    Other(String),
-}
-
-impl From<f64> for JsonNumber {
-    fn from(value: f64) -> Self {
-        if value.is_finite() { Self::Finite(value) } else { Self::Other(number(value)) }
-    }
-}
-
 #[derive(Serialize)]
 struct Entry {
     code: u64,
-    value: JsonNumber,
+    #[serde(serialize_with = "json_number")]
+    value: f64,
     #[serde(skip)]
     line: String,
 }

@@ -15,7 +15,17 @@ fn each_device_and_operation_is_reported() {
         cpu["operations"].as_array().unwrap().iter().map(|row| &row["operation"]).collect();
     assert_eq!(
         operations,
-        ["quantize", "quantize sr", "dequantize", "encode", "encode sr", "decode"]
+        [
+            "quantize",
+            "quantize sr",
+            "search",
+            "swizzled",
+            "columns",
+            "dequantize",
+            "encode",
+            "encode sr",
+            "decode"
+        ]
     );
     // The simulator's events count a millisecond for every launch or copy.
     let (moved, copied) = (1280.0 + 320.0 + 20.0, 2.0 * 2560.0);

@@ -28,7 +28,12 @@ fn small_streams() {
         (&fp6, "--from e2m3 --to uint4 --scale-exp -3", &[0x21, 0x43]),
         (&[0x7b, 0xfc], "--from e5m2 --to e4m3 --overflow non-finite", &[0x7f, 0xff]),
         (cast_slice(&[1.0_f64 + 1e-3]), "--from f64 --to tf32", cast_slice(&[0x3f80_2000_u32])),
-        (cast_slice(&[1.0_f32, 1e6]), "--from f32 --to f16", cast_slice(&[0x3c00_u16, 0x7bff])),
+        (
+            cast_slice(&[1.0_f32, 1e6]),
+            "--from f32 --to f16 --overflow saturate",
+            cast_slice(&[0x3c00_u16, 0x7bff]),
+        ),
+        (cast_slice(&[0x7c00_u16]), "--from f16 --to f32", cast_slice(&[f32::INFINITY])),
         (cast_slice(&[8.0_f32]), "--from f32 --to f32 --scale-exp 3", cast_slice(&[1.0_f32])),
         (&[], "--from bf16 --to e3m2", &[]),
     ];
@@ -79,6 +84,15 @@ fn refusals() {
             "the input ends inside an element",
         );
     }
+    let redirected = folder
+        .command("cast - in --from fp4 --to fp8 --force")
+        .stdin(fs::File::open(folder.path("in")).unwrap())
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&redirected.stderr).contains("is the input")
+            && folder.bytes("in") == [0; 7]
+    );
     folder.refuses(1, "cast absent out --from f32 --to fp8", "cannot read absent");
     folder.refuses(1, "cast . out --from f32 --to fp8", "cannot read .");
     folder.refuses(1, "cast in in --from fp4 --to fp8 --force", "is the input");

@@ -31,7 +31,7 @@ fn the_gpu_writes_the_same_files() {
     }
     for device in ["cpu", "cuda"] {
         let report =
-            folder.json(&format!("quantize in q.{device} --scheme mxfp6 --device {device}"));
+            folder.json(&format!("quantize in q.{device} --scheme nvfp4 --device {device}"));
         folder.run(&format!("dequantize q.cpu out.{device} --device {device}"));
         if device == "cuda" {
             writeln!(std::io::stderr(), "\nmxcast: --device cuda runs on {}", report["device"])

@@ -1,7 +1,10 @@
 //! A failure names its cause, and leaves nothing behind.
 
 use std::fs;
-use std::process::Command;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
 
 use safetensors::Dtype;
 
@@ -24,6 +27,12 @@ fn usage_errors_have_status_2() {
         "expected auto, cpu, cuda or cuda:N",
     );
     folder.refuses(2, "quantize in out --scheme mxfp4 --include [", "--include");
+    folder.refuses(
+        2,
+        "quantize in out --scheme nvfp4 --scale-rule even",
+        "nvfp4 does not support the scale rule even",
+    );
+    folder.refuses(2, "quantize in - --scheme mxfp4", "cannot go to standard output");
     folder.refuses(2, "dequantize in out --dtype f64", "f32, f16, bf16");
 }
 
@@ -140,4 +149,35 @@ fn a_write_that_fails_midway_leaves_the_old_file() {
         (folder.names(), folder.bytes("out")),
         (vec!["in".to_owned(), "out".to_owned()], b"old".to_vec())
     );
+}
+
+#[test]
+fn a_signal_leaves_no_partial_file_even_under_nohup() {
+    let folder = Folder::new();
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", r#"trap "" HUP; exec "$0" cast - out --from fp8 --to f32"#])
+        .arg(Folder::binary());
+    let mut child = command.current_dir(folder.path("")).stdin(Stdio::piped()).spawn().unwrap();
+    // Once a write larger than the pipe has gone through, the output has been started.
+    let mut pipe = child.stdin.take().unwrap();
+    pipe.write_all(&vec![0; 4 << 20]).unwrap();
+    assert_eq!(folder.names().len(), 1);
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -HUP {0}; kill -TERM {0}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_eq!((child.wait().unwrap().signal(), folder.names().len()), (Some(15), 0));
+}
+
+#[test]
+fn overwriting_keeps_a_private_file_private() {
+    let folder = Folder::with_matrix();
+    fs::write(folder.path("out"), "").unwrap();
+    fs::set_permissions(folder.path("out"), fs::Permissions::from_mode(0o600)).unwrap();
+    folder.run("quantize in out --scheme mxfp4 --force");
+    assert_eq!(fs::metadata(folder.path("out")).unwrap().permissions().mode() & 0o777, 0o600);
 }

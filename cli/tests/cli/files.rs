@@ -1,6 +1,6 @@
 //! What `quantize` and `dequantize` write.
 
-use mxcast::{Matrix, Recipe, ScaleRule, Scheme, bf16, f16, reference};
+use mxcast::{Matrix, Recipe, ScaleRule, Scheme, bf16, cpu, f16, reference};
 use safetensors::Dtype;
 use serde_json::json;
 
@@ -106,35 +106,122 @@ fn globs_select_and_a_second_pass_adds_another_scheme() {
 }
 
 #[test]
-fn tensors_larger_than_a_piece_give_the_same_bytes_on_any_thread_count() {
-    let (folder, recipe) = (Folder::new(), Recipe::new(Scheme::Mxfp6E2m3));
-    for shape in [[2200, 1001], [2, (1 << 21) + 45]] {
-        let values = wave(shape[0] * shape[1]);
-        let q = reference::quantize(&recipe, Matrix::new(&values, shape[0], shape[1]).unwrap())
-            .unwrap();
+fn nvfp4_and_fp8_have_the_names_and_types_of_compressed_tensors() {
+    let (folder, values) = (Folder::new(), wave(2 * 70 * 130));
+    folder.save("in", &[("w", tensor(Dtype::F32, &[2, 70, 130], &values))], &[]);
+    let describe = |scheme: &str| {
+        folder.run(&format!("quantize in q --force --scheme {scheme}"));
+        folder
+            .load("q")
+            .iter()
+            .map(|(name, stored)| format!("{name} {} {:?}", stored.dtype, stored.shape))
+            .collect::<Vec<_>>()
+            .join("; ")
+    };
+    assert_eq!(describe("fp8"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [1]");
+    assert_eq!(describe("fp8_e5m2_row"), "w F8_E5M2 [2, 70, 130]; w_scale F32 [2, 70, 1]");
+    assert_eq!(describe("fp8_1x128"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [2, 70, 2]");
+    assert_eq!(describe("fp8_128x128"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [2, 2]");
+    assert_eq!(
+        describe("nvfp4"),
+        "w_global_scale F32 [1]; w_packed U8 [2, 70, 72]; w_scale F8_E4M3 [2, 70, 9]"
+    );
+    assert_eq!(folder.load("q")["w_global_scale"].bytes, (1.0_f32 / 50.0 * 2688.0).to_le_bytes());
+    assert!(folder.metadata("q")["mxcast.tensors"].contains(r#""scale_rule":"search""#));
+}
+
+#[test]
+fn tensors_larger_than_a_piece_or_empty_give_the_librarys_bytes_on_any_thread_count() {
+    let folder = Folder::new();
+    for shape in [[2200, 1001], [2, (1 << 21) + 45], [3, 0]] {
+        let values: Vec<_> = wave(shape[0] * shape[1])
+            .iter()
+            .zip(1..)
+            .map(|(value, index)| value * index as f32)
+            .collect();
         folder.save("in", &[("w", tensor(Dtype::F32, &shape, &values))], &[]);
-        folder.run("quantize in q --scheme mxfp6 --force");
-        folder.run("quantize in single --scheme mxfp6 --force --threads 1");
-        folder.run("dequantize q out --force");
-        let stored = folder.load("q");
-        assert!(stored["w_packed"].bytes == *q.codes() && stored["w_scale"].bytes == *q.scales());
-        assert!(folder.bytes("single") == folder.bytes("q"));
-        assert!(
-            folder.load("out")["w"]
-                == tensor(Dtype::F32, &shape, &reference::dequantize::<f32>(&q).unwrap())
-        );
+        for (scheme, rule) in [
+            ("mxfp6", "floor"),
+            ("nvfp4_compressed_tensors", "amax"),
+            ("fp8", "amax"),
+            ("fp8_row", "amax"),
+            ("fp8_1x128", "amax"),
+            ("fp8_128x128", "amax"),
+        ] {
+            let q = cpu::quantize(
+                &Recipe::new(scheme.parse().unwrap()),
+                Matrix::new(&values, shape[0], shape[1]).unwrap(),
+            )
+            .unwrap();
+            folder.run(&format!("quantize in q --scheme {scheme} --scale-rule {rule} --force"));
+            folder.run(&format!(
+                "quantize in single --scheme {scheme} --scale-rule {rule} --force --threads 1"
+            ));
+            folder.run("dequantize q out --force");
+            let stored = folder.load("q");
+            let codes = stored.get("w_packed").unwrap_or_else(|| &stored["w"]);
+            assert!(
+                codes.bytes == *q.codes() && stored["w_scale"].bytes == *q.scales(),
+                "{scheme} {shape:?}"
+            );
+            assert!(folder.bytes("single") == folder.bytes("q"));
+            assert!(
+                folder.load("out")["w"]
+                    == tensor(Dtype::F32, &shape, &cpu::dequantize::<f32>(&q).unwrap()),
+                "{scheme} {shape:?}"
+            );
+        }
     }
+}
+
+#[test]
+fn overflow_of_the_original_type_is_not_hidden() {
+    let folder = Folder::new();
+    folder.save("in", &[("w", tensor(Dtype::F16, &[1, 2], &[f16::MAX; 2]))], &[]);
+    folder.run("quantize in q --scheme mxfp4 --scale-rule even");
+    assert_eq!(
+        folder.expect(0, "dequantize q out").1,
+        "warning: tensor w has 2 values too large for f16, now Inf\n"
+    );
+    let pooled = &folder.json("compare in q")["pooled"];
+    assert_eq!([&pooled["non_finite_mismatches"], &pooled["sqnr_db"]], [&json!(2), &json!("nan")]);
+}
+
+#[test]
+fn another_tools_scales_give_a_warning() {
+    let folder = Folder::new();
+    folder.save(
+        "in",
+        &[
+            ("w", tensor(Dtype::F8_E4M3, &[1, 1], &[0_u8])),
+            ("w_scale_inv", tensor(Dtype::F32, &[1, 1], &[1.0_f32])),
+        ],
+        &[],
+    );
+    assert!(
+        folder
+            .expect(0, "quantize in q --scheme mxfp4")
+            .1
+            .contains("w_scale_inv looks like the scales of another")
+    );
 }
 
 #[test]
 fn nan_is_not_hidden() {
     let folder = Folder::new();
     folder.save("in", &[("w", tensor(Dtype::F32, &[3, 1], &[f32::NAN, 1.0, f32::INFINITY]))], &[]);
-    let (_, warnings) = folder.expect(0, "quantize in q --scheme mxfp4");
-    assert_eq!(
-        warnings,
-        "warning: tensor w has NaN or Inf in 2 blocks, which will decode to NaN\n"
-    );
+    for (scheme, places) in [
+        ("mxfp4", "2 blocks"),
+        ("nvfp4", "2 blocks"),
+        ("fp8_128x128", "1 block"),
+        ("fp8", "2 elements"),
+    ] {
+        let (_, warnings) = folder.expect(0, &format!("quantize in q --force --scheme {scheme}"));
+        assert_eq!(
+            warnings,
+            format!("warning: tensor w has NaN or Inf in {places}, which will decode to NaN\n")
+        );
+    }
 }
 
 /// The fixture holds the same values under each scheme's name. Every scheme holds them exactly.

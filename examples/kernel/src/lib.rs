@@ -37,7 +37,8 @@ pub unsafe extern "ptx-kernel" fn relu_to_mxfp6(
     // SAFETY: the index is in range.
     let block =
         unsafe { values.add(index).read() }.map(|value| if value > 0.0 { value } else { 0.0 });
-    let scale = ScaleRule::Even.scale::<E2m3>(block.into_iter().fold(0.0, f32::max));
+    let amax = block.into_iter().fold(0.0, f32::max);
+    let Some(scale) = ScaleRule::Even.scale::<E2m3>(amax) else { return };
     // SAFETY: the index is in range, and is this thread's alone.
     unsafe {
         codes.add(index).write(Fp6x32::encode(block, scale, Overflow::Saturate));

@@ -2,7 +2,7 @@
 
 use super::wide::{F32, store_any};
 use super::{GROUP, ptx, unrolled};
-use crate::internal::BlockArgs;
+use crate::internal::DenseArgs;
 use crate::spec::Spec;
 
 /// Stores a lane's eight codes if `in_range`, so that a warp writes whole sectors.
@@ -92,7 +92,7 @@ pub unsafe fn load_code(base: u64, index: u64, format: Spec) -> u32 {
 /// # Safety
 /// If `enabled`, the block must exist.
 #[inline(always)]
-pub unsafe fn load_scale(args: &BlockArgs, block: u64, enabled: bool) -> u32 {
+pub unsafe fn load_scale(args: &DenseArgs, block: u64, enabled: bool) -> u32 {
     // SAFETY: by the caller's promise.
     let [stored] = unsafe { ptx::load8(args.scales + block, enabled & (args.scales != 0)) };
     if args.scales == 0 { args.scale } else { stored }

@@ -4,10 +4,10 @@
 //! arithmetic assumes finite codes and scales; a lane that meets others redoes its share afterwards.
 
 use super::codes::{Runs, load_code, load_scale};
-use super::tile::Tile;
+use super::rounds::Share;
 use super::wide::Wide;
 use super::{WARP, ptx, unrolled};
-use crate::internal::BlockArgs;
+use crate::internal::DenseArgs;
 use crate::spec::{Encoding, Spec};
 use crate::{MX_BLOCK, Scale};
 
@@ -16,12 +16,12 @@ const BLOCK: u64 = MX_BLOCK as u64;
 /// `ROUNDS` is the number of vectors that a block fills.
 ///
 /// # Safety
-/// The launch must keep the contract of [`BlockArgs`] for a dense kernel.
+/// The launch must keep the contract of [`DenseArgs`] for a dense kernel.
 #[inline(always)]
-pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: BlockArgs, format: Spec) {
+pub unsafe fn dense<W: Wide, const ROUNDS: usize>(args: DenseArgs, format: Spec) {
     const { assert!(ROUNDS as u64 * 16 == BLOCK * W::BYTES) };
     let per_vector = 16 / W::BYTES;
-    let Tile { lane, first_block, blocks } = Tile::new(args.blocks);
+    let Share { lane, first_block, blocks } = Share::new(args.blocks);
     let vectors = blocks * ROUNDS as u32;
     let first_vector = first_block * ROUNDS as u64 + u64::from(lane);
     let in_range = |round: usize| lane + round as u32 * (WARP as u32) < vectors;

@@ -1,8 +1,8 @@
 //! The dense kernel that casts a slice to an element format.
 
 use super::group::{Group, pack};
+use super::rounds::Share;
 use super::stochastic;
-use super::tile::Tile;
 use super::wide::Wide;
 use crate::MX_BLOCK;
 use crate::internal::EncodeArgs;
@@ -12,9 +12,9 @@ use crate::spec::Spec;
 /// The launch must keep the contract of [`EncodeArgs`] for a dense kernel.
 #[inline(always)]
 pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: EncodeArgs, format: Spec) {
-    let (tile, encoder) = (Tile::new(args.len / MX_BLOCK as u64), args.encoder);
+    let (share, encoder) = (Share::new(args.len / MX_BLOCK as u64), args.encoder);
     // SAFETY: by the launch's contract.
-    let groups = unsafe { tile.load::<W>(args.values) };
+    let groups = unsafe { share.load::<W>(args.values) };
     let (factor, ceiling) = (encoder.scale().recip().to_f32(), format.value_of(encoder.ceiling));
     // The hardware's conversions saturate, and leave the code of a NaN open.
     let saturates = u64::from(encoder.ceiling) == format.max_code;
@@ -22,7 +22,7 @@ pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: EncodeArgs, format: S
 
     // SAFETY: all lanes are here, and the rest is the launch's contract.
     unsafe {
-        tile.store(
+        share.store(
             args.codes,
             format,
             #[inline(always)]
@@ -36,7 +36,7 @@ pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: EncodeArgs, format: S
                     core::hint::cold_path();
                 }
                 let values = group.widen();
-                let words = stochastic::aligned_words(encoder.seed, tile.group_in(round));
+                let words = stochastic::aligned_words(encoder.seed, share.group_in(round));
                 pack(
                     format,
                     #[inline(always)]

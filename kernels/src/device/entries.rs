@@ -1,11 +1,14 @@
-//! The entry points. A build selects one family, one wide type and one tier by `cfg`.
+//! The entry points. A build selects one family, one wide type and one tier by `cfg`. A Blackwell build has sm_90's
+//! `cfg` too.
 //!
 //! A dense kernel is named for a *class* of formats, whose remaining constants are arguments, or for
 //! one format where the hardware converts to that.
 
-use super::{dequantize, encode, general, quantize};
+use super::{amax, blocks, dequantize, encode, general, quantize};
 use crate::Format;
-use crate::internal::{BlockArgs, EncodeArgs};
+use crate::internal::{
+    AmaxArgs, DenseArgs, DequantizeArgs, EncodeArgs, Method, QuantizeArgs, Scaler, ScalesArgs,
+};
 use crate::spec::{Encoding, Spec};
 
 #[cfg(mxcast_value = "f32")]
@@ -70,9 +73,9 @@ macro_rules! entry {
     };
 }
 
-macro_rules! block_entries {
+macro_rules! dense_entries {
     ($kernel:expr, $($name:ident)+) => {
-        $(entry!($name, |args: BlockArgs| $kernel(args, specialized!($name, args.format)));)+
+        $(entry!($name, |args: DenseArgs| $kernel(args, specialized!($name, args.format)));)+
     };
 }
 
@@ -83,17 +86,21 @@ macro_rules! encode_entries {
 }
 
 #[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "sm_75"))]
-block_entries!(quantize::dense::<Value, false>, fp4 fp6 fp8 int8);
-#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "sm_90"))]
-block_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2 int8);
+dense_entries!(quantize::dense::<Value, false>, fp4 fp6 fp8 int8);
+#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "blackwell"))]
+dense_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2);
+#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "sm_90", not(mxcast_tier = "blackwell")))]
+dense_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2 int8);
 #[cfg(mxcast_ptx = "quantize_stochastic")]
-block_entries!(quantize::dense::<Value, true>, fp4 fp6 fp8 int8);
+dense_entries!(quantize::dense::<Value, true>, fp4 fp6 fp8 int8);
 #[cfg(mxcast_ptx = "dequantize")]
-block_entries!(dequantize::dense::<Value, { 2 * <Value as super::wide::Wide>::BYTES as usize }>, fp4 fp6 fp8 fnuz int4 int8);
+dense_entries!(dequantize::dense::<Value, { 2 * <Value as super::wide::Wide>::BYTES as usize }>, fp4 fp6 fp8 fnuz int4 int8);
 
 #[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_75"))]
 encode_entries!(encode::dense::<Value, false>, fp4 fp6 fp8 fnuz int4);
-#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_90"))]
+#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "blackwell"))]
+encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2);
+#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_90", not(mxcast_tier = "blackwell")))]
 encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2);
 #[cfg(mxcast_ptx = "encode_stochastic")]
 encode_entries!(encode::dense::<Value, true>, fp4 fp6 fp8 fnuz int4);
@@ -102,9 +109,43 @@ encode_entries!(encode::dense::<Value, true>, fp4 fp6 fp8 fnuz int4);
 mod general_entries {
     use super::*;
 
-    entry!(quantize, |args: BlockArgs| general::quantize::<Value, false>(args));
-    entry!(quantize_stochastic, |args: BlockArgs| general::quantize::<Value, true>(args));
-    entry!(dequantize, |args: BlockArgs| general::dequantize::<Value>(args));
-    entry!(decode_tf32, |args: BlockArgs| general::decode_tf32::<Value>(args));
+    entry!(dequantize, |args: DequantizeArgs| general::dequantize::<Value>(args));
+    entry!(decode_tf32, |args: DequantizeArgs| general::decode_tf32::<Value>(args));
     entry!(encode, |args: EncodeArgs| general::encode::<Value>(args));
+    entry!(amax, |args: AmaxArgs| amax::amax::<Value>(args));
+    entry!(scales, |args: ScalesArgs| amax::scales(args));
 }
+
+/// One entry for each kind of scale, with the lanes that hold one of its blocks.
+macro_rules! scheme_entries {
+    ($kernel:ident) => {
+        entry!(nvfp4, |args: QuantizeArgs| {
+            let method = if args.scaler.method == Method::Divisor {
+                Method::Divisor
+            } else {
+                Method::Multiplier
+            };
+            blocks::$kernel::<Value, 2>(
+                args,
+                Scaler { format: Format::E2m1.spec(), method, ..args.scaler },
+            )
+        });
+        #[cfg(not(mxcast_tier = "blackwell"))]
+        entry!(mx, |args: QuantizeArgs| {
+            blocks::$kernel::<Value, 4>(args, Scaler { method: Method::PowerOfTwo, ..args.scaler })
+        });
+        #[cfg(not(mxcast_tier = "blackwell"))]
+        entry!(fp8, |args: QuantizeArgs| {
+            let format = specialized!(fp8, args.scaler.format);
+            blocks::$kernel::<Value, 16>(
+                args,
+                Scaler { format, method: Method::Float, ..args.scaler },
+            )
+        });
+    };
+}
+
+#[cfg(mxcast_ptx = "rows")]
+scheme_entries!(by_rows);
+#[cfg(mxcast_ptx = "columns")]
+scheme_entries!(by_columns);

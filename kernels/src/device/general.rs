@@ -1,38 +1,51 @@
-//! The kernels for any format, shape and alignment. A lane takes eight elements, a quad one block.
+//! The general kernels that cast and dequantize: any format, shape and alignment.
 
-use super::group::{Group, pack};
+use super::group::pack;
 use super::wide::{Wide, load_any, store_any};
 use super::{GROUP, codes, ptx, stochastic, unrolled};
-use crate::internal::{BlockArgs, EncodeArgs};
-use crate::scale::scale_from_carry;
-use crate::{Format, MX_BLOCK, Scale};
+use crate::f32_bits::NAN;
+use crate::internal::{DequantizeArgs, EncodeArgs, Method, Plane, Values};
+use crate::{Format, Scale};
 
 const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
 
-/// The part of a matrix that one lane converts.
-struct Share {
-    block: u64,
-    /// The index of the first value.
-    first: u64,
-    /// How many of the eight values exist; the rest pad the row's last block.
-    count: u32,
-    /// The address of the first code byte.
-    codes: u64,
+/// Where a lane's eight elements start. It may be outside the matrix.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub row: u64,
+    pub col: u64,
 }
 
-impl Share {
+impl Place {
     #[inline(always)]
-    fn of(args: &BlockArgs, thread: u64) -> Self {
-        let block = thread / 4;
-        let blocks_per_row = args.cols.div_ceil(MX_BLOCK as u64).max(1);
-        let row = block / blocks_per_row;
-        let col = (thread - row * blocks_per_row * 4) * GROUP as u64;
-        Self {
-            block,
-            first: row * args.cols + col,
-            count: if block < args.blocks { count_from(col, args.cols) } else { 0 },
-            codes: args.codes + thread * u64::from(args.format.bits),
-        }
+    pub fn of(thread: u64, values: &Values) -> Self {
+        let row = thread / values.per_row.max(1);
+        Self { row, col: (thread - row * values.per_row) * GROUP as u64 }
+    }
+
+    /// The address of the first value, and how many of the eight exist.
+    #[inline(always)]
+    pub fn values<W: Wide>(self, values: &Values) -> (u64, u32) {
+        let count = if self.row < values.rows { count_from(self.col, values.cols) } else { 0 };
+        (values.address + (self.row * values.stride + self.col) * W::BYTES, count)
+    }
+
+    /// The values, padded with zeros.
+    ///
+    /// # Safety
+    /// The matrix must be readable.
+    #[inline(always)]
+    pub unsafe fn load<W: Wide>(self, values: &Values) -> [f32; GROUP] {
+        let (address, count) = self.values::<W>(values);
+        // SAFETY: the first `count` values exist.
+        unsafe { load_any::<W>(address, count) }
+    }
+
+    /// The offset in its row of the first code, whose width is `bits`, and that code's address.
+    #[inline(always)]
+    pub fn codes(self, plane: &Plane, bits: u32) -> (u64, u64) {
+        let offset = self.col / GROUP as u64 * u64::from(bits);
+        (offset, plane.codes + self.row * plane.geometry.code_row_bytes + offset)
     }
 }
 
@@ -42,82 +55,67 @@ fn count_from(first: u64, end: u64) -> u32 {
     end.saturating_sub(first).min(GROUP as u64) as u32
 }
 
+/// NVFP4's global scale; junk for other schemes.
+///
 /// # Safety
-/// The launch must keep the contract of [`BlockArgs`].
+/// The plane must be readable.
 #[inline(always)]
-pub unsafe fn quantize<W: Wide, const STOCHASTIC: bool>(args: BlockArgs) {
-    type Values = [f32; GROUP];
-    let (thread, format) = (ptx::thread_index(), args.format);
-    let share = Share::of(&args, thread);
-    // SAFETY: the first `count` values exist.
-    let values = unsafe { load_any::<W>(args.values + share.first * W::BYTES, share.count) };
-
-    let mut peak = values.peak();
-    // SAFETY: no lane has left yet.
-    unsafe {
-        peak = Values::merge(peak, ptx::quad_xor::<1>(peak));
-        peak = Values::merge(peak, ptx::quad_xor::<2>(peak));
-    }
-    if share.block >= args.blocks {
-        return;
-    }
-
-    let scale = scale_from_carry(format, args.carry, Values::amax_bits(peak));
-    let (factor, words) =
-        (scale.recip().finite_value(), stochastic::any_words(args.seed, share.first));
-    let packed = pack(
-        format,
-        #[inline(always)]
-        |index| {
-            let scaled = values[index] * factor;
-            if STOCHASTIC {
-                stochastic::round(format, scaled, format.max(), words[index])
-            } else {
-                format.round(scaled, format.max())
-            }
-        },
-    );
-    // SAFETY: the block is in range, and its codes are padded.
-    unsafe {
-        ptx::store8(args.scales + share.block, [scale.to_bits().into()], thread.is_multiple_of(4));
-        codes::store_bytes(share.codes, if scale.is_nan() { 0 } else { packed }, format.bits);
-    }
+pub unsafe fn global_scale(plane: &Plane) -> f32 {
+    // SAFETY: by the caller's promise.
+    f32::from_bits(unsafe { ptx::load32(plane.global_scale, plane.global_scale != 0) }[0])
 }
 
 /// # Safety
-/// The launch must keep the contract of [`BlockArgs`], with a format of at most eight bits.
+/// The launch must keep the contract of [`DequantizeArgs`], with a format of at most eight bits.
 #[inline(always)]
-pub unsafe fn dequantize<W: Wide>(args: BlockArgs) {
-    let (format, share) = (args.format, Share::of(&args, ptx::thread_index()));
-    if share.count == 0 {
+pub unsafe fn dequantize<W: Wide>(args: DequantizeArgs) {
+    let DequantizeArgs { values, plane, scaler, .. } = args;
+    let (format, place) = (scaler.format, Place::of(ptx::thread_index(), &values));
+    let (address, count) = place.values::<W>(&values);
+    if count == 0 {
         return;
     }
-    // SAFETY: the block is in range, and the first `count` values and their codes exist.
+    let index = plane.geometry.scale_index_of(place.row, place.col);
+    // SAFETY: the first `count` values, their codes and their scale exist.
     unsafe {
-        let scale = Scale::from_bits(codes::load_scale(&args, share.block, true) as u8);
-        let packed = codes::load_bytes(share.codes, (share.count * format.bits).div_ceil(8));
-        let values = unrolled(
-            #[inline(always)]
-            |index| format.decode((packed >> (format.bits * index as u32)) as u32, scale),
+        let scale = match scaler.method {
+            _ if plane.scales == 0 => args.scale,
+            Method::Float => ptx::load32(plane.scales + 4 * index, true)[0],
+            _ => ptx::load8(plane.scales + index, true)[0],
+        };
+        let step = scaler.step(scale, global_scale(&plane));
+        let packed = codes::load_bytes(
+            place.codes(&plane, format.bits).1,
+            (count * format.bits).div_ceil(8),
         );
-        store_any::<W>(args.values + share.first * W::BYTES, values, share.count);
+        let decoded = unrolled(
+            #[inline(always)]
+            |index| {
+                let value = f32::from_bits(
+                    format.decode((packed >> (format.bits * index as u32)) as u32, Scale::ONE),
+                ) * step;
+                if value.is_nan() { NAN } else { value.to_bits() }
+            },
+        );
+        store_any::<W>(address, decoded, count);
     }
 }
 
 /// # Safety
-/// The launch must keep the contract of [`BlockArgs`], with one row of tf32 and no scales.
+/// The launch must keep the contract of [`DequantizeArgs`], with one row of tf32 and no scales.
 #[inline(always)]
-pub unsafe fn decode_tf32<W: Wide>(args: BlockArgs) {
-    let first = ptx::thread_index() * GROUP as u64;
-    let (count, scale) = (count_from(first, args.cols), Scale::from_bits(args.scale as u8));
+pub unsafe fn decode_tf32<W: Wide>(args: DequantizeArgs) {
+    let place = Place { row: 0, col: ptx::thread_index() * GROUP as u64 };
+    let ((address, count), scale) =
+        (place.values::<W>(&args.values), Scale::from_bits(args.scale as u8));
     // SAFETY: the first `count` values and their codes exist.
     unsafe {
-        let stored = codes::load_words(args.codes + 4 * first, count);
-        let values = unrolled(
+        let stored = codes::load_words(args.plane.codes + 4 * place.col, count);
+        let decoded = unrolled(
             #[inline(always)]
             |index| Format::Tf32.spec().decode(stored[index] >> TF32_PADDING, scale),
         );
-        store_any::<W>(args.values + first * W::BYTES, values, count);
+        store_any::<W>(address, decoded, count);
     }
 }
 

@@ -49,6 +49,10 @@ impl Group for [f32; GROUP] {
 
     #[inline(always)]
     fn encode(self, format: Spec, factor: f32) -> u64 {
+        #[cfg(mxcast_tier = "blackwell")]
+        if super::blackwell::converts(format) {
+            return super::blackwell::convert(unrolled(|index| self[index] * factor), format);
+        }
         #[cfg(mxcast_tier = "sm_90")]
         if let Some(fp8) = super::sm90::carrier(format) {
             return super::sm90::encode_f32_through_fp8(self, format, fp8, factor);

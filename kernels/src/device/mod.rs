@@ -6,6 +6,10 @@
 // A module uses only its own share of the code.
 #![allow(dead_code, unused_imports, unused_macros)]
 
+mod amax;
+#[cfg(mxcast_tier = "blackwell")]
+mod blackwell;
+mod blocks;
 mod codes;
 mod dequantize;
 mod encode;
@@ -14,14 +18,14 @@ mod general;
 mod group;
 mod ptx;
 mod quantize;
+mod rounds;
 #[cfg(mxcast_tier = "sm_90")]
 mod sm90;
 mod stochastic;
-mod tile;
 mod wide;
 
 /// Values that a lane quantizes at a time; four neighbouring lanes hold one MX block.
-const GROUP: usize = 8;
+const GROUP: usize = crate::internal::GROUP as usize;
 const WARP: u64 = 32;
 
 /// `core::array::from_fn`, but certain to be inlined and unrolled: an array that is indexed at run

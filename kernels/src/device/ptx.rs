@@ -1,6 +1,6 @@
 //! One wrapper for each PTX instruction that Rust would not emit, or not reliably.
 
-use core::arch::{asm, nvptx};
+use core::arch::{asm, global_asm, nvptx};
 
 /// Defines a function that is one instruction on registers.
 macro_rules! instruction {
@@ -54,8 +54,8 @@ pub fn thread_index() -> u64 {
     block as u64 * threads as u64 + thread as u64
 }
 
-/// Defines an exchange within each aligned set of four lanes.
-macro_rules! quad_shuffle {
+/// Defines an exchange between lanes. A quad is an aligned set of four.
+macro_rules! shuffle {
     ($(#[$meta:meta])* $name:ident, $mode:literal, $bounds:literal) => {
         $(#[$meta])*
         ///
@@ -76,15 +76,15 @@ macro_rules! quad_shuffle {
     };
 }
 
-quad_shuffle! {
+shuffle! {
     /// The value of the lane whose number is this one's xor `LANE`.
-    quad_xor, "bfly", "0x1c1f"
+    lane_xor, "bfly", "0x1f"
 }
-quad_shuffle! {
+shuffle! {
     /// The value of the quad's lane number `LANE`.
     quad_broadcast, "idx", "0x1c1f"
 }
-quad_shuffle! {
+shuffle! {
     /// The value of the lane `LANE` above, or this one's own past the end of the quad.
     quad_down, "down", "0x1c1f"
 }
@@ -134,3 +134,82 @@ access!(load16, store16, "u16", "{}", a);
 access!(load32, store32, "b32", "{}", a);
 access!(load64, store64, "v2.b32", "{{{}, {}}}", a b);
 access!(load128, store128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
+
+/// The number of threads in the grid.
+#[inline(always)]
+pub fn grid_threads() -> u64 {
+    // SAFETY: these only read special registers.
+    unsafe { nvptx::_grid_dim_x() as u64 * nvptx::_block_dim_x() as u64 }
+}
+
+/// [`load32`] for an address that the kernel may write.
+///
+/// # Safety
+/// The address must be readable and aligned.
+#[inline(always)]
+pub unsafe fn load_written(address: u64) -> u32 {
+    let word;
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!("ld.global.b32 {}, [{}];", out(reg32) word, in(reg64) address, options(readonly, nostack))
+    };
+    word
+}
+
+/// # Safety
+/// If `enabled`, the address must be writable and aligned.
+#[inline(always)]
+pub unsafe fn atomic_max(address: u64, value: u32, enabled: bool) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+            "@p red.global.max.u32 [{}], {}; }}",
+            in(reg32) u32::from(enabled), in(reg64) address, in(reg32) value, options(nostack),
+        )
+    };
+}
+
+#[cfg(mxcast_ptx = "columns")]
+global_asm!(".extern .shared .align 16 .b8 tile[];");
+
+#[inline(always)]
+fn shared_address(offset: u32) -> u32 {
+    let start: u32;
+    // SAFETY: this only takes an address.
+    unsafe { asm!("mov.u32 {}, tile;", out(reg32) start, options(pure, nomem, nostack)) };
+    start + offset
+}
+
+/// # Safety
+/// The offset must be within the dynamic shared memory, and aligned.
+#[inline(always)]
+pub unsafe fn load_shared(offset: u32) -> u32 {
+    let word;
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) shared_address(offset), options(nostack))
+    };
+    word
+}
+
+/// # Safety
+/// The offset must be within the dynamic shared memory, and aligned to 16 bytes.
+#[inline(always)]
+pub unsafe fn store_shared(offset: u32, [a, b, c, d]: [u32; 4]) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!(
+            "st.shared.v4.b32 [{}], {{{}, {}, {}, {}}};",
+            in(reg32) shared_address(offset), in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack),
+        )
+    };
+}
+
+/// # Safety
+/// Every thread of the block must make the same call.
+#[inline(always)]
+pub unsafe fn barrier() {
+    // SAFETY: by the caller's promise. This form does not need the warp to have converged.
+    unsafe { asm!("barrier.sync 0;", options(nostack)) };
+}

@@ -2,29 +2,30 @@
 //! lanes chooses and stores the scale of one.
 
 use super::group::{Group, pack};
-use super::tile::{ROUNDS, Tile};
+use super::rounds::{ROUNDS, Share};
 use super::wide::Wide;
 use super::{ptx, stochastic, unrolled};
-use crate::internal::BlockArgs;
+use crate::internal::DenseArgs;
 use crate::scale::scale_from_carry;
 use crate::spec::Spec;
 
 /// # Safety
-/// The launch must keep the contract of [`BlockArgs`] for a dense kernel.
+/// The launch must keep the contract of [`DenseArgs`] for a dense kernel.
 #[inline(always)]
-pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: BlockArgs, format: Spec) {
-    let tile = Tile::new(args.blocks);
+pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: DenseArgs, format: Spec) {
+    let share = Share::new(args.blocks);
     // SAFETY: by the launch's contract.
-    let groups = unsafe { tile.load::<W>(args.values) };
+    let groups = unsafe { share.load::<W>(args.values) };
 
     // SAFETY: no lane has left, or leaves before the last shuffle.
-    let peak =
-        unsafe { merge_across_quad::<W::Group>(unrolled(|round| groups[round].peak()), tile.lane) };
+    let peak = unsafe {
+        merge_across_quad::<W::Group>(unrolled(|round| groups[round].peak()), share.lane)
+    };
     let scale = scale_from_carry(format, args.carry, W::Group::amax_bits(peak));
-    let own_block = tile.block_in(tile.lane % 4);
-    let address = args.scales + tile.first_block + u64::from(own_block);
+    let own_block = share.block_in(share.lane % 4);
+    let address = args.scales + share.first_block + u64::from(own_block);
     // SAFETY: the store is enabled only for a block in range.
-    unsafe { ptx::store8(address, [scale.to_bits().into()], own_block < tile.blocks) };
+    unsafe { ptx::store8(address, [scale.to_bits().into()], own_block < share.blocks) };
 
     // No finite scale has the factor zero, so that marks a NaN block.
     let factor = if scale.is_nan() { 0 } else { scale.recip().finite_value().to_bits() };
@@ -35,7 +36,7 @@ pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: BlockArgs, format: Sp
     };
     // SAFETY: all lanes are here, and the rest is the launch's contract.
     unsafe {
-        tile.store(
+        share.store(
             args.codes,
             format,
             #[inline(always)]
@@ -44,7 +45,7 @@ pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: BlockArgs, format: Sp
                 let codes = if STOCHASTIC {
                     let (values, words) = (
                         groups[round].widen(),
-                        stochastic::aligned_words(args.seed, tile.group_in(round)),
+                        stochastic::aligned_words(args.seed, share.group_in(round)),
                     );
                     pack(
                         format,
@@ -80,7 +81,7 @@ unsafe fn merge_across_quad<G: Group>(peaks: [u32; ROUNDS], lane: u32) -> u32 {
     unsafe fn exchange<G: Group, const BIT: u32>(even: u32, odd: u32, lane: u32) -> u32 {
         let (kept, sent) = if lane & BIT == 0 { (even, odd) } else { (odd, even) };
         // SAFETY: by the caller's promise.
-        G::merge(kept, unsafe { ptx::quad_xor::<BIT>(sent) })
+        G::merge(kept, unsafe { ptx::lane_xor::<BIT>(sent) })
     }
     // SAFETY: by the caller's promise.
     unsafe {

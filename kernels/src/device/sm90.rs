@@ -109,16 +109,20 @@ fn convert(values: [f32; GROUP], format: Spec, fp8: Spec) -> u64 {
     };
     let quad = |first: usize| {
         let bytes = join_halves(pair(first), pair(first + 2));
-        if format == fp8 { bytes } else { squeeze_fp6(bytes) }
+        // An FP6 code's sign moves down beside its magnitude.
+        if format == fp8 {
+            bytes
+        } else {
+            squeeze_fp6(ptx::select_bits(0x1f1f_1f1f, bytes, bytes >> 2))
+        }
     };
     join_quads(quad(0), quad(4), format)
 }
 
-/// Packs four bytes of the form `s00mmmmm` into 24 bits.
+/// Packs four bytes whose low six bits are codes into 24 bits.
 #[inline(always)]
-fn squeeze_fp6(bytes: u32) -> u32 {
+pub fn squeeze_fp6(codes: u32) -> u32 {
     // Each step closes the gaps between twice as many bits, and overwrites the last step's junk.
-    let codes = ptx::select_bits(0x1f1f_1f1f, bytes, bytes >> 2);
     let pairs = ptx::select_bits(0x003f_003f, codes, codes >> 2);
     ptx::select_bits(0x0000_0fff, pairs, pairs >> 4) & 0x00ff_ffff
 }
@@ -192,6 +196,13 @@ impl Group for Bf16x8 {
     #[inline(always)]
     fn encode(self, format: Spec, factor: f32) -> u64 {
         let factors = splat_bf16x2(factor);
+        #[cfg(mxcast_tier = "blackwell")]
+        if super::blackwell::converts(format) {
+            return super::blackwell::convert(
+                self.map(|pair| mul_bf16x2(pair, factors)).widen(),
+                format,
+            );
+        }
         if is_fp4(format) {
             return self.encode_fp4(factors).into();
         }

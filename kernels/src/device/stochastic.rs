@@ -38,6 +38,16 @@ pub fn any_words(seed: Seed, first: u64) -> Words {
     }))
 }
 
+/// The words of elements that are `stride` apart, each from a result of its own.
+#[inline(always)]
+pub fn strided_words(seed: Seed, first: u64, stride: u64) -> Words {
+    let mut halves = 0_u128;
+    for index in 0..GROUP as u64 {
+        halves = halves >> 16 | u128::from(seed.word(first + index * stride) >> 16) << 112;
+    }
+    words(unrolled(|pair| (halves >> (32 * pair)) as u32))
+}
+
 /// `Spec::round`, but stochastic. The word must be a seeded one, which has only 17 bits that count.
 ///
 /// Moved down so that the format's subnormals are an `f32`'s, a magnitude's bits are its code and

@@ -35,17 +35,15 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         (["mul", "rz", "f32"], 2) => Some(each_lane(|a, b, _| {
             float::F32.toward_zero(float::F32.value(a) * float::F32.value(b))
         })),
+        (["shf", "l", "wrap", "b32"], 3) => Some(each_lane(|low, high, count| {
+            (high << 32 | low_bits(low, 32)) << (count & 31) >> 32
+        })),
         (["prmt", "b32"], 3) => Some(each_lane(permute)),
         ([name @ .., "f32"], _) => floating(name, inputs, float::F32, 1),
         ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
         ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
         _ => None,
     }
-}
-
-/// `mov` from a vector of two.
-pub fn join(half_bits: u32) -> Operation {
-    each_lane(move |low, high, _| low_bits(low, half_bits) | low_bits(high, half_bits) << half_bits)
 }
 
 /// `lop3`: each bit of the result is the table's entry for the three input bits.
@@ -198,6 +196,10 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
         (["abs"], 1) => packed(kind, count, |a, _, _| a.abs()),
         (["neg"], 1) => packed(kind, count, |a, _, _| -a),
         (["add", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, b)),
+        (["sub", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, -b)),
+        // An f64 has over twice the precision, so a quotient rounds the same by way of one.
+        (["div", "rn"], 2) => packed(kind, count, |a, b, _| a / b),
+        (["rcp", "rn"], 1) => packed(kind, count, |a, _, _| 1.0 / a),
         (["mul", "rn"], 2) => packed(kind, count, |a, b, _| a * b),
         (["fma", "rn"], 3) => packed(kind, count, |a, b, c| sum_to_odd(a * b, c)),
         ([which @ ("min" | "max"), modifiers @ ..], 2) => {
@@ -231,8 +233,10 @@ fn extreme(a: f64, b: f64, is_max: bool, keeps_nan: bool, xorsign: bool) -> f64 
 fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
     // The first input goes to the upper half.
     let pair = |to: Float, round: fn(Float, f64) -> u64| {
+        // A 6-bit code has a byte to itself.
+        let width = to.bits().next_power_of_two();
         each_lane(move |a, b, _| {
-            round(to, float::F32.value(a)) << to.bits() | round(to, float::F32.value(b))
+            round(to, float::F32.value(a)) << width | round(to, float::F32.value(b))
         })
     };
     let single = |to: Float, from: Float| each_lane(move |a, _, _| to.nearest(from.value(a)));
@@ -243,6 +247,9 @@ fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
         (["rn", "bf16x2", "f32"], 2) => pair(float::BF16, Float::nearest),
         (["rn", "satfinite", "e4m3x2", "f32"], 2) => pair(float::E4M3, Float::nearest_finite),
         (["rn", "satfinite", "e5m2x2", "f32"], 2) => pair(float::E5M2, Float::nearest_finite),
+        (["rn", "satfinite", "e2m3x2", "f32"], 2) => pair(float::E2M3, Float::nearest_finite),
+        (["rn", "satfinite", "e3m2x2", "f32"], 2) => pair(float::E3M2, Float::nearest_finite),
+        (["rn", "satfinite", "e2m1x2", "f32"], 2) => pair(float::E2M1, Float::nearest_finite),
         (["rn", "f32", from], 1) => {
             let from = Integer::named(from)?;
             each_lane(move |a, _, _| (from.read(a) as f32).to_bits().into())

@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::state::{CONTEXTS, Handle, Object, current_context, lock};
-use crate::{CONTROLS, DEVICES, MEMORY_BYTES, Result, code, fault, parse, warp};
+use crate::{CONTROLS, DEVICES, MEMORY_BYTES, Result, code, fault, note, parse, warp};
 
 thread_local! {
     /// The simulator has no clock: an event counts a millisecond for each launch or copy before it.
@@ -36,12 +36,9 @@ macro_rules! functions {
 }
 
 fn answer(name: &'static str, call: impl FnOnce() -> Result<()>) -> u32 {
-    let injected = CONTROLS.with_borrow_mut(|controls| {
-        if let Some(calls) = &mut controls.calls {
-            calls.push(name);
-        }
-        controls.failure.take_if(|(function, _)| *function == name)
-    });
+    note(|record| record.calls.push(name));
+    let injected = CONTROLS
+        .with_borrow_mut(|controls| controls.failure.take_if(|(function, _)| *function == name));
     match injected.map_or_else(call, |(_, code)| fault(code, "a test asked for this failure")) {
         Ok(()) => 0,
         Err(fault) => {
@@ -97,6 +94,8 @@ functions! {
         *value = match attribute {
             75 => capability(device)?.0,
             76 => capability(device)?.1,
+            // There are no memory pools.
+            115 => 0,
             _ => return fault(code::INVALID_VALUE, "an unknown attribute"),
         };
     }
@@ -151,7 +150,14 @@ functions! {
         let Some(kernel) = kernels.iter().find(|kernel| kernel.name == name).cloned() else {
             return fault(code::NOT_FOUND, format!("no kernel is named {name}"));
         };
-        *function = state.create(Object::Function { module, kernel })?;
+        *function = state.create(Object::Function { module, kernel, shared_limit: 48 << 10 })?;
+    }
+    fn cuFuncSetAttribute(function: Handle, attribute: i32, value: u32) {
+        match (lock().get(function)?, attribute, value) {
+            // The limit is that of the smallest device, sm_75.
+            (Object::Function { shared_limit, .. }, 8, ..=0x1_0000) => *shared_limit = value,
+            _ => return fault(code::INVALID_VALUE, "an unknown attribute, or too much shared memory"),
+        }
     }
     fn cuModuleUnload(module: Handle) {
         lock().get(module)?;
@@ -163,17 +169,18 @@ functions! {
     ) {
         let memory = lock().memory_on(stream)?;
         let kernel = match lock().get(function)? {
-            Object::Function { kernel, .. } => Arc::clone(kernel),
-            _ => return fault(code::INVALID_HANDLE, "not a function"),
+            Object::Function { kernel, shared_limit, .. } if shared_bytes <= *shared_limit => Arc::clone(kernel),
+            _ => return fault(code::INVALID_VALUE, "not a function, or more shared memory than it may have"),
         };
         let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=1024).contains(&block_x);
-        if !in_limits || [grid_y, grid_z, block_y, block_z] != [1; 4] || shared_bytes != 0 || !extra.is_null() {
+        if !in_limits || [grid_y, grid_z, block_y, block_z] != [1; 4] || !extra.is_null() {
             return fault(code::INVALID_VALUE, "the launch is out of limits, or not one-dimensional");
         }
         let sizes = kernel.parameters.iter().enumerate();
         let arguments: Vec<_> = sizes.map(|(index, (_, size))| slice::from_raw_parts(*arguments.add(index), *size)).collect();
         let last = CONTROLS.with_borrow(|controls| controls.last_blocks).unwrap_or(grid_x);
-        warp::launch(&kernel, grid_x.saturating_sub(last)..grid_x, block_x, &arguments, &memory)?;
+        let shape = warp::Shape { blocks: grid_x.saturating_sub(last)..grid_x, threads: block_x, shared_bytes };
+        warp::launch(&kernel, shape, &arguments, &memory)?;
         LAUNCHES.set(LAUNCHES.get() + 1);
     }
 
@@ -225,6 +232,13 @@ functions! {
 
     fn cuStreamCreateWithPriority(stream: *mut Handle, _flags: u32, _priority: i32) {
         *stream = lock().create(Object::Stream)?;
+    }
+    fn cuStreamCreate(stream: *mut Handle, _flags: u32) {
+        *stream = lock().create(Object::Stream)?;
+    }
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
+        event_launches(event)?;
+        lock().stream_device(stream)?;
     }
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle) {
         *context = lock().stream_device(stream)? + 1;

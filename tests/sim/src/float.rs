@@ -4,15 +4,18 @@
 pub struct Float {
     exponent_bits: u32,
     mantissa_bits: u32,
-    /// E4M3 has none: its highest exponent holds numbers, and one NaN.
-    has_infinity: bool,
+    /// How many of the highest magnitudes are Inf or NaN.
+    non_finite: u64,
 }
 
-pub const F32: Float = Float { exponent_bits: 8, mantissa_bits: 23, has_infinity: true };
-pub const F16: Float = Float { exponent_bits: 5, mantissa_bits: 10, has_infinity: true };
-pub const BF16: Float = Float { exponent_bits: 8, mantissa_bits: 7, has_infinity: true };
-pub const E5M2: Float = Float { exponent_bits: 5, mantissa_bits: 2, has_infinity: true };
-pub const E4M3: Float = Float { exponent_bits: 4, mantissa_bits: 3, has_infinity: false };
+pub const F32: Float = Float { exponent_bits: 8, mantissa_bits: 23, non_finite: 1 << 23 };
+pub const F16: Float = Float { exponent_bits: 5, mantissa_bits: 10, non_finite: 1 << 10 };
+pub const BF16: Float = Float { exponent_bits: 8, mantissa_bits: 7, non_finite: 1 << 7 };
+pub const E5M2: Float = Float { exponent_bits: 5, mantissa_bits: 2, non_finite: 1 << 2 };
+pub const E4M3: Float = Float { exponent_bits: 4, mantissa_bits: 3, non_finite: 1 };
+pub const E3M2: Float = Float { exponent_bits: 3, mantissa_bits: 2, non_finite: 0 };
+pub const E2M3: Float = Float { exponent_bits: 2, mantissa_bits: 3, non_finite: 0 };
+pub const E2M1: Float = Float { exponent_bits: 2, mantissa_bits: 1, non_finite: 0 };
 
 fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
@@ -33,14 +36,18 @@ impl Float {
 
     /// The first magnitude that is not finite.
     fn limit(self) -> u64 {
-        self.sign() - if self.has_infinity { 1 << self.mantissa_bits } else { 1 }
+        self.sign() - self.non_finite
     }
 
-    /// A NaN whose sign and payload follow from `seed`.
+    fn has_infinity(self) -> bool {
+        self.non_finite > 1
+    }
+
+    /// A NaN whose sign and payload follow from `seed`; any code at all, if the format has no NaN.
     pub fn any_nan(self, seed: u64) -> u64 {
         let noise = (seed ^ 0x5bd1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.bits());
-        let nan = noise | self.limit();
-        if self.has_infinity && nan % self.sign() == self.limit() { nan | 1 } else { nan }
+        let nan = noise | (self.limit() % self.sign());
+        if self.has_infinity() && nan % self.sign() == self.limit() { nan | 1 } else { nan }
     }
 
     pub fn value(self, bits: u64) -> f64 {
@@ -54,7 +61,7 @@ impl Float {
                     exponent.max(1) as i64 - 1 + self.min_exponent()
                         - i64::from(self.mantissa_bits),
                 )
-        } else if self.has_infinity && magnitude == self.limit() {
+        } else if self.has_infinity() && magnitude == self.limit() {
             f64::INFINITY
         } else {
             // The payload is kept only so that different NaNs scramble differently.

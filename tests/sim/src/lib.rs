@@ -3,7 +3,7 @@
 //!
 //! It knows only the instructions that mxcast emits, and refuses a module with any other. A launch
 //! fails on an access that is out of bounds or misaligned, on a read of unwritten memory, and on a
-//! shuffle that a named lane does not reach. Where the PTX ISA leaves a NaN's bits open, they are
+//! shuffle or barrier that a named lane does not reach. Where the PTX ISA leaves a NaN's bits open, they are
 //! scrambled; registers start as junk.
 
 mod alu;
@@ -19,7 +19,7 @@ mod warp;
 use std::cell::RefCell;
 
 /// The simulated devices' compute capabilities, by ordinal.
-pub const DEVICES: [(u32, u32); 5] = [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0)];
+pub const DEVICES: [(u32, u32); 7] = [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0)];
 
 /// Each device's memory. It is only backed where it is written.
 pub const MEMORY_BYTES: usize = 80 << 30;
@@ -36,14 +36,30 @@ pub fn install() {
 struct Controls {
     failure: Option<(&'static str, u32)>,
     last_blocks: Option<u32>,
-    calls: Option<Vec<&'static str>>,
+    record: Option<Record>,
+}
+
+/// What some work did on one thread.
+#[derive(Debug, Default)]
+pub struct Record {
+    /// The driver functions that it called, in order.
+    pub calls: Vec<&'static str>,
+    /// The stream of each launch, copy and fill.
+    pub streams: Vec<usize>,
+    /// The bytes that its kernels loaded from global memory.
+    pub bytes_loaded: usize,
+}
+
+fn note(add: impl FnOnce(&mut Record)) {
+    CONTROLS.with_borrow_mut(|controls| controls.record.as_mut().map(add));
 }
 
 thread_local! {
     static CONTROLS: RefCell<Controls> = RefCell::default();
 }
 
-/// Makes this thread's next call of a driver function return `code`.
+/// Makes this thread's next call of a driver function return `code`, and do nothing. The
+/// name `jit` fails the next load of a module, with a log.
 pub fn fail_next(function: &'static str, code: u32) {
     CONTROLS.with_borrow_mut(|controls| controls.failure = Some((function, code)));
 }
@@ -53,11 +69,11 @@ pub fn run_only_last_blocks(blocks: u32) {
     CONTROLS.with_borrow_mut(|controls| controls.last_blocks = Some(blocks));
 }
 
-/// The driver functions that `work` calls on this thread, in order.
-pub fn record_calls(work: impl FnOnce()) -> Vec<&'static str> {
-    CONTROLS.with_borrow_mut(|controls| controls.calls = Some(Vec::new()));
+/// Records what `work` does on this thread.
+pub fn record(work: impl FnOnce()) -> Record {
+    CONTROLS.with_borrow_mut(|controls| controls.record = Some(Record::default()));
     work();
-    CONTROLS.with_borrow_mut(|controls| controls.calls.take()).unwrap_or_default()
+    CONTROLS.with_borrow_mut(|controls| controls.record.take()).unwrap_or_default()
 }
 
 /// How many context references, allocations, modules, streams and events a device holds.

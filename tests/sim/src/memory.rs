@@ -81,6 +81,13 @@ impl Memory {
         Ok(())
     }
 
+    /// `red.max.u32`. Only one thread ever runs a kernel, so this is atomic.
+    pub fn raise_to(&self, address: u64, value: u32) -> Result<()> {
+        let mut old = [0; 4];
+        self.read(address, &mut old)?;
+        self.write(address, &u32::from_le_bytes(old).max(value).to_le_bytes())
+    }
+
     pub fn fill(&self, address: u64, len: usize, byte: u8) -> Result<()> {
         let (allocation, mut offset) = self.find(address, len)?;
         let (mut pages, end) = (allocation.pages.lock().unwrap(), offset + len);

@@ -13,6 +13,7 @@ pub const BLOCK_ID: Slot = 1;
 pub const BLOCK_THREADS: Slot = 2;
 /// Where a result that is written to `_` goes, and what fills an unused operand.
 const SINK: Slot = 3;
+pub const GRID_BLOCKS: Slot = 4;
 
 pub struct Kernel {
     pub name: String,
@@ -34,12 +35,21 @@ pub enum Action {
     Compute { operation: Operation, out: Slot, inputs: [Slot; 3] },
     Split { outs: [Slot; 2], input: Slot, half_bits: u32 },
     LoadParameter { outs: Vec<Slot>, bytes: usize, parameter: usize, offset: usize },
-    Load { outs: Vec<Slot>, bytes: usize, signed: bool, base: Slot, offset: u64 },
-    Store { inputs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
+    Load { space: Space, outs: Vec<Slot>, bytes: usize, signed: bool, base: Slot, offset: u64 },
+    Store { space: Space, inputs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
     Shuffle { mode: Shuffle, out: Slot, inputs: [Slot; 4] },
+    Join { out: Slot, inputs: Vec<Slot>, bits: u32 },
+    AtomicMax { base: Slot, offset: u64, input: Slot },
+    Barrier,
     Branch(usize),
     BranchIndexed { index: Slot, targets: Vec<usize> },
     Return,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Space {
+    Global,
+    Shared,
 }
 
 #[derive(Clone, Copy)]
@@ -55,27 +65,44 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
     let text = lines.join("\n");
     let mut sections = text.split(".visible .entry");
     let header: Vec<_> = sections.next().unwrap_or_default().split_whitespace().collect();
-    let [".version", _, ".target", target, ".address_size", "64"] = header[..] else {
+    let [".version", _, ".target", target, ".address_size", "64", ref rest @ ..] = header[..]
+    else {
         return fault(code::INVALID_PTX, format!("unknown header: {header:?}"));
     };
-    match target.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok()) {
-        Some(number) if (number / 10, number % 10) <= capability => {}
+    let shared = match rest {
+        [] => None,
+        [".extern", ".shared", ".align", "16", ".b8", array] => array.strip_suffix("[];"),
+        _ => return fault(code::INVALID_PTX, format!("unknown declarations: {rest:?}")),
+    };
+    // A target that ends in `f` is for one family alone.
+    match target
+        .strip_prefix("sm_")
+        .and_then(|number| number.trim_end_matches('f').parse::<u32>().ok())
+    {
+        Some(number)
+            if (number / 10, number % 10) <= capability
+                && (!target.ends_with('f') || number / 10 == capability.0) => {}
         _ => return fault(code::INVALID_PTX, format!("this device cannot run {target}")),
     }
     sections
-        .map(|entry| kernel(entry).or_else(|message| fault(code::INVALID_PTX, message)))
+        .map(|entry| kernel(entry, shared).or_else(|message| fault(code::INVALID_PTX, message)))
         .collect()
 }
 
-fn kernel(entry: &str) -> std::result::Result<Kernel, String> {
+fn kernel(entry: &str, shared_array: Option<&str>) -> std::result::Result<Kernel, String> {
     let malformed = || format!("malformed entry: {}", entry.lines().next().unwrap_or_default());
     let (name, rest) = entry.split_once('(').ok_or_else(malformed)?;
     let (parameters, body) = rest.split_once(')').ok_or_else(malformed)?;
     let parameters =
         parameters.split(',').map(parameter).collect::<Option<_>>().ok_or_else(malformed)?;
 
-    let special =
-        [("%tid.x", THREAD_ID), ("%ctaid.x", BLOCK_ID), ("%ntid.x", BLOCK_THREADS), ("_", SINK)];
+    let special = [
+        ("%tid.x", THREAD_ID),
+        ("%ctaid.x", BLOCK_ID),
+        ("%ntid.x", BLOCK_THREADS),
+        ("_", SINK),
+        ("%nctaid.x", GRID_BLOCKS),
+    ];
     let mut scope = Scope {
         parameters,
         slots: vec![None; special.len()],
@@ -83,6 +110,9 @@ fn kernel(entry: &str) -> std::result::Result<Kernel, String> {
         labels: HashMap::new(),
         tables: HashMap::new(),
     };
+    if let Some(name) = shared_array {
+        scope.add(name.to_owned(), Some(0));
+    }
     let mut statements = Vec::new();
     for statement in body.split(';') {
         // Scopes only ever hold short-lived temporaries, so their names can be shared.
@@ -233,7 +263,13 @@ impl Scope {
     }
 
     fn action(&mut self, opcode: &[&str], operands: &[&str]) -> Option<Action> {
+        let space = if opcode.contains(&"shared") { Space::Shared } else { Space::Global };
         Some(match (opcode, operands) {
+            (["barrier", "sync"], ["0"]) => Action::Barrier,
+            (["red", "global", "max", "u32"], [to, input]) => {
+                let (base, offset) = address(to)?;
+                Action::AtomicMax { base: self.slot(base)?, offset, input: self.slot(input)? }
+            }
             (["ret"], []) => Action::Return,
             (["bra"] | ["bra", "uni"], [label]) => Action::Branch(*self.labels.get(*label)?),
             (["brx", "idx"], [index, table]) => {
@@ -260,12 +296,13 @@ impl Scope {
                 })?
             }
             (
-                ["ld", "global", "nc", shape @ ..] | ["ld", "global", shape @ ..],
+                ["ld", "global", "nc", shape @ ..] | ["ld", "global" | "shared", shape @ ..],
                 [registers, from],
             ) => {
                 let ((outs, bytes), (base, offset)) =
                     (self.accessed(shape, registers)?, address(from)?);
                 Action::Load {
+                    space,
                     outs,
                     bytes,
                     signed: shape.last()?.starts_with('s'),
@@ -273,10 +310,10 @@ impl Scope {
                     offset,
                 }
             }
-            (["st", "global", shape @ ..], [to, registers]) => {
+            (["st", "global" | "shared", shape @ ..], [to, registers]) => {
                 let ((inputs, bytes), (base, offset)) =
                     (self.accessed(shape, registers)?, address(to)?);
-                Action::Store { inputs, bytes, base: self.slot(base)?, offset }
+                Action::Store { space, inputs, bytes, base: self.slot(base)?, offset }
             }
             (["shfl", "sync", mode, "b32"], [out, inputs @ ..]) => Action::Shuffle {
                 mode: match *mode {
@@ -294,9 +331,12 @@ impl Scope {
                 half_bits: access_bytes(kind)? as u32 * 4,
             },
             (["mov", kind], [out, inputs]) if inputs.starts_with('{') => {
-                let [low, high] = self.vector(inputs)?[..] else { return None };
-                let operation = alu::join(access_bytes(kind)? as u32 * 4);
-                Action::Compute { operation, out: self.slot(out)?, inputs: [low, high, SINK] }
+                let inputs = self.vector(inputs)?;
+                Action::Join {
+                    out: self.slot(out)?,
+                    bits: (8 * access_bytes(kind)? / inputs.len()) as u32,
+                    inputs,
+                }
             }
             (["lop3", "b32"], [out, a, b, c, table]) => Action::Compute {
                 operation: alu::lookup_logic(constant(table)?),

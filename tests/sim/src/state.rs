@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::memory::{Allocation, Memory};
 use crate::parse::Kernel;
-use crate::{DEVICES, MEMORY_BYTES, Result, code, fault};
+use crate::{DEVICES, MEMORY_BYTES, Result, code, fault, note};
 
 /// A context's handle is its device's ordinal plus one. Other handles count up from above those.
 pub type Handle = usize;
 
 pub enum Object {
     Module(Vec<Arc<Kernel>>),
-    Function { module: Handle, kernel: Arc<Kernel> },
+    Function { module: Handle, kernel: Arc<Kernel>, shared_limit: u32 },
     Stream,
     Event { launches: u64 },
 }
@@ -90,6 +90,7 @@ impl State {
     pub fn stream_device(&self, stream: Handle) -> Result<usize> {
         match self.objects.get(&stream) {
             Some((device, Object::Stream)) => Ok(*device),
+            None if stream == 0 => self.current_device(),
             _ => fault(code::INVALID_HANDLE, "not a live stream"),
         }
     }
@@ -141,6 +142,7 @@ impl State {
 
     /// [`Self::memory`], for work on a stream, which must be of the current context.
     pub fn memory_on(&self, stream: Handle) -> Result<Memory> {
+        note(|record| record.streams.push(stream));
         if self.stream_device(stream)? != self.current_device()? {
             return fault(code::INVALID_HANDLE, "the stream is of another context");
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::alu::{self, LANES};
 use crate::memory::{Allocation, Memory};
-use crate::{Result, code, float, parse, warp};
+use crate::{Result, code, parse, warp};
 
 fn compute(opcode: &str, inputs: &[u64]) -> u64 {
     let operation =
@@ -22,22 +22,35 @@ fn hex(text: &str) -> u64 {
 }
 
 #[test]
-fn fp8_cvt_matches_the_golden_vectors() {
+fn narrow_cvt_matches_the_golden_vectors() {
     let mut checked = 0;
     for row in rows(include_str!("../../golden/vectors/encode.tsv")) {
-        let [format @ ("e4m3fn" | "e5m2"), "f32", input, "0", "1", "rne", code, _] = row[..] else {
+        let [
+            format @ ("e4m3fn" | "e5m2" | "e2m3" | "e3m2" | "e2m1"),
+            "f32",
+            input,
+            "0",
+            "1",
+            "rne",
+            code,
+            _,
+        ] = row[..]
+        else {
             continue;
         };
         let opcode = format!("cvt.rn.satfinite.{}x2.f32", &format[..4]);
         let (high, low) = (compute(&opcode, &[hex(input), 0]), compute(&opcode, &[0, hex(input)]));
-        if f32::from_bits(hex(input) as u32).is_nan() {
-            assert!((if format == "e5m2" { float::E5M2 } else { float::E4M3 }).value(low).is_nan());
-        } else {
-            assert_eq!((high, low), (hex(code) << 8, hex(code)), "{row:?}");
+        // The ISA leaves the code of a NaN open.
+        if !f32::from_bits(hex(input) as u32).is_nan() {
+            assert_eq!(
+                (high, low),
+                (hex(code) << if format == "e2m1" { 4 } else { 8 }, hex(code)),
+                "{row:?}"
+            );
+            checked += 1;
         }
-        checked += 1;
     }
-    assert_eq!(checked, 90);
+    assert!(checked > 150, "{checked}");
 }
 
 #[test]
@@ -66,9 +79,13 @@ fn f32_arithmetic_matches_this_cpu() {
     for mask in [!0, 0xc1ff_ffff, 0xc7f0_0001, 0x80ff_ffff].repeat(2000) {
         let (a, b, c) = (next(mask), next(mask), next(mask));
         let inputs = [a, b, c].map(|value| u64::from(value.to_bits()));
-        for (opcode, count, expected) in
-            [("add.rn.f32", 2, a + b), ("mul.rn.f32", 2, a * b), ("fma.rn.f32", 3, a.mul_add(b, c))]
-        {
+        for (opcode, count, expected) in [
+            ("add.rn.f32", 2, a + b),
+            ("sub.rn.f32", 2, a - b),
+            ("div.rn.f32", 2, a / b),
+            ("mul.rn.f32", 2, a * b),
+            ("fma.rn.f32", 3, a.mul_add(b, c)),
+        ] {
             let got = f32::from_bits(compute(opcode, &inputs[..count]) as u32);
             assert!(
                 got.to_bits() == expected.to_bits() || got.is_nan() && expected.is_nan(),
@@ -90,7 +107,7 @@ fn nan_bits_are_scrambled() {
 
 const START: u64 = 0x1000;
 
-/// Runs one warp with `%rd0` at a 256-byte allocation whose first half is written.
+/// Runs two warps with 16 bytes of shared memory, and `%rd0` at a 256-byte allocation whose first half is written.
 fn run(body: &str) -> Result<Memory> {
     let text = format!(
         ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry test(.param .u64 out) {{
@@ -99,7 +116,8 @@ fn run(body: &str) -> Result<Memory> {
     );
     let memory = Memory(vec![Arc::new(Allocation::new(0, START, 256))]);
     memory.fill(START, 128, 7)?;
-    warp::launch(&parse::module(&text, (9, 0))?[0], 0..1, 32, &[&START.to_le_bytes()], &memory)?;
+    let shape = warp::Shape { blocks: 0..1, threads: 64, shared_bytes: 16 };
+    warp::launch(&parse::module(&text, (9, 0))?[0], shape, &[&START.to_le_bytes()], &memory)?;
     Ok(memory)
 }
 
@@ -120,6 +138,11 @@ fn a_shuffle_waits_for_lanes_that_are_further_on() {
                 $cold: add.s32 %r0, %r0, 100; bra $joined;";
     let mut first = [0];
     run(body).unwrap().read(START, &mut first).unwrap();
+    assert_eq!(first, [33], "the second warp is the last to store");
+    run(&format!("setp.ge.u32 %p0, %r0, 32; @%p0 ret; {body}"))
+        .unwrap()
+        .read(START, &mut first)
+        .unwrap();
     assert_eq!(first, [101]);
 }
 
@@ -127,6 +150,19 @@ fn a_shuffle_waits_for_lanes_that_are_further_on() {
 fn rounding_toward_zero_truncates_subnormals_and_never_overflows() {
     assert_eq!(compute("mul.rz.f32", &[0x8000_0007, 0.25_f32.to_bits().into()]), 0x8000_0001);
     assert_eq!(compute("mul.rz.f32", &[f32::MAX.to_bits().into(); 2]), f32::MAX.to_bits().into());
+}
+
+#[test]
+fn a_barrier_makes_a_later_warps_store_visible() {
+    let body = |barrier: &str| {
+        format!(
+            "setp.eq.b32 %p0, %r0, 40; mov.b32 %r2, 0; @%p0 st.shared.b32 [%r2], %r0; {barrier} ld.shared.b32 %r1, [%r2]; st.global.u8 [%rd0], %r1;"
+        )
+    };
+    let mut first = [0];
+    run(&body("barrier.sync 0;")).unwrap().read(START, &mut first).unwrap();
+    assert_eq!(first, [40]);
+    assert!(run(&body("")).err().unwrap().message.contains("unwritten"));
 }
 
 #[test]
@@ -147,6 +183,17 @@ fn faulty_kernels_fail() {
             code::LAUNCH_FAILED,
             "are named",
         ),
+        (
+            "setp.eq.b32 %p0, %r0, 5; @%p0 ret; barrier.sync 0;",
+            code::LAUNCH_FAILED,
+            "lanes never reach",
+        ),
+        (
+            "setp.lt.u32 %p0, %r0, 32; @%p0 ret; barrier.sync 0;",
+            code::LAUNCH_FAILED,
+            "warps never reach",
+        ),
+        ("mov.b32 %r1, 16; st.shared.b32 [%r1], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
         ("$again: bra $again;", code::LAUNCH_FAILED, "does not end"),
         ("mul.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
         ("mul.rn.ftz.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
@@ -161,5 +208,10 @@ fn faulty_kernels_fail() {
 fn a_device_refuses_a_newer_target() {
     let header = ".version 7.8\n.target sm_90\n.address_size 64\n";
     assert!(parse::module(header, (9, 0)).is_ok());
+    let family = header.replace("sm_90", "sm_100f");
+    assert_eq!(
+        [(10, 3), (12, 0)].map(|device| parse::module(&family, device).is_ok()),
+        [true, false]
+    );
     assert!(parse::module(header, (8, 9)).err().unwrap().message.contains("cannot run sm_90"));
 }

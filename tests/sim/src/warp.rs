@@ -6,48 +6,82 @@
 use std::ops::Range;
 
 use crate::alu::{LANES, Lanes, low_bits};
-use crate::memory::Memory;
-use crate::parse::{Action, BLOCK_ID, BLOCK_THREADS, Kernel, Shuffle, Slot, THREAD_ID};
-use crate::{Fault, Result, code, fault};
+use crate::memory::{Allocation, Memory};
+use crate::parse::{
+    Action, BLOCK_ID, BLOCK_THREADS, GRID_BLOCKS, Kernel, Shuffle, Slot, Space, THREAD_ID,
+};
+use crate::{Fault, Result, code, fault, note};
 
 /// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
 const MAX_STEPS: usize = 1_000_000;
 
-pub fn launch(
-    kernel: &Kernel,
-    blocks: Range<u32>,
-    threads: u32,
-    arguments: &[&[u8]],
-    memory: &Memory,
-) -> Result<()> {
+/// The thread blocks to run, which end with the grid, and what each has.
+pub struct Shape {
+    pub blocks: Range<u32>,
+    pub threads: u32,
+    pub shared_bytes: u32,
+}
+
+pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memory) -> Result<()> {
     let junk = |slot: usize, lane: usize| {
         ((slot * LANES + lane + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     };
     let slots = kernel.slots.iter().enumerate();
-    let fresh: Vec<Lanes> = slots
+    let mut fresh: Vec<Lanes> = slots
         .map(|(slot, constant)| std::array::from_fn(|lane| constant.unwrap_or(junk(slot, lane))))
         .collect();
-    let mut warp = Warp { registers: fresh.clone(), arguments, memory };
-    for block in blocks {
-        for first in (0..threads).step_by(LANES) {
-            warp.registers.copy_from_slice(&fresh);
-            warp.registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(first) + lane as u64);
-            warp.registers[BLOCK_ID] = [block.into(); LANES];
-            warp.registers[BLOCK_THREADS] = [threads.into(); LANES];
-            warp.run(kernel, u32::MAX >> (LANES as u32).saturating_sub(threads - first)).map_err(
-                |fault| Fault {
-                    message: format!(
-                        "{}, block {block}, warp {}: {}",
-                        kernel.name,
-                        first / 32,
-                        fault.message
-                    ),
-                    ..fault
-                },
-            )?;
+    fresh[BLOCK_THREADS] = [shape.threads.into(); LANES];
+    fresh[GRID_BLOCKS] = [shape.blocks.end.into(); LANES];
+    for block in shape.blocks {
+        let shared = Memory(vec![Allocation::new(0, 0, shape.shared_bytes as usize).into()]);
+        let start = |first: u32| {
+            let mut registers = fresh.clone();
+            registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(first) + lane as u64);
+            registers[BLOCK_ID] = [block.into(); LANES];
+            let mask = u32::MAX >> (LANES as u32).saturating_sub(shape.threads - first);
+            Warp {
+                number: first / 32,
+                registers,
+                groups: vec![(0, mask)],
+                mask,
+                arguments,
+                memory,
+                shared: &shared,
+            }
+        };
+        let starts = (0..shape.threads).step_by(LANES);
+        let mut waiting = run_to_barrier(kernel, block, starts.clone().map(start))?;
+        while !waiting.is_empty() {
+            if waiting.len() < starts.len() {
+                return fault(
+                    code::LAUNCH_FAILED,
+                    format!("{}: some warps never reach a barrier", kernel.name),
+                );
+            }
+            waiting = run_to_barrier(kernel, block, waiting.into_iter())?;
         }
     }
     Ok(())
+}
+
+/// Runs each warp as far as it can go, and returns those that stopped at a barrier.
+fn run_to_barrier<'a>(
+    kernel: &Kernel,
+    block: u32,
+    warps: impl Iterator<Item = Warp<'a>>,
+) -> Result<Vec<Warp<'a>>> {
+    let mut waiting = Vec::new();
+    for mut warp in warps {
+        let place = |fault: Fault, warp: u32| Fault {
+            message: format!("{}, block {block}, warp {warp}: {}", kernel.name, fault.message),
+            ..fault
+        };
+        warp.run(kernel).map_err(|fault| place(fault, warp.number))?;
+        if !warp.groups.is_empty() {
+            waiting.push(warp);
+        }
+    }
+    Ok(waiting)
 }
 
 fn lanes(mask: u32) -> impl Iterator<Item = usize> {
@@ -59,15 +93,21 @@ fn little_endian(bytes: &[u8]) -> u64 {
 }
 
 struct Warp<'a> {
+    number: u32,
     registers: Vec<Lanes>,
+    /// Positions, each with its lanes, the furthest behind last.
+    groups: Vec<(usize, u32)>,
+    /// All the lanes that started.
+    mask: u32,
     arguments: &'a [&'a [u8]],
     memory: &'a Memory,
+    shared: &'a Memory,
 }
 
 impl Warp<'_> {
-    fn run(&mut self, kernel: &Kernel, mask: u32) -> Result<()> {
-        // Positions, each with its lanes, the furthest behind last.
-        let mut groups = vec![(0, mask)];
+    /// Runs to the end, or to just past a barrier.
+    fn run(&mut self, kernel: &Kernel) -> Result<()> {
+        let mut groups = std::mem::take(&mut self.groups);
         for _ in 0..MAX_STEPS {
             let Some(last) = groups.len().checked_sub(1) else { return Ok(()) };
             // If all are waiting, the shuffle reports which lanes are missing.
@@ -91,6 +131,13 @@ impl Warp<'_> {
                 Err(index) => groups.insert(index, (position, mask)),
             };
             match instruction.action {
+                Action::Barrier if active == self.mask => {
+                    self.groups = vec![(position + 1, mask)];
+                    return Ok(());
+                }
+                Action::Barrier => {
+                    return fault(code::LAUNCH_FAILED, "some lanes never reach a barrier");
+                }
                 Action::Return => resume(position + 1, mask & !active),
                 Action::Branch(target) => {
                     resume(position + 1, mask & !active);
@@ -127,8 +174,13 @@ impl Warp<'_> {
             Some(&Action::Shuffle { inputs: [.., members], .. }) => {
                 lanes(mask).any(|lane| self.registers[members][lane] as u32 & !mask != 0)
             }
+            Some(Action::Barrier) => mask != self.mask,
             _ => false,
         }
+    }
+
+    fn space(&self, space: Space) -> &Memory {
+        if space == Space::Shared { self.shared } else { self.memory }
     }
 
     fn set(&mut self, slot: Slot, values: &Lanes, active: u32) {
@@ -172,10 +224,15 @@ impl Warp<'_> {
                     self.set(out, &[little_endian(field); LANES], active);
                 }
             }
-            Action::Load { ref outs, bytes, signed, base, offset } => {
+            Action::Load { space, ref outs, bytes, signed, base, offset } => {
                 let buffer = &mut buffer[..outs.len() * bytes];
+                if space == Space::Global {
+                    note(|record| {
+                        record.bytes_loaded += buffer.len() * active.count_ones() as usize
+                    });
+                }
                 for lane in lanes(active) {
-                    self.memory
+                    self.space(space)
                         .read(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
                         let spare = if signed { 64 - 8 * bytes } else { 0 };
@@ -184,21 +241,37 @@ impl Warp<'_> {
                     }
                 }
             }
-            Action::Store { ref inputs, bytes, base, offset } => {
+            Action::Store { space, ref inputs, bytes, base, offset } => {
                 let buffer = &mut buffer[..inputs.len() * bytes];
                 for lane in lanes(active) {
                     for (&input, field) in inputs.iter().zip(buffer.chunks_mut(bytes)) {
                         field.copy_from_slice(&self.registers[input][lane].to_le_bytes()[..bytes]);
                     }
-                    self.memory
+                    self.space(space)
                         .write(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
+                }
+            }
+            Action::Join { out, ref inputs, bits } => {
+                let joined = |lane: usize| {
+                    inputs.iter().rev().fold(0, |all, &input| {
+                        all << bits | low_bits(self.registers[input][lane], bits)
+                    })
+                };
+                self.set(out, &std::array::from_fn(joined), active);
+            }
+            Action::AtomicMax { base, offset, input } => {
+                for lane in lanes(active) {
+                    self.memory.raise_to(
+                        self.aligned_address(base, offset, lane, 4)?,
+                        self.registers[input][lane] as u32,
+                    )?;
                 }
             }
             Action::Shuffle { mode, out, inputs } => {
                 let values = self.shuffle(mode, inputs, active)?;
                 self.set(out, &values, active);
             }
-            Action::Branch(_) | Action::BranchIndexed { .. } | Action::Return => {
+            Action::Barrier | Action::Branch(_) | Action::BranchIndexed { .. } | Action::Return => {
                 unreachable!("`run` handles control flow")
             }
         }

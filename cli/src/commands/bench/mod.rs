@@ -10,7 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use mxcast::cpu::SimdLevel;
-use mxcast::{Codec, Format, Matrix, Quantized, Recipe, Rounding, Scheme, Seed, Value};
+use mxcast::{
+    Codec, Format, Matrix, Orientation, Quantized, Recipe, Rounding, ScaleLayout, ScaleRule,
+    Scheme, Seed, Value,
+};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
@@ -90,7 +93,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     if args.engine.device == Device::Auto {
         #[cfg(feature = "cuda")]
-        match mxcast::cuda::Gpu::new(0) {
+        match engine::open_gpu(0) {
             Ok(gpu) => tables.push(measure(args, &gpu::GpuTimer { stream: gpu.stream()?, gpu })?),
             Err(error) => crate::report::warn(format_args!("no GPU is timed: {error}")),
         }
@@ -130,25 +133,42 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
     let Session { args, timer, shape, .. } = *session;
     let mut values = zeroed::<T>(session.values.len())?;
     values.iter_mut().zip(session.values).for_each(|(narrow, &value)| *narrow = T::nearest(value));
+    let matrix = Matrix::new(&values, shape[0], shape[1])?;
+    let amax = mxcast::cpu::amax(matrix);
     let (everything, seed) = (args.scheme.is_empty() && args.format.is_empty(), Seed::new(0));
     for &scheme in if everything { Scheme::ALL } else { &args.scheme } {
-        let recipe = Recipe::new(scheme);
-        let q = mxcast::cpu::quantize(&recipe, Matrix::new(&values, shape[0], shape[1])?)?;
+        let computed = Recipe::new(scheme);
+        let q = mxcast::cpu::quantize(&computed, matrix)?;
         let bytes = size_of_val(&*values) + q.codes().len() + q.scales().len();
-        session.add(
-            "quantize",
-            scheme.name(),
-            dtype,
-            bytes,
-            timer.quantize(recipe, &values, shape)?,
-        )?;
-        session.add(
-            "quantize sr",
-            scheme.name(),
-            dtype,
-            bytes,
-            timer.quantize(recipe.stochastic(seed), &values, shape)?,
-        )?;
+        let given = computed.global_scale_for(amax);
+        let recipe = if given.layout(0, 0).is_ok() { given } else { computed };
+        for (operation, variant) in [
+            ("quantize", recipe),
+            ("quantize sr", recipe.stochastic(seed)),
+            ("search", recipe.scale_rule(ScaleRule::Search)),
+            ("swizzled", recipe.scale_layout(ScaleLayout::Swizzled)),
+            ("columns", recipe.orientation(Orientation::Columns)),
+        ] {
+            if variant.layout(0, 0).is_ok() {
+                session.add(
+                    operation,
+                    scheme.name(),
+                    dtype,
+                    bytes,
+                    timer.quantize(variant, &values, shape)?,
+                )?;
+            }
+        }
+        if recipe != computed {
+            // Finding the global scale reads the input once more.
+            session.add(
+                "with amax",
+                scheme.name(),
+                dtype,
+                bytes + size_of_val(&*values),
+                timer.quantize(computed, &values, shape)?,
+            )?;
+        }
         session.add("dequantize", scheme.name(), dtype, bytes, timer.dequantize::<T>(&q)?)?;
     }
     for &format in Format::ALL
@@ -262,11 +282,11 @@ impl fmt::Display for Report {
             )?;
             writeln!(
                 f,
-                "operation   format      type     GB/s  copy GB/s  bytes vs copy  elements vs copy"
+                "operation   format                    type     GB/s  copy GB/s  bytes vs copy  elements vs copy"
             )?;
             for row in operations {
                 let Row { operation, format, dtype, gb_per_s, copy_gb_per_s, .. } = row;
-                write!(f, "{operation:12}{format:12}{dtype:4}{gb_per_s:9.1}{copy_gb_per_s:11.1}")?;
+                write!(f, "{operation:12}{format:26}{dtype:4}{gb_per_s:9.1}{copy_gb_per_s:11.1}")?;
                 writeln!(f, "{:15.2}{:18.2}", row.of_copy_bandwidth, row.of_copy_element_rate)?;
             }
             writeln!(f)?;

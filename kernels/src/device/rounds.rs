@@ -12,14 +12,14 @@ const QUADS: u32 = WARP as u32 / 4;
 
 /// A lane's place in its warp's blocks.
 #[derive(Clone, Copy)]
-pub struct Tile {
+pub struct Share {
     pub lane: u32,
     pub first_block: u64,
     /// How many of the warp's blocks exist.
     pub blocks: u32,
 }
 
-impl Tile {
+impl Share {
     #[inline(always)]
     pub fn new(all_blocks: u64) -> Self {
         let thread = ptx::thread_index();

@@ -1,0 +1,46 @@
+//! A small check that a tier's own instructions give the reference's bytes on this GPU.
+
+use half::bf16;
+
+use super::{DeviceMatrix, Gpu};
+use crate::{Error, Matrix, Quantized, Recipe, Result, Scheme, reference};
+
+/// Between them, these use every conversion instruction of every tier.
+const SCHEMES: [Scheme; 3] = [Scheme::Mxfp4, Scheme::Mxfp6E2m3, Scheme::Mxfp6E3m2];
+const ROWS: usize = 64;
+
+pub fn check(gpu: &Gpu) -> Result<()> {
+    // Each row has a largest value, and then ties and their neighbours over eight binades, with both
+    // signs. The rows run from subnormal scales to Inf.
+    let value = |index: usize| {
+        let (row, col) = (index / 32, index % 32);
+        let below_largest =
+            if col == 0 { 0 } else { (index * 37 % 128 * 8 + index % 3).saturating_sub(1) };
+        bf16::from_bits(
+            ((row * 0x7f80 / (ROWS - 1)).saturating_sub(below_largest) | (index % 7 % 2) << 15)
+                as u16,
+        )
+    };
+    let (values, stream) = ((0..ROWS * 32).map(value).collect::<Vec<_>>(), gpu.stream()?);
+    let input = gpu.upload(&values, &stream)?;
+    for recipe in SCHEMES.map(Recipe::new) {
+        let expected: Quantized = reference::quantize(&recipe, Matrix::new(&values, ROWS, 32)?)?;
+        let mut got = gpu.zeroed_quantized(expected.layout(), &stream)?;
+        gpu.quantize_into(&recipe, DeviceMatrix::new(&input, ROWS, 32)?, &mut got, &stream)?;
+        let mut agrees = gpu.download_quantized(&got, &stream)? == expected;
+        if recipe.scheme == Scheme::Mxfp4 {
+            let decoded = gpu.download(&gpu.dequantize::<bf16>(&got, &stream)?, &stream)?;
+            agrees &= decoded
+                .iter()
+                .zip(reference::dequantize::<bf16>(&expected)?)
+                .all(|(a, b)| a.to_bits() == b.to_bits());
+        }
+        if !agrees {
+            return Err(Error::ProbeDiffers {
+                tier: gpu.tier().to_string(),
+                scheme: recipe.scheme,
+            });
+        }
+    }
+    Ok(())
+}

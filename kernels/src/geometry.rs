@@ -1,0 +1,52 @@
+//! Where an element's code and scale lie.
+
+/// The shape of a quantized matrix, as the constants that a loop or a kernel needs.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Geometry {
+    /// The rows of elements.
+    pub rows: u64,
+    /// The elements in a row, without padding.
+    pub cols: u64,
+    /// The bytes of a row's codes, with padding.
+    pub code_row_bytes: u64,
+    /// The rows of scales, with padding.
+    pub scale_rows: u64,
+    /// The scales in a row, with padding.
+    pub scale_cols: u64,
+    /// An element's row, shifted right by this, is its scale's. [`Self::ALL`] gives zero.
+    pub row_shift: u32,
+    /// The same for its column.
+    pub col_shift: u32,
+    /// 1 if scales are in cuBLAS's tiles of 128 by 4, or 0.
+    pub swizzled: u32,
+}
+
+impl Geometry {
+    /// The shift of an axis along which all elements share a scale.
+    pub const ALL: u32 = 63;
+
+    /// The position of a scale among the scales.
+    #[inline(always)]
+    pub const fn scale_index(&self, row: u64, col: u64) -> u64 {
+        if self.swizzled == 0 {
+            return row * self.scale_cols + col;
+        }
+        (row / 128 * (self.scale_cols / 4) + col / 4) * 512
+            + row % 32 * 16
+            + row % 128 / 32 * 4
+            + col % 4
+    }
+
+    /// The position of the scale of an element.
+    #[inline(always)]
+    pub const fn scale_index_of(&self, row: u64, col: u64) -> u64 {
+        self.scale_index(row >> self.row_shift, col >> self.col_shift)
+    }
+
+    /// Whether a scale's elements are a short run of one row, so that it is found where it is used.
+    #[inline(always)]
+    pub const fn has_short_blocks(&self) -> bool {
+        self.row_shift == 0 && self.col_shift != Self::ALL
+    }
+}

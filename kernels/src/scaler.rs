@@ -1,0 +1,187 @@
+//! Each scheme's formulas for its scales. Every operation is one `f32` rounding, in this order.
+//!
+//! A scale is passed as its stored bits: a byte, or for scaled FP8 an `f32`'s.
+
+use crate::f32_bits::{EXPONENT, MANTISSA_BITS, NAN, power_of_two};
+use crate::scale::scale_from_carry;
+use crate::spec::Spec;
+use crate::{Format, Scale, ScaleRule, Scheme};
+
+/// How a scheme's scales work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Method {
+    /// MX.
+    PowerOfTwo,
+    /// NVFP4 whose global scale multiplies.
+    Multiplier,
+    /// NVFP4 whose global scale divides.
+    Divisor,
+    /// Scaled FP8.
+    Float,
+}
+
+const E4M3: Spec = Format::E4m3fn.spec();
+const FP4_MAX: f32 = Format::E2m1.spec().max();
+/// The largest NVFP4 value under a global scale of one.
+const NVFP4_MAX: f32 = FP4_MAX * E4M3.max();
+/// The code of 0.125, which compressed-tensors gives a block whose scale would be zero.
+const DIVISOR_ZERO_BLOCK: u32 = 0x20;
+
+/// A scheme and a scale rule, as the constants that a loop or a kernel needs.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Scaler {
+    /// The element format.
+    pub format: Spec,
+    /// The scheme's method.
+    pub method: Method,
+    /// The MX rule: see `ScaleRule::carry`.
+    pub carry: u32,
+    /// How many scales a search tries, the default first; 0 if there is no search.
+    pub candidates: u32,
+    /// The lowest `f32` that is Inf in the input's type.
+    pub infinite_from: f32,
+}
+
+impl Scaler {
+    /// The scheme must have the rule.
+    pub const fn new(scheme: Scheme, rule: ScaleRule, infinite_from: f32) -> Self {
+        let candidates = match (rule, scheme.method()) {
+            (ScaleRule::Search, Method::PowerOfTwo) => 3,
+            (ScaleRule::Search, _) => 9,
+            _ => 0,
+        };
+        let format = scheme.element();
+        Self {
+            format,
+            method: scheme.method(),
+            carry: rule.carry(format),
+            candidates,
+            infinite_from,
+        }
+    }
+
+    /// NVFP4's global scale, or an FP8 scale, from the bits of a largest magnitude.
+    #[inline(always)]
+    pub fn float_scale(&self, amax_bits: u32) -> u32 {
+        let amax = f32::from_bits(amax_bits);
+        let scale = match self.method {
+            Method::Multiplier => amax / NVFP4_MAX,
+            Method::Divisor => 1.0 / amax * NVFP4_MAX,
+            _ => amax / self.format.max(),
+        };
+        match amax_bits {
+            0 => 1_f32.to_bits(),
+            EXPONENT.. => NAN,
+            _ => self.hold(scale).to_bits(),
+        }
+    }
+
+    /// The same from a caller's value. NaN unless that is finite and positive.
+    #[inline(always)]
+    pub fn given_scale(&self, bits: u32) -> u32 {
+        if (1..EXPONENT).contains(&bits) { self.hold(f32::from_bits(bits)).to_bits() } else { NAN }
+    }
+
+    /// Keeps a scale where no factor that is made from it can be zero or Inf.
+    #[inline(always)]
+    fn hold(&self, scale: f32) -> f32 {
+        match self.method {
+            Method::Multiplier => scale.max(power_of_two(-120)),
+            Method::Divisor => scale.max(f32::MIN_POSITIVE).min(power_of_two(117)),
+            _ => scale.max(f32::MIN_POSITIVE),
+        }
+    }
+
+    /// A block's scale before any search.
+    #[inline(always)]
+    pub fn default_scale(&self, amax_bits: u32, global: f32) -> u32 {
+        let sixth = f32::from_bits(amax_bits) / FP4_MAX;
+        let code = match self.method {
+            Method::PowerOfTwo => {
+                return scale_from_carry(self.format, self.carry, amax_bits).to_bits().into();
+            }
+            Method::Float => return self.float_scale(amax_bits),
+            Method::Multiplier => E4M3.round((sixth / global).max(E4M3.min_normal()), E4M3.max()),
+            Method::Divisor => E4M3.round(global * sixth, E4M3.max()),
+        };
+        let code = if code == 0 { DIVISOR_ZERO_BLOCK } else { code };
+        if amax_bits >= EXPONENT || global.is_nan() { E4M3.nan_code() as u32 } else { code }
+    }
+
+    /// What decoding multiplies an element by.
+    #[inline(always)]
+    pub fn step(&self, scale: u32, global: f32) -> f32 {
+        match self.method {
+            Method::PowerOfTwo => Scale::from_bits(scale as u8).to_f32(),
+            Method::Multiplier => e4m3_value(scale) * global,
+            Method::Divisor => e4m3_value(scale) / global,
+            Method::Float => f32::from_bits(scale),
+        }
+    }
+
+    /// Whether encoding divides a value by its [operand](Self::operand), or multiplies.
+    #[inline(always)]
+    pub fn divides(&self) -> bool {
+        matches!(self.method, Method::Divisor | Method::Float)
+    }
+
+    /// What encoding scales a value with. NaN for the NaN scale.
+    #[inline(always)]
+    pub fn operand(&self, scale: u32, global: f32) -> f32 {
+        match self.method {
+            Method::PowerOfTwo => Scale::from_bits(scale as u8).recip().to_f32(),
+            Method::Multiplier => 1.0 / global / e4m3_value(scale),
+            Method::Divisor | Method::Float => self.step(scale, global),
+        }
+    }
+
+    /// The scale that a search tries in turn number `turn`, whether it exists, and its value in
+    /// units of the default's. The turns go 0, -1, +1, -2, +2, +3 and on.
+    #[inline(always)]
+    pub fn candidate(&self, default: u32, turn: u32) -> (u32, bool, f32) {
+        let offset = match turn {
+            1 | 3 => -(turn.div_ceil(2) as i32),
+            ..=4 => turn as i32 / 2,
+            _ => turn as i32 - 2,
+        };
+        let scale = default.wrapping_add_signed(offset);
+        if self.method == Method::PowerOfTwo {
+            let nan = Scale::NAN.to_bits().into();
+            (scale, scale < nan && default != nan, power_of_two(offset))
+        } else {
+            let finite = 1..=E4M3.max_code as u32;
+            (
+                scale,
+                finite.contains(&scale) && finite.contains(&default),
+                e4m3_value(scale) / e4m3_value(default),
+            )
+        }
+    }
+
+    /// One element's part of a candidate's error: Inf if it would decode to that. `by_default` and
+    /// `by_candidate` are the element as each scale scales it.
+    #[inline(always)]
+    pub fn squared_error(&self, by_default: f32, by_candidate: f32, ratio: f32, step: f32) -> f32 {
+        let format = self.format;
+        let reaches_further = format.is_integer() && by_candidate.is_sign_negative();
+        let limit = if reaches_further {
+            format.value_of(format.negative_ceiling() as u32)
+        } else {
+            format.max()
+        };
+        // As in `Spec::round`, but taking the magic number off again leaves a value, not a code.
+        let magnitude = by_candidate.abs().min(limit);
+        let binade = (magnitude.to_bits() & EXPONENT).max(format.min_normal().to_bits());
+        let magic = f32::from_bits(binade + (format.dropped_bits() << MANTISSA_BITS));
+        let rounded = magnitude + magic - magic;
+        let error = by_default.abs() - rounded * ratio;
+        if rounded * step >= self.infinite_from { f32::INFINITY } else { error * error }
+    }
+}
+
+#[inline(always)]
+fn e4m3_value(code: u32) -> f32 {
+    f32::from_bits(E4M3.decode(code, Scale::ONE))
+}

@@ -1,7 +1,7 @@
 //! The block layouts of ggml, which GGUF files hold. Repacking moves bits, and rounds nothing.
 //!
 //! ggml keeps each block's scale beside its codes, and puts the first half of a block's elements in
-//! the low nibbles. It decodes the code of -0 as +0.
+//! the low nibbles. It decodes the code of -0 as +0. It has no NaN, so the scale byte `0xff` is refused.
 //!
 //! ```
 //! use mxcast::{Matrix, Recipe, Scheme, cpu, ggml};
@@ -27,6 +27,7 @@ pub fn to_mxfp4(input: &Quantized<impl Storage + AsRef<[u8]>>) -> Result<Vec<u8>
             reason: format!("its MXFP4 holds {expected}, not {}", input.layout),
         });
     }
+    check_scales(input.scales.as_ref())?;
     let mut out = zeroed_vec::<u8>(expected.scale_bytes() * MXFP4_BYTES)?;
     let blocks = input.scales.as_ref().iter().zip(input.codes.as_ref().as_chunks::<16>().0);
     for ([out_scale, out_codes @ ..], (scale, codes)) in
@@ -50,6 +51,7 @@ pub fn from_mxfp4(blocks: &[u8], rows: usize, cols: usize) -> Result<Quantized> 
     {
         (*out_scale, *out_codes) = (*scale, in_order(codes));
     }
+    check_scales(&out.scales)?;
     Ok(out)
 }
 
@@ -67,13 +69,20 @@ pub fn from_nvfp4(blocks: &[u8], rows: usize, cols: usize) -> Result<Quantized> 
     for ((out_scale, out_codes), (&scale, codes)) in
         out.scales.iter_mut().zip(out.codes.as_chunks_mut::<8>().0).zip(groups)
     {
-        if scale == 0xff {
-            return Err(Error::Ggml { reason: "the scale byte 0xff is no E4M3 number".to_owned() });
-        }
+        check_scales(&[scale])?;
         // ggml's scales have no sign, and it reads E4M3's NaN as zero.
         (*out_scale, *out_codes) = (if scale == 0x7f { 0 } else { scale & 0x7f }, in_order(codes));
     }
     Ok(out)
+}
+
+fn check_scales(scales: &[u8]) -> Result<()> {
+    match scales.contains(&0xff) {
+        true => Err(Error::Ggml {
+            reason: "the scale byte 0xff is NaN, which ggml would read as a number".to_owned(),
+        }),
+        false => Ok(()),
+    }
 }
 
 fn whole_blocks(scheme: Scheme, rows: usize, cols: usize, block: usize) -> Result<Layout> {

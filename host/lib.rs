@@ -49,4 +49,5 @@ pub use value::Value;
 #[cfg(all(doctest, feature = "cuda"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/gpu.md")]
+#[doc = include_str!("../docs/layouts.md")]
 struct Manual;

@@ -18,7 +18,7 @@ GENERAL_FAMILIES = ("general", "rows", "columns")
 
 
 # SASS instructions an element on the main path, for the sm_90 kernels of bf16.
-BUDGETS = {"quantize": 12, "dequantize": 12, "encode": 12, "quantize_stochastic": 26}
+BUDGETS = {"quantize": 11, "dequantize": 9, "encode": 11, "quantize_stochastic": 25}
 
 
 @dataclass(frozen=True)

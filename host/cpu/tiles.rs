@@ -141,10 +141,10 @@ impl Area {
         }
         let staged = stage.bytes(self.rows * self.padded);
         fill(staged);
-        // SAFETY: by the caller's promise.
-        self.rows().for_each(|[padded, range]| {
-            unsafe { array.part(range) }.copy_from_slice(&staged[padded])
-        });
+        for [padded, range] in self.rows() {
+            // SAFETY: by the caller's promise.
+            unsafe { array.part(range) }.copy_from_slice(&staged[padded]);
+        }
     }
 }
 

@@ -10,8 +10,9 @@ use crate::{Error, Result};
 /// One GPU, and the kernels loaded on it. It can be shared between threads.
 ///
 /// Conversions are queued on a stream and return at once, so a failure inside a kernel shows in a
-/// later call. The first use of a kernel has the driver compile it; after that, `_into`
-/// calls neither allocate nor synchronize.
+/// later call. The first use of a kernel has the driver compile it; after that, `_into` calls neither
+/// allocate nor synchronize. Which kernel a call uses follows from its recipe, type, shape and stride,
+/// its addresses modulo 16, and its seed's offset modulo 8.
 #[derive(Debug)]
 pub struct Gpu {
     pub(super) context: Arc<Context>,

@@ -137,12 +137,11 @@ impl Queue<'_> {
     /// # Safety
     /// The bytes must be live, and the caller's to write.
     pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
-        // SAFETY: by the caller's promise; the stream is borrowed.
         if bytes == 0 {
-            Ok(())
-        } else {
-            unsafe { call!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
+            return Ok(());
         }
+        // SAFETY: by the caller's promise; the stream is borrowed.
+        unsafe { call!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
     }
 
     /// Queues a kernel, unless it has nothing to do.

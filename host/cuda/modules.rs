@@ -102,8 +102,10 @@ impl Modules {
         kernel: Kernel,
         value: ValueKind,
     ) -> Result<Handle> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(loaded) = all.iter().find(|loaded| loaded.kernel == (kernel, value)) {
+        // The lock is not held while compiling, so that other threads' warm calls go on. Two threads
+        // may then load the same kernel, which is harmless.
+        let all = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(loaded) = all().iter().find(|loaded| loaded.kernel == (kernel, value)) {
             return Ok(loaded.function);
         }
         let (image, entry, text) =
@@ -129,7 +131,7 @@ impl Modules {
                 })
                 .inspect_err(|_| _ = call!(cuModuleUnload(module)))?;
         }
-        all.push(Loaded { kernel: (kernel, value), module, function });
+        all().push(Loaded { kernel: (kernel, value), module, function });
         Ok(function)
     }
 

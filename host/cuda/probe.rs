@@ -1,12 +1,13 @@
 //! A small check that a tier's own instructions give the reference's bytes on this GPU.
 
-use half::bf16;
+use half::{bf16, f16};
 
-use super::{DeviceMatrix, Gpu};
-use crate::{Error, Matrix, Quantized, Recipe, Result, Scheme, reference};
+use super::{DeviceMatrix, DeviceVec, Gpu, Stream, Tier};
+use crate::{Error, Matrix, Quantized, Recipe, Result, Scheme, Value, reference};
 
-/// Between them, these use every conversion instruction of every tier.
-const SCHEMES: [Scheme; 3] = [Scheme::Mxfp4, Scheme::Mxfp6E2m3, Scheme::Mxfp6E3m2];
+/// Between them, these use each narrowing instruction of every tier.
+const SCHEMES: [Scheme; 5] =
+    [Scheme::Mxfp4, Scheme::Mxfp6E2m3, Scheme::Mxfp6E3m2, Scheme::Mxfp8E4m3, Scheme::Mxfp8E5m2];
 const ROWS: usize = 64;
 
 pub fn check(gpu: &Gpu) -> Result<()> {
@@ -23,17 +24,16 @@ pub fn check(gpu: &Gpu) -> Result<()> {
     };
     let (values, stream) = ((0..ROWS * 32).map(value).collect::<Vec<_>>(), gpu.stream()?);
     let input = gpu.upload(&values, &stream)?;
-    for recipe in SCHEMES.map(Recipe::new) {
+    // Only Blackwell has an NVFP4 kernel of its own.
+    let nvfp4 = (gpu.tier() != Tier::Sm90).then(|| Recipe::new(Scheme::Nvfp4).global_scale(1.0));
+    for recipe in SCHEMES.map(Recipe::new).into_iter().chain(nvfp4) {
         let expected: Quantized = reference::quantize(&recipe, Matrix::new(&values, ROWS, 32)?)?;
         let mut got = gpu.zeroed_quantized(expected.layout(), &stream)?;
         gpu.quantize_into(&recipe, DeviceMatrix::new(&input, ROWS, 32)?, &mut got, &stream)?;
         let mut agrees = gpu.download_quantized(&got, &stream)? == expected;
         if recipe.scheme == Scheme::Mxfp4 {
-            let decoded = gpu.download(&gpu.dequantize::<bf16>(&got, &stream)?, &stream)?;
-            agrees &= decoded
-                .iter()
-                .zip(reference::dequantize::<bf16>(&expected)?)
-                .all(|(a, b)| a.to_bits() == b.to_bits());
+            agrees &= decodes_alike::<bf16>(gpu, &got, &expected, &stream)?
+                && decodes_alike::<f16>(gpu, &got, &expected, &stream)?;
         }
         if !agrees {
             return Err(Error::ProbeDiffers {
@@ -43,4 +43,17 @@ pub fn check(gpu: &Gpu) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn decodes_alike<T: Value>(
+    gpu: &Gpu,
+    on_gpu: &Quantized<DeviceVec<u8>>,
+    on_host: &Quantized,
+    stream: &Stream,
+) -> Result<bool> {
+    let (got, expected) = (
+        gpu.download(&gpu.dequantize::<T>(on_gpu, stream)?, stream)?,
+        reference::dequantize::<T>(on_host)?,
+    );
+    Ok(bytemuck::cast_slice::<T, u8>(&got) == bytemuck::cast_slice::<T, u8>(&expected))
 }

@@ -191,7 +191,8 @@ impl Codec {
         }
     }
 
-    /// [`try_encode`](Self::try_encode) for decimal text of any length, `inf` or `nan`.
+    /// [`try_encode`](Self::try_encode) for decimal text of any length, `inf` or `nan`. For
+    /// [`Format::F64`] alone, the text is rounded to an `f64` before it is scaled.
     #[inline]
     pub fn try_encode_text(self, text: &str) -> Result<u64, CodecError> {
         let nearest = text.parse().map_err(|_| CodecError::Text(self.format))?;

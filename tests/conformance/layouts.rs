@@ -135,6 +135,11 @@ fn what_ggml_cannot_hold() {
         message(ggml::to_mxfp4(&zeros(Scheme::Mxfp4, 33))).contains("whole blocks of 32, not 33")
     );
     assert!(message(ggml::to_mxfp4(&zeros(Scheme::Nvfp4, 32))).contains("not 1x32 nvfp4"));
+    let nan =
+        cpu::quantize(&Recipe::new(Scheme::Mxfp4), Matrix::new(&[f32::NAN; 32], 1, 32).unwrap())
+            .unwrap();
+    assert!(message(ggml::to_mxfp4(&nan)).contains("scale byte 0xff"));
+    assert!(message(ggml::from_mxfp4(&[0xff; 17], 1, 32)).contains("scale byte 0xff"));
     assert!(message(ggml::from_nvfp4(&[0xff; 36], 1, 64)).contains("scale byte 0xff"));
     assert!(message(ggml::from_nvfp4(&[0; 18], 1, 32)).contains("whole blocks of 64"));
     assert_eq!(

@@ -91,12 +91,30 @@ fn convert<T: Value>(job: &Job<'_>, scheme: Scheme, mut recipe: Recipe) -> Resul
         writer.quantized(name, piece, &quantized)?;
         non_finite += nan_marks(&quantized);
     }
+    if non_finite > 0 && scheme.block_shape() == (None, None) {
+        // The pieces took their scale as given, but the tensor is one block, and shares its fate.
+        non_finite = 1;
+        for piece in pieces(shape, &[]) {
+            let (layout, nan) = (
+                recipe.layout(piece.rows, piece.cols)?,
+                Codec::new(Format::F32).encode(f64::NAN) as u32,
+            );
+            writer.quantized(
+                name,
+                piece,
+                &Quantized::from_parts(
+                    layout,
+                    vec![0; layout.code_bytes()],
+                    nan.to_le_bytes().into(),
+                )?,
+            )?;
+        }
+    }
     if non_finite > 0 {
-        let places = count(
-            non_finite,
-            if scheme.block_shape() == (None, None) { "element" } else { "block" },
-        );
-        warn(format_args!("tensor {name} has NaN or Inf in {places}, which will decode to NaN"));
+        warn(format_args!(
+            "tensor {name} has NaN or Inf in {}, which will decode to NaN",
+            count(non_finite, "block")
+        ));
     }
     Ok(())
 }

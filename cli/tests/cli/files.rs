@@ -214,7 +214,7 @@ fn nan_is_not_hidden() {
         ("mxfp4", "2 blocks"),
         ("nvfp4", "2 blocks"),
         ("fp8_128x128", "1 block"),
-        ("fp8", "2 elements"),
+        ("fp8", "1 block"),
     ] {
         let (_, warnings) = folder.expect(0, &format!("quantize in q --force --scheme {scheme}"));
         assert_eq!(
@@ -222,6 +222,11 @@ fn nan_is_not_hidden() {
             format!("warning: tensor w has NaN or Inf in {places}, which will decode to NaN\n")
         );
     }
+    let stored = folder.load("q");
+    assert_eq!(
+        (&stored["w"].bytes[..], &stored["w_scale"].bytes[..]),
+        (&[0; 3][..], &[0xff, 0xff, 0xff, 0x7f][..])
+    );
 }
 
 /// The fixture holds the same values under each scheme's name. Every scheme holds them exactly.

@@ -15,6 +15,8 @@ const FAMILIES: &[(&str, &[&str], &[&str])] = &[
     ("quantize", VALUES, VALUES),
     ("quantize_stochastic", &["bf16"], &[]),
     ("dequantize", &["f16", "bf16"], &[]),
+    ("quantize_nvfp4", VALUES, VALUES),
+    ("dequantize_nvfp4", &["f16", "bf16"], &[]),
     ("encode", VALUES, VALUES),
     ("encode_stochastic", &[], &[]),
     ("rows", &[], VALUES),

@@ -18,7 +18,14 @@ GENERAL_FAMILIES = ("general", "rows", "columns")
 
 
 # SASS instructions an element on the main path, for the sm_90 kernels of bf16.
-BUDGETS = {"quantize": 11, "dequantize": 9, "encode": 11, "quantize_stochastic": 25}
+BUDGETS = {
+    "quantize": 11,
+    "dequantize": 9,
+    "encode": 11,
+    "quantize_stochastic": 25,
+    "quantize_nvfp4": 27,
+    "dequantize_nvfp4": 11,
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,10 @@ class Kernel:
         """A dense kernel's main path, or all of a general one, over a thread's elements."""
         if self.family in GENERAL_FAMILIES:
             return len(self.code) / 8
-        return main_path(self.code, "STG.E.128" if self.family == "dequantize" else "STG") / 32
+        return (
+            main_path(self.code, "STG.E.128" if self.family.startswith("dequantize") else "STG")
+            / 32
+        )
 
     def faults(self) -> list[str]:
         found = []

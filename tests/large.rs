@@ -104,7 +104,12 @@ fn on_the_gpu() {
             describe(&gpu)
         ));
         for (scheme, cols) in mx_schemes()
-            .chain([Scheme::Nvfp4, Scheme::Fp8Tile1x128, Scheme::Fp8Row])
+            .chain([
+                Scheme::Nvfp4,
+                Scheme::Nvfp4CompressedTensors,
+                Scheme::Fp8Tile1x128,
+                Scheme::Fp8Row,
+            ])
             .flat_map(|scheme| [(scheme, 1024), (scheme, 1001)])
         {
             Case::new(scheme, cols).check_on(&gpu).unwrap();

@@ -68,7 +68,13 @@ impl Gpu {
             scaler,
             scale: 0,
         };
+        let dense = Launch::nvfp4("dequantize_nvfp4", scaler.method, &values, &args.plane);
         // SAFETY: the regions are live, apart and of the layout's sizes.
-        unsafe { queue.launch(Launch::general("dequantize", values.rows * values.per_row), args) }
+        unsafe {
+            queue.launch(
+                dense.unwrap_or(Launch::general("dequantize", values.rows * values.per_row)),
+                args,
+            )
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Which kernel serves a request, and launching it.
 
-use mxcast_kernels::internal::{self, BLOCK_THREADS, Encoding, Method, Plane, Spec};
+use mxcast_kernels::internal::{self, BLOCK_THREADS, Encoding, Method, Plane, Spec, Values};
 
 use super::context::Entered;
 use super::driver::{Handle, call};
@@ -56,6 +56,25 @@ impl Launch {
             .find(|known| known.spec() == format)
             .map_or(class, |known| known.name());
         Self { kernel: Kernel { family, entries: [own, class], shared_bytes: 0 }, threads: blocks }
+    }
+
+    /// The dense NVFP4 kernel of a family, if this is NVFP4 that it can take.
+    pub fn nvfp4(
+        family: &'static str,
+        method: Method,
+        values: &Values,
+        plane: &Plane,
+    ) -> Option<Self> {
+        let entry = match method {
+            Method::Multiplier => "multiplier",
+            Method::Divisor => "divisor",
+            Method::PowerOfTwo | Method::Float => return None,
+        };
+        let is_dense =
+            values.rows == 1 && values.cols.is_multiple_of(32) && plane.geometry.swizzled == 0;
+        let kernel = Kernel { family, entries: [entry; 2], shared_bytes: 0 };
+        (is_dense && is_aligned(values.address, plane.codes, None))
+            .then_some(Self { kernel, threads: values.cols / 32 })
     }
 
     pub fn general(entry: &'static str, threads: u64) -> Self {

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use super::{DeviceMatrix, DeviceVec, Gpu, Stream, Tier};
+use super::{DeviceMatrix, DeviceVec, Gpu, Stream};
 use crate::{Error, Matrix, Quantized, Recipe, Result, Scheme, Value, reference};
 
 /// Between them, these use each narrowing instruction of every tier.
@@ -24,9 +24,8 @@ pub fn check(gpu: &Gpu) -> Result<()> {
     };
     let (values, stream) = ((0..ROWS * 32).map(value).collect::<Vec<_>>(), gpu.stream()?);
     let input = gpu.upload(&values, &stream)?;
-    // Only Blackwell has an NVFP4 kernel of its own.
-    let nvfp4 = (gpu.tier() != Tier::Sm90).then(|| Recipe::new(Scheme::Nvfp4).global_scale(1.0));
-    for recipe in SCHEMES.map(Recipe::new).into_iter().chain(nvfp4) {
+    let nvfp4 = Recipe::new(Scheme::Nvfp4).global_scale(1.0);
+    for recipe in SCHEMES.map(Recipe::new).into_iter().chain([nvfp4]) {
         let expected: Quantized = reference::quantize(&recipe, Matrix::new(&values, ROWS, 32)?)?;
         let mut got = gpu.zeroed_quantized(expected.layout(), &stream)?;
         gpu.quantize_into(&recipe, DeviceMatrix::new(&input, ROWS, 32)?, &mut got, &stream)?;

@@ -297,8 +297,13 @@ unsafe fn by_rows(
     };
     let values = describe(address, shape, covered.div_ceil(internal::GROUP));
     let args = arguments(recipe, scaler, values, [Plane { geometry, ..plane }, Plane::default()]);
-    // SAFETY: by the caller's promise; the threads cover whole blocks and the scales' padding.
-    unsafe { queue.launch(Launch::rows(scaler.method, rows * values.per_row), args) }
+    let is_plain = scaler.candidates == 0 && recipe.seed.is_none();
+    let dense =
+        Launch::nvfp4("quantize_nvfp4", scaler.method, &values, &args.by_rows).filter(|_| is_plain);
+    // SAFETY: by the caller's promise; either kernel's threads cover whole blocks and the scales' padding.
+    unsafe {
+        queue.launch(dense.unwrap_or(Launch::rows(scaler.method, rows * values.per_row)), args)
+    }
 }
 
 /// A plane with one scale, at this address.

@@ -95,6 +95,9 @@ pub struct Plane {
 }
 
 /// The argument of the general kernels that quantize.
+///
+/// The dense NVFP4 kernel takes it too, with one row of a multiple of 32 values, linear scales, and
+/// threads and alignments as for [`DenseArgs`]. It has no search and no stochastic rounding.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct QuantizeArgs {
@@ -113,6 +116,9 @@ pub struct QuantizeArgs {
 }
 
 /// The argument of the general kernels that dequantize, or decode a slice as one row.
+///
+/// The dense NVFP4 kernel takes it too, with one row of a multiple of 32 values, linear scales, and
+/// threads and alignments as for [`DenseArgs`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct DequantizeArgs {

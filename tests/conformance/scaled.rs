@@ -91,12 +91,11 @@ fn each_nvfp4_convention_follows_its_own_formula_beside_every_boundary() {
             values.extend(half.into_iter().chain(half.map(|value| -value)));
             scales.push(scale);
         }
-        let q = quantize_everywhere(
-            &Recipe::new(scheme).global_scale(global),
-            &values,
-            [scales.len(), 16],
-            Offsets::NONE,
-        );
+        // An even number of blocks lets the dense kernel take them; the general one gets them unaligned.
+        values.truncate(values.len() / 32 * 32);
+        let (recipe, shape) = (Recipe::new(scheme).global_scale(global), [values.len() / 16, 16]);
+        quantize_everywhere(&recipe, &values, shape, Offsets::UNALIGNED);
+        let q = quantize_everywhere(&recipe, &values, shape, Offsets::NONE);
         let codes = |formula: &dyn Fn(f32, f32) -> f32| -> Vec<u8> {
             values
                 .iter()
@@ -119,12 +118,9 @@ fn each_nvfp4_convention_follows_its_own_formula_beside_every_boundary() {
             (-3..=3).map(move |ulps| f32::from_bits(tie.to_bits().wrapping_add_signed(ulps)))
         });
         let amaxes: Vec<f32> = amaxes.collect();
-        quantize_everywhere(
-            &Recipe::new(scheme).global_scale(global),
-            &amaxes,
-            [amaxes.len(), 1],
-            Offsets::NONE,
-        );
+        quantize_everywhere(&recipe, &amaxes, [amaxes.len(), 1], Offsets::NONE);
+        let blocks: Vec<f32> = amaxes.iter().flat_map(|&amax| [amax; 16]).collect();
+        quantize_everywhere(&recipe, &blocks, [amaxes.len(), 16], Offsets::NONE);
     }
 }
 
@@ -233,10 +229,11 @@ fn under_a_given_fp8_scale_only_the_element_becomes_nan() {
 fn any_stored_scale_decodes_the_same_everywhere() {
     let floats = [0.0, -2.5, 1e-45, 3e38, f32::INFINITY, f32::NAN].map(f32::to_le_bytes);
     let check = |q: Quantized| {
-        (
-            dequantize_everywhere::<f32>(&q, Offsets::NONE),
-            dequantize_everywhere::<bf16>(&q, Offsets::NONE),
-        )
+        for at in [Offsets::NONE, Offsets::UNALIGNED] {
+            dequantize_everywhere::<f32>(&q, at);
+            dequantize_everywhere::<f16>(&q, at);
+            dequantize_everywhere::<bf16>(&q, at);
+        }
     };
     for (scheme, global) in
         NVFP4.into_iter().flat_map(|scheme| floats.map(|global| (scheme, global)))

@@ -40,7 +40,7 @@ fn empty_and_ragged_shapes() {
 #[test]
 fn every_number_of_blocks_in_the_last_warp() {
     let mut rng = rng(2);
-    for scheme in mx_schemes() {
+    for scheme in mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors]) {
         for blocks in (1..=33).chain([255, 256, 257]) {
             round_trip(&mut rng, &Recipe::new(scheme), [blocks, 32], Offsets::NONE);
         }

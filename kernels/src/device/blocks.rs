@@ -110,7 +110,7 @@ pub unsafe fn across<const LANES: u32>(mut value: u32, combine: impl Fn(u32, u32
 }
 
 #[inline(always)]
-fn scaled(scaler: &Scaler, values: Floats, operand: f32) -> Floats {
+pub fn scaled(scaler: &Scaler, values: Floats, operand: f32) -> Floats {
     if scaler.divides() {
         unrolled(|index| values[index] / operand)
     } else {

@@ -4,7 +4,7 @@
 //! A dense kernel is named for a *class* of formats, whose remaining constants are arguments, or for
 //! one format where the hardware converts to that.
 
-use super::{amax, blocks, dequantize, encode, general, quantize};
+use super::{amax, blocks, dequantize, encode, general, nvfp4, quantize};
 use crate::Format;
 use crate::internal::{
     AmaxArgs, DenseArgs, DequantizeArgs, EncodeArgs, Method, QuantizeArgs, Scaler, ScalesArgs,
@@ -17,6 +17,9 @@ type Value = super::wide::F32;
 type Value = super::wide::F16;
 #[cfg(mxcast_value = "bf16")]
 type Value = super::wide::Bf16;
+
+/// The 16-byte vectors that 32 values fill.
+const VECTORS: usize = 2 * <Value as super::wide::Wide>::BYTES as usize;
 
 /// A format, with all that its class has in common made constant.
 macro_rules! specialized {
@@ -94,7 +97,7 @@ dense_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2 int8);
 #[cfg(mxcast_ptx = "quantize_stochastic")]
 dense_entries!(quantize::dense::<Value, true>, fp4 fp6 fp8 int8);
 #[cfg(mxcast_ptx = "dequantize")]
-dense_entries!(dequantize::dense::<Value, { 2 * <Value as super::wide::Wide>::BYTES as usize }>, fp4 fp6 fp8 fnuz int4 int8);
+dense_entries!(dequantize::dense::<Value, VECTORS>, fp4 fp6 fp8 fnuz int4 int8);
 
 #[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_75"))]
 encode_entries!(encode::dense::<Value, false>, fp4 fp6 fp8 fnuz int4);
@@ -104,6 +107,18 @@ encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2);
 encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2);
 #[cfg(mxcast_ptx = "encode_stochastic")]
 encode_entries!(encode::dense::<Value, true>, fp4 fp6 fp8 fnuz int4);
+
+#[cfg(mxcast_ptx = "quantize_nvfp4")]
+entry!(multiplier, |args: QuantizeArgs| nvfp4::quantize::<Value>(args, Method::Multiplier));
+#[cfg(mxcast_ptx = "quantize_nvfp4")]
+entry!(divisor, |args: QuantizeArgs| nvfp4::quantize::<Value>(args, Method::Divisor));
+#[cfg(mxcast_ptx = "dequantize_nvfp4")]
+entry!(multiplier, |args: DequantizeArgs| nvfp4::dequantize::<Value, VECTORS>(
+    args,
+    Method::Multiplier
+));
+#[cfg(mxcast_ptx = "dequantize_nvfp4")]
+entry!(divisor, |args: DequantizeArgs| nvfp4::dequantize::<Value, VECTORS>(args, Method::Divisor));
 
 #[cfg(mxcast_ptx = "general")]
 mod general_entries {

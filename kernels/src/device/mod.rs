@@ -16,6 +16,7 @@ mod encode;
 mod entries;
 mod general;
 mod group;
+mod nvfp4;
 mod ptx;
 mod quantize;
 mod rounds;

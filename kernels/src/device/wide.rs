@@ -26,6 +26,9 @@ pub trait Wide {
     /// If `enabled`, `address` must be that of one writable value.
     unsafe fn store(address: u64, narrowed: u32, enabled: bool);
 
+    /// Narrows as many values as fill 16 bytes. None may be NaN.
+    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4];
+
     /// Decodes as many of the lowest `codes` as fill 16 bytes. They and the scale must be finite.
     fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4];
 }
@@ -81,7 +84,7 @@ pub unsafe fn store_any<W: Wide>(address: u64, bits: [u32; GROUP], count: u32) {
 }
 
 #[inline(always)]
-fn decode_one(format: Spec, codes: u64, index: usize, scale: f32) -> f32 {
+pub fn decode_one(format: Spec, codes: u64, index: usize, scale: f32) -> f32 {
     format.finite_value((codes >> (format.bits * index as u32)) as u32) * scale
 }
 
@@ -117,8 +120,13 @@ impl Wide for F32 {
     }
 
     #[inline(always)]
+    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4] {
+        unrolled(|index| value(index).to_bits())
+    }
+
+    #[inline(always)]
     fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4] {
-        unrolled(|index| decode_one(format, codes, index, scale).to_bits())
+        Self::narrow_vector(|index| decode_one(format, codes, index, scale))
     }
 }
 
@@ -184,6 +192,11 @@ impl<H: Half> Wide for H {
     unsafe fn store(address: u64, narrowed: u32, enabled: bool) {
         // SAFETY: by the caller's promise.
         unsafe { ptx::store16(address, [narrowed], enabled) }
+    }
+
+    #[inline(always)]
+    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4] {
+        unrolled(|pair| H::narrow_pair(value(2 * pair), value(2 * pair + 1)))
     }
 
     #[inline(always)]

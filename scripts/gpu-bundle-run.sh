@@ -6,6 +6,7 @@ set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 out=${OUT:-gpu-results}
 mkdir -p "$out"
+unset MXCAST_TEST_CPU_ONLY
 export MXCAST_REQUIRE_GPU=${MXCAST_REQUIRE_GPU:-1} MXCAST_BINARY=$here/mxcast
 
 tests() {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
@@ -12,7 +13,7 @@ use mxcast::{
     Codec, Format, Layout, Matrix, Orientation, Quantized, Recipe, Storage, packed_len, reference,
 };
 
-use super::machine::{GPUS, describe};
+use super::machine::{GPUS, announce, describe};
 use super::{Sample, assert_same, assert_same_quantized};
 
 #[derive(Clone, Copy)]
@@ -141,7 +142,19 @@ impl Backend {
     /// Every SIMD level of this CPU, and every PTX tier.
     pub fn fast() -> impl Iterator<Item = Self> {
         let cpus = SimdLevel::available().map(|level| Self::Cpu(Cpu::new().simd(level).unwrap()));
-        cpus.chain(GPUS.iter().map(Self::Gpu))
+        // The simulator is too slow under an emulator.
+        static COMPARED: LazyLock<&[Gpu]> = LazyLock::new(|| {
+            match std::env::var_os("MXCAST_TEST_CPU_ONLY") {
+                None => &GPUS,
+                Some(_) => {
+                    announce(
+                        "MXCAST_TEST_CPU_ONLY is set, so no GPU tier is compared with the reference",
+                    );
+                    &[]
+                }
+            }
+        });
+        cpus.chain(COMPARED.iter().map(Self::Gpu))
     }
 
     pub fn all() -> impl Iterator<Item = Self> {

@@ -20,7 +20,7 @@ use serde::Serialize;
 
 use crate::dtype::{Float, Wide, with_type};
 use crate::engine::{self, Device, Engine};
-use crate::report::Style;
+use crate::report::{Style, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -209,9 +209,11 @@ impl<D> Session<'_, D> {
         bytes: usize,
         mut run: impl Timed,
     ) -> Result<()> {
+        progress(format_args!("timing {operation} {format} {dtype}"));
         let pairs = (0..=self.args.runs.get())
             .map(|_| Ok([run()?, (self.copy)()?]))
             .collect::<Result<Vec<_>>>()?;
+        progress("");
         let [seconds, copy_seconds] = [0, 1].map(|which| {
             let mut times: Vec<_> = pairs[1..].iter().map(|pair| pair[which]).collect();
             times.sort();

@@ -1,0 +1,74 @@
+//! mxcast on a GPU, with another library's memory and stream.
+
+use std::ffi::c_void;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use mxcast::Value;
+use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, ForeignStream, Gpu};
+
+use crate::request::{Buffer, Job, Operation};
+use crate::{Backend, Call};
+
+pub struct OnStream {
+    gpu: Rc<Gpu>,
+    stream: ForeignStream,
+}
+
+impl OnStream {
+    /// # Safety
+    /// The stream must outlive every call that this prepares.
+    pub unsafe fn new(ordinal: &str, stream: *mut c_void) -> Result<Self> {
+        let gpu = Gpu::new(ordinal.parse().context("expected cuda:N")?)?;
+        // SAFETY: by the caller's promise.
+        Ok(Self { gpu: Rc::new(gpu), stream: unsafe { ForeignStream::new(stream) } })
+    }
+}
+
+/// # Safety
+/// As for [`DeviceView::from_raw_parts`].
+unsafe fn read<'a, T>(buffer: Buffer) -> DeviceView<'a, T> {
+    // SAFETY: by the caller's promise.
+    unsafe { DeviceView::from_raw_parts(buffer.address, buffer.bytes / size_of::<T>()) }
+}
+
+/// # Safety
+/// As for [`DeviceViewMut::from_raw_parts`].
+unsafe fn write<'a, T>(buffer: Buffer) -> DeviceViewMut<'a, T> {
+    // SAFETY: by the caller's promise.
+    unsafe { DeviceViewMut::from_raw_parts(buffer.address, buffer.bytes / size_of::<T>()) }
+}
+
+impl Backend for OnStream {
+    fn description(&self) -> String {
+        let fallback = self.gpu.fallback().map(|reason| format!(", since {reason}"));
+        format!("{} kernels{}", self.gpu.tier(), fallback.unwrap_or_default())
+    }
+
+    unsafe fn prepare<T: Value>(&self, Job { operation, buffers }: Job) -> Result<Call> {
+        let (gpu, stream) = (Rc::clone(&self.gpu), self.stream);
+        let (values, codes) = (buffers.values, buffers.codes);
+        // SAFETY: by the caller's promise.
+        Ok(Box::new(move || unsafe {
+            match &operation {
+                Operation::Quantize(recipe, layout) => gpu.quantize_into(
+                    recipe,
+                    DeviceMatrix::new(&read::<T>(values), layout.rows(), layout.cols())?,
+                    &mut buffers.quantized(*layout, |buffer| write::<u8>(buffer))?,
+                    &stream,
+                ),
+                Operation::Dequantize(layout) => gpu.dequantize_into(
+                    &buffers.quantized(*layout, |buffer| read::<u8>(buffer))?,
+                    &mut write::<T>(values),
+                    &stream,
+                ),
+                Operation::Encode(codec) => {
+                    gpu.encode_into(codec, &read::<T>(values), &mut write(codes), &stream)
+                }
+                Operation::Decode(codec) => {
+                    gpu.decode_into(codec, &read(codes), &mut write::<T>(values), &stream)
+                }
+            }
+        }))
+    }
+}

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from bridge import DTYPES, Call, Engine
 from results import Result
-from schemes import SCHEMES, Scheme, Tensors
+from schemes import E4M3, Scheme, Tensors
+from timing import Work
 from torch import Tensor
 
 
@@ -16,15 +18,15 @@ from torch import Tensor
 class Case:
     """A scheme in one direction, at one size."""
 
-    format: str
+    scheme: Scheme
     widens: bool
     rows: int
     cols: int
     dtype: str
 
     @property
-    def scheme(self) -> Scheme:
-        return SCHEMES[self.format]
+    def format(self) -> str:
+        return self.scheme.name
 
     @property
     def operation(self) -> str:
@@ -90,16 +92,22 @@ class Bound:
 
 
 def select(
-    formats: Iterable[str], sizes: Iterable[tuple[int, int]], dtype: str, only: re.Pattern[str]
+    schemes: Collection[Scheme], sizes: Iterable[tuple[int, int]], dtype: str, only: re.Pattern[str]
 ) -> list[Case]:
     """Those whose operation and format match, such as `^quantize mxfp4`."""
     cases = [
-        Case(format, widens, *size, dtype)
+        Case(scheme, widens, *size, dtype)
         for size in sizes
         for widens in (False, True)
-        for format in formats
+        for scheme in schemes
     ]
     return [case for case in cases if only.search(f"{case.operation} {case.format}")]
+
+
+def pytorch_cast(source: Tensor, out: Tensor) -> Work:
+    """PyTorch's own cast to or from E4M3 codes, into a buffer."""
+    source, out = (each.view(E4M3) if each.dtype == torch.uint8 else each for each in (source, out))
+    return partial(out.copy_, source)
 
 
 def differing_bytes(ours: Tensors, theirs: Tensors, f32_ulps: int = 0) -> int:

@@ -15,12 +15,12 @@ from pathlib import Path
 
 import torch
 from bridge import DTYPES, BridgeError
-from cases import Bound, Case, differing_bytes, select
+from cases import Bound, Case, differing_bytes, pytorch_cast, select
 from devices import Cuda, Device, Host
 from gpu_table import table
 from precompile import Compiled, cache_misses, compile_all
 from results import COPY, OURS, Report, Result, summary
-from schemes import E4M3, SCHEMES, Cast
+from schemes import SCHEMES, Cast
 from timing import Work, alternate
 from torch import Tensor
 
@@ -92,11 +92,7 @@ def measure(
     if compiled:
         contenders[COMPILED] = [partial(compiled, *arguments) for arguments in bound.arguments]
     if isinstance(case.scheme, Cast):
-        out, *sources = (
-            tensor.view(E4M3) if tensor.dtype == torch.uint8 else tensor
-            for (tensor,) in (bound.outputs, *bound.arguments)
-        )
-        contenders[EAGER] = [partial(out.copy_, source) for source in sources]
+        contenders[EAGER] = [pytorch_cast(x, *bound.outputs) for (x,) in bound.arguments]
     contenders[OURS] = bound.calls
 
     count = FEWEST_CALLS if len(inputs) < FEWEST_CALLS else MOST_CALLS
@@ -203,7 +199,8 @@ def run(cases: list[Case], device: Device, report: Report, args: argparse.Namesp
 def main() -> int:
     args = parse_arguments()
     torch.set_num_threads(1)
-    cases = select(SCHEMES, args.sizes or parse_sizes(SIZES[args.device]), args.dtype, args.only)
+    sizes = args.sizes or parse_sizes(SIZES[args.device])
+    cases = select(SCHEMES.values(), sizes, args.dtype, args.only)
     if not cases:
         sys.exit("--only matches nothing")
     try:

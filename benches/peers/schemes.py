@@ -7,7 +7,7 @@ Results are not reshaped, which would make the compiler add a copy.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import ClassVar
 
@@ -147,17 +147,12 @@ class Scheme(ABC):
     """A format under mxcast's name for it. Codes are bytes, and so are scales of one byte."""
 
     name: str
+    # The scale of the whole matrix, if the scheme has one.
+    given_scale: float | None = field(default=None, kw_only=True)
+
     operations: ClassVar[tuple[str, str]] = ("quantize", "dequantize")
-
-    @property
-    def given_scale(self) -> float | None:
-        """The scale of the whole matrix, if the scheme has one."""
-        return None
-
-    @property
-    def divides(self) -> bool:
-        """Whether it divides by something other than a power of two."""
-        return False
+    # Whether it divides by something other than a power of two.
+    divides: ClassVar[bool] = False
 
     @abstractmethod
     def parts(self, rows: int, cols: int) -> Parts:
@@ -217,13 +212,7 @@ class Nvfp4(Scheme):
 
     multiplies: bool
 
-    @property
-    def given_scale(self) -> float:
-        return CALIBRATED_AMAX / 2688 if self.multiplies else 2688 / CALIBRATED_AMAX
-
-    @property
-    def divides(self) -> bool:
-        return True
+    divides = True
 
     def parts(self, rows: int, cols: int) -> Parts:
         blocks = [((rows, cols // 2), torch.uint8), ((rows, cols // 16), torch.uint8)]
@@ -256,13 +245,7 @@ class Fp8(Scheme):
     tile_rows: int | None
     tile_cols: int | None
 
-    @property
-    def given_scale(self) -> float | None:
-        return CALIBRATED_AMAX / 448 if self.tile_rows is None else None
-
-    @property
-    def divides(self) -> bool:
-        return True
+    divides = True
 
     def _tiled(self, rows: int, cols: int) -> tuple[int, int, int, int]:
         height, width = min(self.tile_rows or rows, rows), self.tile_cols or cols
@@ -293,9 +276,9 @@ SCHEMES = {
         Mx("mxfp6_e3m2", Element(6, 4, 28.0, E5M2, 2.0**12)),
         Mx("mxfp4", FP4),
         Mx("mxint8", Element(8, 0, 127 / 64, torch.int8, 2.0**-6)),
-        Nvfp4("nvfp4", multiplies=True),
-        Nvfp4("nvfp4_compressed_tensors", multiplies=False),
-        Fp8("fp8_tensor", None, None),
+        Nvfp4("nvfp4", multiplies=True, given_scale=CALIBRATED_AMAX / 2688),
+        Nvfp4("nvfp4_compressed_tensors", multiplies=False, given_scale=2688 / CALIBRATED_AMAX),
+        Fp8("fp8_tensor", None, None, given_scale=CALIBRATED_AMAX / 448),
         Fp8("fp8_row", 1, None),
         Fp8("fp8_1x128", 1, 128),
         Fp8("fp8_128x128", 128, 128),

@@ -132,7 +132,7 @@ def main() -> int:
     versions = {OURS: engine.description, GGML: ggml.version, **packages}
     report = Report("cpu", processor(), "f32", versions)
 
-    print(f"{report.title}; one thread, {args.rows}x{COLS} f32")
+    print(f"{report.machine}; {report.software}; one thread, {args.rows}x{COLS} f32")
     print(f"{'':40}{'M elem/s':>9}{'mxcast, x':>10}{'target':>8}", flush=True)
     values = torch.randn(args.rows, COLS, generator=torch.Generator().manual_seed(0))
     for case in cases:

@@ -40,7 +40,7 @@ def table(report: Report) -> str:
     sizes = list(dict.fromkeys(result.size for result in by_size))
     found = {(result.name, result.size): result for result in report.results}
     lines = [
-        f"{report.title}; {report.dtype}",
+        f"{report.machine}; {report.software}; {report.dtype}",
         LEGEND,
         _line("", sizes, ""),
         _line("", ["  graph     x  calls     x"] * len(sizes), "  GB/s share  peer   ppm"),

@@ -74,8 +74,8 @@ class Report:
             draft.replace(path)
 
     @property
-    def title(self) -> str:
-        return ", ".join([self.machine, *(" ".join(each) for each in self.versions.items())])
+    def software(self) -> str:
+        return ", ".join(" ".join(each) for each in self.versions.items())
 
     @property
     def problems(self) -> list[str]:

@@ -16,21 +16,21 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    println!("cargo::rerun-if-changed={}", modules::FOLDER);
+    let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
     #[cfg(feature = "rebuild-ptx")]
-    if let Err(error) = compile::all(env::var("CARGO_MANIFEST_DIR")?.as_ref()) {
+    if let Err(error) = compile::all(&root) {
         println!("cargo::error=cannot rebuild the PTX: {error}");
         return Err(error);
     }
 
     let mut table = String::from("&[\n");
-    for module in modules::all() {
-        let (modules::Module { family, value, target }, path) = (&module, module.path());
-        let text = format!(r#"include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/{path}"))"#);
+    for name in modules::all(&root)? {
+        let path = format!("/{}/{name}", modules::FOLDER);
         writeln!(
             table,
-            "Image {{ family: {family:?}, value: {value:?}, target: {target:?}, text: {text} }},"
+            r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), {path:?}))),"#
         )?;
     }
-    Ok(fs::write(out_dir.join("images.rs"), table + "]")?)
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("images.rs"), table + "]")?)
 }

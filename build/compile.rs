@@ -1,12 +1,13 @@
 //! Compiles `kernels/` with rustc's NVPTX back end, and writes the result to `host/ptx/`.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::fingerprint;
-use crate::modules::{self, Module};
+use crate::{fingerprint, modules};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -16,8 +17,7 @@ pub fn all(root: &Path) -> Result<()> {
     if !root.join("kernels/Cargo.toml").exists() {
         return Err("`rebuild-ptx` works only in a checkout of mxcast".into());
     }
-    // Watching the output too means that a module that was edited or reverted is written again.
-    for path in fingerprint::INPUTS.iter().chain(&["Cargo.toml", "host/ptx"]) {
+    for path in fingerprint::INPUTS.iter().chain(&["Cargo.toml"]) {
         println!("cargo::rerun-if-changed={path}");
     }
     let version = Command::new(env::var("RUSTC")?).arg("--version").output()?.stdout;
@@ -27,22 +27,60 @@ pub fn all(root: &Path) -> Result<()> {
         version.split(' ').nth(1).ok_or("rustc did not give its version")?,
         fingerprint::header_line(root)?,
     );
-    for module in modules::all() {
-        let text = header.clone() + &tidy(&compile(root, &module)?);
-        let path = root.join(module.path());
-        if fs::read_to_string(&path).ok().as_ref() != Some(&text) {
-            fs::write(path, text)?;
+    for target in modules::TARGETS {
+        for value in modules::VALUES {
+            let folder = root.join(modules::FOLDER).join(target).join(value);
+            let (ptx, is_packed) =
+                (compile(root, target, value)?, target != "sm_75" && value == "bf16");
+            write(&folder, split(&header, &tidy(&ptx), is_packed))?;
         }
     }
     Ok(())
 }
 
-fn compile(root: &Path, module: &Module) -> Result<String> {
-    let (Module { family, value, target }, path) = (module, module.path());
+/// A module for each entry point, by file name, so that the driver compiles only what is used.
+fn split(header: &str, ptx: &str, is_packed: bool) -> BTreeMap<OsString, String> {
+    const START: &str = ".visible .entry ";
+    let mut sections = ptx.split(START);
+    let declarations = sections.next().unwrap_or_default();
+    let module = |entry: &str| {
+        let name = entry.split('(').next().unwrap_or_default();
+        // Rust cannot say that a kernel must fit the largest thread block, and so in 64 registers. A
+        // patch may be that large. A tile of packed bf16 just fits, which keeps more warps in flight.
+        let is_bounded = name.starts_with("patches") || name.starts_with("tiles") && is_packed;
+        let bound = if is_bounded { "\n)\n.maxntid 1024\n" } else { "\n)\n" };
+        // The parameter's name is in every load from it.
+        let entry = entry.replacen("\n)\n", bound, 1).replace(&format!("{name}_param_0"), "args");
+        (format!("{name}.ptx").into(), [header, declarations, START, &entry].concat())
+    };
+    sections.map(module).collect()
+}
+
+/// Makes a folder hold these files alone. Those that are right keep their times.
+fn write(folder: &Path, files: BTreeMap<OsString, String>) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    for file in fs::read_dir(folder)? {
+        let file = file?;
+        if !files.contains_key(&file.file_name()) {
+            fs::remove_file(file.path())?;
+        }
+    }
+    for (name, text) in files {
+        if fs::read_to_string(folder.join(&name)).ok().as_ref() != Some(&text) {
+            fs::write(folder.join(name), text)?;
+        }
+    }
+    Ok(())
+}
+
+fn compile(root: &Path, target: &str, value: &str) -> Result<String> {
+    let path = format!("{target}/{value}");
     // The outer cargo has locked its own folder.
     let target_dir = root.join("target/nvptx").join(target);
-    let output = target_dir.join(format!("{family}.{value}.ptx"));
-    let tiers = if target.ends_with('f') { &["sm_90", "blackwell"][..] } else { &[*target] };
+    let output = target_dir.join(format!("{value}.ptx"));
+    let tiers = if target.ends_with('f') { &["sm_90", "blackwell"][..] } else { &[target] };
+    // Minima of packed integers came a version after sm_90 itself.
+    let version = if target == "sm_90" { "\x1f-Ctarget-feature=+ptx80" } else { "" };
     let status = Command::new(env::var("CARGO")?)
         .current_dir(root)
         .args(["rustc", "--package=mxcast-kernels", "--profile=ptx", "--crate-type=staticlib"])
@@ -51,7 +89,10 @@ fn compile(root: &Path, module: &Module) -> Result<String> {
         .args(["--", "--cfg=mxcast_ptx", "-Dwarnings"])
         // Packed f32 arithmetic gains nothing here, and would be one more thing for `ptxas` to fuse.
         .arg("-Cno-vectorize-slp")
-        .arg(format!("--cfg=mxcast_ptx=\"{family}\""))
+        // Everything, even on rare paths: a call would put its arrays in local memory.
+        .arg("-Cllvm-args=-force-attribute=alwaysinline")
+        // The loops that remain are rare paths, or are large already.
+        .arg("-Cllvm-args=-unroll-runtime=false")
         .arg(format!("--cfg=mxcast_value=\"{value}\""))
         .args(tiers.iter().map(|tier| format!("--cfg=mxcast_tier=\"{tier}\"")))
         .arg(format!("--emit=asm={}", output.display()))
@@ -59,7 +100,7 @@ fn compile(root: &Path, module: &Module) -> Result<String> {
         // Under `cargo clippy` this names a driver that optimizes differently.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         // This outranks RUSTFLAGS, and the outer cargo has set it for the host.
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu={target}"))
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-cpu={target}{version}"))
         .status()?;
     if !status.success() {
         return Err(format!("{path} did not compile; is rust-src installed?").into());
@@ -75,15 +116,14 @@ fn compile(root: &Path, module: &Module) -> Result<String> {
     Ok(text)
 }
 
-/// Drops comments and blank lines, and folds white space.
+/// Drops comments and blank lines, needless white space, and the mark on numbered registers.
 fn tidy(ptx: &str) -> String {
     let mut tidied = String::new();
     for line in ptx.lines() {
         let words: Vec<_> =
             line.split_whitespace().take_while(|word| !word.starts_with("//")).collect();
         if !words.is_empty() {
-            tidied += if line.starts_with('\t') { "\t" } else { "" };
-            tidied += &(words.join(" ") + "\n");
+            tidied += &(words.join(" ").replace(", ", ",").replace("%r", "r") + "\n");
         }
     }
     tidied

@@ -1,42 +1,24 @@
-//! The PTX modules that ship.
+//! The PTX modules that ship, each of which holds one kernel.
 
-/// One build of `kernels/src/device`.
-pub struct Module {
-    pub family: &'static str,
-    pub value: &'static str,
-    pub target: &'static str,
-}
+use std::path::Path;
+use std::{fs, io};
 
-const VALUES: &[&str] = &["f32", "f16", "bf16"];
+/// The folder that holds them, relative to the repository.
+pub const FOLDER: &str = "host/ptx";
+/// sm_120f would get the same text as sm_100f, so the loader relabels that.
+pub const TARGETS: [&str; 3] = ["sm_75", "sm_90", "sm_100f"];
+pub const VALUES: [&str; 3] = ["f32", "f16", "bf16"];
 
-/// Each family of kernels, the value types for which it gains from an sm_90 build, and those for
-/// which it gains from Blackwell's. All have an sm_75 build for every type.
-const FAMILIES: &[(&str, &[&str], &[&str])] = &[
-    ("quantize", VALUES, VALUES),
-    ("quantize_stochastic", &["bf16"], &[]),
-    ("dequantize", &["f16", "bf16"], &[]),
-    ("quantize_nvfp4", VALUES, VALUES),
-    ("dequantize_nvfp4", &["f16", "bf16"], &[]),
-    ("encode", VALUES, VALUES),
-    ("encode_stochastic", &[], &[]),
-    ("rows", &[], VALUES),
-    ("columns", &[], &[]),
-    ("general", &[], &[]),
-];
-
-pub fn all() -> impl Iterator<Item = Module> {
-    FAMILIES.iter().flat_map(|&(family, hopper, blackwell)| {
-        let targets =
-            [("sm_75", VALUES), ("sm_90", hopper), ("sm_100f", blackwell), ("sm_120f", blackwell)];
-        targets.into_iter().flat_map(move |(target, values)| {
-            values.iter().map(move |value| Module { family, value, target })
-        })
-    })
-}
-
-impl Module {
-    /// The module's file, relative to the repository.
-    pub fn path(&self) -> String {
-        format!("host/ptx/{}.{}.{}.ptx", self.family, self.value, self.target)
+/// The name of each module under `root`, as `TARGET/VALUE/ENTRY.ptx`, in order.
+pub fn all(root: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for target in TARGETS {
+        for value in VALUES {
+            for file in fs::read_dir(root.join(FOLDER).join(target).join(value))? {
+                names.push(format!("{target}/{value}/{}", file?.file_name().display()));
+            }
+        }
     }
+    names.sort();
+    Ok(names)
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use mxcast_kernels::internal::{Geometry, Method};
 
+use crate::matrix::Shape;
 use crate::{Error, Result, Scheme};
 
 /// The order of a matrix's scales.
@@ -117,6 +118,11 @@ impl Layout {
     pub fn scale_bytes(&self) -> usize {
         let Geometry { scale_rows, scale_cols, .. } = self.geometry();
         (scale_rows * scale_cols) as usize * self.bytes_per_scale()
+    }
+
+    /// The shape of the decoded values.
+    pub(crate) fn shape(&self) -> Shape {
+        Shape { rows: self.rows, cols: self.cols, stride: self.cols }
     }
 
     pub(crate) fn bytes_per_scale(&self) -> usize {

@@ -1,30 +1,42 @@
 """Assemble every shipped PTX module, print what each kernel costs, and enforce the budgets.
 
 Needs NVIDIA's `ptxas` and `nvdisasm`, but no GPU: `pip install -r scripts/requirements.txt`.
+The sector figures come from the simulator, by way of `cargo test`.
 """
 
+import argparse
+import os
 import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-PTX_FOLDER = Path(__file__).resolve().parent.parent / "host" / "ptx"
+ROOT = Path(__file__).resolve().parent.parent
+PTX_FOLDER = ROOT / "host" / "ptx"
 MAX_REGISTERS = 64
-GENERAL_FAMILIES = ("general", "rows", "columns")
+MAX_F32_TILE_REGISTERS = 80
+DENSE = re.compile(r"(quantize|encode|dequantize)_(?!patches)")
+DENSE_ELEMENTS = 32
 
-
-# SASS instructions an element on the main path, for the sm_90 kernels of bf16.
+# SASS instructions an element on the main path, for the dense sm_90 kernels of bf16. The first
+# pattern that matches a kernel's name counts.
 BUDGETS = {
-    "quantize": 11,
-    "dequantize": 9,
-    "encode": 11,
-    "quantize_stochastic": 25,
-    "quantize_nvfp4": 27,
-    "dequantize_nvfp4": 11,
+    "quantize_stochastic_fp4": 18,
+    "quantize_stochastic_.*": 25,
+    "quantize_e(4m3fn|5m2)": 6,
+    "quantize_(fp4|e2m3|e3m2)": 9,
+    "quantize_multiplier": 13,
+    "quantize_divisor": 17,
+    "quantize_.*": 11,
+    "encode_.*": 10,
+    # Only casts use these.
+    "dequantize_(fnuz|int4|e8m0fnu|e5m3fnu)": 13,
+    "dequantize_.*": 6,
 }
 
 
@@ -37,57 +49,57 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Kernel:
-    family: str
-    value: str
     target: str
+    value: str
     name: str
     registers: int
     local_bytes: int
     code: list[Instruction]
 
     @property
-    def per_element(self) -> float:
-        """A dense kernel's main path, or all of a general one, over a thread's elements."""
-        if self.family in GENERAL_FAMILIES:
-            return len(self.code) / 8
-        return (
-            main_path(self.code, "STG.E.128" if self.family.startswith("dequantize") else "STG")
-            / 32
-        )
+    def per_element(self) -> float | None:
+        """The main path of a dense kernel, over a thread's elements."""
+        return main_path(self.code) / DENSE_ELEMENTS if DENSE.match(self.name) else None
+
+    @property
+    def budget(self) -> float | None:
+        if (self.target, self.value) != ("sm_90", "bf16") or not DENSE.match(self.name):
+            return None
+        return next(most for name, most in BUDGETS.items() if re.fullmatch(name, self.name))
 
     def faults(self) -> list[str]:
         found = []
         opcodes = [instruction.opcode for instruction in self.code]
         if self.local_bytes or any(opcode.startswith(("LDL", "STL")) for opcode in opcodes):
             found.append("spills or uses local memory")
-        if self.name != "scales" and not any(".128" in opcode for opcode in opcodes):
+        if self.name != "general_scales" and not any(".128" in opcode for opcode in opcodes):
             found.append("has no 128-bit access")
-        if self.target == "sm_90" and self.registers > MAX_REGISTERS:
-            found.append(f"uses more than {MAX_REGISTERS} registers")
-        if (self.value, self.target) == ("bf16", "sm_90"):
-            if self.per_element > BUDGETS[self.family]:
-                found.append(f"takes more than {BUDGETS[self.family]} instructions an element")
+        holds_f32_tile = self.name.startswith("tiles") and self.value != "bf16"
+        most = MAX_F32_TILE_REGISTERS if holds_f32_tile else MAX_REGISTERS
+        if self.target == "sm_90" and self.registers > most:
+            found.append(f"uses more than {most} registers")
+        if self.budget and self.per_element and self.per_element > self.budget:
+            found.append(f"takes more than {self.budget} instructions an element")
         return found
 
 
-def main_path(code: list[Instruction], store: str) -> int:
-    """The length of the shortest path that makes every store whose opcode starts with `store`."""
-    stores = frozenset(at for at, found in enumerate(code) if found.opcode.startswith(store))
-    frontier, seen, length = {(0, stores)}, set(), 0
-    while frontier and stores:
+def main_path(code: list[Instruction]) -> int:
+    """The length of the shortest path to an exit. A dense kernel has no early one."""
+    frontier, seen, length = {0}, set(), 0
+    while frontier:
         length += 1
         seen |= frontier
         reached = set()
-        for at, left in frontier:
-            instruction, left = code[at], left - {at}
-            if instruction.opcode == "EXIT" and not left:
+        for at in frontier:
+            instruction = code[at]
+            if instruction.opcode == "EXIT":
                 return length
             if instruction.target is not None:
-                reached.add((instruction.target, left))
-            if instruction.is_guarded or instruction.opcode not in ("EXIT", "BRA"):
-                reached.add((at + 1, left))
+                reached.add(instruction.target)
+            if instruction.is_guarded or instruction.opcode != "BRA":
+                reached.add(at + 1)
         frontier = reached - seen
-    sys.exit("a kernel has no path through all of its stores")
+    sys.exit("a kernel has no path to an exit")
 
 
 def run(tool: str, *arguments: str | Path) -> str:
@@ -121,44 +133,60 @@ def instructions(sass: str) -> list[Instruction]:
     return code
 
 
-def assemble(ptx: Path, scratch: Path) -> list[Kernel]:
-    family, value, target, _ = ptx.name.split(".")
-    cubin = scratch / "module.cubin"
-    report = run("ptxas", "--verbose", f"--gpu-name={target}", ptx, "--output-file", cubin)
-    sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
+def assemble(folder: Path, target: str) -> list[Kernel]:
+    """The kernels of one target and type. Joining them saves starting the tools for each."""
+    start = ".visible .entry "
+    modules = [ptx.read_text().partition(start) for ptx in sorted(folder.glob("*.ptx"))]
+    with tempfile.TemporaryDirectory() as scratch:
+        ptx, cubin = Path(scratch, "all.ptx"), Path(scratch, "all.cubin")
+        header = modules[0][0].replace(f".target {folder.parent.name}", f".target {target}")
+        ptx.write_text(header + "".join(start + entry for _, _, entry in modules))
+        report = run("ptxas", "--verbose", f"--gpu-name={target}", ptx, "--output-file", cubin)
+        sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
     sass = dict(zip(sections[1::2], sections[2::2], strict=True))
     properties = re.findall(
         r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*?Used (\d+) reg",
         report,
         re.DOTALL,
     )
-    if not properties or len(properties) != ptx.read_text().count(".entry "):
-        sys.exit(f"{ptx.name}: ptxas did not report every kernel:\n{report}")
+    if len(properties) != len(modules):
+        sys.exit(f"{folder}: ptxas did not report every kernel:\n{report}")
     return [
-        Kernel(
-            family,
-            value,
-            target,
-            name,
-            int(registers),
-            int(stack) + int(spill),
-            instructions(sass[name]),
-        )
-        for name, stack, spill, registers in sorted(properties)
+        Kernel(target, folder.name, name, int(used), int(stack) + int(spill), instructions(sass[name]))
+        for name, stack, spill, used in sorted(properties)
     ]
 
 
+def sectors() -> dict[str, float]:
+    """The share of each kernel's sectors that it uses. The test fails if that is too small."""
+    command = ["cargo", "test", "--quiet", "--test=kernel_use", "--", "--nocapture", "sectors"]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=False)
+    found = re.findall(r"(\S+)\.ptx uses ([\d.]+) of its sectors", done.stdout)
+    if done.returncode != 0 or not found:
+        sys.exit(f"the sector test failed:\n{done.stdout}")
+    return {name: float(share) for name, share in found}
+
+
+def cell(figure: float | None, width: int) -> str:
+    return " " * width if figure is None else f"{figure:{width}.2f}"
+
+
 def main() -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        modules = sorted(PTX_FOLDER.glob("*.ptx"))
-        kernels = [kernel for ptx in modules for kernel in assemble(ptx, Path(scratch))]
-    if not kernels:
-        sys.exit(f"no PTX in {PTX_FOLDER}")
-    print(f"{'family':21}{'type':6}{'target':8}{'kernel':20}{'registers':>10}{'SASS/element':>14}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="*/*", help="a glob such as sm_90/bf16")
+    folders = sorted(PTX_FOLDER.glob(parser.parse_args().only))
+    if not folders or not all(any(folder.glob("*.ptx")) for folder in folders):
+        sys.exit(f"that is no folder of modules in {PTX_FOLDER}")
+    builds = [(folder, folder.parent.name) for folder in folders]
+    builds += [(folder, "sm_120f") for folder, target in builds if target == "sm_100f"]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        kernels = [kernel for found in pool.map(assemble, *zip(*builds, strict=True)) for kernel in found]
+    shares = sectors()
+    print(f"{'kernel':48}{'registers':>10}{'SASS/element':>14}{'budget':>8}{'sector use':>12}")
     for kernel in kernels:
-        names = f"{kernel.family:21}{kernel.value:6}{kernel.target:8}{kernel.name:20}"
-        costs = f"{kernel.registers:10}{kernel.per_element:14.2f}"
-        print(names + costs, *kernel.faults(), sep="  ")
+        name = f"{kernel.target}/{kernel.value}/{kernel.name}"
+        costs = cell(kernel.per_element, 14) + cell(kernel.budget, 8) + cell(shares.get(name), 12)
+        print(f"{name:48}{kernel.registers:10}{costs}", *kernel.faults(), sep="  ")
     failed = sum(bool(kernel.faults()) for kernel in kernels)
     print(f"{len(kernels) - failed} passed, {failed} failed")
     return int(failed > 0)

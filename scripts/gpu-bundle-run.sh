@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run [tests] [digests] [sanitize] [bench]     (default: tests bench)
+# usage: run [tests] [digests] [sanitize] [bench] [shapes] [peers]     (default: tests bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
 set -uo pipefail
@@ -23,21 +23,30 @@ digests() {
 
 sanitize() {
     local status=0 tool
-    for tool in memcheck initcheck synccheck; do
-        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" shapes:: casts:: || status=1
+    for tool in memcheck initcheck synccheck racecheck; do
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: || status=1
     done
     return $status
 }
 
 bench() {
-    "$here/mxcast" bench --device cuda
+    CUDA_CACHE_DISABLE=1 "$here/launch" && "$here/mxcast" bench --device cuda --runs 5
+}
+
+shapes() {
+    "$here/mxcast" bench --device cuda --launch-shapes --runs 3 --dtype bf16 --dtype f32 \
+        --scheme mxfp4 --scheme mxfp8 --scheme nvfp4 --scheme fp8_1x128
+}
+
+peers() {
+    python3 "$here/peers/gpu.py" --json "$out/peers.json"
 }
 
 (($#)) || set -- tests bench
 failed=()
 for part in "$@"; do
     case $part in
-    tests | digests | sanitize | bench) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

@@ -6,22 +6,27 @@ cd "$(dirname "$0")/.."
 bundle=gpu-bundle
 limit_kb=39000
 rm -rf "$bundle"
-mkdir -p "$bundle"
+mkdir -p "$bundle/peers"
 
 cargo test --release --no-run --locked --message-format=json-render-diagnostics \
-    -p mxcast -p mxcast-cli --test conformance --test large --test digests --test cli >"$bundle/artifacts.json"
+    -p mxcast -p mxcast-cli --test conformance --test large --test digests --test cli --bench launch >"$bundle/artifacts.json"
 # Cargo names a test's binary NAME-HASH.
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$bundle/artifacts.json" | while read -r binary; do
     name=$(basename "$binary")
     strip -o "$bundle/${name%-*}" "$binary"
 done
 rm "$bundle/artifacts.json"
+cargo build --release --locked -p mxcast-peers
+strip -o "$bundle/peers/libmxcast_peers.so" "${CARGO_TARGET_DIR:-target}/release/libmxcast_peers.so"
+cp benches/peers/*.py "$bundle/peers"
 cp scripts/gpu-bundle-run.sh "$bundle/run"
 cp "${CARGO_TARGET_DIR:-target}/release/deps/libmxcast_sim_library.so" "$bundle"
 
-size_kb=$(du -sk "$bundle" | cut -f1)
+# Each binary holds all the PTX, which packs well.
+tar --create --gzip --file "$bundle.tar.gz" "$bundle"
+size_kb=$(du -k "$bundle.tar.gz" | cut -f1)
 if ((size_kb > limit_kb)); then
-    echo "$bundle takes $size_kb KiB, over its limit of $limit_kb" >&2
+    echo "$bundle.tar.gz takes $size_kb KiB, over its limit of $limit_kb" >&2
     exit 1
 fi
-echo "Built $bundle ($size_kb KiB). Copy it to a GPU machine and start $bundle/run."
+echo "Built $bundle.tar.gz ($size_kb KiB). Unpack it on a GPU machine and start $bundle/run."

@@ -22,8 +22,8 @@ fn simulator() -> MutexGuard<'static, ()> {
 
 fn quantize_zeros(gpu: &Gpu) -> mxcast::Result<Quantized<DeviceVec<u8>>> {
     let stream = gpu.stream()?;
-    let input = gpu.zeroed::<f32>(64, &stream)?;
-    gpu.quantize(&Recipe::new(Scheme::Mxfp4), DeviceMatrix::new(&input, 2, 32)?, &stream)
+    let input = gpu.zeroed::<f32>(1024, &stream)?;
+    gpu.quantize(&Recipe::new(Scheme::Mxfp4), DeviceMatrix::new(&input, 32, 32)?, &stream)
 }
 
 fn current_context() -> cust::sys::CUcontext {
@@ -60,7 +60,7 @@ fn a_tier_that_does_not_load_or_differs_falls_back_visibly() {
     let _turn = simulator();
     // A launch that reports success and does nothing stands for a wrong instruction.
     for (call, code, reason) in [
-        ("jit", 222, "cannot load fp4 of quantize.bf16.sm_120f.ptx"),
+        ("jit", 222, "cannot load sm_100f/bf16/quantize_fp4.ptx"),
         ("cuLaunchKernel", 0, "the sm_120f kernels differ from the reference"),
     ] {
         sim::fail_next(call, code);
@@ -85,7 +85,7 @@ fn several_gpus_work_side_by_side() {
                 gpus.iter().for_each(|gpu| {
                     assert_eq!(
                         gpu.download(quantize_zeros(gpu).unwrap().scales(), &gpu.stream().unwrap()),
-                        Ok(vec![0; 2])
+                        Ok(vec![0; 32])
                     )
                 })
             });
@@ -159,7 +159,7 @@ fn a_failed_load_keeps_the_jit_log_and_can_be_tried_again() {
     sim::fail_next("jit", 222);
     assert_eq!(
         message(quantize_zeros(&gpu)),
-        "the driver cannot load fp4 of quantize.f32.sm_90.ptx: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
+        "the driver cannot load sm_90/f32/quantize_fp4.ptx: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
          its log says: line 1: a test asked for this failure"
     );
     quantize_zeros(&gpu).unwrap();

@@ -12,9 +12,8 @@ use mxcast::{
 };
 
 const TAIL_ROWS: usize = 3;
-/// Enough thread blocks for the last rows, in any kernel. Quantizing runs more, since its threads
-/// also cover padding, and must have written all that dequantizing reads.
-const LAST_BLOCKS: u32 = 4;
+/// Enough thread blocks for the last rows, in any kernel.
+const LAST_BLOCKS: u32 = 16;
 
 struct Case {
     recipe: Recipe,
@@ -50,9 +49,14 @@ impl Case {
             &stream,
         )?;
 
-        mxcast_sim::run_only_last_blocks(2 * LAST_BLOCKS);
-        let q =
-            gpu.quantize(&self.recipe, DeviceMatrix::new(&values, self.rows, self.cols)?, &stream)?;
+        // The first thread block, which the simulator leaves out, is the one to write a global scale.
+        let (layout, global) = (self.recipe.layout(self.rows, self.cols)?, 2_f32.to_le_bytes());
+        let [codes, scales] =
+            [layout.code_bytes(), layout.scale_bytes()].map(|len| gpu.zeroed(len, &stream));
+        let mut q = assemble(layout, [codes?, scales?, gpu.upload(&global, &stream)?]);
+        mxcast_sim::run_only_last_blocks(LAST_BLOCKS);
+        let matrix = DeviceMatrix::new(&values, self.rows, self.cols)?;
+        gpu.quantize_into(&self.recipe, matrix, &mut q, &stream)?;
         let codes = q.codes().view().slice(q.codes().len() - self.expected.codes().len()..)?;
         let scales = q.scales().view().slice(q.scales().len() - self.expected.scales().len()..)?;
         let got = gpu.download_quantized(
@@ -64,7 +68,6 @@ impl Case {
         )?;
         assert_same_quantized(&got, &self.expected, &context);
 
-        mxcast_sim::run_only_last_blocks(LAST_BLOCKS);
         gpu.dequantize_into(&q, &mut values, &stream)?;
         let got = gpu.download(&values.view().slice(tail)?, &stream)?;
         assert_same(&got, &reference::dequantize(&self.expected)?, &context);

@@ -13,8 +13,9 @@ fn root() -> &'static Path {
 }
 
 fn shipped() -> impl Iterator<Item = (String, String)> {
-    let paths = modules::all().map(|module| module.path());
-    paths.map(|path| (fs::read_to_string(root().join(&path)).unwrap(), path))
+    let (folder, names) = (root().join(modules::FOLDER), modules::all(root()).unwrap());
+    assert!(names.len() > 250, "{names:?}");
+    names.into_iter().map(move |name| (fs::read_to_string(folder.join(&name)).unwrap(), name))
 }
 
 #[test]
@@ -27,11 +28,6 @@ fn the_ptx_is_not_stale() {
             "{path} is stale: run `cargo build --features rebuild-ptx`"
         );
     }
-    assert_eq!(
-        fs::read_dir(root().join("host/ptx")).unwrap().count(),
-        modules::all().count(),
-        "a stray file"
-    );
 }
 
 #[test]

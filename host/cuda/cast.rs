@@ -1,14 +1,14 @@
 //! Slice casts on the GPU.
 
-use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{
-    DenseArgs, DequantizeArgs, EncodeArgs, Encoder, GROUP, Plane, Scaler, Values, options,
+    CODES_ALIGN, DequantizeArgs, EncodeArgs, Encoder, GROUP, Method, Plane, Scaler, UNIT,
+    VECTOR_BYTES, Values, options,
 };
 
-use super::kernel::{Family, Launch, is_aligned};
+use super::launch::{Kernel, Launch, fits_dense};
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
 use crate::cast::check_codes;
-use crate::{Codec, Format, Recipe, Result, Scheme, Seed, Value, packed_len};
+use crate::{Codec, Format, Recipe, Result, Scheme, Value, packed_len};
 
 impl Gpu {
     /// Allocates the packed codes, and queues the encoding of a slice to a narrow format.
@@ -39,10 +39,16 @@ impl Gpu {
             (queue.region(&input, "the values")?, queue.region(&out.view(), "the codes")?);
         values.check_apart(codes)?;
 
-        let seed = Encoder::new(*codec).stream();
-        let family = if seed.is_some() { Family::EncodeStochastic } else { Family::Encode };
-        for part in parts::<T>(codec.format(), input.len(), values.address, codes.address, seed) {
-            let launch = part.launch(family, codec.format(), "encode");
+        let (format, seed) = (codec.format(), Encoder::new(*codec).stream());
+        let family = match seed {
+            _ if !format.spec().is_element() => "encode_exact",
+            Some(_) => "encode_stochastic",
+            None => "encode",
+        };
+        let has_kernel = seed.is_none_or(|seed| seed.offset().is_multiple_of(GROUP));
+        let dense = has_kernel.then(|| Kernel::of(family, Method::PowerOfTwo, format.spec()));
+        for part in parts::<T>(format, input.len(), values.address, codes.address, dense) {
+            let launch = part.launch("encode", queue.block_threads());
             let encoder = Encoder::new(codec.skip(part.first));
             let args =
                 EncodeArgs { values: part.values, codes: part.codes, len: part.len, encoder };
@@ -84,36 +90,20 @@ impl Gpu {
         values.check_apart(codes)?;
 
         let (format, scale) = (codec.format(), options(*codec).0.to_bits().into());
-        let [dense, rest] = parts::<T>(format, out.len(), values.address, codes.address, None);
-        let (spec, blocks, seed) = (format.spec(), dense.blocks(), Seed::new(0));
-        let dense_args = DenseArgs {
-            values: dense.values,
-            codes: dense.codes,
-            scales: 0,
-            blocks,
-            format: spec,
-            seed,
-            carry: 0,
-            scale,
-        };
         // A slice decodes as one row of MX in which every block has the same scale.
-        let rest_args = DequantizeArgs {
-            values: Values {
-                address: rest.values,
-                rows: 1,
-                cols: rest.len,
-                stride: rest.len,
-                per_row: rest.len.div_ceil(GROUP),
-            },
-            plane: Plane { codes: rest.codes, ..Plane::default() },
-            scaler: Scaler { format: spec, ..Recipe::new(Scheme::Mxfp4).scaler(T::KIND) },
-            scale,
+        let scaler = Scaler { format: format.spec(), ..Recipe::new(Scheme::Mxfp4).scaler(T::KIND) };
+        let (dense, general) = match format {
+            Format::Tf32 => (None, "decode_tf32"),
+            _ => (Some(Kernel::of("dequantize", scaler.method, scaler.format)), "dequantize"),
         };
-        let general = if format == Format::Tf32 { "decode_tf32" } else { "dequantize" };
-        // SAFETY: as in `encode_into`.
-        unsafe {
-            queue.launch(dense.launch(Family::Dequantize, format, general), dense_args)?;
-            queue.launch(rest.launch(Family::Dequantize, format, general), rest_args)?;
+        for part in parts::<T>(format, out.len(), values.address, codes.address, dense) {
+            let (values, plane) = (
+                Values::row(part.values, part.len),
+                Plane { codes: part.codes, ..Plane::default() },
+            );
+            let launch = part.launch(general, queue.block_threads());
+            // SAFETY: as in `encode_into`.
+            unsafe { queue.launch(launch, DequantizeArgs { values, plane, scaler, scale }) }?;
         }
         Ok(())
     }
@@ -121,37 +111,43 @@ impl Gpu {
 
 /// The elements of a slice that one launch converts.
 struct Part {
-    is_dense: bool,
+    dense: Option<Kernel>,
     first: u64,
     len: u64,
     values: u64,
     codes: u64,
 }
 
-/// The whole blocks that a dense kernel can take, and then the rest. Either may be empty.
-fn parts<T>(format: Format, len: usize, values: u64, codes: u64, seed: Option<Seed>) -> [Part; 2] {
-    let fits = format.spec().is_element() && is_aligned(values, codes, seed);
-    let dense = if fits { (len - len % MX_BLOCK) as u64 } else { 0 };
+/// The whole units that a dense kernel can take, and then the rest. Either may be empty.
+fn parts<T>(
+    format: Format,
+    len: usize,
+    values: u64,
+    codes: u64,
+    dense: Option<Kernel>,
+) -> [Part; 2] {
+    let codes_align = if format == Format::Tf32 { VECTOR_BYTES } else { CODES_ALIGN };
+    let (len, is_aligned) =
+        (len as u64, values.is_multiple_of(VECTOR_BYTES) && codes.is_multiple_of(codes_align));
+    let fits = dense.is_some() && is_aligned && fits_dense(len);
+    let first = if fits { len - len % UNIT } else { 0 };
     let rest = Part {
-        is_dense: false,
-        first: dense,
-        len: len as u64 - dense,
-        values: values + dense * size_of::<T>() as u64,
-        codes: codes + dense / 8 * u64::from(format.storage_bits()),
+        dense: None,
+        first,
+        len: len - first,
+        values: values + first * size_of::<T>() as u64,
+        codes: codes + first / 8 * u64::from(format.storage_bits()),
     };
-    [Part { is_dense: true, first: 0, len: dense, values, codes }, rest]
+    [Part { dense, first: 0, len: first, values, codes }, rest]
 }
 
 impl Part {
-    fn blocks(&self) -> u64 {
-        self.len.div_ceil(MX_BLOCK as u64)
-    }
-
-    fn launch(&self, dense: Family, format: Format, general: &'static str) -> Launch {
-        if self.is_dense {
-            Launch::dense(dense, format.spec(), self.blocks())
-        } else {
-            Launch::general(general, self.len.div_ceil(GROUP))
+    fn launch(&self, general: &'static str, block_threads: u32) -> Launch {
+        match self.dense {
+            Some(kernel) => Launch::covering(kernel, self.len / UNIT, block_threads),
+            None => {
+                Launch::covering(Kernel::general(general), self.len.div_ceil(GROUP), block_threads)
+            }
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use mxcast_kernels::internal::BLOCK_THREADS;
+
 use super::context::{Context, Device};
 use super::modules::Modules;
 use super::{Tier, probe};
@@ -19,6 +21,7 @@ pub struct Gpu {
     tier: Tier,
     fallback: Option<Error>,
     pub(super) modules: Modules,
+    pub(super) block_threads: u32,
 }
 
 impl Gpu {
@@ -61,7 +64,19 @@ impl Gpu {
             tier,
             fallback: None,
             modules: Modules::default(),
+            block_threads: BLOCK_THREADS,
         })
+    }
+
+    /// The sizes of thread block that a benchmark can compare. This is not public API.
+    #[doc(hidden)]
+    pub const BLOCK_SIZES: [u32; 4] = [64, 128, 256, 512];
+
+    /// Uses the first of [`Self::BLOCK_SIZES`] that is as large, or the last. This is not public API.
+    #[doc(hidden)]
+    pub fn set_block_threads(&mut self, threads: u32) {
+        let [smallest, .., largest] = Self::BLOCK_SIZES;
+        self.block_threads = threads.clamp(smallest, largest).next_power_of_two();
     }
 
     /// Why [`Gpu::new`] did not use the newest tier, if it did not.

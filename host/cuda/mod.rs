@@ -23,11 +23,13 @@ mod context;
 mod dequantize;
 mod driver;
 mod gpu;
-mod kernel;
+mod launch;
 mod memory;
 mod modules;
+mod plan;
 mod probe;
 mod quantize;
+mod queue;
 mod stream;
 mod view;
 

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::context::{Context, Entered};
 use super::driver::{self, Handle, call};
-use super::kernel::Kernel;
+use super::launch::Kernel;
 use crate::value::ValueKind;
 use crate::{Error, Result};
 
@@ -44,6 +44,17 @@ impl Tier {
         }
     }
 
+    /// The tier whose modules this one takes.
+    fn modules(self) -> Self {
+        if self == Self::Sm120 { Self::Sm100 } else { self }
+    }
+
+    /// A module's text for the driver, with a zero at its end.
+    fn relabel(self, text: &str) -> String {
+        let line = |tier: Self| format!(".target {tier}\n");
+        text.replacen(&line(self.modules()), &line(self), 1) + "\0"
+    }
+
     fn target(self) -> &'static str {
         match self {
             Self::Portable => "sm_75",
@@ -60,27 +71,8 @@ impl fmt::Display for Tier {
     }
 }
 
-struct Image {
-    family: &'static str,
-    value: &'static str,
-    target: &'static str,
-    text: &'static str,
-}
-
-static IMAGES: &[Image] = include!(concat!(env!("OUT_DIR"), "/images.rs"));
-
-impl Image {
-    /// The module with only this entry point, if it has that, so that the driver compiles no other.
-    fn only(&self, entry: &str) -> Option<String> {
-        const START: &str = ".visible .entry ";
-        let mut sections = self.text.split(START);
-        let header = sections.next()?;
-        let body = sections.find(|section| {
-            section.strip_prefix(entry).is_some_and(|rest| rest.starts_with('('))
-        })?;
-        Some([header, START, body, "\0"].concat())
-    }
-}
+/// Each module's name, as `TARGET/VALUE/ENTRY.ptx`, and its text, in order.
+static IMAGES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/images.rs"));
 
 /// The kernels that a GPU has loaded.
 #[derive(Debug, Default)]
@@ -108,19 +100,15 @@ impl Modules {
         if let Some(loaded) = all().iter().find(|loaded| loaded.kernel == (kernel, value)) {
             return Ok(loaded.function);
         }
-        let (image, entry, text) =
+        let (entry, (file, text)) =
             find(tier, kernel, value).expect("every kernel has a portable build");
-        let module = load(
-            entered,
-            &format!("{entry} of {}.{}.{}.ptx", image.family, image.value, image.target),
-            &text,
-        )?;
+        let module = load(entered, file, &tier.relabel(text))?;
         let (name, mut function) =
             (CString::new(entry).expect("entry names are identifiers"), Handle::NULL);
         // SAFETY: the module is loaded and unused, and both pointers are to locals.
         unsafe {
             call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))
-                .and_then(|()| match kernel.shared_bytes {
+                .and_then(|()| match kernel.shared_limit {
                     0 => Ok(()),
                     // Anything over 48 KB must be asked for.
                     bytes => call!(cuFuncSetAttribute(
@@ -151,17 +139,18 @@ impl Modules {
     }
 }
 
-/// The best entry point of the best tier, with its image and its text.
+/// The best entry point of the best tier, with its image.
 fn find(
     tier: Tier,
     kernel: Kernel,
     value: ValueKind,
-) -> Option<(&'static Image, &'static str, String)> {
+) -> Option<(String, (&'static str, &'static str))> {
     Tier::ALL.iter().rev().filter(|older| older.runs_on(tier.capability())).find_map(|tier| {
-        let wanted = (kernel.family, value.name(), tier.target());
-        let image =
-            IMAGES.iter().find(|image| (image.family, image.value, image.target) == wanted)?;
-        kernel.entries.into_iter().find_map(|entry| Some((image, entry, image.only(entry)?)))
+        kernel.kinds.into_iter().find_map(|kind| {
+            let entry = format!("{}_{kind}", kernel.family);
+            let file = format!("{}/{}/{entry}.ptx", tier.modules(), value.name());
+            Some((entry, IMAGES[IMAGES.binary_search_by_key(&&*file, |image| image.0).ok()?]))
+        })
     })
 }
 

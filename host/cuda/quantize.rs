@@ -1,16 +1,14 @@
 //! Quantizing on the GPU.
 
-use mxcast_kernels::MX_BLOCK;
-use mxcast_kernels::internal::{
-    self, AmaxArgs, DenseArgs, Geometry, Method, Plane, QuantizeArgs, Scaler, ScalesArgs, Values,
-};
+use mxcast_kernels::internal::{Plane, QuantizeArgs, Values};
 
-use super::kernel::{Family, Launch, Queue, is_aligned};
+use super::plan;
+use super::queue::Queue;
 use super::view::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
 use crate::error::check_length;
 use crate::matrix::Shape;
-use crate::{Layout, Quantized, Recipe, Result, ScaleLayout, Seed, Storage, Value};
+use crate::{Quantized, Recipe, Result, Seed, Storage, Value};
 
 /// A row-major matrix in device memory. See [`Matrix`](crate::Matrix).
 #[derive(Clone, Copy, Debug)]
@@ -142,15 +140,7 @@ impl Gpu {
             (queue.region(&input.values, "the values")?, queue.region(&out.view(), "the output")?);
         values.check_apart(out)?;
         // SAFETY: both regions are live, apart, and of the sizes that the shape needs.
-        unsafe {
-            amax(
-                &queue,
-                values.address,
-                input.shape,
-                whole_matrix(out.address),
-                f32::INFINITY.to_bits(),
-            )
-        }
+        unsafe { plan::amax(&queue, input.shape.at(values.address), out.address) }
     }
 }
 
@@ -174,178 +164,27 @@ fn quantize<T: Value>(
     }
     Region::check_all_apart(&[Some(values), given], &written)?;
 
-    let (scaler, shape) = (recipe.scaler(T::KIND), input.shape);
-    let first = outputs.iter().position(Option::is_some).unwrap_or(0);
-    let scales = |from, out, count, from_amax| {
-        let args = ScalesArgs {
-            from,
-            out,
-            count,
-            scaler,
-            given: recipe.global_scale.map_or(0, f32::to_bits),
-            from_amax,
-        };
-        // SAFETY: each caller below passes checked regions of `count` aligned `f32`s.
-        unsafe { queue.launch(Launch::general("scales", count), args) }
+    if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
+        planes.iter_mut().for_each(|plane| plane.global_scale = plane.scales);
+    }
+    let args = QuantizeArgs {
+        values: input.shape.at(values.address),
+        by_rows: planes[0],
+        by_columns: planes[1],
+        scaler: recipe.scaler(T::KIND),
+        seed: recipe.seed.unwrap_or(Seed::new(0)),
+        is_stochastic: recipe.seed.is_some().into(),
+        global_bits: recipe.global_scale.filter(|_| given.is_none()).map_or(0, f32::to_bits),
+        global_from: given.map_or(0, |given| given.address),
     };
-    let plane = planes[first];
-    let (target, ignore_from) = match scaler.method {
-        Method::Float => (plane, u32::MAX),
-        // NVFP4 marks a NaN in its block's scale.
-        _ => (whole_matrix(plane.global_scale), f32::INFINITY.to_bits()),
-    };
-    if given.is_some() || recipe.global_scale.is_some() {
-        scales(given.map_or(0, |given| given.address), target.scales, 1, 0)?;
-    } else if recipe.has_one_scale() || !plane.geometry.has_short_blocks() {
-        // SAFETY: the regions are live, apart, and of the layout's sizes.
-        unsafe { amax(queue, values.address, shape, target, ignore_from) }?;
-        scales(
-            target.scales,
-            target.scales,
-            target.geometry.scale_rows * target.geometry.scale_cols,
-            1,
-        )?;
-    }
-    if planes.iter().all(|plane| plane.global_scale != 0) {
-        scales(planes[0].global_scale, planes[1].global_scale, 1, 0)?;
-    }
-    match &outputs {
-        _ if shape.rows == 0 || shape.cols == 0 => Ok(()),
-        // SAFETY: as above, and the scales that must be there beforehand are queued.
-        [Some(out), None] => unsafe {
-            by_rows(queue, recipe, scaler, (values.address, shape), out.layout, planes[0])
-        },
-        _ => {
-            let per_row = (shape.cols as u64).div_ceil(internal::TILE);
-            let args = arguments(recipe, scaler, describe(values.address, shape, per_row), planes);
-            // SAFETY: as above.
-            unsafe {
-                queue.launch(
-                    Launch::columns(
-                        scaler.method,
-                        (shape.rows as u64).div_ceil(internal::TILE) * per_row,
-                    ),
-                    args,
-                )
-            }
-        }
-    }
+    // SAFETY: the regions are live, apart, and of the sizes that the shape and the layouts need.
+    unsafe { plan::quantize(queue, args) }
 }
 
-pub(super) fn describe(address: u64, shape: Shape, per_row: u64) -> Values {
-    Values {
-        address,
-        rows: shape.rows as u64,
-        cols: shape.cols as u64,
-        stride: shape.stride as u64,
-        per_row,
-    }
-}
-
-fn arguments(
-    recipe: &Recipe,
-    scaler: Scaler,
-    values: Values,
-    [by_rows, by_columns]: [Plane; 2],
-) -> QuantizeArgs {
-    let (seed, is_stochastic) = (recipe.seed.unwrap_or(Seed::new(0)), recipe.seed.is_some().into());
-    QuantizeArgs { values, by_rows, by_columns, scaler, seed, is_stochastic }
-}
-
-/// # Safety
-/// The values and the plane must be live, apart, and of the layout's sizes, and not be empty.
-unsafe fn by_rows(
-    queue: &Queue<'_>,
-    recipe: &Recipe,
-    scaler: Scaler,
-    (address, shape): (u64, Shape),
-    layout: Layout,
-    plane: Plane,
-) -> Result<()> {
-    let joined = shape.as_one_row().zip(layout.as_one_row());
-    let is_plain_mx = scaler.method == Method::PowerOfTwo && scaler.candidates == 0;
-    if joined.is_some() && is_plain_mx && is_aligned(address, plane.codes, recipe.seed) {
-        let family =
-            if recipe.seed.is_some() { Family::QuantizeStochastic } else { Family::Quantize };
-        let (blocks, seed) =
-            ((layout.elements() / MX_BLOCK) as u64, recipe.seed.unwrap_or(Seed::new(0)));
-        let Plane { codes, scales, .. } = plane;
-        let args = DenseArgs {
-            values: address,
-            codes,
-            scales,
-            blocks,
-            format: scaler.format,
-            seed,
-            carry: scaler.carry,
-            scale: 0,
-        };
-        // SAFETY: by the caller's promise, and the conditions of a dense kernel were just checked.
-        return unsafe { queue.launch(Launch::dense(family, scaler.format, blocks), args) };
-    }
-    let (shape, layout) = joined.unwrap_or((shape, layout));
-    let geometry = layout.geometry();
-    let covered = if geometry.has_short_blocks() {
-        geometry.scale_cols << geometry.col_shift
-    } else {
-        geometry.cols
-    };
-    let rows = if layout.scale_layout() == ScaleLayout::Swizzled {
-        geometry.scale_rows
-    } else {
-        geometry.rows
-    };
-    let values = describe(address, shape, covered.div_ceil(internal::GROUP));
-    let args = arguments(recipe, scaler, values, [Plane { geometry, ..plane }, Plane::default()]);
-    let is_plain = scaler.candidates == 0 && recipe.seed.is_none();
-    let dense =
-        Launch::nvfp4("quantize_nvfp4", scaler.method, &values, &args.by_rows).filter(|_| is_plain);
-    // SAFETY: by the caller's promise; either kernel's threads cover whole blocks and the scales' padding.
-    unsafe {
-        queue.launch(dense.unwrap_or(Launch::rows(scaler.method, rows * values.per_row)), args)
-    }
-}
-
-/// A plane with one scale, at this address.
-fn whole_matrix(scales: u64) -> Plane {
-    let geometry = Geometry {
-        scale_rows: 1,
-        scale_cols: 1,
-        row_shift: Geometry::ALL,
-        col_shift: Geometry::ALL,
-        ..Geometry::default()
-    };
-    Plane { scales, geometry, ..Plane::default() }
-}
-
-/// Queues what leaves each of the plane's scales the bits of its elements' largest magnitude.
-///
-/// # Safety
-/// The values and the plane's scales must be live, apart, and of the sizes that the shape needs.
-unsafe fn amax(
-    queue: &Queue<'_>,
-    address: u64,
-    shape: Shape,
-    plane: Plane,
-    ignore_from: u32,
-) -> Result<()> {
-    /// Enough to fill the largest GPU twice. Few threads mean few atomics on a single scale.
-    const THREADS_FOR_ONE_SCALE: u64 = 1 << 19;
-    let has_one_scale = plane.geometry.row_shift == Geometry::ALL;
-    let shape = shape.as_one_row().filter(|_| has_one_scale).unwrap_or(shape);
-    let values =
-        describe(address, shape, (shape.cols as u64).next_multiple_of(128) / internal::GROUP);
-    let threads = (values.rows * values.per_row).min(if has_one_scale {
-        THREADS_FOR_ONE_SCALE
-    } else {
-        u64::MAX
-    });
-    // SAFETY: by the caller's promise.
-    unsafe {
-        queue.zero(
-            plane.scales,
-            4 * (plane.geometry.scale_rows * plane.geometry.scale_cols) as usize,
-        )?;
-        queue.launch(Launch::general("amax", threads), AmaxArgs { values, plane, ignore_from })
+impl Shape {
+    /// A matrix of this shape, before its kernel is chosen.
+    pub(super) fn at(self, address: u64) -> Values {
+        let Self { rows, cols, stride } = self;
+        Values { rows: rows as u64, stride: stride as u64, ..Values::row(address, cols as u64) }
     }
 }

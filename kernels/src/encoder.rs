@@ -79,6 +79,22 @@ impl Encoder {
         1 - self.spec.lowest_field() as u32
     }
 
+    /// [`Self::encode`] in a few steps, and whether they apply: to zero, and to a finite value that is
+    /// normal before and after scaling. Its bits less a constant are then its code and the fraction.
+    #[cfg(mxcast_ptx)]
+    #[inline(always)]
+    pub(crate) fn encode_normal(&self, bits: u32, addend: u32) -> (u32, bool) {
+        let (magnitude, dropped) = (bits & !SIGN, self.spec.dropped_bits());
+        let lowest = (self.lowest_field.max(1) as u32) << MANTISSA_BITS;
+        let applies = (magnitude == 0) | (lowest..EXPONENT).contains(&magnitude);
+        let tie = (magnitude | 1 << MANTISSA_BITS) >> dropped & self.tie_mask;
+        let rebased = magnitude.wrapping_add_signed((1 - self.lowest_field) << MANTISSA_BITS);
+        let rounded = rebased.wrapping_add((addend >> (32 - dropped)) + tie) >> dropped;
+        let code = if magnitude == 0 { 0 } else { rounded.wrapping_sub(self.missing_zero()) };
+        let code = self.spec.finish(bits & SIGN != 0, code.into(), self.finite_ceiling.into());
+        (code as u32, applies & !self.scale().is_nan())
+    }
+
     /// The code of the `f32` with these bits. `random` counts only if rounding is stochastic.
     #[inline(always)]
     pub fn encode(&self, bits: u32, random: u32) -> u32 {

@@ -8,48 +8,60 @@ pub use crate::scale::scale_from_carry;
 pub use crate::scaler::{Method, Scaler};
 pub use crate::spec::{Encoding, Spec};
 pub use crate::wide::Sealed as Narrowing;
-use crate::{Codec, Overflow, Rounding, Scale, Seed};
+use crate::{Codec, Format, Overflow, Rounding, Scale, Seed};
 
-/// The threads in a thread block.
+/// The zero bits below a stored tf32 code.
+pub const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
+
+/// The lanes in a warp.
+pub const WARP: u32 = 32;
+/// The threads in a thread block, unless a kernel's contract says otherwise.
 pub const BLOCK_THREADS: u32 = 256;
-/// The elements that a thread of a general kernel converts at a time.
+/// The most threads in a thread block.
+pub const MAX_BLOCK_THREADS: u32 = 1024;
+/// The elements that a thread quantizes at a time.
 pub const GROUP: u64 = 8;
-/// The alignment in bytes that a dense kernel needs of its values.
-pub const DENSE_VALUES_ALIGN: u64 = 16;
-/// The alignment in bytes that a dense kernel needs of its codes.
-pub const DENSE_CODES_ALIGN: u64 = 8;
-/// What a stream's offset must be a multiple of for a dense kernel.
-pub const DENSE_OFFSET_ALIGN: u64 = 8;
-/// The side of the square that a thread block of a column kernel takes.
+/// The groups, or in dequantizing the vectors, that a thread of a tile or patch kernel holds.
+pub const ROUNDS: u32 = 4;
+/// The elements that a thread of a dense kernel takes. It needs from one warp's to [`MAX_UNITS`].
+pub const UNIT: u64 = GROUP * ROUNDS as u64;
+/// As many units as leave every thread a 32-bit number.
+pub const MAX_UNITS: u64 = (1 << 32) - MAX_BLOCK_THREADS as u64;
+/// The bytes of values that a thread loads or stores at once, if they are aligned to that.
+pub const VECTOR_BYTES: u64 = 16;
+/// The alignment in bytes that all but general kernels need of each row of codes.
+pub const CODES_ALIGN: u64 = 8;
+/// The side of the square that a thread block of a tile or column kernel takes.
 pub const TILE: u64 = 128;
-/// The dynamic shared memory that a column kernel needs.
-pub const TILE_BYTES: u32 = (4 * TILE * TILE) as u32;
+/// The lanes across a tile, or a [`PatchShape::Stack`].
+pub const PATCH_LANES: u32 = (TILE / GROUP) as u32;
+/// The shared memory that a patch kernel needs to find a largest magnitude.
+pub const REDUCTION_BYTES: u32 = 4 * MAX_BLOCK_THREADS / WARP;
 
-/// The argument of the dense kernels that quantize to MX, dequantize from it, and decode a slice.
-/// They take a thread for each block of 32, and need the alignments above.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct DenseArgs {
-    /// The address of the wide values.
-    pub values: u64,
-    /// The address of the packed codes.
-    pub codes: u64,
-    /// The address of the scale bytes, or for decoding zero, to use `scale` for every block.
-    pub scales: u64,
-    /// The number of blocks.
-    pub blocks: u64,
-    /// The element format, all or some of which is built in.
-    pub format: Spec,
-    /// The stream of a stochastic kernel.
-    pub seed: Seed,
-    /// The scale rule: see [`Scaler`].
-    pub carry: u32,
-    /// A scale byte: see `scales`.
-    pub scale: u32,
+/// The rectangle that a thread block of a patch kernel takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum PatchShape {
+    /// Part of one row.
+    Line,
+    /// [`PATCH_LANES`] wide.
+    Stack,
 }
 
-/// The argument of the kernels that encode a slice. A dense one takes threads and alignments as for
-/// [`DenseArgs`]; the general one takes a thread for each [`GROUP`], and any address.
+impl PatchShape {
+    /// Its rows and columns, when each thread takes `per_round` elements at a time.
+    #[inline(always)]
+    pub const fn size(self, threads: u32, per_round: u32) -> (u32, u32) {
+        match self {
+            Self::Line => (1, ROUNDS * threads * per_round),
+            Self::Stack => (ROUNDS * threads / PATCH_LANES, PATCH_LANES * per_round),
+        }
+    }
+}
+
+/// The argument of the kernels that encode a slice. A dense one takes a thread for each [`UNIT`],
+/// aligned values and codes (tf32's as values are), and a stream whose offset is whole groups. The general one takes a
+/// thread for each [`GROUP`], and any address.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct EncodeArgs {
@@ -57,13 +69,13 @@ pub struct EncodeArgs {
     pub values: u64,
     /// The address of the packed codes.
     pub codes: u64,
-    /// The number of values, which for a dense kernel must be whole blocks.
+    /// The number of values, which for a dense kernel must be whole units.
     pub len: u64,
     /// The format and options.
     pub encoder: Encoder,
 }
 
-/// A matrix of wide values, and how a general kernel's threads cover it.
+/// A matrix of wide values, and how a kernel's threads cover it.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Values {
@@ -75,9 +87,20 @@ pub struct Values {
     pub cols: u64,
     /// The values from the start of a row to that of the next.
     pub stride: u64,
-    /// The threads for each row, or in a column kernel the thread blocks for each row of tiles. It is
-    /// not zero. Threads cover whole blocks and the scales' padding, and in `amax` whole runs of 128.
+    /// In a general kernel, the threads for each row, which cover whole blocks and the scales'
+    /// padding. In a tile, column or patch kernel, the thread blocks side by side. It is not zero.
     pub per_row: u64,
+    /// The rectangle of a patch kernel.
+    pub patch: PatchShape,
+}
+
+impl Values {
+    /// One row, as a dense or general kernel takes it.
+    #[inline(always)]
+    pub const fn row(address: u64, len: u64) -> Self {
+        let per_row = len.div_ceil(GROUP);
+        Self { address, rows: 1, cols: len, stride: len, per_row, patch: PatchShape::Line }
+    }
 }
 
 /// A quantized matrix. Addresses of `f32`s must be aligned for them.
@@ -86,18 +109,25 @@ pub struct Values {
 pub struct Plane {
     /// The address of the codes, or zero for an output that is not wanted.
     pub codes: u64,
-    /// The address of the scales. Those that are not of short blocks are there before quantizing.
+    /// The address of the scales.
     pub scales: u64,
-    /// The address of NVFP4's global scale, which is there before quantizing.
+    /// The address of the one `f32` for the whole matrix, or zero. Per-tensor FP8's is its `scales`.
     pub global_scale: u64,
     /// The shape.
     pub geometry: Geometry,
 }
 
-/// The argument of the general kernels that quantize.
+/// The argument of the kernels that quantize. All but the general ones need aligned rows of codes,
+/// have no search, and need a stream whose offset and rows are whole groups.
 ///
-/// The dense NVFP4 kernel takes it too, with one row of a multiple of 32 values, linear scales, and
-/// threads and alignments as for [`DenseArgs`]. It has no search and no stochastic rounding.
+/// - A dense kernel takes one row of whole units with linear scales, aligned values, and a thread
+///   for each [`UNIT`]. Its scales are of short blocks, or there is one.
+/// - A tile kernel takes a thread block for each square, of 32 to 512 threads and a power of two.
+///   For columns it needs a square of values in shared memory; the general one, a square of `f32`.
+/// - A patch kernel takes a thread block for each scale, whose elements its rectangle must hold,
+///   and [`REDUCTION_BYTES`].
+///
+/// For the others, scales that are neither global nor of short blocks must be there beforehand.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct QuantizeArgs {
@@ -113,12 +143,15 @@ pub struct QuantizeArgs {
     pub seed: Seed,
     /// 1 or 0.
     pub is_stochastic: u32,
+    /// The bits of the global scale, if `global_from` is zero, or else zero.
+    pub global_bits: u32,
+    /// The address of the global scale, which may be an output's own, or zero.
+    pub global_from: u64,
 }
 
-/// The argument of the general kernels that dequantize, or decode a slice as one row.
-///
-/// The dense NVFP4 kernel takes it too, with one row of a multiple of 32 values, linear scales, and
-/// threads and alignments as for [`DenseArgs`].
+/// The argument of the kernels that dequantize, or decode a slice as one row. A dense one takes
+/// what it does for [`QuantizeArgs`]. A patch kernel needs rows of whole, aligned vectors, and codes
+/// that start aligned.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct DequantizeArgs {
@@ -128,11 +161,12 @@ pub struct DequantizeArgs {
     pub plane: Plane,
     /// The format, which may be any narrow one, and the method.
     pub scaler: Scaler,
-    /// A scale byte: see `plane`.
+    /// A scale byte, or zero if there are scales.
     pub scale: u32,
 }
 
-/// The argument of the kernel that finds largest magnitudes. It takes any number of threads.
+/// The argument of the kernel that finds largest magnitudes. It is a patch kernel, each of whose
+/// rectangles must have one scale, and needs [`REDUCTION_BYTES`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct AmaxArgs {

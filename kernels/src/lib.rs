@@ -20,7 +20,8 @@
 
 #![no_std]
 // Only mxcast's own PTX build sets `mxcast_ptx`; a crate that depends on this one never does.
-#![cfg_attr(mxcast_ptx, feature(abi_ptx, asm_experimental_arch, stdarch_nvptx))]
+#![cfg_attr(mxcast_ptx, feature(abi_ptx, asm_experimental_arch, core_intrinsics, stdarch_nvptx))]
+#![cfg_attr(mxcast_ptx, allow(internal_features))]
 
 mod codec;
 mod decimal;

@@ -2,6 +2,8 @@
 //!
 //! A scale is passed as its stored bits: a byte, or for scaled FP8 an `f32`'s.
 
+#[cfg(mxcast_tier = "sm_90")]
+use crate::device::sm90::{e4m3_code, e4m3_value, normal_sixth};
 use crate::f32_bits::{EXPONENT, MANTISSA_BITS, NAN, power_of_two};
 use crate::scale::scale_from_carry;
 use crate::spec::Spec;
@@ -62,6 +64,12 @@ impl Scaler {
         }
     }
 
+    /// The bits from which a magnitude is left out of the largest. An FP8 scale must show a NaN or
+    /// Inf, but NVFP4 does so in that block's own scale.
+    pub const fn ignores_from(&self) -> u32 {
+        if matches!(self.method, Method::Float) { u32::MAX } else { EXPONENT }
+    }
+
     /// NVFP4's global scale, or an FP8 scale, from the bits of a largest magnitude.
     #[inline(always)]
     pub fn float_scale(&self, amax_bits: u32) -> u32 {
@@ -97,16 +105,19 @@ impl Scaler {
     /// A block's scale before any search.
     #[inline(always)]
     pub fn default_scale(&self, amax_bits: u32, global: f32) -> u32 {
-        let sixth = f32::from_bits(amax_bits) / FP4_MAX;
+        let amax = f32::from_bits(amax_bits);
         let code = match self.method {
             Method::PowerOfTwo => {
                 return scale_from_carry(self.format, self.carry, amax_bits).to_bits().into();
             }
             Method::Float => return self.float_scale(amax_bits),
-            Method::Multiplier => E4M3.round((sixth / global).max(E4M3.min_normal()), E4M3.max()),
-            Method::Divisor => E4M3.round(global * sixth, E4M3.max()),
+            // Under the least global scale, a subnormal sixth is still below the lowest code.
+            Method::Multiplier => e4m3_code((normal_sixth(amax) / global).max(E4M3.min_normal())),
+            Method::Divisor => match e4m3_code(global * (amax / FP4_MAX)) {
+                0 => DIVISOR_ZERO_BLOCK,
+                code => code,
+            },
         };
-        let code = if code == 0 { DIVISOR_ZERO_BLOCK } else { code };
         if amax_bits >= EXPONENT || global.is_nan() { E4M3.nan_code() as u32 } else { code }
     }
 
@@ -181,6 +192,19 @@ impl Scaler {
     }
 }
 
+#[cfg(not(mxcast_tier = "sm_90"))]
+#[inline(always)]
+fn normal_sixth(amax: f32) -> f32 {
+    amax / FP4_MAX
+}
+
+#[cfg(not(mxcast_tier = "sm_90"))]
+#[inline(always)]
+fn e4m3_code(value: f32) -> u32 {
+    E4M3.round(value, E4M3.max())
+}
+
+#[cfg(not(mxcast_tier = "sm_90"))]
 #[inline(always)]
 fn e4m3_value(code: u32) -> f32 {
     f32::from_bits(E4M3.decode(code, Scale::ONE))

@@ -4,6 +4,7 @@
 
 pub mod backend;
 pub mod golden;
+pub mod kernels;
 pub mod machine;
 
 use std::fmt::Debug;
@@ -104,6 +105,12 @@ pub fn sample<T: Sample>(rng: &mut Rng, len: usize) -> Vec<T> {
         }
     };
     (0..len).map(|index| T::near(next(index))).collect()
+}
+
+/// [`sample`] with ones in place of NaN and Inf.
+pub fn finite_sample<T: Sample>(rng: &mut Rng, len: usize) -> Vec<T> {
+    let or_one = |value: T| if value.into().is_finite() { value } else { T::near(1.0) };
+    sample(rng, len).into_iter().map(or_one).collect()
 }
 
 pub fn narrow_formats() -> impl Iterator<Item = Format> {

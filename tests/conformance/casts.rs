@@ -52,7 +52,7 @@ fn seeded_options_lengths_and_offsets() {
             .scale_exponent(exponent)
             .overflow(*Overflow::ALL.choose(&mut rng).unwrap());
         let [values, codes] = [(); 2].map(|()| *[0, 0, 0, 0, 1, 2, 4].choose(&mut rng).unwrap());
-        let len = rng.random_range(1..700);
+        let len = rng.random_range(1..700) + 1024 * usize::from(rng.random_ratio(2, 3));
         round_trip(
             &mut rng,
             &codec.rounding(rounding).unwrap_or(codec),

@@ -8,6 +8,7 @@ mod codec;
 mod common;
 mod device;
 mod exhaustive;
+mod kernels;
 mod layouts;
 mod numbers;
 mod requests;

@@ -215,13 +215,15 @@ fn under_a_given_fp8_scale_only_the_element_becomes_nan() {
         (Scheme::Fp8Tensor, [0x40, 0x7f, 0x7f, 0xfe]),
         (Scheme::Fp8E5m2Tensor, [0x40, 0x7f, 0x7f, 0xfb]),
     ] {
-        let q = quantize_everywhere(
-            &Recipe::new(scheme).global_scale(0.5),
-            &values,
-            [1, 4],
-            Offsets::NONE,
-        );
-        assert_eq!((&q.codes()[..], &q.scales()[..]), (&codes[..], &0.5_f32.to_le_bytes()[..]));
+        // The second is enough for a dense GPU kernel.
+        for rows in [1, 256] {
+            let recipe = Recipe::new(scheme).global_scale(0.5);
+            let q = quantize_everywhere(&recipe, &values.repeat(rows), [rows, 4], Offsets::NONE);
+            assert_eq!(
+                (q.codes(), &q.scales()[..]),
+                (&codes.repeat(rows), &0.5_f32.to_le_bytes()[..])
+            );
+        }
     }
 }
 
@@ -278,7 +280,7 @@ fn amax_is_of_the_finite_values_and_gives_the_computed_scale() {
     }
 }
 
-/// More elements than one turn of the GPU's loop takes.
+/// Many thread blocks meet at one word.
 #[test]
 fn amax_of_a_long_input() {
     let mut values = vec![f16::ONE; (8 << 19) + 300];

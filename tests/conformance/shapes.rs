@@ -10,7 +10,9 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Rng, Sample, assert_same, assert_same_quantized, mx_schemes, rng, sample};
+use crate::common::{
+    Rng, Sample, assert_same, assert_same_quantized, finite_sample, mx_schemes, rng, sample,
+};
 
 fn round_trip(rng: &mut Rng, recipe: &Recipe, shape: [usize; 2], at: Offsets) {
     fn of<T: Sample>(rng: &mut Rng, recipe: &Recipe, shape: [usize; 2], at: Offsets) {
@@ -41,7 +43,7 @@ fn empty_and_ragged_shapes() {
 fn every_number_of_blocks_in_the_last_warp() {
     let mut rng = rng(2);
     for scheme in mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors]) {
-        for blocks in (1..=33).chain([255, 256, 257]) {
+        for blocks in (31..=65).chain([1, 255, 256, 257]) {
             round_trip(&mut rng, &Recipe::new(scheme), [blocks, 32], Offsets::NONE);
         }
     }
@@ -121,10 +123,7 @@ fn rows_around_the_length_of_a_tile() {
         .into_iter()
         .flat_map(|scheme| [(scheme, 16384), (scheme, 16385)])
     {
-        let values: Vec<_> = sample::<bf16>(&mut rng, 2 * cols)
-            .into_iter()
-            .map(|value| if value.is_finite() { value } else { bf16::ONE })
-            .collect();
+        let values = finite_sample::<bf16>(&mut rng, 2 * cols);
         dequantize_everywhere::<bf16>(
             &quantize_everywhere(&Recipe::new(scheme), &values, [2, cols], Offsets::NONE),
             Offsets::NONE,

@@ -54,17 +54,18 @@ fn values_on_both_sides_of_the_point_where_their_word_flips_them() {
         (Format::E2m1, 4.0, 2.0),
         (Format::E4m3fn, 1.0, 0.125),
         (Format::Int4, -2.0, -1.0),
+        (Format::E5m3fnu, 1.0, 0.125),
     ] {
         let flip = |index: u64| {
             (lower + step * (1.0 - f64::from(seed.word(index)) / 2_f64.powi(32))) as f32
         };
-        let at: Vec<f32> = (0..256).map(flip).collect();
+        let at: Vec<f32> = (0..1055).map(flip).collect();
         let short: Vec<f32> = at.iter().map(|value| f32::from_bits(value.to_bits() - 1)).collect();
         for (values, expected) in [(at, lower + step), (short, lower)] {
             let codes = encode_everywhere(&codec(format, seed), &values, Offsets::NONE);
             assert_eq!(
                 codes,
-                packed(format, [Codec::new(format).encode(expected) as u32; 256]),
+                packed(format, [Codec::new(format).encode(expected) as u32; 1055]),
                 "{format}"
             );
         }

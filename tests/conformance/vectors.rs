@@ -82,8 +82,9 @@ fn rows_as_slices() {
         .for_each(|case| groups.entry((case.codec, case.source)).or_default().push(case));
     for cases in groups.values() {
         // Each value fills a block, so that none is hidden behind a neighbour's NaN, and then
-        // all are mixed, up to a ragged end.
-        let cases: Vec<_> = cases.iter().flat_map(|case| [case; 32]).chain(cases).collect();
+        // all are mixed, up to a ragged end. A dense GPU kernel needs 32 blocks.
+        let blocks = cases.iter().cycle().take(cases.len().max(32));
+        let cases: Vec<_> = blocks.flat_map(|case| [case; 32]).chain(cases).collect();
         let inputs: Vec<_> = cases.iter().map(|case| case.input).collect();
         let expected = packed(cases[0].codec.format(), cases.iter().map(|case| case.stored));
         for (backend, at) in Backend::all()
@@ -170,11 +171,13 @@ fn packed_values<F: Narrow, const N: usize, const WORDS: usize>(
 
 /// Every code under one scale, on every route; they must agree.
 fn decode_all<T: Sample>(format: Format, exponent: i8, column: usize) -> Vec<T> {
+    /// As few as a dense GPU kernel takes.
+    const LEN: usize = 1024;
     let (codec, target) = (Codec::new(format).scale_exponent(exponent), T::NAME.parse().unwrap());
-    let codes = (0..1 << format.bits()).cycle().take(256);
+    let codes = (0..1 << format.bits()).cycle().take(LEN);
     let expected: Vec<T> =
-        Backend::Reference.decode(&codec, &packed(format, codes.clone()), 256, Offsets::NONE);
-    for (code, &value) in codes.clone().zip(&expected) {
+        Backend::Reference.decode(&codec, &packed(format, codes.clone()), LEN, Offsets::NONE);
+    for (code, &value) in codes.clone().zip(&expected).take(256) {
         assert_eq!(
             codec.decode_to(target, code.into()),
             u64::from(bits(value)),
@@ -189,7 +192,7 @@ fn decode_all<T: Sample>(format: Format, exponent: i8, column: usize) -> Vec<T> 
     for (backend, &at) in Backend::fast().flat_map(|backend| at.iter().map(move |at| (backend, at)))
     {
         assert_same(
-            &backend.decode(&codec, &packed(format, codes.clone()), 256, at),
+            &backend.decode(&codec, &packed(format, codes.clone()), LEN, at),
             &expected,
             &(backend, codec, T::NAME),
         );

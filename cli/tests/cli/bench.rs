@@ -17,13 +17,19 @@ fn each_device_and_operation_is_reported() {
         operations,
         [
             "quantize",
-            "quantize sr",
+            "quantize-sr",
             "search",
             "swizzled",
+            "ragged",
+            "strided",
             "columns",
+            "both",
+            "both-sr",
             "dequantize",
+            "dequantize-swizzled",
+            "dequantize-ragged",
             "encode",
-            "encode sr",
+            "encode-sr",
             "decode"
         ]
     );
@@ -36,6 +42,24 @@ fn each_device_and_operation_is_reported() {
     ] {
         let got = gpu["operations"][0][key].as_f64().unwrap();
         assert!((got / expected - 1.0).abs() < 1e-3, "{key} is {got}");
+    }
+}
+
+#[test]
+fn launch_shapes_and_the_bytes_of_each_pass() {
+    let mut folder = Folder::new();
+    use_simulator(&mut folder);
+    let report = folder.json(
+        "bench --device cuda --launch-shapes --rows 32 --cols 64 --runs 1 --dtype f32 \
+         --scheme nvfp4 --operation with-amax --operation both",
+    );
+    let tables = report["devices"].as_array().unwrap();
+    assert_eq!(tables.len(), 4);
+    assert!(tables[3]["device"].as_str().unwrap().ends_with("512 threads a block"));
+    let (input, output) = (8192.0, 1024.0 + 128.0);
+    for (index, expected) in [2.0 * input + output, input + 2.0 * output].into_iter().enumerate() {
+        let figure = |key: &str| tables[0]["operations"][index][key].as_f64().unwrap();
+        assert!((figure("gb_per_s") * figure("seconds") * 1e9 - expected).abs() < 0.5);
     }
 }
 

@@ -3,9 +3,9 @@
 use core::arch::asm;
 
 use super::GROUP;
-use super::group::join_quads;
+use super::group::squeeze;
 use super::ptx::instruction;
-use super::sm90::{join_halves, squeeze_fp6};
+use super::sm90::join_halves;
 use crate::Format;
 use crate::spec::Spec;
 
@@ -17,7 +17,6 @@ instruction! {
 }
 
 /// One statement, because each conversion's result is a byte, for which Rust has no register.
-#[inline(always)]
 fn to_e2m1x8([a, b, c, d, e, f, g, h]: [f32; GROUP]) -> u32 {
     let packed;
     // SAFETY: the instructions touch only the registers named here.
@@ -38,13 +37,11 @@ fn to_e2m1x8([a, b, c, d, e, f, g, h]: [f32; GROUP]) -> u32 {
     packed
 }
 
-#[inline(always)]
 pub fn converts(format: Spec) -> bool {
     format.bits < 8 && !format.is_integer()
 }
 
 /// The packed codes of scaled values, in a format that it [converts].
-#[inline(always)]
 pub fn convert(scaled: [f32; GROUP], format: Spec) -> u64 {
     if format.bits == 4 {
         return to_e2m1x8(scaled).into();
@@ -53,6 +50,5 @@ pub fn convert(scaled: [f32; GROUP], format: Spec) -> u64 {
         let (high, low) = (scaled[first + 1], scaled[first]);
         if format == Format::E2m3.spec() { to_e2m3x2(high, low) } else { to_e3m2x2(high, low) }
     };
-    let quad = |first: usize| squeeze_fp6(join_halves(pair(first), pair(first + 2)));
-    join_quads(quad(0), quad(4), format)
+    squeeze([join_halves(pair(0), pair(2)), join_halves(pair(4), pair(6))], format)
 }

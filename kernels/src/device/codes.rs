@@ -1,18 +1,16 @@
-//! Packed codes and scales in global memory. Eight codes take as many bytes as one takes bits.
+//! Packed codes in global memory. Eight codes take as many bytes as one takes bits.
 
+use super::group::join_words;
 use super::wide::{F32, store_any};
 use super::{GROUP, ptx, unrolled};
-use crate::internal::DenseArgs;
 use crate::spec::Spec;
 
 /// Stores a lane's eight codes if `in_range`, so that a warp writes whole sectors.
 ///
 /// # Safety
-/// The whole warp must call this, with consecutive groups from a multiple of four, and each quad
-/// must agree on `in_range`. `base` must be aligned to 8 bytes, and a group in range be writable.
-#[inline(always)]
-pub unsafe fn store_group(base: u64, group: u64, format: Spec, codes: u64, in_range: bool) {
-    let address = base + group * u64::from(format.bits);
+/// The whole warp must call this, with consecutive groups in each quad, which must agree on
+/// `in_range` for FP6. Codes must start at a multiple of 8 bytes, and a group in range be writable.
+pub unsafe fn store_group(address: u64, format: Spec, codes: u64, in_range: bool) {
     let words = |bits: u64| [bits as u32, (bits >> 32) as u32];
     // SAFETY: each store is aligned, and within the quad's groups. All lanes reach the shuffles.
     unsafe {
@@ -22,12 +20,22 @@ pub unsafe fn store_group(base: u64, group: u64, format: Spec, codes: u64, in_ra
             _ => {
                 // Six bytes cannot be stored at once, so three lanes store eight each: what the
                 // lane below has left of their own, then the start of the next lane's.
-                let [low, high] = words(codes);
-                let next = u64::from(ptx::quad_down::<1>(low))
-                    | u64::from(ptx::quad_down::<1>(high)) << 32;
-                let taken = 2 * (group as u32 % 4);
-                let bytes = codes >> (8 * taken) | next << (48 - 8 * taken);
-                ptx::store64(address + u64::from(taken), words(bytes), in_range & (taken < 6));
+                let ([low, high], position) = (words(codes), ptx::lane() % 4);
+                let [next_low, next_high] =
+                    [ptx::lane_above(low, 1, 4), ptx::lane_above(high, 1, 4)];
+                let middle = ptx::permute(high, next_low, 0x5410);
+                let [first, second] =
+                    if position == 2 { [middle, next_high] } else { [low, middle] };
+                let moved = if position == 1 { 0x5432 } else { 0x3210 };
+                let bytes = [
+                    ptx::permute(first, high, moved),
+                    ptx::permute(
+                        second,
+                        next_low,
+                        (0x1076_7654_3210_u64 >> (16 * position)) as u32,
+                    ),
+                ];
+                ptx::store64(address + u64::from(2 * position), bytes, in_range & (position < 3));
             }
         }
     }
@@ -41,31 +49,29 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// The runs of `count` codes from run number `first`. `base` must be aligned to 8 bytes.
-    #[inline(always)]
-    pub fn new(base: u64, first: u64, count: u64, format: Spec) -> Self {
-        let bytes = count * u64::from(format.bits) / 8;
-        Self { address: base + first * bytes, bytes }
+    /// The runs of so many `bytes` from `address`. Their row must start at a multiple of 8 bytes, or
+    /// for FP8 of the size of a run.
+    pub fn new(address: u64, bytes: u32) -> Self {
+        Self { address, bytes: bytes.into() }
     }
 
     /// The run `later` after the first, which must be a multiple of four. Higher bits are junk.
     ///
     /// # Safety
     /// If `enabled`, the MX block that holds the run must be readable.
-    #[inline(always)]
     pub unsafe fn load(self, later: u64, enabled: bool) -> u64 {
         let offset = later * self.bytes;
-        let join = |[low, high]: [u32; 2]| u64::from(low) | u64::from(high) << 32;
         // SAFETY: a run of 2, 4 or 8 bytes is aligned to its size. A block is whole aligned words,
         // so the words that hold the first and last byte of any other run are in it too.
         unsafe {
             match self.bytes {
                 2 => ptx::load16(self.address + offset, enabled)[0].into(),
                 4 => ptx::load32(self.address + offset, enabled)[0].into(),
-                8 => join(ptx::load64(self.address + offset, enabled)),
+                8 => join_words(ptx::load64(self.address + offset, enabled)),
                 _ => {
                     let word = |byte: u64| ptx::load32((byte & !3) + offset, enabled)[0];
-                    let words = join([word(self.address), word(self.address + self.bytes - 1)]);
+                    let words =
+                        join_words([word(self.address), word(self.address + self.bytes - 1)]);
                     words >> (8 * (self.address as u32 % 4))
                 }
             }
@@ -73,36 +79,10 @@ impl Runs {
     }
 }
 
-/// The code of element `index`; higher bits are junk.
-///
-/// # Safety
-/// The bytes that hold the code must be readable.
-#[inline(always)]
-pub unsafe fn load_code(base: u64, index: u64, format: Spec) -> u32 {
-    let bit = index * u64::from(format.bits);
-    let last_bit = bit + u64::from(format.bits - 1);
-    // SAFETY: these are the bytes of the code's first and last bit.
-    let ([first], [last]) =
-        unsafe { (ptx::load8(base + bit / 8, true), ptx::load8(base + last_bit / 8, true)) };
-    (first | last << 8) >> (bit % 8)
-}
-
-/// The scale byte of a block; junk unless `enabled`.
-///
-/// # Safety
-/// If `enabled`, the block must exist.
-#[inline(always)]
-pub unsafe fn load_scale(args: &DenseArgs, block: u64, enabled: bool) -> u32 {
-    // SAFETY: by the caller's promise.
-    let [stored] = unsafe { ptx::load8(args.scales + block, enabled & (args.scales != 0)) };
-    if args.scales == 0 { args.scale } else { stored }
-}
-
 /// Loads up to eight bytes, at once if they allow it. Higher bytes are junk.
 ///
 /// # Safety
 /// The bytes must be readable.
-#[inline(always)]
 pub unsafe fn load_bytes(address: u64, count: u32) -> u64 {
     // SAFETY: only bytes that exist are loaded, and words only if they are aligned.
     unsafe {
@@ -121,7 +101,6 @@ pub unsafe fn load_bytes(address: u64, count: u32) -> u64 {
 ///
 /// # Safety
 /// The bytes must be writable.
-#[inline(always)]
 pub unsafe fn store_bytes(address: u64, bytes: u64, count: u32) {
     // SAFETY: only bytes that exist are stored, and words only if they are aligned.
     unsafe {
@@ -145,7 +124,6 @@ pub unsafe fn store_bytes(address: u64, bytes: u64, count: u32) {
 ///
 /// # Safety
 /// The words must be readable.
-#[inline(always)]
 pub unsafe fn load_words(address: u64, count: u32) -> [u32; GROUP] {
     // SAFETY: only words that exist are loaded, and vectors only if they are aligned.
     unsafe {
@@ -153,10 +131,8 @@ pub unsafe fn load_words(address: u64, count: u32) -> [u32; GROUP] {
             let vectors = [ptx::load128(address, true), ptx::load128(address + 16, true)];
             return unrolled(|index| vectors[index / 4][index % 4]);
         }
-        let pairs: [u64; 4] = unrolled(
-            #[inline(always)]
-            |pair| load_bytes(address + 8 * pair as u64, bytes_in_pair(pair, count)),
-        );
+        let pairs: [u64; 4] =
+            unrolled(|pair| load_bytes(address + 8 * pair as u64, bytes_in_pair(pair, count)));
         unrolled(|index| (pairs[index / 2] >> (index % 2 * 32)) as u32)
     }
 }
@@ -165,24 +141,19 @@ pub unsafe fn load_words(address: u64, count: u32) -> [u32; GROUP] {
 ///
 /// # Safety
 /// The words must be writable.
-#[inline(always)]
 pub unsafe fn store_words(address: u64, words: [u32; GROUP], count: u32) {
     // SAFETY: only words that exist are stored, and as words only if they are aligned.
     unsafe {
         if address.is_multiple_of(4) {
             return store_any::<F32>(address, words, count);
         }
-        unrolled::<(), 4>(
-            #[inline(always)]
-            |pair| {
-                let bytes = u64::from(words[2 * pair]) | u64::from(words[2 * pair + 1]) << 32;
-                store_bytes(address + 8 * pair as u64, bytes, bytes_in_pair(pair, count));
-            },
-        );
+        unrolled::<(), 4>(|pair| {
+            let bytes = u64::from(words[2 * pair]) | u64::from(words[2 * pair + 1]) << 32;
+            store_bytes(address + 8 * pair as u64, bytes, bytes_in_pair(pair, count));
+        });
     }
 }
 
-#[inline(always)]
 fn bytes_in_pair(pair: usize, words: u32) -> u32 {
     4 * words.saturating_sub(2 * pair as u32).min(2)
 }

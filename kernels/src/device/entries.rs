@@ -1,13 +1,13 @@
-//! The entry points. A build selects one family, one wide type and one tier by `cfg`. A Blackwell build has sm_90's
-//! `cfg` too.
+//! The entry points. A build selects one wide type and one tier by `cfg`, and has the kernels that
+//! gain from that tier. A Blackwell build has sm_90's `cfg` too.
 //!
-//! A dense kernel is named for a *class* of formats, whose remaining constants are arguments, or for
-//! one format where the hardware converts to that.
+//! An entry's name is its family's, and then a *kind*: a class of formats whose remaining constants
+//! are arguments, or one format where the hardware converts to that, or a way of scaling.
 
-use super::{amax, blocks, dequantize, encode, general, nvfp4, quantize};
+use super::{amax, blocks, dequantize, encode, general, quantize, tiles};
 use crate::Format;
 use crate::internal::{
-    AmaxArgs, DenseArgs, DequantizeArgs, EncodeArgs, Method, QuantizeArgs, Scaler, ScalesArgs,
+    AmaxArgs, DequantizeArgs, EncodeArgs, Method, QuantizeArgs, Scaler, ScalesArgs,
 };
 use crate::spec::{Encoding, Spec};
 
@@ -21,26 +21,18 @@ type Value = super::wide::Bf16;
 /// The 16-byte vectors that 32 values fill.
 const VECTORS: usize = 2 * <Value as super::wide::Wide>::BYTES as usize;
 
-/// A format, with all that its class has in common made constant.
-macro_rules! specialized {
-    (e4m3fn, $given:expr) => {
-        Format::E4m3fn.spec()
-    };
-    (e5m2, $given:expr) => {
-        Format::E5m2.spec()
-    };
-    (e2m3, $given:expr) => {
-        Format::E2m3.spec()
-    };
-    (e3m2, $given:expr) => {
-        Format::E3m2.spec()
-    };
-    (fp4, $given:expr) => {
-        Format::E2m1.spec()
-    };
-    (int8, $given:expr) => {
-        Spec::MXINT8
-    };
+/// A format, with all that its kind has in common made constant.
+#[rustfmt::skip]
+macro_rules! format_of {
+    (e4m3fn, $given:expr) => { Format::E4m3fn.spec() };
+    (e5m2, $given:expr) => { Format::E5m2.spec() };
+    (e2m3, $given:expr) => { Format::E2m3.spec() };
+    (e3m2, $given:expr) => { Format::E3m2.spec() };
+    (e8m0fnu, $given:expr) => { Format::E8m0fnu.spec() };
+    (e5m3fnu, $given:expr) => { Format::E5m3fnu.spec() };
+    (tf32, $given:expr) => { Format::Tf32.spec() };
+    (fp4, $given:expr) => { Format::E2m1.spec() };
+    (int8, $given:expr) => { Spec::MXINT8 };
     (fp6, $given:expr) => {
         Spec { mantissa_bits: $given.mantissa_bits, bias: $given.bias, ..Format::E2m3.spec() }
     };
@@ -50,117 +42,126 @@ macro_rules! specialized {
     (int4, $given:expr) => {
         Spec { sign_bits: $given.sign_bits, max_code: $given.max_code, ..Format::Int4.spec() }
     };
-    (fp8, $given:expr) => {
-        Spec {
-            bits: 8,
-            sign_bits: 1,
-            encoding: if $given.encoding == Encoding::Ieee {
-                Encoding::Ieee
-            } else {
-                Encoding::FiniteOrNan
-            },
-            ..$given
-        }
+    (fp8, $given:expr) => {{
+        let is_ieee = $given.encoding == Encoding::Ieee;
+        let encoding = if is_ieee { Encoding::Ieee } else { Encoding::FiniteOrNan };
+        Spec { bits: 8, sign_bits: 1, encoding, ..$given }
+    }};
+}
+
+/// The same for a scheme. The first two kinds leave more to the arguments.
+#[rustfmt::skip]
+macro_rules! scaler_of {
+    (mx, $given:expr) => { Scaler { method: Method::PowerOfTwo, ..$given } };
+    (nvfp4, $given:expr) => {{
+        let divides = $given.method == Method::Divisor;
+        scaler_of!(if divides { Method::Divisor } else { Method::Multiplier }, fp4, $given)
+    }};
+    (multiplier, $given:expr) => { scaler_of!(Method::Multiplier, fp4, $given) };
+    (divisor, $given:expr) => { scaler_of!(Method::Divisor, fp4, $given) };
+    (scaled_fp8, $given:expr) => { scaler_of!(Method::Float, fp8, $given) };
+    (scaled_e4m3fn, $given:expr) => { scaler_of!(Method::Float, e4m3fn, $given) };
+    (scaled_e5m2, $given:expr) => { scaler_of!(Method::Float, e5m2, $given) };
+    ($format:ident, $given:expr) => { scaler_of!(Method::PowerOfTwo, $format, $given) };
+    ($method:expr, $format:ident, $given:expr) => {
+        Scaler { method: $method, format: format_of!($format, $given.format), ..$given }
     };
 }
 
 macro_rules! entry {
-    ($name:ident, |$args:ident: $type:ty| $body:expr) => {
-        /// # Safety
-        /// The launch must keep the contract of its argument's type.
-        #[unsafe(no_mangle)]
-        pub unsafe extern "ptx-kernel" fn $name($args: $type) {
-            // SAFETY: the body asks for the same contract.
-            unsafe { $body }
-        }
+    ($family:ident $kind:ident, |$args:ident: $type:ty| $body:expr) => {
+        const _: () = {
+            /// # Safety
+            /// The launch must keep the contract of its argument's type.
+            #[unsafe(export_name = concat!(stringify!($family), "_", stringify!($kind)))]
+            pub unsafe extern "ptx-kernel" fn entry($args: $type) {
+                // SAFETY: the body asks for the same contract.
+                unsafe { $body }
+            }
+        };
     };
 }
 
-macro_rules! dense_entries {
-    ($kernel:expr, $($name:ident)+) => {
-        $(entry!($name, |args: DenseArgs| $kernel(args, specialized!($name, args.format)));)+
-    };
+/// Defines a family's entry for each kind.
+#[rustfmt::skip]
+macro_rules! family {
+    (quantize: $($kinds:tt)+) => { family!(quantize, quantize::dense::<Value, false>, QuantizeArgs, $($kinds)+); };
+    (quantize_stochastic: $($kinds:tt)+) => { family!(quantize_stochastic, quantize::dense::<Value, true>, QuantizeArgs, $($kinds)+); };
+    (tiles: $($kinds:tt)+) => { family!(tiles, tiles::quantize::<Value, false>, QuantizeArgs, $($kinds)+); };
+    (tiles_stochastic: $($kinds:tt)+) => { family!(tiles_stochastic, tiles::quantize::<Value, true>, QuantizeArgs, $($kinds)+); };
+    (patches: $($kinds:tt)+) => { family!(patches, quantize::patch::<Value, false>, QuantizeArgs, $($kinds)+); };
+    (patches_stochastic: $($kinds:tt)+) => { family!(patches_stochastic, quantize::patch::<Value, true>, QuantizeArgs, $($kinds)+); };
+    (rows: $($kinds:tt)+) => { family!(rows, blocks::by_rows::<Value>, QuantizeArgs, $($kinds)+); };
+    (columns: $($kinds:tt)+) => { family!(columns, blocks::by_columns::<Value>, QuantizeArgs, $($kinds)+); };
+    (dequantize: $($kinds:tt)+) => { family!(dequantize, dequantize::dense::<Value, VECTORS>, DequantizeArgs, $($kinds)+); };
+    (dequantize_patches: $($kinds:tt)+) => { family!(dequantize_patches, dequantize::patch::<Value>, DequantizeArgs, $($kinds)+); };
+    (encode: $($kind:ident)+) => {$(
+        entry!(encode $kind, |args: EncodeArgs| encode::dense::<Value, false>(args, format_of!($kind, args.encoder.spec)));
+    )+};
+    (encode_stochastic: $($kind:ident)+) => {$(
+        entry!(encode_stochastic $kind, |args: EncodeArgs| encode::dense::<Value, true>(args, format_of!($kind, args.encoder.spec)));
+    )+};
+    (encode_exact: $($kind:ident)+) => {$(
+        entry!(encode_exact $kind, |args: EncodeArgs| encode::dense_exact::<Value>(args, format_of!($kind, args.encoder.spec)));
+    )+};
+    ($family:ident, $kernel:expr, $type:ty, $($kind:ident)+) => {$(
+        entry!($family $kind, |args: $type| $kernel(args, scaler_of!($kind, args.scaler)));
+    )+};
 }
 
-macro_rules! encode_entries {
-    ($kernel:expr, $($name:ident)+) => {
-        $(entry!($name, |args: EncodeArgs| $kernel(args, specialized!($name, args.encoder.spec)));)+
-    };
-}
-
-#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "sm_75"))]
-dense_entries!(quantize::dense::<Value, false>, fp4 fp6 fp8 int8);
-#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "blackwell"))]
-dense_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2);
-#[cfg(all(mxcast_ptx = "quantize", mxcast_tier = "sm_90", not(mxcast_tier = "blackwell")))]
-dense_entries!(quantize::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2 int8);
-#[cfg(mxcast_ptx = "quantize_stochastic")]
-dense_entries!(quantize::dense::<Value, true>, fp4 fp6 fp8 int8);
-#[cfg(mxcast_ptx = "dequantize")]
-dense_entries!(dequantize::dense::<Value, VECTORS>, fp4 fp6 fp8 fnuz int4 int8);
-
-#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_75"))]
-encode_entries!(encode::dense::<Value, false>, fp4 fp6 fp8 fnuz int4);
-#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "blackwell"))]
-encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2);
-#[cfg(all(mxcast_ptx = "encode", mxcast_tier = "sm_90", not(mxcast_tier = "blackwell")))]
-encode_entries!(encode::dense::<Value, false>, fp4 e2m3 e3m2 e4m3fn e5m2);
-#[cfg(mxcast_ptx = "encode_stochastic")]
-encode_entries!(encode::dense::<Value, true>, fp4 fp6 fp8 fnuz int4);
-
-#[cfg(mxcast_ptx = "quantize_nvfp4")]
-entry!(multiplier, |args: QuantizeArgs| nvfp4::quantize::<Value>(args, Method::Multiplier));
-#[cfg(mxcast_ptx = "quantize_nvfp4")]
-entry!(divisor, |args: QuantizeArgs| nvfp4::quantize::<Value>(args, Method::Divisor));
-#[cfg(mxcast_ptx = "dequantize_nvfp4")]
-entry!(multiplier, |args: DequantizeArgs| nvfp4::dequantize::<Value, VECTORS>(
-    args,
-    Method::Multiplier
-));
-#[cfg(mxcast_ptx = "dequantize_nvfp4")]
-entry!(divisor, |args: DequantizeArgs| nvfp4::dequantize::<Value, VECTORS>(args, Method::Divisor));
-
-#[cfg(mxcast_ptx = "general")]
-mod general_entries {
+#[cfg(mxcast_tier = "sm_75")]
+mod portable {
     use super::*;
 
-    entry!(dequantize, |args: DequantizeArgs| general::dequantize::<Value>(args));
-    entry!(decode_tf32, |args: DequantizeArgs| general::decode_tf32::<Value>(args));
-    entry!(encode, |args: EncodeArgs| general::encode::<Value>(args));
-    entry!(amax, |args: AmaxArgs| amax::amax::<Value>(args));
-    entry!(scales, |args: ScalesArgs| amax::scales(args));
+    family!(quantize: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8);
+    family!(quantize_stochastic: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8);
+    family!(tiles: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8);
+    family!(tiles_stochastic: fp4 fp6 fp8 int8 nvfp4 scaled_fp8);
+    family!(patches: scaled_fp8);
+    family!(patches_stochastic: scaled_fp8);
+    family!(rows: mx nvfp4 scaled_fp8);
+    family!(columns: mx nvfp4 scaled_fp8);
+    family!(dequantize: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8 fnuz int4 e8m0fnu e5m3fnu);
+    family!(dequantize_patches: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8);
+    family!(encode: fp4 fp6 fp8 fnuz int4);
+    family!(encode_stochastic: fp4 fp6 fp8 fnuz int4);
+    family!(encode_exact: e8m0fnu e5m3fnu tf32);
+
+    entry!(general dequantize, |args: DequantizeArgs| general::dequantize::<Value>(args));
+    entry!(general decode_tf32, |args: DequantizeArgs| general::decode_tf32::<Value>(args));
+    entry!(general encode, |args: EncodeArgs| general::encode::<Value>(args));
+    entry!(general amax, |args: AmaxArgs| amax::amax::<Value>(args));
+    entry!(general scales, |args: ScalesArgs| amax::scales(args));
 }
 
-/// One entry for each kind of scale, with the lanes that hold one of its blocks.
-macro_rules! scheme_entries {
-    ($kernel:ident) => {
-        entry!(nvfp4, |args: QuantizeArgs| {
-            let method = if args.scaler.method == Method::Divisor {
-                Method::Divisor
-            } else {
-                Method::Multiplier
-            };
-            blocks::$kernel::<Value, 2>(
-                args,
-                Scaler { format: Format::E2m1.spec(), method, ..args.scaler },
-            )
-        });
-        #[cfg(not(mxcast_tier = "blackwell"))]
-        entry!(mx, |args: QuantizeArgs| {
-            blocks::$kernel::<Value, 4>(args, Scaler { method: Method::PowerOfTwo, ..args.scaler })
-        });
-        #[cfg(not(mxcast_tier = "blackwell"))]
-        entry!(fp8, |args: QuantizeArgs| {
-            let format = specialized!(fp8, args.scaler.format);
-            blocks::$kernel::<Value, 16>(
-                args,
-                Scaler { format, method: Method::Float, ..args.scaler },
-            )
-        });
-    };
+#[cfg(all(mxcast_tier = "sm_90", not(mxcast_tier = "blackwell")))]
+mod hopper {
+    use super::*;
+
+    family!(quantize: fp4 e2m3 e3m2 e4m3fn e5m2 int8 multiplier divisor scaled_e4m3fn scaled_e5m2);
+    family!(tiles: fp4 e2m3 e3m2 e4m3fn e5m2 multiplier divisor scaled_e4m3fn scaled_e5m2);
+    family!(patches: scaled_e4m3fn scaled_e5m2);
+    family!(encode: fp4 e2m3 e3m2 e4m3fn e5m2);
+
+    #[cfg(mxcast_value = "bf16")]
+    family!(quantize_stochastic: fp4 fp6 fp8 int8 multiplier divisor scaled_fp8);
+
+    // Writing f32 leaves time for the portable arithmetic.
+    #[cfg(not(mxcast_value = "f32"))]
+    mod narrowing {
+        use super::*;
+
+        family!(dequantize: fp4 e2m3 e3m2 e4m3fn e5m2 int8 multiplier divisor scaled_e4m3fn scaled_e5m2);
+        family!(dequantize: fnuz int4 e8m0fnu e5m3fnu);
+        family!(dequantize_patches: fp4 fp6 e4m3fn e5m2 int8 multiplier divisor scaled_e4m3fn scaled_e5m2);
+    }
 }
 
-#[cfg(mxcast_ptx = "rows")]
-scheme_entries!(by_rows);
-#[cfg(mxcast_ptx = "columns")]
-scheme_entries!(by_columns);
+#[cfg(mxcast_tier = "blackwell")]
+mod blackwell {
+    use super::*;
+
+    family!(quantize: fp4 e2m3 e3m2 multiplier divisor);
+    family!(tiles: fp4 multiplier);
+    family!(encode: fp4 e2m3 e3m2);
+}

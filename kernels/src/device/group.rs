@@ -18,12 +18,10 @@ pub trait Group: Copy + Default {
 }
 
 impl Group for [f32; GROUP] {
-    #[inline(always)]
     fn widen(self) -> Self {
         self
     }
 
-    #[inline(always)]
     fn peak(self) -> u32 {
         // The sm_90 merge ignores signs by itself.
         let mask = if cfg!(mxcast_tier = "sm_90") { !0 } else { !SIGN };
@@ -33,7 +31,6 @@ impl Group for [f32; GROUP] {
         Self::merge(Self::merge(pairs[0], pairs[1]), Self::merge(pairs[2], pairs[3]))
     }
 
-    #[inline(always)]
     fn merge(peak: u32, other: u32) -> u32 {
         // Magnitudes order as their bits do, and unlike `f32::max` this keeps NaN.
         #[cfg(mxcast_tier = "sm_75")]
@@ -42,12 +39,10 @@ impl Group for [f32; GROUP] {
         return super::sm90::larger_magnitude_f32(peak, other);
     }
 
-    #[inline(always)]
     fn amax_bits(peak: u32) -> u32 {
         peak & !SIGN
     }
 
-    #[inline(always)]
     fn encode(self, format: Spec, factor: f32) -> u64 {
         #[cfg(mxcast_tier = "blackwell")]
         if super::blackwell::converts(format) {
@@ -56,6 +51,10 @@ impl Group for [f32; GROUP] {
         #[cfg(mxcast_tier = "sm_90")]
         if let Some(fp8) = super::sm90::carrier(format) {
             return super::sm90::encode_f32_through_fp8(self, format, fp8, factor);
+        }
+        #[cfg(mxcast_tier = "sm_90")]
+        if is_fp4(format) {
+            return super::sm90::encode_f32_to_fp4(unrolled(|index| self[index] * factor)).into();
         }
         if is_fp4(format) {
             let lines = Lines::new(factor);
@@ -66,36 +65,47 @@ impl Group for [f32; GROUP] {
     }
 }
 
-#[inline(always)]
 pub fn is_fp4(format: Spec) -> bool {
     format.bits == 4 && !format.is_integer()
 }
 
 /// [`Group::encode`] with no help from the hardware or from the format.
-#[inline(always)]
 pub fn encode_any(values: [f32; GROUP], format: Spec, factor: f32) -> u64 {
-    pack(
-        format,
-        #[inline(always)]
-        |index| format.round(values[index] * factor, format.max()),
-    )
+    pack(format, |index| format.round(values[index] * factor, format.max()))
 }
 
 /// Packs eight codes, which have no bits above the format's width.
-#[inline(always)]
 pub fn pack(format: Spec, code: impl Fn(usize) -> u32) -> u64 {
-    let codes: [u32; GROUP] = unrolled(
-        #[inline(always)]
-        |index| code(index) << (format.bits * (index as u32 % 4)),
-    );
+    let codes: [u32; GROUP] = unrolled(|index| code(index) << (format.bits * (index as u32 % 4)));
     let quad = |first: usize| codes[first] + codes[first + 1] + codes[first + 2] + codes[first + 3];
-    join_quads(quad(0), quad(4), format)
+    u64::from(quad(0)) | u64::from(quad(4)) << (4 * format.bits)
 }
 
-/// Joins two words that each hold four packed codes.
-#[inline(always)]
-pub fn join_quads(first: u32, second: u32, format: Spec) -> u64 {
-    u64::from(first) | u64::from(second) << (4 * format.bits)
+/// Packs two words that each hold four codes, one in the low bits of each byte.
+pub fn squeeze([first, second]: [u32; 2], format: Spec) -> u64 {
+    // Each step closes the gaps between twice as many bits, and overwrites the last step's junk.
+    let pairs = |codes: u32| {
+        ptx::select_bits(format.code_mask() as u32 * 0x0001_0001, codes, codes >> (8 - format.bits))
+    };
+    match format.bits {
+        4 => ptx::permute(pairs(first), pairs(second), 0x6420).into(),
+        6 => {
+            let [first, second] =
+                [pairs(first), pairs(second)].map(|two| ptx::select_bits(0xfff, two, two >> 4));
+            join_words([ptx::permute(first, second, 0x4210), ptx::permute(second, 0, 0x4421)])
+        }
+        _ => join_words([first, second]),
+    }
+}
+
+pub fn join_words([low, high]: [u32; 2]) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+/// Replaces with the format's NaN the packed code of each element that `is_nan`.
+pub fn with_nans(codes: u64, format: Spec, is_nan: impl Fn(usize) -> bool) -> u64 {
+    let marks = pack(format, |index| is_nan(index).into());
+    codes & !(marks * format.code_mask()) | (marks * format.nan_code())
 }
 
 /// E2M1's code as a function of the scaled magnitude `y`, which is `min(2y, y + 2, y/2 + 4, 7)`
@@ -113,13 +123,11 @@ impl Lines {
     pub const CEILING: f32 = 7.0 * Self::CODE;
     pub const SLOPES: [f32; 3] = [2.0 * Self::CODE, Self::CODE, 0.5 * Self::CODE];
 
-    #[inline(always)]
     fn new(factor: f32) -> Self {
         Self { slopes: unrolled(|line| factor * Self::SLOPES[line]) }
     }
 
     /// A word whose low byte is the code of `value`'s magnitude.
-    #[inline(always)]
     fn code_f32(&self, value: f32) -> u32 {
         const MAGIC: f32 = Lines::CODE * (1 << 23) as f32;
         let line =
@@ -129,7 +137,6 @@ impl Lines {
 }
 
 /// Packs the magnitude in each code's low byte with the sign of each `f32`.
-#[inline(always)]
 fn pack_fp4(codes: [u32; GROUP], values: [u32; GROUP]) -> u32 {
     let every_other = |words: [u32; GROUP], first: usize, selector: u32| {
         let pair = |index: usize| ptx::permute(words[index], words[index + 2], selector);
@@ -141,7 +148,6 @@ fn pack_fp4(codes: [u32; GROUP], values: [u32; GROUP]) -> u32 {
 }
 
 /// Sets the FP4 sign in each byte of `magnitudes` whose byte of `signs` is full.
-#[inline(always)]
 pub fn with_fp4_signs(magnitudes: u32, signs: u32) -> u32 {
     magnitudes | signs & 0x0808_0808
 }

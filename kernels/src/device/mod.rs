@@ -1,7 +1,8 @@
 //! The GPU kernels.
 //!
-//! A *dense* kernel has its format's width built in, and takes aligned, whole blocks. A *general*
-//! kernel takes the format as an argument, and any shape and alignment.
+//! A *dense* kernel takes one aligned run of whole blocks. *Tile* and *patch* kernels take
+//! rectangles of a matrix. All three have their format's class built in, and give a lane four
+//! *rounds* of work whose loads start together. A *general* kernel takes any request.
 
 // A module uses only its own share of the code.
 #![allow(dead_code, unused_imports, unused_macros)]
@@ -11,27 +12,34 @@ mod amax;
 mod blackwell;
 mod blocks;
 mod codes;
+mod decode;
 mod dequantize;
 mod encode;
 mod entries;
 mod general;
 mod group;
-mod nvfp4;
+mod operand;
+mod place;
 mod ptx;
 mod quantize;
-mod rounds;
+mod reduce;
+mod run;
+mod scales;
 #[cfg(mxcast_tier = "sm_90")]
-mod sm90;
+pub mod sm90;
 mod stochastic;
+#[cfg(mxcast_tier = "sm_90")]
+mod table;
+mod tiles;
 mod wide;
 
-/// Values that a lane quantizes at a time; four neighbouring lanes hold one MX block.
+/// Values that a lane quantizes in a round; four neighbouring lanes, a *quad*, hold one MX block.
 const GROUP: usize = crate::internal::GROUP as usize;
-const WARP: u64 = 32;
+const ROUNDS: usize = crate::internal::ROUNDS as usize;
+const WARP: u32 = crate::internal::WARP;
 
-/// `core::array::from_fn`, but certain to be inlined and unrolled: an array that is indexed at run
-/// time, or passed to a call, goes to local memory.
-#[inline(always)]
+/// `core::array::from_fn`, but certain to be unrolled: an array that is indexed at run time goes
+/// to local memory.
 fn unrolled<T: Copy + Default, const N: usize>(mut element: impl FnMut(usize) -> T) -> [T; N] {
     const { assert!(N <= 8) };
     let mut array = [T::default(); N];

@@ -1,12 +1,14 @@
 //! One wrapper for each PTX instruction that Rust would not emit, or not reliably.
 
 use core::arch::{asm, global_asm, nvptx};
+use core::intrinsics::is_val_statically_known;
+
+use super::WARP;
 
 /// Defines a function that is one instruction on registers.
 macro_rules! instruction {
     ($(#[$meta:meta])* fn $name:ident($($arg:ident: $ty:ty = $class:ident),*) -> $out:ty = $out_class:ident, $text:literal) => {
         $(#[$meta])*
-        #[inline(always)]
         pub fn $name($($arg: $ty),*) -> $out {
             let result;
             // SAFETY: the instruction touches only the registers named here.
@@ -45,30 +47,49 @@ instruction! {
     fn mul_toward_zero(a: f32 = reg32, b: f32 = reg32) -> f32 = reg32, "mul.rz.f32 {}, {}, {};"
 }
 
-/// This thread's index in the grid.
-#[inline(always)]
-pub fn thread_index() -> u64 {
-    // SAFETY: these only read special registers.
-    let (block, threads, thread) =
-        unsafe { (nvptx::_block_idx_x(), nvptx::_block_dim_x(), nvptx::_thread_idx_x()) };
-    block as u64 * threads as u64 + thread as u64
+/// The number of this thread's block.
+pub fn block_index() -> u32 {
+    // SAFETY: this only reads a special register.
+    unsafe { nvptx::_block_idx_x() as u32 }
 }
 
-/// Defines an exchange between lanes. A quad is an aligned set of four.
+/// The number of threads in a block.
+pub fn block_threads() -> u32 {
+    // SAFETY: this only reads a special register.
+    unsafe { nvptx::_block_dim_x() as u32 }
+}
+
+/// This thread's index in its block.
+pub fn thread_in_block() -> u32 {
+    // SAFETY: this only reads a special register.
+    unsafe { nvptx::_thread_idx_x() as u32 }
+}
+
+/// This thread's index in its warp.
+pub fn lane() -> u32 {
+    thread_in_block() % WARP
+}
+
+/// This thread's index in the grid.
+pub fn thread_index() -> u64 {
+    u64::from(block_index()) * u64::from(block_threads()) + u64::from(thread_in_block())
+}
+
+/// Defines an exchange among aligned sets of `width` lanes, a power of two.
 macro_rules! shuffle {
-    ($(#[$meta:meta])* $name:ident, $mode:literal, $bounds:literal) => {
+    ($(#[$meta:meta])* $name:ident, $mode:literal) => {
         $(#[$meta])*
         ///
         /// # Safety
         /// All 32 lanes of the warp must make the same call.
-        #[inline(always)]
-        pub unsafe fn $name<const LANE: u32>(value: u32) -> u32 {
+        pub unsafe fn $name(value: u32, lane: u32, width: u32) -> u32 {
             let result;
             // SAFETY: every lane that the mask names takes part, by the caller's promise.
             unsafe {
                 asm!(
-                    concat!("shfl.sync.", $mode, ".b32 {}, {}, {}, ", $bounds, ", 0xffffffff;"),
-                    out(reg32) result, in(reg32) value, const LANE, options(nostack),
+                    concat!("shfl.sync.", $mode, ".b32 {}, {}, {}, {}, 0xffffffff;"),
+                    out(reg32) result, in(reg32) value, in(reg32) lane, in(reg32) (WARP - width) << 8 | 0x1f,
+                    options(nostack),
                 )
             };
             result
@@ -77,35 +98,41 @@ macro_rules! shuffle {
 }
 
 shuffle! {
-    /// The value of the lane whose number is this one's xor `LANE`.
-    lane_xor, "bfly", "0x1f"
+    /// The value of the lane whose number is this one's xor `lane`.
+    lane_xor, "bfly"
 }
 shuffle! {
-    /// The value of the quad's lane number `LANE`.
-    quad_broadcast, "idx", "0x1c1f"
+    /// The value of the set's lane number `lane`.
+    from_lane, "idx"
 }
 shuffle! {
-    /// The value of the lane `LANE` above, or this one's own past the end of the quad.
-    quad_down, "down", "0x1c1f"
+    /// The value of the lane that is `lane` above, or this one's own past the end of the set.
+    lane_above, "down"
 }
 
-/// Defines a load and a store of one size in global memory. Each is predicated, which costs less
-/// than a branch around it and lets the accesses of one thread share an address register.
+/// Defines a load and a store of one size in global memory. One that may be disabled is predicated,
+/// which costs less than a branch around it and lets a thread's accesses share an address register.
 macro_rules! access {
     ($load:ident, $store:ident, $type:literal, $registers:literal, $($word:ident)+) => {
-        /// Gives junk unless `enabled`.
+        /// Gives zeros unless `enabled`.
         ///
         /// # Safety
         /// If `enabled`, the address must be readable and aligned, and the kernel must not write it.
-        #[inline(always)]
         pub unsafe fn $load(address: u64, enabled: bool) -> [u32; [$(stringify!($word)),+].len()] {
-            $(let $word;)+
+            $(let mut $word = 0;)+
             // SAFETY: by the caller's promise.
             unsafe {
+                if is_val_statically_known(enabled) && enabled {
+                    asm!(
+                        concat!("ld.global.nc.", $type, " ", $registers, ", [{}];"),
+                        $(out(reg32) $word,)+ in(reg64) address, options(readonly, nostack),
+                    );
+                    return [$($word),+];
+                }
                 asm!(
                     "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
                     concat!("@p ld.global.nc.", $type, " ", $registers, ", [{}]; }}"),
-                    in(reg32) u32::from(enabled), $(out(reg32) $word,)+ in(reg64) address,
+                    in(reg32) u32::from(enabled), $(inout(reg32) $word,)+ in(reg64) address,
                     options(readonly, nostack),
                 )
             };
@@ -114,10 +141,15 @@ macro_rules! access {
 
         /// # Safety
         /// If `enabled`, the address must be writable and aligned.
-        #[inline(always)]
         pub unsafe fn $store(address: u64, [$($word),+]: [u32; [$(stringify!($word)),+].len()], enabled: bool) {
             // SAFETY: by the caller's promise.
             unsafe {
+                if is_val_statically_known(enabled) && enabled {
+                    return asm!(
+                        concat!("st.global.", $type, " [{}], ", $registers, ";"),
+                        in(reg64) address, $(in(reg32) $word,)+ options(nostack),
+                    );
+                }
                 asm!(
                     "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
                     concat!("@p st.global.", $type, " [{}], ", $registers, "; }}"),
@@ -135,18 +167,10 @@ access!(load32, store32, "b32", "{}", a);
 access!(load64, store64, "v2.b32", "{{{}, {}}}", a b);
 access!(load128, store128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
 
-/// The number of threads in the grid.
-#[inline(always)]
-pub fn grid_threads() -> u64 {
-    // SAFETY: these only read special registers.
-    unsafe { nvptx::_grid_dim_x() as u64 * nvptx::_block_dim_x() as u64 }
-}
-
 /// [`load32`] for an address that the kernel may write.
 ///
 /// # Safety
 /// The address must be readable and aligned.
-#[inline(always)]
 pub unsafe fn load_written(address: u64) -> u32 {
     let word;
     // SAFETY: by the caller's promise.
@@ -158,7 +182,6 @@ pub unsafe fn load_written(address: u64) -> u32 {
 
 /// # Safety
 /// If `enabled`, the address must be writable and aligned.
-#[inline(always)]
 pub unsafe fn atomic_max(address: u64, value: u32, enabled: bool) {
     // SAFETY: by the caller's promise.
     unsafe {
@@ -170,10 +193,8 @@ pub unsafe fn atomic_max(address: u64, value: u32, enabled: bool) {
     };
 }
 
-#[cfg(mxcast_ptx = "columns")]
 global_asm!(".extern .shared .align 16 .b8 tile[];");
 
-#[inline(always)]
 fn shared_address(offset: u32) -> u32 {
     let start: u32;
     // SAFETY: this only takes an address.
@@ -181,34 +202,43 @@ fn shared_address(offset: u32) -> u32 {
     start + offset
 }
 
-/// # Safety
-/// The offset must be within the dynamic shared memory, and aligned.
-#[inline(always)]
-pub unsafe fn load_shared(offset: u32) -> u32 {
-    let word;
-    // SAFETY: by the caller's promise.
-    unsafe {
-        asm!("ld.shared.b32 {}, [{}];", out(reg32) word, in(reg32) shared_address(offset), options(nostack))
+/// Defines a load and a store of one size in the block's dynamic shared memory.
+macro_rules! shared_access {
+    ($load:ident, $store:ident, $type:literal, $registers:literal, $($word:ident)+) => {
+        /// # Safety
+        /// The offset must be aligned, and its bytes written.
+        pub unsafe fn $load(offset: u32) -> [u32; [$(stringify!($word)),+].len()] {
+            $(let $word;)+
+            // SAFETY: by the caller's promise.
+            unsafe {
+                asm!(
+                    concat!("ld.shared.", $type, " ", $registers, ", [{}];"),
+                    $(out(reg32) $word,)+ in(reg32) shared_address(offset), options(nostack),
+                )
+            };
+            [$($word),+]
+        }
+
+        /// # Safety
+        /// The offset must be aligned, and within what the launch asked for.
+        pub unsafe fn $store(offset: u32, [$($word),+]: [u32; [$(stringify!($word)),+].len()]) {
+            // SAFETY: by the caller's promise.
+            unsafe {
+                asm!(
+                    concat!("st.shared.", $type, " [{}], ", $registers, ";"),
+                    in(reg32) shared_address(offset), $(in(reg32) $word,)+ options(nostack),
+                )
+            };
+        }
     };
-    word
 }
 
-/// # Safety
-/// The offset must be within the dynamic shared memory, and aligned to 16 bytes.
-#[inline(always)]
-pub unsafe fn store_shared(offset: u32, [a, b, c, d]: [u32; 4]) {
-    // SAFETY: by the caller's promise.
-    unsafe {
-        asm!(
-            "st.shared.v4.b32 [{}], {{{}, {}, {}, {}}};",
-            in(reg32) shared_address(offset), in(reg32) a, in(reg32) b, in(reg32) c, in(reg32) d, options(nostack),
-        )
-    };
-}
+shared_access!(load_shared32, store_shared32, "b32", "{}", a);
+shared_access!(load_shared64, store_shared64, "v2.b32", "{{{}, {}}}", a b);
+shared_access!(load_shared128, store_shared128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
 
 /// # Safety
 /// Every thread of the block must make the same call.
-#[inline(always)]
 pub unsafe fn barrier() {
     // SAFETY: by the caller's promise. This form does not need the warp to have converged.
     unsafe { asm!("barrier.sync 0;", options(nostack)) };

@@ -1,92 +1,84 @@
-//! The dense quantize kernel. Over its rounds a quad of lanes holds four blocks, and each of its
-//! lanes chooses and stores the scale of one.
+//! The dense and patch kernels that quantize.
 
-use super::group::{Group, pack};
-use super::rounds::{ROUNDS, Share};
+use super::operand::Operand;
+use super::place::{Patch, Window};
+use super::run::Run;
+use super::scales::ScaleWindow;
+use super::stochastic::{self, Halves};
 use super::wide::Wide;
-use super::{ptx, stochastic, unrolled};
-use crate::internal::DenseArgs;
-use crate::scale::scale_from_carry;
-use crate::spec::Spec;
+use super::{GROUP, ROUNDS, WARP, codes, group::Group, ptx, reduce, scales, unrolled};
+use crate::internal::{Method, QuantizeArgs, Scaler};
 
 /// # Safety
-/// The launch must keep the contract of [`DenseArgs`] for a dense kernel.
-#[inline(always)]
-pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: DenseArgs, format: Spec) {
-    let share = Share::new(args.blocks);
-    // SAFETY: by the launch's contract.
-    let groups = unsafe { share.load::<W>(args.values) };
-
-    // SAFETY: no lane has left, or leaves before the last shuffle.
-    let peak = unsafe {
-        merge_across_quad::<W::Group>(unrolled(|round| groups[round].peak()), share.lane)
-    };
-    let scale = scale_from_carry(format, args.carry, W::Group::amax_bits(peak));
-    let own_block = share.block_in(share.lane % 4);
-    let address = args.scales + share.first_block + u64::from(own_block);
-    // SAFETY: the store is enabled only for a block in range.
-    unsafe { ptx::store8(address, [scale.to_bits().into()], own_block < share.blocks) };
-
-    // No finite scale has the factor zero, so that marks a NaN block.
-    let factor = if scale.is_nan() { 0 } else { scale.recip().finite_value().to_bits() };
-    // SAFETY: all lanes are here.
-    let factors = unsafe {
-        use ptx::quad_broadcast as from;
-        [from::<0>(factor), from::<1>(factor), from::<2>(factor), from::<3>(factor)]
-    };
-    // SAFETY: all lanes are here, and the rest is the launch's contract.
+/// The launch must keep the contract of [`QuantizeArgs`] for a dense kernel.
+pub unsafe fn dense<W: Wide, const STOCHASTIC: bool>(args: QuantizeArgs, scaler: Scaler) {
+    let (run, plane, lanes) =
+        (Run::of_thread(args.values.cols), args.by_rows, scales::lanes(&scaler));
+    // SAFETY: by the launch's contract. No lane leaves, and all of a warp's blocks exist.
     unsafe {
-        share.store(
-            args.codes,
-            format,
-            #[inline(always)]
-            |round| {
-                let factor = f32::from_bits(factors[round]);
-                let codes = if STOCHASTIC {
-                    let (values, words) = (
-                        groups[round].widen(),
-                        stochastic::aligned_words(args.seed, share.group_in(round)),
-                    );
-                    pack(
-                        format,
-                        #[inline(always)]
-                        |index| {
-                            stochastic::round(
-                                format,
-                                values[index] * factor,
-                                format.max(),
-                                words[index],
-                            )
-                        },
-                    )
-                } else {
-                    groups[round].encode(format, factor)
-                };
-                core::hint::select_unpredictable(factors[round] == 0, 0, codes)
-            },
+        let (groups, global) = (run.load::<W>(args.values.address), scales::global(&args, &scaler));
+        let operands = Operand::of_rounds(&scaler, &groups, global, |round, amax_bits| {
+            if scaler.method == Method::Float && !plane.geometry.has_short_blocks() {
+                return global.to_bits();
+            }
+            let scale = scaler.default_scale(amax_bits, global);
+            let first = if lanes > 4 { run.start(1) / 4 } else { run.start(4 / lanes) };
+            let index = first + u64::from((round * WARP + ptx::lane()) / lanes);
+            let address = plane.scales + index * scales::bytes(&scaler);
+            scales::store(&scaler, address, scale, ptx::lane() % lanes < ROUNDS as u32);
+            scale
+        });
+        unrolled::<(), ROUNDS>(|round| {
+            let halves = STOCHASTIC
+                .then_some(stochastic::aligned_halves(args.seed, run.group_in(0, 1, round)));
+            let packed = operands[round].encode(&scaler, groups[round], halves);
+            let address = run.group_in(plane.codes, scaler.format.bits, round);
+            codes::store_group(address, scaler.format, packed, true);
+        });
+    }
+}
+
+/// A thread block holds all the elements of one FP8 scale, so it reads them only once.
+///
+/// # Safety
+/// The launch must keep the contract of [`QuantizeArgs`] for a patch kernel.
+pub unsafe fn patch<W: Wide, const STOCHASTIC: bool>(args: QuantizeArgs, scaler: Scaler) {
+    let ((corner, patch), plane) = (Patch::of_thread(&args.values, GROUP as u32), args.by_rows);
+    // SAFETY: by the launch's contract; no thread leaves, and the corner has a scale.
+    unsafe {
+        let groups = patch.load::<W>(Window::of_values::<W>(&args.values, corner)).map(W::group);
+        let scale = scaler.float_scale(reduce::block_max(reduce::amax_bits(&groups)));
+        let address = ScaleWindow::new(&scaler, &plane, corner).address;
+        scales::store(&scaler, address, scale, ptx::thread_in_block() == 0);
+        let operands = [Operand::new(&scaler, scale, 0.0); ROUNDS];
+        store_rounds(
+            &scaler,
+            Window::of_codes(&plane, corner, scaler.format.bits),
+            patch,
+            &groups,
+            &operands,
+            |round| STOCHASTIC.then_some(corner.halves(&args, patch.place(round as u32))),
         );
     }
 }
 
-/// Merges the quad's peaks so that its lane `i` gets that of round `i`. Each exchange halves what a
-/// lane is responsible for, which takes three shuffles where four separate reductions take eight.
+/// Encodes a lane's groups, and stores those that are in the window.
 ///
 /// # Safety
-/// The whole warp must call this.
-#[inline(always)]
-unsafe fn merge_across_quad<G: Group>(peaks: [u32; ROUNDS], lane: u32) -> u32 {
-    /// # Safety
-    /// The whole warp must call this.
-    #[inline(always)]
-    unsafe fn exchange<G: Group, const BIT: u32>(even: u32, odd: u32, lane: u32) -> u32 {
-        let (kept, sent) = if lane & BIT == 0 { (even, odd) } else { (odd, even) };
-        // SAFETY: by the caller's promise.
-        G::merge(kept, unsafe { ptx::lane_xor::<BIT>(sent) })
-    }
-    // SAFETY: by the caller's promise.
-    unsafe {
-        let low = exchange::<G, 1>(peaks[0], peaks[1], lane);
-        let high = exchange::<G, 1>(peaks[2], peaks[3], lane);
-        exchange::<G, 2>(low, high, lane)
-    }
+/// The whole warp must call this, with consecutive groups in each quad. The rows of codes
+/// must be writable, and aligned to 8 bytes.
+pub unsafe fn store_rounds<G: Group>(
+    scaler: &Scaler,
+    window: Window,
+    patch: Patch,
+    groups: &[G; ROUNDS],
+    operands: &[Operand; ROUNDS],
+    halves: impl Fn(usize) -> Option<Halves>,
+) {
+    unrolled::<(), ROUNDS>(|round| {
+        let packed = operands[round].encode(scaler, groups[round], halves(round));
+        let (address, room) = window.at(patch.place(round as u32));
+        // SAFETY: by the caller's promise. Rows hold whole groups, and FP6's whole quads.
+        unsafe { codes::store_group(address, scaler.format, packed, room > 0) };
+    });
 }

@@ -2,8 +2,9 @@
 //!
 //! bf16 has f32's range, and its arithmetic keeps subnormals, so scaling in it is as exact.
 
-use super::group::{Group, Lines, encode_any, is_fp4, join_quads, with_fp4_signs};
+use super::group::{Group, Lines, encode_any, is_fp4, squeeze, with_fp4_signs};
 use super::ptx::{self, instruction};
+use super::wide::{Bf16, Wide};
 use super::{GROUP, unrolled};
 use crate::Format;
 use crate::f32_bits::{BIAS, power_of_two};
@@ -30,10 +31,21 @@ instruction! {
     "min.xorsign.abs.bf16x2 {}, {}, {};"
 }
 instruction! {
-    fn abs_bf16x2(a: u32 = reg32) -> u32 = reg32, "abs.bf16x2 {}, {};"
+    fn min_u16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "min.u16x2 {}, {}, {};"
 }
 instruction! {
-    fn min_bf16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "min.bf16x2 {}, {}, {};"
+    /// The larger of each half, or the canonical NaN if either is a NaN.
+    fn max_or_nan_f16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "max.NaN.f16x2 {}, {}, {};"
+}
+instruction! {
+    /// [`max_or_nan_f16x2`] for bf16.
+    fn max_or_nan_bf16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "max.NaN.bf16x2 {}, {}, {};"
+}
+instruction! {
+    fn from_e4m3x2(codes: u16 = reg16) -> u32 = reg32, "cvt.rn.f16x2.e4m3x2 {}, {};"
+}
+instruction! {
+    fn from_e5m2x2(codes: u16 = reg16) -> u32 = reg32, "cvt.rn.f16x2.e5m2x2 {}, {};"
 }
 instruction! {
     fn mul_bf16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "mul.rn.bf16x2 {}, {}, {};"
@@ -62,20 +74,18 @@ instruction! {
 }
 
 /// A constant that bf16 holds exactly, in both halves.
-#[inline(always)]
 const fn constant_bf16x2(value: f32) -> u32 {
     (value.to_bits() >> 16) * 0x0001_0001
 }
 
 /// [`constant_bf16x2`] for a value known only at run time.
-#[inline(always)]
-fn splat_bf16x2(value: f32) -> u32 {
-    ptx::permute(value.to_bits(), 0, 0x3232)
+pub fn splat_bf16x2(value: f32) -> u32 {
+    let high = (value.to_bits() >> 16) as u16;
+    join_halves(high, high)
 }
 
 /// The FP8 format with the same mantissa, if any. Its lowest binades, subnormals included, are
 /// `format`'s scaled by [`carrier_factor`], so its conversion rounds for both.
-#[inline(always)]
 pub fn carrier(format: Spec) -> Option<Spec> {
     match format.mantissa_bits {
         3 => Some(Format::E4m3fn.spec()),
@@ -84,12 +94,10 @@ pub fn carrier(format: Spec) -> Option<Spec> {
     }
 }
 
-#[inline(always)]
 fn carrier_factor(format: Spec, fp8: Spec) -> f32 {
     power_of_two(format.bias - fp8.bias)
 }
 
-#[inline(always)]
 pub fn encode_f32_through_fp8(values: [f32; GROUP], format: Spec, fp8: Spec, factor: f32) -> u64 {
     if format == fp8 {
         return convert(unrolled(|index| values[index] * factor), format, fp8);
@@ -101,7 +109,6 @@ pub fn encode_f32_through_fp8(values: [f32; GROUP], format: Spec, fp8: Spec, fac
 }
 
 /// Converts values that are in the carrier's scale, and within `format`'s range if it is FP6.
-#[inline(always)]
 fn convert(values: [f32; GROUP], format: Spec, fp8: Spec) -> u64 {
     let pair = |first: usize| {
         let (high, low) = (values[first + 1], values[first]);
@@ -110,54 +117,50 @@ fn convert(values: [f32; GROUP], format: Spec, fp8: Spec) -> u64 {
     let quad = |first: usize| {
         let bytes = join_halves(pair(first), pair(first + 2));
         // An FP6 code's sign moves down beside its magnitude.
-        if format == fp8 {
-            bytes
-        } else {
-            squeeze_fp6(ptx::select_bits(0x1f1f_1f1f, bytes, bytes >> 2))
-        }
+        if format == fp8 { bytes } else { ptx::select_bits(0x1f1f_1f1f, bytes, bytes >> 2) }
     };
-    join_quads(quad(0), quad(4), format)
+    squeeze([quad(0), quad(4)], format)
 }
 
-/// Packs four bytes whose low six bits are codes into 24 bits.
-#[inline(always)]
-pub fn squeeze_fp6(codes: u32) -> u32 {
-    // Each step closes the gaps between twice as many bits, and overwrites the last step's junk.
-    let pairs = ptx::select_bits(0x003f_003f, codes, codes >> 2);
-    ptx::select_bits(0x0000_0fff, pairs, pairs >> 4) & 0x00ff_ffff
+/// The packed FP4 codes of scaled values, by way of bf16. Each is truncated, and gets its last bit
+/// set if that was inexact. It then is no tie of FP4 and has passed none, so it rounds as it would have.
+pub fn encode_f32_to_fp4(scaled: [f32; GROUP]) -> u32 {
+    let halves = |selector: u32| {
+        Bf16x8(unrolled(|pair| {
+            ptx::permute(scaled[2 * pair].to_bits(), scaled[2 * pair + 1].to_bits(), selector)
+        }))
+    };
+    let (kept, dropped) = (halves(0x7632), halves(0x5410));
+    let magnitudes =
+        unrolled(|pair| kept.0[pair] & MAGNITUDES | min_u16x2(dropped.0[pair], 0x0001_0001));
+    Bf16x8(magnitudes).encode_fp4(Lines::SLOPES.map(constant_bf16x2), kept)
 }
+
+const MAGNITUDES: u32 = 0x7fff_7fff;
 
 #[derive(Clone, Copy, Default)]
 pub struct Bf16x8(pub [u32; 4]);
 
 impl Bf16x8 {
-    #[inline(always)]
     fn map(self, each: impl Fn(u32) -> u32) -> Self {
         Self(unrolled(|pair| each(self.0[pair])))
     }
 
-    /// Evaluates [`Lines`] on two values at a time.
-    #[inline(always)]
-    fn encode_fp4(self, factor: u32) -> u32 {
+    /// The packed FP4 codes of these magnitudes, by [`Lines`] of these `slopes`, with the signs of `signed`.
+    fn encode_fp4(self, slopes: [u32; 3], signed: Self) -> u32 {
         const MAGIC: f32 = Lines::CODE * (1 << 7) as f32;
-        // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
-        let slopes: [u32; 3] =
-            unrolled(|line| mul_bf16x2(factor, constant_bf16x2(Lines::SLOPES[line])));
         let codes = self.map(|pair| {
             let line = |line: usize| {
-                fma_bf16x2(
-                    abs_bf16x2(pair),
-                    slopes[line],
-                    constant_bf16x2(MAGIC + Lines::INTERCEPTS[line]),
-                )
+                fma_bf16x2(pair, slopes[line], constant_bf16x2(MAGIC + Lines::INTERCEPTS[line]))
             };
             let ceiling = constant_bf16x2(MAGIC + Lines::CEILING);
-            min_bf16x2(min_bf16x2(line(0), line(1)), min_bf16x2(line(2), ceiling))
+            // Positive values order as their bits do, and integer minima fuse three at a time.
+            min_u16x2(min_u16x2(min_u16x2(line(0), line(1)), line(2)), ceiling)
         });
         // Four codes, one to a byte, in the order 0, 2, 1, 3.
         let quad = |first: usize| {
             let magnitudes = ptx::permute(codes.0[first], codes.0[first + 1], 0x6240);
-            with_fp4_signs(magnitudes, ptx::permute(self.0[first], self.0[first + 1], 0xfbd9))
+            with_fp4_signs(magnitudes, ptx::permute(signed.0[first], signed.0[first + 1], 0xfbd9))
         };
         let (low, high) = (quad(0), quad(2));
         ptx::permute(low, high, 0x5410) + (ptx::permute(low, high, 0x7632) << 4)
@@ -165,35 +168,23 @@ impl Bf16x8 {
 }
 
 impl Group for Bf16x8 {
-    #[inline(always)]
     fn widen(self) -> [f32; GROUP] {
-        let word = |index: usize| self.0[index / 2];
-        unrolled(|index| {
-            f32::from_bits(if index % 2 == 0 {
-                word(index) << 16
-            } else {
-                word(index) & 0xffff_0000
-            })
-        })
+        Bf16::widen(self.0)
     }
 
-    #[inline(always)]
     fn peak(self) -> u32 {
         let [a, b, c, d] = self.0;
         Self::merge(Self::merge(a, b), Self::merge(c, d))
     }
 
-    #[inline(always)]
     fn merge(peak: u32, other: u32) -> u32 {
         larger_magnitude_bf16x2(peak, other)
     }
 
-    #[inline(always)]
     fn amax_bits(peak: u32) -> u32 {
         Self::merge(peak, peak << 16) & 0x7fff_0000
     }
 
-    #[inline(always)]
     fn encode(self, format: Spec, factor: f32) -> u64 {
         let factors = splat_bf16x2(factor);
         #[cfg(mxcast_tier = "blackwell")]
@@ -204,7 +195,9 @@ impl Group for Bf16x8 {
             );
         }
         if is_fp4(format) {
-            return self.encode_fp4(factors).into();
+            // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
+            let slopes = Lines::SLOPES.map(|slope| mul_bf16x2(factors, constant_bf16x2(slope)));
+            return self.map(|pair| pair & MAGNITUDES).encode_fp4(slopes, self).into();
         }
         let Some(fp8) = carrier(format) else {
             return encode_any(self.widen(), format, factor);
@@ -220,10 +213,8 @@ impl Group for Bf16x8 {
     }
 }
 
-/// Decodes finite codes `2 * pair` and `2 * pair + 1` as [`Spec::finite_value`] does, but in bf16.
-/// The first product is exact, so the second is the only rounding.
-#[inline(always)]
-pub fn decode_bf16x2(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
+/// Codes `2 * pair` and `2 * pair + 1` of FP4 or FP6, decoded as [`Spec::finite_value`] does.
+pub fn decode_bf16x2(format: Spec, codes: u64, pair: usize) -> u32 {
     // A word in which a code's sign is the top bit of a byte, and that byte's number.
     let align = |index: u32| {
         let quad = if format.bits == 4 { 0 } else { index / 4 };
@@ -237,5 +228,40 @@ pub fn decode_bf16x2(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
     let fields = 0x8000 | (format.magnitude_mask() as u32) << (7 - format.mantissa_bits);
     let placed = (extended << format.exponent_bits()) & (fields * 0x0001_0001);
     let rebias = constant_bf16x2(power_of_two(BIAS - format.bias));
-    mul_bf16x2(mul_bf16x2(placed, rebias), splat_bf16x2(scale))
+    mul_bf16x2(placed, rebias)
+}
+
+/// Two codes of a format that is its own [`carrier`], as two f16.
+pub fn decode_fp8(format: Spec, codes: u16) -> u32 {
+    if format == Format::E4m3fn.spec() { from_e4m3x2(codes) } else { from_e5m2x2(codes) }
+}
+
+/// Rounds two values to a 16-bit type.
+pub fn narrow_pair<W: Wide + ?Sized>(low: f32, high: f32) -> u32 {
+    if W::IS_BF16 { to_bf16x2(high, low) } else { to_f16x2(high, low) }
+}
+
+/// Makes a NaN in either half the canonical one. Nothing is below -Inf.
+pub fn canonical_pair<W: Wide + ?Sized>(pair: u32) -> u32 {
+    match W::IS_BF16 {
+        true => max_or_nan_bf16x2(pair, constant_bf16x2(f32::NEG_INFINITY)),
+        false => max_or_nan_f16x2(pair, 0xfc00_fc00),
+    }
+}
+
+/// The saturated E4M3 code nearest to a value that is not NaN.
+pub fn e4m3_code(value: f32) -> u32 {
+    to_e4m3x2(0.0, value).into()
+}
+
+/// The value of the E4M3 code in the low byte.
+pub fn e4m3_value(code: u32) -> f32 {
+    ptx::f16_to_f32(from_e4m3x2(code as u16) as u16)
+}
+
+/// `amax / 6` as [`Operand`](super::operand::Operand) divides: exact unless the quotient is
+/// subnormal, since the remainder is a small multiple of its last bit.
+pub fn normal_sixth(amax: f32) -> f32 {
+    let estimate = amax * (1.0 / 6.0);
+    ptx::fma(ptx::fma(estimate, -6.0, amax), 1.0 / 6.0, estimate)
 }

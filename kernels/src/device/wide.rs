@@ -1,74 +1,94 @@
 //! The wide types in global memory: f32, f16 and bf16.
 
+use super::decode::canonical_bits;
 use super::group::Group;
 use super::{GROUP, ptx, unrolled};
 use crate::f32_bits::NAN;
-use crate::spec::Spec;
 
-/// A load that is not `enabled` gives junk.
+/// Eight values as they lie in memory. A 16-bit type's fill the first half.
+pub type Raw = [u32; GROUP];
+
 pub trait Wide {
     const BYTES: u64;
-    /// The form in which a dense kernel holds eight of these.
+    const IS_BF16: bool = false;
+    /// How many fill a 16-byte vector.
+    const PER_VECTOR: u32 = (16 / Self::BYTES) as u32;
+    /// The form in which a lane computes on eight of these.
     type Group: Group;
 
-    /// # Safety
-    /// If `enabled`, `address` must be that of one readable value.
-    unsafe fn load(address: u64, enabled: bool) -> f32;
+    fn group(raw: Raw) -> Self::Group;
 
-    /// # Safety
-    /// If `enabled`, `address` must be that of eight readable values, aligned to 16 bytes.
-    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group;
-
-    /// Narrows the `f32` with these bits. If it is NaN it must be the canonical one.
+    /// Rounds to nearest even the `f32` with these bits. If it is NaN it must be the canonical one.
     fn narrow_bits(bits: u32) -> u32;
 
-    /// # Safety
-    /// If `enabled`, `address` must be that of one writable value.
-    unsafe fn store(address: u64, narrowed: u32, enabled: bool);
-
-    /// Narrows as many values as fill 16 bytes. None may be NaN.
-    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4];
-
-    /// Decodes as many of the lowest `codes` as fill 16 bytes. They and the scale must be finite.
-    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4];
+    /// Narrows as many values as fill a vector.
+    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4] {
+        #[cfg(mxcast_tier = "sm_90")]
+        if Self::BYTES == 2 {
+            use super::sm90::{canonical_pair, narrow_pair};
+            return unrolled(|pair| {
+                canonical_pair::<Self>(narrow_pair::<Self>(value(2 * pair), value(2 * pair + 1)))
+            });
+        }
+        let narrowed = |index: usize| Self::narrow_bits(canonical_bits(value(index)));
+        unrolled(|word| match Self::BYTES {
+            4 => narrowed(word),
+            _ => narrowed(2 * word) | narrowed(2 * word + 1) << 16,
+        })
+    }
 }
 
-/// Loads up to eight values, at once if they allow it, and pads them with zeros.
+/// Gives zeros unless `enabled`.
 ///
 /// # Safety
-/// `address` must be that of `count` readable values.
-#[inline(always)]
-pub unsafe fn load_any<W: Wide>(address: u64, count: u32) -> [f32; GROUP] {
-    if count == GROUP as u32 && address.is_multiple_of(16) {
-        // SAFETY: all eight exist, and are aligned.
-        return unsafe { W::load_group(address, true) }.widen();
+/// If `enabled`, `address` must be that of eight readable values, aligned to 16 bytes.
+pub unsafe fn load_group<W: Wide>(address: u64, enabled: bool) -> Raw {
+    // SAFETY: eight values are one vector, or two of f32.
+    let vectors = unsafe {
+        let first = ptx::load128(address, enabled);
+        [first, if W::BYTES == 4 { ptx::load128(address + 16, enabled) } else { [0; 4] }]
+    };
+    unrolled(|word| vectors[word / 4][word % 4])
+}
+
+/// Loads groups of up to eight values, as vectors if all allow it, and pads them with zeros.
+///
+/// # Safety
+/// Each address must be that of as many readable values as its count.
+pub unsafe fn load_any<W: Wide, const N: usize>(spans: [(u64, u32); N]) -> [Raw; N] {
+    let irregular: [u32; N] =
+        unrolled(|round| spans[round].0 as u32 % 16 | spans[round].1 % GROUP as u32);
+    if irregular.into_iter().fold(0, |all, one| all | one) == 0 {
+        // SAFETY: each group is whole and aligned, or is not loaded.
+        return spans.map(|(address, count)| unsafe { load_group::<W>(address, count != 0) });
     }
-    unrolled(
-        #[inline(always)]
-        |index| {
-            let exists = (index as u32) < count;
-            // SAFETY: the load is enabled only for a value that exists.
-            let value = unsafe { W::load(address + index as u64 * W::BYTES, exists) };
-            if exists { value } else { 0.0 }
-        },
-    )
+    unrolled(|round| {
+        let (start, count) = spans[round];
+        let load = if W::BYTES == 4 { ptx::load32 } else { ptx::load16 };
+        // SAFETY: the load is enabled only for a value that exists.
+        let bits: Raw = unrolled(|index| unsafe {
+            load(start + index as u64 * W::BYTES, (index as u32) < count)[0]
+        });
+        unrolled(|word| match (W::BYTES, word) {
+            (4, _) => bits[word],
+            (_, ..4) => ptx::permute(bits[2 * word], bits[2 * word + 1], 0x5410),
+            _ => 0,
+        })
+    })
 }
 
 /// Narrows and stores the first `count` of the `f32`s with these bits, at once if they allow it.
 ///
 /// # Safety
 /// `address` must be that of `count` writable values.
-#[inline(always)]
 pub unsafe fn store_any<W: Wide>(address: u64, bits: [u32; GROUP], count: u32) {
-    let narrowed: [u32; GROUP] = unrolled(
-        #[inline(always)]
-        |index| W::narrow_bits(bits[index]),
-    );
+    let narrowed: [u32; GROUP] = unrolled(|index| W::narrow_bits(bits[index]));
     // SAFETY: only values that exist are stored, and vectors only if they are aligned.
     unsafe {
         if count < GROUP as u32 || !address.is_multiple_of(16) {
+            let store = if W::BYTES == 4 { ptx::store32 } else { ptx::store16 };
             unrolled::<(), GROUP>(|index| {
-                W::store(address + index as u64 * W::BYTES, narrowed[index], (index as u32) < count)
+                store(address + index as u64 * W::BYTES, [narrowed[index]], (index as u32) < count)
             });
         } else if W::BYTES == 2 {
             ptx::store128(
@@ -83,197 +103,68 @@ pub unsafe fn store_any<W: Wide>(address: u64, bits: [u32; GROUP], count: u32) {
     }
 }
 
-#[inline(always)]
-pub fn decode_one(format: Spec, codes: u64, index: usize, scale: f32) -> f32 {
-    format.finite_value((codes >> (format.bits * index as u32)) as u32) * scale
-}
-
 pub struct F32;
 
 impl Wide for F32 {
     const BYTES: u64 = 4;
     type Group = [f32; GROUP];
 
-    #[inline(always)]
-    unsafe fn load(address: u64, enabled: bool) -> f32 {
-        // SAFETY: by the caller's promise.
-        f32::from_bits(unsafe { ptx::load32(address, enabled) }[0])
+    fn group(raw: Raw) -> Self::Group {
+        raw.map(f32::from_bits)
     }
 
-    #[inline(always)]
-    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group {
-        // SAFETY: eight values are two vectors.
-        let vectors =
-            unsafe { [ptx::load128(address, enabled), ptx::load128(address + 16, enabled)] };
-        unrolled(|index| f32::from_bits(vectors[index / 4][index % 4]))
-    }
-
-    #[inline(always)]
     fn narrow_bits(bits: u32) -> u32 {
         bits
     }
-
-    #[inline(always)]
-    unsafe fn store(address: u64, narrowed: u32, enabled: bool) {
-        // SAFETY: by the caller's promise.
-        unsafe { ptx::store32(address, [narrowed], enabled) }
-    }
-
-    #[inline(always)]
-    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4] {
-        unrolled(|index| value(index).to_bits())
-    }
-
-    #[inline(always)]
-    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4] {
-        Self::narrow_vector(|index| decode_one(format, codes, index, scale))
-    }
 }
 
-/// A 16-bit type, two to a register.
-pub trait Half {
-    type Group: Group;
-
-    fn widen(bits: u16) -> f32;
-    /// Rounds to nearest even. The value must not be NaN.
-    fn narrow(value: f32) -> u16;
-    fn group(words: [u32; 4]) -> Self::Group;
-
-    #[inline(always)]
-    fn narrow_pair(low: f32, high: f32) -> u32 {
-        u32::from(Self::narrow(low)) | u32::from(Self::narrow(high)) << 16
-    }
-
-    /// Decodes codes `2 * pair` and `2 * pair + 1`.
-    #[inline(always)]
-    fn decode_pair(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
-        decode_pair_in_f32::<Self>(format, codes, pair, scale)
-    }
-}
-
-#[inline(always)]
-pub fn decode_pair_in_f32<H: Half + ?Sized>(
-    format: Spec,
-    codes: u64,
-    pair: usize,
-    scale: f32,
-) -> u32 {
-    let decode = |index| decode_one(format, codes, index, scale);
-    H::narrow_pair(decode(2 * pair), decode(2 * pair + 1))
-}
-
-#[inline(always)]
-pub fn widen_all<H: Half>(words: [u32; 4]) -> [f32; GROUP] {
-    unrolled(|index| H::widen((words[index / 2] >> (index % 2 * 16)) as u16))
-}
-
-impl<H: Half> Wide for H {
-    const BYTES: u64 = 2;
-    type Group = H::Group;
-
-    #[inline(always)]
-    unsafe fn load(address: u64, enabled: bool) -> f32 {
-        // SAFETY: by the caller's promise.
-        H::widen(unsafe { ptx::load16(address, enabled) }[0] as u16)
-    }
-
-    #[inline(always)]
-    unsafe fn load_group(address: u64, enabled: bool) -> Self::Group {
-        // SAFETY: eight values are one vector.
-        H::group(unsafe { ptx::load128(address, enabled) })
-    }
-
-    #[inline(always)]
-    fn narrow_bits(bits: u32) -> u32 {
-        if bits == NAN { 0x7fff } else { H::narrow(f32::from_bits(bits)).into() }
-    }
-
-    #[inline(always)]
-    unsafe fn store(address: u64, narrowed: u32, enabled: bool) {
-        // SAFETY: by the caller's promise.
-        unsafe { ptx::store16(address, [narrowed], enabled) }
-    }
-
-    #[inline(always)]
-    fn narrow_vector(value: impl Fn(usize) -> f32) -> [u32; 4] {
-        unrolled(|pair| H::narrow_pair(value(2 * pair), value(2 * pair + 1)))
-    }
-
-    #[inline(always)]
-    fn decode_vector(format: Spec, codes: u64, scale: f32) -> [u32; 4] {
-        unrolled(|pair| H::decode_pair(format, codes, pair, scale))
-    }
-}
+const NAN_16: u32 = 0x7fff;
 
 pub struct F16;
 
-impl Half for F16 {
+impl Wide for F16 {
+    const BYTES: u64 = 2;
     // f16 lacks the range to hold a scale, so its arithmetic is f32 on every tier.
     type Group = [f32; GROUP];
 
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        ptx::f16_to_f32(bits)
+    fn group(raw: Raw) -> Self::Group {
+        unrolled(|index| ptx::f16_to_f32((raw[index / 2] >> (index % 2 * 16)) as u16))
     }
 
-    #[inline(always)]
-    fn narrow(value: f32) -> u16 {
-        ptx::f32_to_f16(value)
-    }
-
-    #[inline(always)]
-    fn group(words: [u32; 4]) -> Self::Group {
-        widen_all::<Self>(words)
-    }
-
-    #[cfg(mxcast_tier = "sm_90")]
-    #[inline(always)]
-    fn narrow_pair(low: f32, high: f32) -> u32 {
-        super::sm90::to_f16x2(high, low)
+    fn narrow_bits(bits: u32) -> u32 {
+        if bits == NAN { NAN_16 } else { ptx::f32_to_f16(f32::from_bits(bits)).into() }
     }
 }
 
 pub struct Bf16;
 
-impl Half for Bf16 {
+impl Bf16 {
+    pub fn widen(pairs: [u32; 4]) -> [f32; GROUP] {
+        unrolled(|index| {
+            let pair = pairs[index / 2];
+            f32::from_bits(if index % 2 == 0 { pair << 16 } else { pair & 0xffff_0000 })
+        })
+    }
+}
+
+impl Wide for Bf16 {
+    const BYTES: u64 = 2;
+    const IS_BF16: bool = true;
     #[cfg(mxcast_tier = "sm_75")]
     type Group = [f32; GROUP];
     #[cfg(mxcast_tier = "sm_90")]
     type Group = super::sm90::Bf16x8;
 
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        f32::from_bits(u32::from(bits) << 16)
+    fn group([a, b, c, d, ..]: Raw) -> Self::Group {
+        #[cfg(mxcast_tier = "sm_75")]
+        return Self::widen([a, b, c, d]);
+        #[cfg(mxcast_tier = "sm_90")]
+        return super::sm90::Bf16x8([a, b, c, d]);
     }
 
-    #[inline(always)]
-    fn narrow(value: f32) -> u16 {
+    fn narrow_bits(bits: u32) -> u32 {
         // Just under half a step carries everything above a tie; the kept part's last bit carries
         // the tie itself when that part is odd.
-        let bits = value.to_bits();
-        (bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16
-    }
-
-    #[inline(always)]
-    fn group(words: [u32; 4]) -> Self::Group {
-        #[cfg(mxcast_tier = "sm_75")]
-        return widen_all::<Self>(words);
-        #[cfg(mxcast_tier = "sm_90")]
-        return super::sm90::Bf16x8(words);
-    }
-
-    #[cfg(mxcast_tier = "sm_90")]
-    #[inline(always)]
-    fn narrow_pair(low: f32, high: f32) -> u32 {
-        super::sm90::to_bf16x2(high, low)
-    }
-
-    #[cfg(mxcast_tier = "sm_90")]
-    #[inline(always)]
-    fn decode_pair(format: Spec, codes: u64, pair: usize, scale: f32) -> u32 {
-        if format.is_integer() {
-            return decode_pair_in_f32::<Self>(format, codes, pair, scale);
-        }
-        super::sm90::decode_bf16x2(format, codes, pair, scale)
+        if bits == NAN { NAN_16 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16 }
     }
 }

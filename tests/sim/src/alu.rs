@@ -40,6 +40,11 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         })),
         (["prmt", "b32"], 3) => Some(each_lane(permute)),
         ([name @ .., "f32"], _) => floating(name, inputs, float::F32, 1),
+        (["min", "u16x2"], 2) => Some(each_lane(|a, b, _| {
+            [0xffff, 0xffff_0000].into_iter().map(|half| (a & half).min(b & half)).sum()
+        })),
+        (["max", "NaN", "f16x2"], 2) => Some(max_or_canonical_nan(float::F16)),
+        (["max", "NaN", "bf16x2"], 2) => Some(max_or_canonical_nan(float::BF16)),
         ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
         ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
         _ => None,
@@ -216,6 +221,18 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
     })
 }
 
+/// `max.NaN` on two 16-bit values, whose NaN the ISA does fix: every bit but the sign is set.
+fn max_or_canonical_nan(kind: Float) -> Operation {
+    each_lane(move |a, b, _| {
+        let half = |shift: u32| {
+            let value = |register: u64| kind.value(low_bits(register >> shift, 16));
+            let larger = extreme(value(a), value(b), true, true, false);
+            (if larger.is_nan() { kind.sign() - 1 } else { kind.nearest(larger) }) << shift
+        };
+        half(0) | half(16)
+    })
+}
+
 fn extreme(a: f64, b: f64, is_max: bool, keeps_nan: bool, xorsign: bool) -> f64 {
     let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
     let (a, b) = if xorsign { (a.abs(), b.abs()) } else { (a, b) };
@@ -240,7 +257,15 @@ fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
         })
     };
     let single = |to: Float, from: Float| each_lane(move |a, _, _| to.nearest(from.value(a)));
+    let widened = |from: Float| {
+        each_lane(move |a, _, _| {
+            let half = |byte: u64| float::F16.nearest(from.value(low_bits(byte, 8)));
+            half(a >> 8) << 16 | half(a)
+        })
+    };
     Some(match (modifiers, inputs) {
+        (["rn", "f16x2", "e4m3x2"], 1) => widened(float::E4M3),
+        (["rn", "f16x2", "e5m2x2"], 1) => widened(float::E5M2),
         (["f32", "f16"], 1) => single(float::F32, float::F16),
         (["rn", "f16", "f32"], 1) => single(float::F16, float::F32),
         (["rn", "f16x2", "f32"], 2) => pair(float::F16, Float::nearest),

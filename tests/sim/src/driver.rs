@@ -172,7 +172,7 @@ functions! {
             Object::Function { kernel, shared_limit, .. } if shared_bytes <= *shared_limit => Arc::clone(kernel),
             _ => return fault(code::INVALID_VALUE, "not a function, or more shared memory than it may have"),
         };
-        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=1024).contains(&block_x);
+        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=kernel.max_threads).contains(&block_x);
         if !in_limits || [grid_y, grid_z, block_y, block_z] != [1; 4] || !extra.is_null() {
             return fault(code::INVALID_VALUE, "the launch is out of limits, or not one-dimensional");
         }

@@ -48,6 +48,20 @@ pub struct Record {
     pub streams: Vec<usize>,
     /// The bytes that its kernels loaded from global memory.
     pub bytes_loaded: usize,
+    /// Its launches, in order.
+    pub launches: Vec<Launch>,
+}
+
+/// One run of a kernel.
+#[derive(Debug)]
+pub struct Launch {
+    /// The entry point's name.
+    pub kernel: String,
+    /// What its module was compiled for.
+    pub target: String,
+    /// For each warp, the 32-byte sectors of global memory that it touched: the address of each, and
+    /// how many of its bytes were used.
+    pub sectors: Vec<(u64, u32)>,
 }
 
 fn note(add: impl FnOnce(&mut Record)) {

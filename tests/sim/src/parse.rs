@@ -15,10 +15,16 @@ pub const BLOCK_THREADS: Slot = 2;
 const SINK: Slot = 3;
 pub const GRID_BLOCKS: Slot = 4;
 
+/// What fits a multiprocessor if each thread takes 128 registers.
+const UNBOUNDED_MAX_THREADS: u32 = 512;
+
 pub struct Kernel {
     pub name: String,
+    pub target: String,
     /// Each parameter's name and size.
     pub parameters: Vec<(String, usize)>,
+    /// The largest thread block that it is certain to have the registers for.
+    pub max_threads: u32,
     /// Each slot's value if it is a constant.
     pub slots: Vec<Option<u64>>,
     pub instructions: Vec<Instruction>,
@@ -85,16 +91,30 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
         _ => return fault(code::INVALID_PTX, format!("this device cannot run {target}")),
     }
     sections
-        .map(|entry| kernel(entry, shared).or_else(|message| fault(code::INVALID_PTX, message)))
+        .map(|entry| {
+            kernel(entry, target, shared).or_else(|message| fault(code::INVALID_PTX, message))
+        })
         .collect()
 }
 
-fn kernel(entry: &str, shared_array: Option<&str>) -> std::result::Result<Kernel, String> {
+fn kernel(
+    entry: &str,
+    target: &str,
+    shared_array: Option<&str>,
+) -> std::result::Result<Kernel, String> {
     let malformed = || format!("malformed entry: {}", entry.lines().next().unwrap_or_default());
     let (name, rest) = entry.split_once('(').ok_or_else(malformed)?;
     let (parameters, body) = rest.split_once(')').ok_or_else(malformed)?;
     let parameters =
         parameters.split(',').map(parameter).collect::<Option<_>>().ok_or_else(malformed)?;
+
+    let (max_threads, body) = match body.trim_start().strip_prefix(".maxntid") {
+        Some(rest) => {
+            let (threads, body) = rest.split_once('{').ok_or_else(malformed)?;
+            (threads.trim().parse().map_err(|_| malformed())?, body)
+        }
+        None => (UNBOUNDED_MAX_THREADS, body),
+    };
 
     let special = [
         ("%tid.x", THREAD_ID),
@@ -144,7 +164,9 @@ fn kernel(entry: &str, shared_array: Option<&str>) -> std::result::Result<Kernel
     let instructions = statements.into_iter().map(decode).collect::<std::result::Result<_, _>>()?;
     Ok(Kernel {
         name: name.trim().to_owned(),
+        target: target.to_owned(),
         parameters: scope.parameters,
+        max_threads,
         slots: scope.slots,
         instructions,
     })

@@ -69,6 +69,34 @@ fn sixteen_bit_cvt_matches_the_golden_vectors() {
 }
 
 #[test]
+fn widening_fp8_matches_the_golden_vectors() {
+    let mut checked = 0;
+    for row in rows(include_str!("../../golden/vectors/decode.tsv")) {
+        if matches!(row[0], "e4m3fn" | "e5m2") && row[3] != "7fff" {
+            let opcode = format!("cvt.rn.f16x2.{}x2", &row[0][..4]);
+            assert_eq!(compute(&opcode, &[hex(row[1]) << 8]), hex(row[3]) << 16, "{row:?}");
+            checked += 1;
+        }
+    }
+    assert_eq!(checked, 254 + 250);
+}
+
+#[test]
+fn packed_minima_and_maxima_take_each_half_alone() {
+    assert_eq!(compute("min.u16x2", &[0x8000_0001, 0x0002_ffff]), 0x0002_0001);
+    assert_eq!(compute("max.NaN.f16x2", &[0xfc01_8000, 0x3c00_fc00]), 0x7fff_8000);
+    assert_eq!(compute("max.NaN.bf16x2", &[0x3f80_ffc1, 0xff80_ff80]), 0x3f80_7fff);
+}
+
+#[test]
+fn sectors_are_counted_for_each_warp() {
+    // Each lane stores two bytes of every four, in 128 bytes that both warps share.
+    let body = "and.b32 %r1, %r0, 31; mul.wide.u32 %rd1, %r1, 4; add.s64 %rd1, %rd1, %rd0; st.global.u16 [%rd1], %r0;";
+    let record = crate::record(|| drop(run(body).unwrap()));
+    assert_eq!(record.launches[0].sectors, [0, 32, 64, 96].map(|at| (START + at, 16)).repeat(2));
+}
+
+#[test]
 fn f32_arithmetic_matches_this_cpu() {
     let mut state = 1_u64;
     let mut next = |mask: u32| {

@@ -3,6 +3,7 @@
 //! Each lane has its own position. The lanes that are furthest behind run together, so those that
 //! took different branches meet again where the branches join. Lanes at a shuffle wait for the rest.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::alu::{LANES, Lanes, low_bits};
@@ -10,10 +11,12 @@ use crate::memory::{Allocation, Memory};
 use crate::parse::{
     Action, BLOCK_ID, BLOCK_THREADS, GRID_BLOCKS, Kernel, Shuffle, Slot, Space, THREAD_ID,
 };
-use crate::{Fault, Result, code, fault, note};
+use crate::{Fault, Launch, Result, code, fault, note};
 
 /// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
 const MAX_STEPS: usize = 1_000_000;
+
+const SECTOR: u64 = 32;
 
 /// The thread blocks to run, which end with the grid, and what each has.
 pub struct Shape {
@@ -32,6 +35,12 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memor
         .collect();
     fresh[BLOCK_THREADS] = [shape.threads.into(); LANES];
     fresh[GRID_BLOCKS] = [shape.blocks.end.into(); LANES];
+    let mut is_recorded = false;
+    note(|record| {
+        let (kernel, target) = (kernel.name.clone(), kernel.target.clone());
+        record.launches.push(Launch { kernel, target, sectors: Vec::new() });
+        is_recorded = true;
+    });
     for block in shape.blocks {
         let shared = Memory(vec![Allocation::new(0, 0, shape.shared_bytes as usize).into()]);
         let start = |first: u32| {
@@ -47,6 +56,7 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memor
                 arguments,
                 memory,
                 shared: &shared,
+                sectors: is_recorded.then(BTreeMap::new),
             }
         };
         let starts = (0..shape.threads).step_by(LANES);
@@ -79,6 +89,15 @@ fn run_to_barrier<'a>(
         warp.run(kernel).map_err(|fault| place(fault, warp.number))?;
         if !warp.groups.is_empty() {
             waiting.push(warp);
+        } else if let Some(sectors) = warp.sectors {
+            let used = sectors.iter().map(|(&address, bytes)| (address, bytes.count_ones()));
+            note(|record| {
+                record
+                    .launches
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|launch| launch.sectors.extend(used.clone()))
+            });
         }
     }
     Ok(waiting)
@@ -102,6 +121,8 @@ struct Warp<'a> {
     arguments: &'a [&'a [u8]],
     memory: &'a Memory,
     shared: &'a Memory,
+    /// While recording, a bit for each byte used of each sector.
+    sectors: Option<BTreeMap<u64, u32>>,
 }
 
 impl Warp<'_> {
@@ -191,14 +212,26 @@ impl Warp<'_> {
         }
     }
 
-    fn aligned_address(&self, base: Slot, offset: u64, lane: usize, size: usize) -> Result<u64> {
-        match self.registers[base][lane].wrapping_add(offset) {
-            address if address.is_multiple_of(size as u64) => Ok(address),
-            address => fault(
+    /// The address of a lane's access, which is noted if it is recorded.
+    fn access(
+        &mut self,
+        space: Space,
+        (base, offset): (Slot, u64),
+        lane: usize,
+        size: usize,
+    ) -> Result<u64> {
+        let address = self.registers[base][lane].wrapping_add(offset);
+        if !address.is_multiple_of(size as u64) {
+            return fault(
                 code::MISALIGNED_ADDRESS,
                 format!("{address:#x} is misaligned for {size} bytes"),
-            ),
+            );
         }
+        if let (Some(sectors), Space::Global) = (&mut self.sectors, space) {
+            *sectors.entry(address - address % SECTOR).or_default() |=
+                u32::MAX >> (32 - size) << (address % SECTOR);
+        }
+        Ok(address)
     }
 
     fn execute(&mut self, action: &Action, active: u32) -> Result<()> {
@@ -232,8 +265,8 @@ impl Warp<'_> {
                     });
                 }
                 for lane in lanes(active) {
-                    self.space(space)
-                        .read(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
+                    let address = self.access(space, (base, offset), lane, buffer.len())?;
+                    self.space(space).read(address, buffer)?;
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
                         let spare = if signed { 64 - 8 * bytes } else { 0 };
                         self.registers[out][lane] =
@@ -247,8 +280,8 @@ impl Warp<'_> {
                     for (&input, field) in inputs.iter().zip(buffer.chunks_mut(bytes)) {
                         field.copy_from_slice(&self.registers[input][lane].to_le_bytes()[..bytes]);
                     }
-                    self.space(space)
-                        .write(self.aligned_address(base, offset, lane, buffer.len())?, buffer)?;
+                    let address = self.access(space, (base, offset), lane, buffer.len())?;
+                    self.space(space).write(address, buffer)?;
                 }
             }
             Action::Join { out, ref inputs, bits } => {
@@ -261,10 +294,8 @@ impl Warp<'_> {
             }
             Action::AtomicMax { base, offset, input } => {
                 for lane in lanes(active) {
-                    self.memory.raise_to(
-                        self.aligned_address(base, offset, lane, 4)?,
-                        self.registers[input][lane] as u32,
-                    )?;
+                    let address = self.access(Space::Global, (base, offset), lane, 4)?;
+                    self.memory.raise_to(address, self.registers[input][lane] as u32)?;
                 }
             }
             Action::Shuffle { mode, out, inputs } => {

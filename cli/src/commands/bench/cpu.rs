@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mxcast::cpu::Cpu;
-use mxcast::{Codec, Matrix, Quantized, Recipe, Value, packed_len};
+use mxcast::{Codec, Matrix, Quantized, Value, packed_len};
 use rayon::prelude::*;
 
-use super::{Timed, Timer, zeroed};
+use super::{Job, Timed, Timer, zeroed};
 use crate::report::count;
 
 pub struct CpuTimer {
@@ -25,9 +25,14 @@ fn time(work: impl FnOnce() -> mxcast::Result<()>) -> Result<Duration> {
 
 impl Timer for CpuTimer {
     const DEFAULT_ROWS: usize = 4096;
+    type Input<T: Value> = Vec<T>;
 
     fn name(&self) -> String {
         format!("CPU ({}, {})", self.cpu.simd_level(), count(self.threads.get(), "thread"))
+    }
+
+    fn load<T: Value>(&self, values: Vec<T>) -> Result<Vec<T>> {
+        Ok(values)
     }
 
     fn copy(&self, values: &[f32]) -> Result<impl Timed> {
@@ -42,29 +47,37 @@ impl Timer for CpuTimer {
         })
     }
 
-    fn quantize<T: Value>(
-        &self,
-        recipe: Recipe,
-        values: &[T],
-        [rows, cols]: [usize; 2],
-    ) -> Result<impl Timed> {
-        let (matrix, mut out) =
-            (Matrix::new(values, rows, cols)?, Quantized::zeroed(recipe.layout(rows, cols)?)?);
-        Ok(move || time(|| self.cpu.quantize_into(&recipe, matrix, black_box(&mut out))))
+    fn quantize<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
+        let matrix = Matrix::strided(values, job.rows, job.cols, job.stride)?;
+        let mut outputs = job
+            .layouts()
+            .map(|layout| Quantized::zeroed(layout?))
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(move || {
+            time(|| match black_box(&mut outputs[..]) {
+                [by_rows, by_columns] => {
+                    self.cpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns)
+                }
+                one => self.cpu.quantize_into(&job.recipe, matrix, &mut one[0]),
+            })
+        })
     }
 
-    fn dequantize<T: Value>(&self, input: &Quantized) -> Result<impl Timed> {
+    fn dequantize<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
+        let input = self
+            .cpu
+            .quantize(&job.recipe, Matrix::strided(values, job.rows, job.cols, job.stride)?)?;
         let mut out = zeroed::<T>(input.layout().elements())?;
-        Ok(move || time(|| self.cpu.dequantize_into(input, black_box(&mut out))))
+        Ok(move || time(|| self.cpu.dequantize_into(&input, black_box(&mut out))))
     }
 
-    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed> {
+    fn encode<T: Value>(&self, codec: Codec, values: &Vec<T>) -> Result<impl Timed> {
         let mut out = zeroed(packed_len(codec.format(), values.len())?)?;
         Ok(move || time(|| self.cpu.encode_into(&codec, values, black_box(&mut out))))
     }
 
-    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed> {
-        let mut out = zeroed::<T>(len)?;
-        Ok(move || time(|| self.cpu.decode_into(&codec, codes, black_box(&mut out))))
+    fn decode<T: Value>(&self, codec: Codec, values: &Vec<T>) -> Result<impl Timed> {
+        let (codes, mut out) = (self.cpu.encode(&codec, values)?, zeroed::<T>(values.len())?);
+        Ok(move || time(|| self.cpu.decode_into(&codec, &codes, black_box(&mut out))))
     }
 }

@@ -3,17 +3,31 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Codec, Quantized, Recipe, Value, packed_len};
+use mxcast::cuda::{DeviceMatrix, DeviceVec, Gpu, Stream};
+use mxcast::{Codec, Value, packed_len};
 
-use super::{Timed, Timer};
+use super::{Args, Job, Table, Timed, Timer, measure};
 
 /// Launches between two events, so that the gap before the first counts for little.
 const BATCH: u32 = 10;
 
-pub struct GpuTimer {
-    pub gpu: Gpu,
-    pub stream: Stream,
+struct GpuTimer {
+    gpu: Gpu,
+    stream: Stream,
+}
+
+/// One table, or one for each launch shape.
+pub fn measure_all(args: &Args, gpu: Gpu) -> Result<Vec<Table>> {
+    let mut timer = GpuTimer { stream: gpu.stream()?, gpu };
+    if !args.launch_shapes {
+        return Ok(vec![measure(args, &timer)?]);
+    }
+    let with_shape = |threads| {
+        timer.gpu.set_block_threads(threads);
+        let table = measure(args, &timer)?;
+        Ok(Table { device: format!("{}, {threads} threads a block", table.device), ..table })
+    };
+    Gpu::BLOCK_SIZES.into_iter().map(with_shape).collect()
 }
 
 impl GpuTimer {
@@ -24,9 +38,14 @@ impl GpuTimer {
 
 impl Timer for GpuTimer {
     const DEFAULT_ROWS: usize = 16384;
+    type Input<T: Value> = DeviceVec<T>;
 
     fn name(&self) -> String {
         format!("{} ({} kernels)", self.gpu.name(), self.gpu.tier())
+    }
+
+    fn load<T: Value>(&self, values: Vec<T>) -> Result<DeviceVec<T>> {
+        Ok(self.gpu.upload(&values, &self.stream)?)
     }
 
     fn copy(&self, values: &[f32]) -> Result<impl Timed> {
@@ -35,43 +54,39 @@ impl Timer for GpuTimer {
         Ok(move || self.time(|| gpu.copy_into(&input, &mut out, stream)))
     }
 
-    fn quantize<T: Value>(
-        &self,
-        recipe: Recipe,
-        values: &[T],
-        [rows, cols]: [usize; 2],
-    ) -> Result<impl Timed> {
+    fn quantize<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream } = self;
-        let (input, mut out) = (
-            gpu.upload(values, stream)?,
-            gpu.zeroed_quantized(recipe.layout(rows, cols)?, stream)?,
-        );
+        let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
+        let outputs = job.layouts().map(|layout| gpu.zeroed_quantized(layout?, stream));
+        let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         Ok(move || {
-            self.time(|| {
-                gpu.quantize_into(&recipe, DeviceMatrix::new(&input, rows, cols)?, &mut out, stream)
+            self.time(|| match &mut outputs[..] {
+                [by_rows, by_columns] => {
+                    gpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns, stream)
+                }
+                one => gpu.quantize_into(&job.recipe, matrix, &mut one[0], stream),
             })
         })
     }
 
-    fn dequantize<T: Value>(&self, input: &Quantized) -> Result<impl Timed> {
+    fn dequantize<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream } = self;
+        let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
+        let input = gpu.quantize(&job.recipe, matrix, stream)?;
         let mut out = gpu.zeroed::<T>(input.layout().elements(), stream)?;
-        let input = gpu.upload_quantized(input, stream)?;
         Ok(move || self.time(|| gpu.dequantize_into(&input, &mut out, stream)))
     }
 
-    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed> {
+    fn encode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream } = self;
-        let (input, mut out) = (
-            gpu.upload(values, stream)?,
-            gpu.zeroed(packed_len(codec.format(), values.len())?, stream)?,
-        );
-        Ok(move || self.time(|| gpu.encode_into(&codec, &input, &mut out, stream)))
+        let mut out = gpu.zeroed(packed_len(codec.format(), values.len())?, stream)?;
+        Ok(move || self.time(|| gpu.encode_into(&codec, values, &mut out, stream)))
     }
 
-    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed> {
+    fn decode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream } = self;
-        let (codes, mut out) = (gpu.upload(codes, stream)?, gpu.zeroed::<T>(len, stream)?);
+        let (codes, mut out) =
+            (gpu.encode(&codec, values, stream)?, gpu.zeroed::<T>(values.len(), stream)?);
         Ok(move || self.time(|| gpu.decode_into(&codec, &codes, &mut out, stream)))
     }
 }

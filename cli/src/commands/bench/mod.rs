@@ -3,21 +3,22 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 mod gpu;
+mod operation;
+mod table;
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use mxcast::cpu::SimdLevel;
-use mxcast::{
-    Codec, Format, Matrix, Orientation, Quantized, Recipe, Rounding, ScaleLayout, ScaleRule,
-    Scheme, Seed, Value,
-};
+use mxcast::{Codec, Format, Matrix, Rounding, Scheme, Seed, Value, packed_len};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use serde::Serialize;
+use rayon::prelude::*;
 
+use self::operation::{Job, Operation};
+use self::table::{Report, Row, Table};
 use crate::dtype::{Float, Wide, with_type};
 use crate::engine::{self, Device, Engine};
 use crate::report::{Style, progress};
@@ -30,6 +31,9 @@ pub struct Args {
     /// Time only the casts of this narrow format; may be repeated
     #[arg(long)]
     format: Vec<Format>,
+    /// Time only this operation; may be repeated
+    #[arg(long)]
+    operation: Vec<Operation>,
     /// Time only this wide type; may be repeated
     #[arg(long, ignore_case = true)]
     dtype: Vec<Wide>,
@@ -45,6 +49,9 @@ pub struct Args {
     /// The CPU's SIMD level, such as avx2 [default: the best]
     #[arg(long, value_name = "LEVEL", value_parser = simd_level)]
     simd: Option<SimdLevel>,
+    /// Time a GPU once with each size of thread block, to tune the kernels
+    #[arg(long)]
+    launch_shapes: bool,
     #[command(flatten)]
     engine: engine::Options,
     #[command(flatten)]
@@ -68,17 +75,18 @@ impl<F: FnMut() -> Result<Duration>> Timed for F {}
 /// A device under test. Each method prepares one operation.
 trait Timer {
     const DEFAULT_ROWS: usize;
+    /// Values in the device's memory.
+    type Input<T: Value>;
+
     fn name(&self) -> String;
+    fn load<T: Value>(&self, values: Vec<T>) -> Result<Self::Input<T>>;
     fn copy(&self, values: &[f32]) -> Result<impl Timed>;
-    fn quantize<T: Value>(
-        &self,
-        recipe: Recipe,
-        values: &[T],
-        shape: [usize; 2],
-    ) -> Result<impl Timed>;
-    fn dequantize<T: Value>(&self, input: &Quantized) -> Result<impl Timed>;
-    fn encode<T: Value>(&self, codec: Codec, values: &[T]) -> Result<impl Timed>;
-    fn decode<T: Value>(&self, codec: Codec, codes: &[u8], len: usize) -> Result<impl Timed>;
+    fn quantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
+    /// Times the decoding of what the job gives.
+    fn dequantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
+    fn encode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
+    /// Times the decoding of the values' codes.
+    fn decode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -89,12 +97,12 @@ pub fn run(args: &Args) -> Result<()> {
             tables.push(measure(args, &cpu::CpuTimer { cpu, threads: args.engine.threads() })?);
         }
         #[cfg(feature = "cuda")]
-        Engine::Gpu(gpu, stream) => tables.push(measure(args, &gpu::GpuTimer { gpu, stream })?),
+        Engine::Gpu(gpu, _) => tables.extend(gpu::measure_all(args, gpu)?),
     }
     if args.engine.device == Device::Auto {
         #[cfg(feature = "cuda")]
         match engine::open_gpu(0) {
-            Ok(gpu) => tables.push(measure(args, &gpu::GpuTimer { stream: gpu.stream()?, gpu })?),
+            Ok(gpu) => tables.extend(gpu::measure_all(args, gpu)?),
             Err(error) => crate::report::warn(format_args!("no GPU is timed: {error}")),
         }
         #[cfg(not(feature = "cuda"))]
@@ -114,10 +122,14 @@ fn measure<D: Timer>(args: &Args, timer: &D) -> Result<Table> {
         copy: &mut timer.copy(&values)?,
         rows: Vec::new(),
     };
-    for &dtype in if args.dtype.is_empty() { &Wide::ALL[..] } else { &args.dtype } {
+    for &dtype in or_all(&args.dtype, &Wide::ALL) {
         with_type!(dtype, measure_type(&mut session, dtype))?;
     }
     Ok(Table { device: timer.name(), rows, cols, operations: session.rows })
+}
+
+fn or_all<'a, T>(chosen: &'a [T], all: &'a [T]) -> &'a [T] {
+    if chosen.is_empty() { all } else { chosen }
 }
 
 struct Session<'a, D> {
@@ -132,68 +144,42 @@ struct Session<'a, D> {
 fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) -> Result<()> {
     let Session { args, timer, shape, .. } = *session;
     let mut values = zeroed::<T>(session.values.len())?;
-    values.iter_mut().zip(session.values).for_each(|(narrow, &value)| *narrow = T::nearest(value));
-    let matrix = Matrix::new(&values, shape[0], shape[1])?;
-    let amax = mxcast::cpu::amax(matrix);
-    let (everything, seed) = (args.scheme.is_empty() && args.format.is_empty(), Seed::new(0));
+    values.par_iter_mut().zip(session.values).for_each(|(to, &value)| *to = T::nearest(value));
+    let (len, amax) = (values.len(), mxcast::cpu::amax(Matrix::new(&values, shape[0], shape[1])?));
+    let (input, operations) =
+        (timer.load(values)?, or_all(&args.operation, Operation::value_variants()));
+    let everything = args.scheme.is_empty() && args.format.is_empty();
+
     for &scheme in if everything { Scheme::ALL } else { &args.scheme } {
-        let computed = Recipe::new(scheme);
-        let q = mxcast::cpu::quantize(&computed, matrix)?;
-        let bytes = size_of_val(&*values) + q.codes().len() + q.scales().len();
-        let given = computed.global_scale_for(amax);
-        let recipe = if given.layout(0, 0).is_ok() { given } else { computed };
-        for (operation, variant) in [
-            ("quantize", recipe),
-            ("quantize sr", recipe.stochastic(seed)),
-            ("search", recipe.scale_rule(ScaleRule::Search)),
-            ("swizzled", recipe.scale_layout(ScaleLayout::Swizzled)),
-            ("columns", recipe.orientation(Orientation::Columns)),
-        ] {
-            if variant.layout(0, 0).is_ok() {
-                session.add(
-                    operation,
-                    scheme.name(),
-                    dtype,
-                    bytes,
-                    timer.quantize(variant, &values, shape)?,
-                )?;
+        for &operation in operations {
+            let Some(job) = operation.job(scheme, amax, shape) else { continue };
+            let row = (operation, scheme.name(), dtype, job.bytes::<T>()?);
+            if operation.dequantizes() {
+                session.add(row, timer.dequantize(job, &input)?)?;
+            } else {
+                session.add(row, timer.quantize(job, &input)?)?;
             }
         }
-        if recipe != computed {
-            // Finding the global scale reads the input once more.
-            session.add(
-                "with amax",
-                scheme.name(),
-                dtype,
-                bytes + size_of_val(&*values),
-                timer.quantize(computed, &values, shape)?,
-            )?;
-        }
-        session.add("dequantize", scheme.name(), dtype, bytes, timer.dequantize::<T>(&q)?)?;
     }
-    for &format in Format::ALL
-        .iter()
-        .filter(|format| if everything { format.is_narrow() } else { args.format.contains(format) })
-    {
+    for &format in if everything { Format::ALL } else { &args.format } {
+        if everything && !format.is_narrow() {
+            continue;
+        }
         // Scaling by the format's range keeps the codes varied.
         let codec = Codec::new(format).scale_exponent(-(format.max().log2() as i8).min(20) - 3);
-        let codes = mxcast::cpu::encode(&codec, &values)?;
-        let bytes = size_of_val(&*values) + codes.len();
-        session.add("encode", format.name(), dtype, bytes, timer.encode(codec, &values)?)?;
-        session.add(
-            "encode sr",
-            format.name(),
-            dtype,
-            bytes,
-            timer.encode(codec.rounding(Rounding::Stochastic(seed))?, &values)?,
-        )?;
-        session.add(
-            "decode",
-            format.name(),
-            dtype,
-            bytes,
-            timer.decode::<T>(codec, &codes, values.len())?,
-        )?;
+        let bytes = len * size_of::<T>() + packed_len(format, len)?;
+        for &operation in operations {
+            let row = (operation, format.name(), dtype, bytes);
+            match operation {
+                Operation::Encode => session.add(row, timer.encode(codec, &input)?)?,
+                Operation::EncodeSr => {
+                    let codec = codec.rounding(Rounding::Stochastic(Seed::new(0)))?;
+                    session.add(row, timer.encode(codec, &input)?)?;
+                }
+                Operation::Decode => session.add(row, timer.decode(codec, &input)?)?,
+                _ => {}
+            }
+        }
     }
     Ok(())
 }
@@ -203,12 +189,10 @@ impl<D> Session<'_, D> {
     /// first pair only warms buffers and loads kernels.
     fn add(
         &mut self,
-        operation: &'static str,
-        format: &'static str,
-        dtype: Wide,
-        bytes: usize,
+        (operation, format, dtype, bytes): (Operation, &'static str, Wide, usize),
         mut run: impl Timed,
     ) -> Result<()> {
+        let operation = operation.to_string();
         progress(format_args!("timing {operation} {format} {dtype}"));
         let pairs = (0..=self.args.runs.get())
             .map(|_| Ok([run()?, (self.copy)()?]))
@@ -245,54 +229,10 @@ fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
 
 /// Seeded values that are shaped roughly as weights are.
 fn bell_curve(len: usize) -> Result<Vec<f32>> {
-    let (mut rng, mut values) = (Xoshiro256PlusPlus::seed_from_u64(0), zeroed(len)?);
-    values.fill_with(|| rng.random::<[i16; 4]>().into_iter().map(f32::from).sum::<f32>() * 5e-7);
+    let mut values = zeroed::<f32>(len)?;
+    values.par_chunks_mut(1 << 16).enumerate().for_each(|(seed, chunk)| {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed as u64);
+        chunk.fill_with(|| rng.random::<[i16; 4]>().into_iter().map(f32::from).sum::<f32>() * 5e-7);
+    });
     Ok(values)
-}
-
-#[derive(Serialize)]
-struct Row {
-    operation: &'static str,
-    format: &'static str,
-    dtype: Wide,
-    seconds: f64,
-    gb_per_s: f64,
-    copy_gb_per_s: f64,
-    of_copy_bandwidth: f64,
-    of_copy_element_rate: f64,
-}
-
-#[derive(Serialize)]
-struct Table {
-    device: String,
-    rows: usize,
-    cols: usize,
-    operations: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Report {
-    devices: Vec<Table>,
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Table { device, rows, cols, operations } in &self.devices {
-            writeln!(
-                f,
-                "{device}, {rows}x{cols}. GB/s counts bytes read and written; the copy is of f32."
-            )?;
-            writeln!(
-                f,
-                "operation   format                    type     GB/s  copy GB/s  bytes vs copy  elements vs copy"
-            )?;
-            for row in operations {
-                let Row { operation, format, dtype, gb_per_s, copy_gb_per_s, .. } = row;
-                write!(f, "{operation:12}{format:26}{dtype:4}{gb_per_s:9.1}{copy_gb_per_s:11.1}")?;
-                writeln!(f, "{:15.2}{:18.2}", row.of_copy_bandwidth, row.of_copy_element_rate)?;
-            }
-            writeln!(f)?;
-        }
-        Ok(())
-    }
 }

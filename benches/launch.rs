@@ -58,8 +58,8 @@ fn time_calls(gpu: &Gpu, values: &impl AsDeviceView<bf16>) -> Result {
 
     let module = Module::from_ptx(EMPTY_KERNEL, &[])?;
     let empty = module.get_function("empty")?;
-    // SAFETY: the kernel takes one 64-bit argument, and does nothing.
     report("a bare launch", &mut || {
+        // SAFETY: the kernel takes one 64-bit argument, and does nothing.
         Ok(unsafe { cust::launch!(empty<<<1, 32, 0, stream>>>(0_u64)) }?)
     })?;
 

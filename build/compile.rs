@@ -31,7 +31,7 @@ pub fn all(root: &Path) -> Result<()> {
         for value in modules::VALUES {
             let folder = root.join(modules::FOLDER).join(target).join(value);
             let (ptx, is_packed) =
-                (compile(root, target, value)?, target != "sm_75" && value == "bf16");
+                (compile(root, target, value)?, target != "sm_75" && value != "f32");
             write(&folder, split(&header, &tidy(&ptx), is_packed))?;
         }
     }
@@ -45,10 +45,13 @@ fn split(header: &str, ptx: &str, is_packed: bool) -> BTreeMap<OsString, String>
     let declarations = sections.next().unwrap_or_default();
     let module = |entry: &str| {
         let name = entry.split('(').next().unwrap_or_default();
-        // Rust cannot say that a kernel must fit the largest thread block, and so in 64 registers. A
-        // patch may be that large. A tile of packed bf16 just fits, which keeps more warps in flight.
-        let is_bounded = name.starts_with("patches") || name.starts_with("tiles") && is_packed;
-        let bound = if is_bounded { "\n)\n.maxntid 1024\n" } else { "\n)\n" };
+        // Rust cannot say that a kernel's registers must leave room for 1024 threads. A patch may
+        // have that many. A tile of packed values just fits too, which keeps more warps in flight.
+        let bound = match name.split('_').next() {
+            Some("patches") => "\n)\n.maxntid 1024\n",
+            Some("tiles") if is_packed => "\n)\n.maxntid 1024\n",
+            _ => "\n)\n",
+        };
         // The parameter's name is in every load from it.
         let entry = entry.replacen("\n)\n", bound, 1).replace(&format!("{name}_param_0"), "args");
         (format!("{name}.ptx").into(), [header, declarations, START, &entry].concat())
@@ -116,14 +119,16 @@ fn compile(root: &Path, target: &str, value: &str) -> Result<String> {
     Ok(text)
 }
 
-/// Drops comments and blank lines, needless white space, and the mark on numbered registers.
+/// Drops comments and blank lines, needless white space, and the prefixes of numbered registers and labels.
 fn tidy(ptx: &str) -> String {
     let mut tidied = String::new();
     for line in ptx.lines() {
         let words: Vec<_> =
             line.split_whitespace().take_while(|word| !word.starts_with("//")).collect();
         if !words.is_empty() {
-            tidied += &(words.join(" ").replace(", ", ",").replace("%r", "r") + "\n");
+            tidied +=
+                &(words.join(" ").replace(", ", ",").replace("%r", "r").replace("$L__BB", "$L")
+                    + "\n");
         }
     }
     tidied

@@ -18,8 +18,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PTX_FOLDER = ROOT / "host" / "ptx"
-MAX_REGISTERS = 64
-MAX_F32_TILE_REGISTERS = 80
 DENSE = re.compile(r"(quantize|encode|dequantize)_(?!patches)")
 DENSE_ELEMENTS = 32
 
@@ -49,6 +47,7 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Kernel:
+    built_for: str
     target: str
     value: str
     name: str
@@ -63,9 +62,16 @@ class Kernel:
 
     @property
     def budget(self) -> float | None:
-        if (self.target, self.value) != ("sm_90", "bf16") or not DENSE.match(self.name):
+        if (self.built_for, self.value) != ("sm_90", "bf16") or not DENSE.match(self.name):
             return None
         return next(most for name, most in BUDGETS.items() if re.fullmatch(name, self.name))
+
+    @property
+    def most_registers(self) -> int:
+        if self.built_for == "sm_90":
+            return 80 if self.name.startswith("tiles") and self.value == "f32" else 64
+        # What lets its largest thread block launch.
+        return 255 if self.name.startswith("tiles_stochastic") else 128
 
     def faults(self) -> list[str]:
         found = []
@@ -74,10 +80,8 @@ class Kernel:
             found.append("spills or uses local memory")
         if self.name != "general_scales" and not any(".128" in opcode for opcode in opcodes):
             found.append("has no 128-bit access")
-        holds_f32_tile = self.name.startswith("tiles") and self.value != "bf16"
-        most = MAX_F32_TILE_REGISTERS if holds_f32_tile else MAX_REGISTERS
-        if self.target == "sm_90" and self.registers > most:
-            found.append(f"uses more than {most} registers")
+        if self.registers > self.most_registers:
+            found.append(f"uses more than {self.most_registers} registers")
         if self.budget and self.per_element and self.per_element > self.budget:
             found.append(f"takes more than {self.budget} instructions an element")
         return found
@@ -133,14 +137,16 @@ def instructions(sass: str) -> list[Instruction]:
     return code
 
 
-def assemble(folder: Path, target: str) -> list[Kernel]:
-    """The kernels of one target and type. Joining them saves starting the tools for each."""
-    start = ".visible .entry "
-    modules = [ptx.read_text().partition(start) for ptx in sorted(folder.glob("*.ptx"))]
+def assemble(modules: list[Path], target: str) -> list[Kernel]:
+    """Some kernels of one folder. Joining them saves starting the tools for each."""
+    folder, start = modules[0].parent, ".visible .entry "
+    parts = [module.read_text().partition(start) for module in modules]
+    header = parts[0][0]
+    if target != folder.parent.name:
+        header = re.sub(r"\.version .*\n\.target .*", f".version 8.8\n.target {target}", header)
     with tempfile.TemporaryDirectory() as scratch:
         ptx, cubin = Path(scratch, "all.ptx"), Path(scratch, "all.cubin")
-        header = modules[0][0].replace(f".target {folder.parent.name}", f".target {target}")
-        ptx.write_text(header + "".join(start + entry for _, _, entry in modules))
+        ptx.write_text(header + "".join(start + entry for _, _, entry in parts))
         report = run("ptxas", "--verbose", f"--gpu-name={target}", ptx, "--output-file", cubin)
         sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
     sass = dict(zip(sections[1::2], sections[2::2], strict=True))
@@ -152,9 +158,30 @@ def assemble(folder: Path, target: str) -> list[Kernel]:
     if len(properties) != len(modules):
         sys.exit(f"{folder}: ptxas did not report every kernel:\n{report}")
     return [
-        Kernel(target, folder.name, name, int(used), int(stack) + int(spill), instructions(sass[name]))
+        Kernel(
+            folder.parent.name,
+            target,
+            folder.name,
+            name,
+            int(used),
+            int(stack) + int(spill),
+            instructions(sass[name]),
+        )
         for name, stack, spill, used in sorted(properties)
     ]
+
+
+def builds(folder: Path) -> list[tuple[list[Path], str]]:
+    """A folder's modules for its own target, and those that a later one takes from it."""
+    modules, target = sorted(folder.glob("*.ptx")), folder.parent.name
+    if not modules:
+        sys.exit(f"{folder} holds no module")
+    if target == "sm_100f":
+        return [(modules, target), (modules, "sm_120f")]
+    if target == "sm_75":
+        newer = PTX_FOLDER / "sm_90" / folder.name
+        return [(modules, target), ([m for m in modules if not (newer / m.name).exists()], "sm_90")]
+    return [(modules, target)]
 
 
 def sectors() -> dict[str, float]:
@@ -175,18 +202,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="*/*", help="a glob such as sm_90/bf16")
     folders = sorted(PTX_FOLDER.glob(parser.parse_args().only))
-    if not folders or not all(any(folder.glob("*.ptx")) for folder in folders):
-        sys.exit(f"that is no folder of modules in {PTX_FOLDER}")
-    builds = [(folder, folder.parent.name) for folder in folders]
-    builds += [(folder, "sm_120f") for folder, target in builds if target == "sm_100f"]
+    if not folders:
+        sys.exit(f"that is no folder in {PTX_FOLDER}")
+    work = [build for folder in folders for build in builds(folder)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        kernels = [kernel for found in pool.map(assemble, *zip(*builds, strict=True)) for kernel in found]
+        kernels = [k for found in pool.map(assemble, *zip(*work, strict=True)) for k in found]
     shares = sectors()
-    print(f"{'kernel':48}{'registers':>10}{'SASS/element':>14}{'budget':>8}{'sector use':>12}")
+    print(
+        f"{'kernel':48}{'target':8}{'registers':>10}{'SASS/element':>14}{'budget':>8}{'sector use':>12}"
+    )
     for kernel in kernels:
-        name = f"{kernel.target}/{kernel.value}/{kernel.name}"
+        name = f"{kernel.built_for}/{kernel.value}/{kernel.name}"
         costs = cell(kernel.per_element, 14) + cell(kernel.budget, 8) + cell(shares.get(name), 12)
-        print(f"{name:48}{kernel.registers:10}{costs}", *kernel.faults(), sep="  ")
+        print(f"{name:48}{kernel.target:8}{kernel.registers:10}{costs}", *kernel.faults(), sep="  ")
     failed = sum(bool(kernel.faults()) for kernel in kernels)
     print(f"{len(kernels) - failed} passed, {failed} failed")
     return int(failed > 0)

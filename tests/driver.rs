@@ -250,7 +250,7 @@ fn warm_into_calls_touch_only_their_stream_and_neither_allocate_nor_synchronize(
         ];
         assert!(record.calls.iter().all(|call| allowed.contains(call)), "{scheme}: {record:?}");
         assert!(
-            record.streams.len() >= 7
+            record.streams.len() >= 6
                 && record.streams.iter().all(|&used| used == stream.as_inner().addr()),
             "{scheme}: {record:?}"
         );
@@ -271,5 +271,22 @@ fn both_orientations_read_the_input_once() {
             )
         });
         assert_eq!(record.bytes_loaded, 4 * 150 * 200);
+    }
+}
+
+#[test]
+fn unless_a_global_scale_must_be_found_quantizing_is_one_launch_and_one_read() {
+    let _turn = simulator();
+    let gpu = Gpu::new(0).unwrap();
+    let stream = gpu.stream().unwrap();
+    let input = gpu.zeroed::<f32>(136 * 384, &stream).unwrap();
+    for &scheme in Scheme::ALL {
+        let given = Recipe::new(scheme).global_scale(2.0);
+        let recipe = if given.layout(1, 1).is_ok() { given } else { Recipe::new(scheme) };
+        let matrix = DeviceMatrix::new(&input, 136, 384).unwrap();
+        let record = sim::record(|| drop(gpu.quantize(&recipe, matrix, &stream).unwrap()));
+        assert_eq!((record.streams.len(), record.launches.len()), (1, 1), "{scheme}");
+        // The last warps of a dense kernel may repeat another's work.
+        assert!(record.bytes_loaded < 5 * 136 * 384, "{scheme}: {}", record.bytes_loaded);
     }
 }

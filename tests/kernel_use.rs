@@ -91,6 +91,7 @@ fn every_shipped_kernel_is_reached() {
     assert_eq!(shipped.iter().filter(|name| !reached.contains(*name)).collect::<Vec<_>>(), [""; 0]);
 }
 
+/// Rows start on sectors here; others share their end sectors between warps.
 /// `scripts/check_ptx.py` reads what this prints.
 #[test]
 fn warps_use_the_sectors_that_they_touch() {

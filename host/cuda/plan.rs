@@ -72,8 +72,10 @@ fn specialized(args: &QuantizeArgs, [nearest, stochastic]: [&'static str; 2]) ->
         .then(|| Kernel::of(family, args.scaler.method, args.scaler.format))
 }
 
-fn tile_kernel(args: &QuantizeArgs) -> Option<Kernel> {
-    specialized(args, ["tiles", "tiles_stochastic"])
+/// With the size of its thread blocks. A stochastic one may lack the registers for a large block.
+fn tile_kernel(queue: &Queue<'_>, args: &QuantizeArgs) -> Option<(Kernel, u32)> {
+    let most = if args.is_stochastic == 0 { MAX_BLOCK_THREADS } else { BLOCK_THREADS };
+    Some((specialized(args, ["tiles", "tiles_stochastic"])?, queue.block_threads().min(most)))
 }
 
 /// The launch that reads each FP8 row or square once, if a thread block can hold one.
@@ -100,8 +102,8 @@ fn by_rows(queue: &Queue<'_>, args: &mut QuantizeArgs) -> Launch {
     // Swizzling pads the rows to whole tiles in any case.
     let fills_tiles = args.values.rows.min(args.values.cols) >= FEWEST_TILED
         || args.by_rows.geometry.swizzled != 0;
-    if let Some(kernel) = tile_kernel(args).filter(|_| fills_tiles) {
-        return Launch::tiles(kernel, &mut args.values, queue.block_threads(), 0);
+    if let Some((kernel, threads)) = tile_kernel(queue, args).filter(|_| fills_tiles) {
+        return Launch::tiles(kernel, &mut args.values, threads, 0);
     }
     *args = joined;
     let geometry = args.by_rows.geometry;
@@ -115,8 +117,8 @@ fn by_rows(queue: &Queue<'_>, args: &mut QuantizeArgs) -> Launch {
 }
 
 fn by_columns(queue: &Queue<'_>, args: &mut QuantizeArgs) -> Launch {
-    if let Some(kernel) = tile_kernel(args) {
-        return Launch::tiles(kernel, &mut args.values, queue.block_threads(), queue.value.size());
+    if let Some((kernel, threads)) = tile_kernel(queue, args) {
+        return Launch::tiles(kernel, &mut args.values, threads, queue.value.size());
     }
     let kernel = Kernel::of("columns", args.scaler.method, args.scaler.format);
     Launch::tiles(kernel, &mut args.values, BLOCK_THREADS, size_of::<f32>())

@@ -120,7 +120,7 @@ pub struct Plane {
 /// The argument of the kernels that quantize. All but the general ones need aligned rows of codes,
 /// have no search, and need a stream whose offset and rows are whole groups.
 ///
-/// - A dense kernel takes one row of whole units with linear scales, aligned values, and a thread
+/// - A dense kernel takes one row of whole units and blocks, with linear scales, aligned values, and a thread
 ///   for each [`UNIT`]. Its scales are of short blocks, or there is one.
 /// - A tile kernel takes a thread block for each square, of 32 to 512 threads and a power of two.
 ///   For columns it needs a square of values in shared memory; the general one, a square of `f32`.

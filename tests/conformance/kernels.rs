@@ -76,12 +76,14 @@ fn fp8_rows_up_to_and_beyond_what_a_thread_block_holds() {
 
 #[test]
 fn the_size_of_a_thread_block_changes_nothing() {
-    let values = finite_sample::<f16>(&mut rng(4), 160 * 288);
+    let values = finite_sample::<f16>(&mut rng(4), 160 * 280);
+    let schemes = [Scheme::Nvfp4, Scheme::Fp8Tile1x128];
+    let requests = schemes.map(|scheme| specialized(scheme, [9, 256], [160, 280])).concat();
     for (threads, tier) in Gpu::BLOCK_SIZES.into_iter().zip(GPUS.iter().take(2).cycle()) {
         let mut gpu = Gpu::with_tier(0, tier.tier()).unwrap();
         gpu.set_block_threads(threads);
         let tuned = Backend::Gpu(Box::leak(Box::new(gpu)));
-        for (recipe, shape, gap) in specialized(Scheme::Nvfp4, [160, 288], [160, 280]) {
+        for (recipe, shape, gap) in requests.clone() {
             let (values, at) = (&values[..shape[0] * shape[1]], Offsets { gap, ..Offsets::NONE });
             let [got, expected] = [tuned, Backend::Reference]
                 .map(|backend| backend.quantize(&recipe, values, shape, at));
@@ -124,8 +126,8 @@ fn fp8_quotients_beside_every_tie_under_scales_of_every_size() {
             [(Scheme::Fp8Tensor, Format::E4m3fn), (Scheme::Fp8E5m2Tensor, Format::E5m2)]
         {
             let codec = Codec::new(format);
-            let ties =
-                (0..0x7b).map(|code| (codec.decode(code) + codec.decode(code + 1)) as f32 / 2.0);
+            let ties = (0..codec.encode(format.max()))
+                .map(|code| (codec.decode(code) + codec.decode(code + 1)) as f32 / 2.0);
             let beside = |tie: f32| {
                 (-2..=2).map(move |ulps| {
                     (tie * scale).to_bits().saturating_add_signed(ulps).min(0x7f7f_ffff)

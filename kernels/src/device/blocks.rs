@@ -8,7 +8,8 @@ use super::place::{Corner, Place, Window};
 use super::reduce::across;
 use super::scales::ScaleWindow;
 use super::stochastic::{self, Halves};
-use super::wide::Wide;
+use super::tiles::{keep, shared_offset};
+use super::wide::{F32, Wide};
 use super::{GROUP, codes, ptx, scales, unrolled};
 use crate::internal::{BLOCK_THREADS, Method, Plane, QuantizeArgs, Scaler, TILE};
 
@@ -39,8 +40,6 @@ pub unsafe fn by_columns<W: Wide>(args: QuantizeArgs, scaler: Scaler) {
         (ptx::thread_in_block(), Corner::of_block(&args.values, (SIDE, SIDE)));
     // SAFETY: by the launch's contract.
     let global = unsafe { scales::global(&args, &scaler) };
-    // Lanes that read one column are eight rows apart, so moving each band's vectors spreads the banks.
-    let shared = |row: u32, col: u32| 4 * (row * SIDE + (col ^ (row / 8 % 8 * 4)));
 
     let (mut plane, mut transposed) = (args.by_rows, false);
     let (mut line, along) = (thread / LANES_PER_LINE, thread % LANES_PER_LINE * GROUP as u32);
@@ -52,18 +51,13 @@ pub unsafe fn by_columns<W: Wide>(args: QuantizeArgs, scaler: Scaler) {
         unsafe {
             let values: Floats = if transposed {
                 unrolled(|index| {
-                    f32::from_bits(ptx::load_shared32(shared(along + index as u32, line))[0])
+                    f32::from_bits(
+                        ptx::load_shared32(shared_offset::<F32>(along + index as u32, line))[0],
+                    )
                 })
             } else {
                 let values = place.load::<W>(&args.values);
-                ptx::store_shared128(
-                    shared(line, along),
-                    unrolled(|index| values[index].to_bits()),
-                );
-                ptx::store_shared128(
-                    shared(line, along + 4),
-                    unrolled(|index| values[index + 4].to_bits()),
-                );
+                keep::<F32>(line, along, values.map(f32::to_bits));
                 values
             };
             if plane.codes != 0 {

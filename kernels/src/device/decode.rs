@@ -21,7 +21,7 @@ pub fn vector<W: Wide>(scaler: &Scaler, codes: u64, step: f32) -> [u32; 4] {
     let format = scaler.format;
     #[cfg(mxcast_tier = "sm_90")]
     {
-        use super::wide::{Bf16, F16};
+        use super::group::{Group, Pairs};
         use super::{sm90, unrolled};
         use crate::internal::Method;
 
@@ -33,11 +33,14 @@ pub fn vector<W: Wide>(scaler: &Scaler, codes: u64, step: f32) -> [u32; 4] {
                     sm90::canonical_pair::<W>(sm90::mul_bf16x2(pairs[pair], steps))
                 });
             }
-            Some(Bf16::widen(pairs))
+            Some(Pairs::<true>(pairs).widen())
         } else if sm90::carrier(format) == Some(format) {
-            Some(F16::group(unrolled(|pair| {
-                sm90::decode_fp8(format, (codes >> (16 * (pair % 4))) as u16)
-            })))
+            Some(
+                Pairs::<false>(unrolled(|pair| {
+                    sm90::decode_fp8(format, (codes >> (16 * pair)) as u16)
+                }))
+                .widen(),
+            )
         } else {
             None
         };

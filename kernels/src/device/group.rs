@@ -65,6 +65,55 @@ impl Group for [f32; GROUP] {
     }
 }
 
+/// Eight bf16 or f16 values, which stay packed until they are scaled, to save registers. f16 lacks the
+/// range to hold a scale, so its arithmetic is f32 on every tier.
+#[derive(Clone, Copy, Default)]
+pub struct Pairs<const IS_BF16: bool>(pub [u32; 4]);
+
+impl<const IS_BF16: bool> Group for Pairs<IS_BF16> {
+    fn widen(self) -> [f32; GROUP] {
+        unrolled(|index| match (IS_BF16, self.0[index / 2], index % 2) {
+            (true, pair, 0) => f32::from_bits(pair << 16),
+            (true, pair, _) => f32::from_bits(pair & 0xffff_0000),
+            (false, pair, half) => ptx::f16_to_f32((pair >> (16 * half)) as u16),
+        })
+    }
+
+    /// On sm_90 a peak is a pair. Elsewhere it is a magnitude in the top 15 bits, with junk below.
+    fn peak(self) -> u32 {
+        let on_top = |pair: u32| Self::merge(pair << 1, pair << 17);
+        let [a, b, c, d] = if cfg!(mxcast_tier = "sm_90") { self.0 } else { self.0.map(on_top) };
+        Self::merge(Self::merge(a, b), Self::merge(c, d))
+    }
+
+    fn merge(peak: u32, other: u32) -> u32 {
+        #[cfg(mxcast_tier = "sm_75")]
+        return peak.max(other);
+        #[cfg(mxcast_tier = "sm_90")]
+        return match IS_BF16 {
+            true => super::sm90::larger_magnitude_bf16x2(peak, other),
+            false => super::sm90::larger_magnitude_f16x2(peak, other),
+        };
+    }
+
+    fn amax_bits(peak: u32) -> u32 {
+        let high = if cfg!(mxcast_tier = "sm_90") {
+            Self::merge(peak, peak << 16) & !SIGN
+        } else {
+            peak >> 1
+        };
+        Self([high; 4]).widen()[1].to_bits()
+    }
+
+    fn encode(self, format: Spec, factor: f32) -> u64 {
+        #[cfg(mxcast_tier = "sm_90")]
+        if IS_BF16 {
+            return super::sm90::encode_bf16(Pairs(self.0), format, factor);
+        }
+        self.widen().encode(format, factor)
+    }
+}
+
 pub fn is_fp4(format: Spec) -> bool {
     format.bits == 4 && !format.is_integer()
 }

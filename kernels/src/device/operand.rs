@@ -17,6 +17,8 @@ pub struct Operand {
     factor: f32,
     divisor: f32,
     reciprocal: f32,
+    /// Only a scale that the caller gave can be finite and yet meet NaN or Inf.
+    pub may_be_given: bool,
 }
 
 impl Operand {
@@ -29,7 +31,12 @@ impl Operand {
         let bits = operand.to_bits();
         let factor = if operand.is_nan() { NAN } else { EXPONENT - (bits & EXPONENT) };
         let divisor = f32::from_bits(bits & MANTISSA | 2_f32.to_bits());
-        Self { factor: f32::from_bits(factor), divisor, reciprocal: 1.0 / divisor }
+        Self {
+            factor: f32::from_bits(factor),
+            divisor,
+            reciprocal: 1.0 / divisor,
+            may_be_given: scaler.method == Method::Float,
+        }
     }
 
     /// The operands of a lane's rounds. The lanes of a block share out its rounds, and each calls
@@ -72,7 +79,7 @@ impl Operand {
         if !scaler.divides() {
             return Self { factor, ..self };
         }
-        Self { factor, divisor: fetch(self.divisor), reciprocal: fetch(self.reciprocal) }
+        Self { factor, divisor: fetch(self.divisor), reciprocal: fetch(self.reciprocal), ..self }
     }
 
     /// Scales finite values. A quotient that overflows comes out above 2^125 instead.
@@ -100,8 +107,7 @@ impl Operand {
             None if scaler.method == Method::PowerOfTwo => group.encode(format, self.factor),
             None => self.apply(scaler, values).encode(format, 1.0),
         };
-        // Only under a scale that the caller gave can a finite operand meet such a value.
-        if scaler.method == Method::Float && G::amax_bits(group.peak()) >= EXPONENT {
+        if self.may_be_given && G::amax_bits(group.peak()) >= EXPONENT {
             core::hint::cold_path();
             codes = with_nans(codes, format, |index| !values[index].is_finite());
         }

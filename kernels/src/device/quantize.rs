@@ -50,13 +50,14 @@ pub unsafe fn patch<W: Wide, const STOCHASTIC: bool>(args: QuantizeArgs, scaler:
         let scale = scaler.float_scale(reduce::block_max(reduce::amax_bits(&groups)));
         let address = ScaleWindow::new(&scaler, &plane, corner).address;
         scales::store(&scaler, address, scale, ptx::thread_in_block() == 0);
-        let operands = [Operand::new(&scaler, scale, 0.0); ROUNDS];
+        let mut operand = Operand::new(&scaler, scale, 0.0);
+        operand.may_be_given = false;
         store_rounds(
             &scaler,
             Window::of_codes(&plane, corner, scaler.format.bits),
             patch,
             &groups,
-            &operands,
+            &[operand; ROUNDS],
             |round| STOCHASTIC.then_some(corner.halves(&args, patch.place(round as u32))),
         );
     }

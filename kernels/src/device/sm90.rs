@@ -2,9 +2,9 @@
 //!
 //! bf16 has f32's range, and its arithmetic keeps subnormals, so scaling in it is as exact.
 
-use super::group::{Group, Lines, encode_any, is_fp4, squeeze, with_fp4_signs};
+use super::group::{Group, Lines, Pairs, encode_any, is_fp4, squeeze, with_fp4_signs};
 use super::ptx::{self, instruction};
-use super::wide::{Bf16, Wide};
+use super::wide::Wide;
 use super::{GROUP, unrolled};
 use crate::Format;
 use crate::f32_bits::{BIAS, power_of_two};
@@ -19,6 +19,11 @@ instruction! {
     /// [`larger_magnitude_f32`] on each half.
     fn larger_magnitude_bf16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32,
     "max.NaN.xorsign.abs.bf16x2 {}, {}, {};"
+}
+instruction! {
+    /// [`larger_magnitude_bf16x2`] for f16.
+    fn larger_magnitude_f16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32,
+    "max.NaN.xorsign.abs.f16x2 {}, {}, {};"
 }
 instruction! {
     /// Holds a magnitude to a positive limit, and keeps the sign.
@@ -126,20 +131,19 @@ fn convert(values: [f32; GROUP], format: Spec, fp8: Spec) -> u64 {
 /// set if that was inexact. It then is no tie of FP4 and has passed none, so it rounds as it would have.
 pub fn encode_f32_to_fp4(scaled: [f32; GROUP]) -> u32 {
     let halves = |selector: u32| {
-        Bf16x8(unrolled(|pair| {
+        Pairs::<true>(unrolled(|pair| {
             ptx::permute(scaled[2 * pair].to_bits(), scaled[2 * pair + 1].to_bits(), selector)
         }))
     };
     let (kept, dropped) = (halves(0x7632), halves(0x5410));
     let magnitudes =
         unrolled(|pair| kept.0[pair] & MAGNITUDES | min_u16x2(dropped.0[pair], 0x0001_0001));
-    Bf16x8(magnitudes).encode_fp4(Lines::SLOPES.map(constant_bf16x2), kept)
+    Pairs(magnitudes).encode_fp4(Lines::SLOPES.map(constant_bf16x2), kept)
 }
 
 const MAGNITUDES: u32 = 0x7fff_7fff;
 
-#[derive(Clone, Copy, Default)]
-pub struct Bf16x8(pub [u32; 4]);
+type Bf16x8 = Pairs<true>;
 
 impl Bf16x8 {
     fn map(self, each: impl Fn(u32) -> u32) -> Self {
@@ -167,50 +171,32 @@ impl Bf16x8 {
     }
 }
 
-impl Group for Bf16x8 {
-    fn widen(self) -> [f32; GROUP] {
-        Bf16::widen(self.0)
+/// [`Group::encode`] on two values at a time.
+pub fn encode_bf16(group: Bf16x8, format: Spec, factor: f32) -> u64 {
+    let factors = splat_bf16x2(factor);
+    #[cfg(mxcast_tier = "blackwell")]
+    if super::blackwell::converts(format) {
+        return super::blackwell::convert(
+            group.map(|pair| mul_bf16x2(pair, factors)).widen(),
+            format,
+        );
     }
-
-    fn peak(self) -> u32 {
-        let [a, b, c, d] = self.0;
-        Self::merge(Self::merge(a, b), Self::merge(c, d))
+    if is_fp4(format) {
+        // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
+        let slopes = Lines::SLOPES.map(|slope| mul_bf16x2(factors, constant_bf16x2(slope)));
+        return group.map(|pair| pair & MAGNITUDES).encode_fp4(slopes, group).into();
     }
-
-    fn merge(peak: u32, other: u32) -> u32 {
-        larger_magnitude_bf16x2(peak, other)
+    let Some(fp8) = carrier(format) else {
+        return encode_any(group.widen(), format, factor);
+    };
+    let mut scaled = group.map(|pair| mul_bf16x2(pair, factors));
+    if format != fp8 {
+        // A second multiplication, because the two factors' product can be too small for bf16.
+        let limit = constant_bf16x2(format.max());
+        let shrink = constant_bf16x2(carrier_factor(format, fp8));
+        scaled = scaled.map(|pair| mul_bf16x2(clamp_bf16x2(pair, limit), shrink));
     }
-
-    fn amax_bits(peak: u32) -> u32 {
-        Self::merge(peak, peak << 16) & 0x7fff_0000
-    }
-
-    fn encode(self, format: Spec, factor: f32) -> u64 {
-        let factors = splat_bf16x2(factor);
-        #[cfg(mxcast_tier = "blackwell")]
-        if super::blackwell::converts(format) {
-            return super::blackwell::convert(
-                self.map(|pair| mul_bf16x2(pair, factors)).widen(),
-                format,
-            );
-        }
-        if is_fp4(format) {
-            // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
-            let slopes = Lines::SLOPES.map(|slope| mul_bf16x2(factors, constant_bf16x2(slope)));
-            return self.map(|pair| pair & MAGNITUDES).encode_fp4(slopes, self).into();
-        }
-        let Some(fp8) = carrier(format) else {
-            return encode_any(self.widen(), format, factor);
-        };
-        let mut scaled = self.map(|pair| mul_bf16x2(pair, factors));
-        if format != fp8 {
-            // A second multiplication, because the two factors' product can be too small for bf16.
-            let limit = constant_bf16x2(format.max());
-            let shrink = constant_bf16x2(carrier_factor(format, fp8));
-            scaled = scaled.map(|pair| mul_bf16x2(clamp_bf16x2(pair, limit), shrink));
-        }
-        convert(scaled.widen(), format, fp8)
-    }
+    convert(scaled.widen(), format, fp8)
 }
 
 /// Codes `2 * pair` and `2 * pair + 1` of FP4 or FP6, decoded as [`Spec::finite_value`] does.

@@ -76,14 +76,14 @@ pub unsafe fn quantize<W: Wide, const STOCHASTIC: bool>(args: QuantizeArgs, scal
 
 /// Where an element of the square is kept. Lanes that read one column are eight rows apart, so
 /// moving the vectors of each eight rows spreads them over the banks.
-fn shared_offset<W: Wide>(row: u32, col: u32) -> u32 {
+pub fn shared_offset<W: Wide>(row: u32, col: u32) -> u32 {
     let bytes = W::BYTES as u32;
     row * SIDE * bytes + ((col * bytes) ^ (row / 8 % 8 * 16))
 }
 
 /// # Safety
 /// The group must be within the square.
-unsafe fn keep<W: Wide>(row: u32, col: u32, raw: Raw) {
+pub unsafe fn keep<W: Wide>(row: u32, col: u32, raw: Raw) {
     // SAFETY: by the caller's promise.
     unsafe {
         ptx::store_shared128(shared_offset::<W>(row, col), unrolled(|word| raw[word]));

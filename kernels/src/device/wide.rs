@@ -1,7 +1,7 @@
 //! The wide types in global memory: f32, f16 and bf16.
 
 use super::decode::canonical_bits;
-use super::group::Group;
+use super::group::{Group, Pairs};
 use super::{GROUP, ptx, unrolled};
 use crate::f32_bits::NAN;
 
@@ -57,7 +57,7 @@ pub unsafe fn load_group<W: Wide>(address: u64, enabled: bool) -> Raw {
 /// Each address must be that of as many readable values as its count.
 pub unsafe fn load_any<W: Wide, const N: usize>(spans: [(u64, u32); N]) -> [Raw; N] {
     let irregular: [u32; N] =
-        unrolled(|round| spans[round].0 as u32 % 16 | spans[round].1 % GROUP as u32);
+        unrolled(|round| (spans[round].0 as u32 % 16) | (spans[round].1 % GROUP as u32));
     if irregular.into_iter().fold(0, |all, one| all | one) == 0 {
         // SAFETY: each group is whole and aligned, or is not loaded.
         return spans.map(|(address, count)| unsafe { load_group::<W>(address, count != 0) });
@@ -124,11 +124,10 @@ pub struct F16;
 
 impl Wide for F16 {
     const BYTES: u64 = 2;
-    // f16 lacks the range to hold a scale, so its arithmetic is f32 on every tier.
-    type Group = [f32; GROUP];
+    type Group = Pairs<false>;
 
-    fn group(raw: Raw) -> Self::Group {
-        unrolled(|index| ptx::f16_to_f32((raw[index / 2] >> (index % 2 * 16)) as u16))
+    fn group([a, b, c, d, ..]: Raw) -> Self::Group {
+        Pairs([a, b, c, d])
     }
 
     fn narrow_bits(bits: u32) -> u32 {
@@ -138,28 +137,13 @@ impl Wide for F16 {
 
 pub struct Bf16;
 
-impl Bf16 {
-    pub fn widen(pairs: [u32; 4]) -> [f32; GROUP] {
-        unrolled(|index| {
-            let pair = pairs[index / 2];
-            f32::from_bits(if index % 2 == 0 { pair << 16 } else { pair & 0xffff_0000 })
-        })
-    }
-}
-
 impl Wide for Bf16 {
     const BYTES: u64 = 2;
     const IS_BF16: bool = true;
-    #[cfg(mxcast_tier = "sm_75")]
-    type Group = [f32; GROUP];
-    #[cfg(mxcast_tier = "sm_90")]
-    type Group = super::sm90::Bf16x8;
+    type Group = Pairs<true>;
 
     fn group([a, b, c, d, ..]: Raw) -> Self::Group {
-        #[cfg(mxcast_tier = "sm_75")]
-        return Self::widen([a, b, c, d]);
-        #[cfg(mxcast_tier = "sm_90")]
-        return super::sm90::Bf16x8([a, b, c, d]);
+        Pairs([a, b, c, d])
     }
 
     fn narrow_bits(bits: u32) -> u32 {

@@ -45,6 +45,7 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         })),
         (["max", "NaN", "f16x2"], 2) => Some(max_or_canonical_nan(float::F16)),
         (["max", "NaN", "bf16x2"], 2) => Some(max_or_canonical_nan(float::BF16)),
+        ([name @ .., "f16x2"], _) => floating(name, inputs, float::F16, 2),
         ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
         ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
         _ => None,

@@ -8,7 +8,8 @@ use mxcast_kernels::{MX_BLOCK, Scale};
 
 use super::codes::{pack, unpack};
 use super::element;
-use super::wide::{Wide, prefetch, with_wide};
+use super::prefetch::{Ahead, prefetch};
+use super::wide::{Wide, blocks, with_wide};
 use crate::value::ValueKind;
 
 /// The elements of one `f32` vector: half an MX block, and a whole NVFP4 one.
@@ -46,14 +47,23 @@ pub fn quantize_mx(
     scaler: &Scaler,
     kind: ValueKind,
     run: Run<'_>,
+    ahead: Option<Ahead>,
     scales: &mut [u8],
 ) {
     specialized!(
         quantize_as,
         kind,
         scaler.format,
-        (level, scaler.format, scaler.carry, run, scales)
+        (level, scaler.format, scaler.carry, run, ahead, scales)
     );
+}
+
+/// What each half block is scaled with.
+#[derive(Clone, Copy)]
+pub struct Operands<'a> {
+    pub per_half: &'a [f32],
+    /// Whether one may be finite though its values are not, as an FP8 scale that the caller gave may.
+    pub may_meet_non_finite: bool,
 }
 
 /// Encodes each half block under its operand.
@@ -62,9 +72,10 @@ pub fn encode_scaled(
     scaler: &Scaler,
     kind: ValueKind,
     run: Run<'_>,
-    operands: &[f32],
+    ahead: Option<Ahead>,
+    operands: Operands<'_>,
 ) {
-    specialized!(encode_scaled_as, kind, scaler.format, (level, scaler, run, operands));
+    specialized!(encode_scaled_as, kind, scaler.format, (level, scaler, run, ahead, operands));
 }
 
 /// The format must be an element.
@@ -94,19 +105,24 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     format: Spec,
     carry: u32,
     run: Run<'_>,
+    ahead: Option<Ahead>,
     scales: &mut [u8],
 ) {
-    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let values = blocks::<W>(run.values);
     let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
-        let (format, values, random) = (format, values, random);
+        let (format, values, random, mut ahead) = (format, values, random, ahead);
         let (codes, scales) = (&mut codes[..values.len()], &mut scales[..values.len()]);
-        for ahead in 0..values.len() + LOOKAHEAD {
-            if let Some(values) = values.get(ahead) {
-                prefetch(values);
-                scales[ahead] = scale_from_carry(format, carry, W::amax_bits(simd, values)).to_bits();
+        let max = format.max_code as u8;
+        for lead in 0..values.len() + LOOKAHEAD {
+            if let Some(values) = values.get(lead) {
+                if let Some(ahead) = &mut ahead {
+                    ahead.step::<W>();
+                }
+                let amax = W::amax_bits(simd, std::slice::from_ref(values));
+                scales[lead] = scale_from_carry(format, carry, amax).to_bits();
             }
-            let Some(index) = ahead.checked_sub(LOOKAHEAD) else { continue };
+            let Some(index) = lead.checked_sub(LOOKAHEAD) else { continue };
             let scale = Scale::from_bits(scales[index]);
             if scale.is_nan() {
                 codes[index].fill(0);
@@ -114,7 +130,8 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
             }
             let ([low, high], factor) = (W::load(simd, &values[index]), scale.recip().to_f32());
             let scaled = [low * factor, high * factor];
-            pack(simd, element::round::<_, INTEGER>(format, format.max_code as u8, scaled, random.get(index)), &mut codes[index]);
+            let rounded = element::round::<_, INTEGER, false>(format, max, scaled, random.get(index));
+            pack(simd, rounded, &mut codes[index]);
         }
     });
 }
@@ -123,33 +140,36 @@ fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     scaler: &Scaler,
     run: Run<'_>,
-    operands: &[f32],
+    ahead: Option<Ahead>,
+    operands: Operands<'_>,
 ) {
-    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let values = blocks::<W>(run.values);
     let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
-        let (format, divides) = (scaler.format, scaler.divides());
-        let bound = format.value_of(format.max_code as u32 + 1);
-        for (index, ((values, codes), &[first, second])) in values.iter().zip(codes).zip(operands.as_chunks().0).enumerate() {
-            prefetch(values);
+        let (format, divides, mut ahead) = (scaler.format, scaler.divides(), ahead);
+        let (max, checks) = (format.max_code as u8, operands.may_meet_non_finite);
+        let blocks = values.iter().zip(codes).zip(operands.per_half.as_chunks().0);
+        for (index, ((values, codes), &[first, second])) in blocks.enumerate() {
+            if let Some(ahead) = &mut ahead {
+                ahead.step::<W>();
+            }
             let [low, high] = W::load(simd, values);
-            let scaled = [bounded(low, first, divides, bound), bounded(high, second, divides, bound)];
-            pack(simd, element::round::<_, INTEGER>(format, format.max_code as u8, scaled, random.get(index)), codes);
-            // Only under an FP8 scale that the caller gave can a finite operand meet such a value.
-            if BYTES == 32 && !first.is_nan() && !(low.is_finite() & high.is_finite()).all_true() {
+            let scaled = [scaled(low, first, divides), scaled(high, second, divides)];
+            pack(simd, element::round::<_, INTEGER, true>(format, max, scaled, random.get(index)), codes);
+            if BYTES == 32 && checks && !first.is_nan() && W::any_non_finite(simd, values) {
                 mark_non_finite(format, values, codes);
             }
         }
     });
 }
 
-/// Scaled values within `bound`, or zeros under the NaN scale.
+/// Scaled values, or zeros under the NaN scale.
 #[inline(always)]
-fn bounded<S: Simd>(values: f32x16<S>, operand: f32, divides: bool, bound: f32) -> f32x16<S> {
+fn scaled<S: Simd>(values: f32x16<S>, operand: f32, divides: bool) -> f32x16<S> {
     if operand.is_nan() {
         return f32x16::splat(values.token(), 0.0);
     }
-    (if divides { values / operand } else { values * operand }).max_precise(-bound).min(bound)
+    if divides { values / operand } else { values * operand }
 }
 
 #[cold]
@@ -166,11 +186,10 @@ fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     encoder: &Encoder,
     run: Run<'_>,
 ) {
-    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
+    let values = blocks::<W>(run.values);
     let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
         let (format, ceiling, factor) = (encoder.spec, encoder.ceiling as u8, encoder.scale().recip().to_f32());
-        let bound = format.value_of(format.max_code as u32 + 1);
         for (index, (values, codes)) in values.iter().zip(codes).enumerate() {
             prefetch(values);
             let [low, high] = W::load(simd, values);
@@ -178,8 +197,7 @@ fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
             let rounded = if (low.is_nan() | high.is_nan()).any_true() {
                 u8x32::load_array(simd, encode_one_by_one(encoder, values, random.get(index)))
             } else {
-                let bounded = [low.max(-bound).min(bound), high.max(-bound).min(bound)];
-                element::round::<_, INTEGER>(format, ceiling, bounded, random.get(index))
+                element::round::<_, INTEGER, true>(format, ceiling, [low, high], random.get(index))
             };
             pack(simd, rounded, codes);
         }

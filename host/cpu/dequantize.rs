@@ -20,9 +20,8 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
         cpu,
         |[codes, values, stored, steps]: &mut [Stage; 4], tile| {
             // Scales that only pad the tile stay stale, and what they decode to is dropped.
-            let (scale_rows, scale_cols) = tile.scale_shape(&geometry);
             let (stored, steps) = (
-                stored.bytes(scale_rows * scale_cols * size),
+                stored.bytes(tile.rows.len() * tile.scales_per_row(&geometry) * size),
                 steps.items(tile.padded_len() / HALF),
             );
             tile.scale_runs(&geometry, |run, index| {

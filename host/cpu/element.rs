@@ -5,77 +5,102 @@ use fearless_simd::{f32x16, i16x32, i32x16, prelude::*, u8x32, u16x32, u32x16};
 use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Encoding, Spec};
 
+use super::bits::{EXPONENT, MANTISSA_BITS};
+use super::narrow::{in_order, to_bytes, to_unsigned_bytes, to_words};
 use super::wide::{Block, with_subnormals};
 
-const MANTISSA_BITS: u32 = 23;
-const EXPONENT: i32 = 0x7f80_0000;
-
-/// The codes of scaled values, whose magnitudes must be less than twice the format's largest.
+/// The codes of scaled values. Unless they may be `HUGE`, their magnitudes must be less than twice the
+/// format's largest. A NaN may be given only to a float, if they may, and it overflows.
 /// `random` holds the halves of seeded words, for stochastic rounding.
 #[inline(always)]
-pub fn round<S: Simd, const INTEGER: bool>(
+pub fn round<S: Simd, const INTEGER: bool, const HUGE: bool>(
     format: Spec,
     ceiling: u8,
     [low, high]: Block<S>,
     random: Option<&[u16; MX_BLOCK]>,
 ) -> u8x32<S> {
+    let (of_low, of_high) = (magnitude::<_, HUGE>(format, low), magnitude::<_, HUGE>(format, high));
     let magnitudes = match random {
         Some(halves) => {
             let (first, second) = u16x32::from_slice(low.token(), halves).widen();
-            stochastic(format, low, first).saturating_narrow(stochastic(format, high, second))
+            to_words(stochastic(format, of_low, first), stochastic(format, of_high, second))
+        }
+        None if INTEGER && HUGE => {
+            let bound = bound(format);
+            return nearest_integers(
+                format,
+                [low.max(-bound).min(bound), high.max(-bound).min(bound)],
+            );
         }
         None if INTEGER => return nearest_integers(format, [low, high]),
         None => {
             let lowest_magic =
                 format.min_normal().to_bits() + (format.dropped_bits() << MANTISSA_BITS);
-            let sums = nearest(format, low).saturating_narrow(nearest(format, high));
+            let sums = to_words(nearest(format, of_low), nearest(format, of_high));
             (sums - (lowest_magic >> 16) as i16) >> (7 - format.mantissa_bits)
         }
     };
-    let (first, second) = magnitudes.cast_unsigned().split();
-    let magnitudes = first.relaxed_narrow(second);
+    let magnitudes = to_unsigned_bytes(magnitudes);
     // Saturation keeps the sign of an f32's bits, so signs are handled a byte at a time.
-    let (first, second) = low.bitcast::<i32x16<S>>().saturating_narrow(high.bitcast()).split();
-    let negative = first.saturating_narrow(second).simd_lt(0);
+    let negative = to_bytes(to_words(low.bitcast(), high.bitcast())).simd_lt(0);
     if INTEGER {
         let negated =
             u8x32::splat(low.token(), 0) - magnitudes.min(format.negative_ceiling() as u8);
-        return negative.select(negated & format.code_mask() as u8, magnitudes.min(ceiling));
+        return in_order(
+            negative.select(negated & format.code_mask() as u8, magnitudes.min(ceiling)),
+        );
     }
     let never_signed = if format.has_negative_zero() { u8::MAX } else { 0 };
     let signed = (negative & !magnitudes.simd_eq(never_signed)).to_vector().cast_unsigned();
-    magnitudes.min(ceiling) | (signed & format.sign_mask() as u8)
+    in_order(magnitudes.min(ceiling) | (signed & format.sign_mask() as u8))
+}
+
+/// A magnitude that overflows, and that the arithmetic here has room for.
+#[inline(always)]
+fn bound(format: Spec) -> f32 {
+    format.value_of(format.max_code as u32 + 1)
+}
+
+#[inline(always)]
+fn magnitude<S: Simd, const HUGE: bool>(format: Spec, scaled: f32x16<S>) -> f32x16<S> {
+    let bits = scaled.bitcast::<i32x16<S>>() & i32::MAX;
+    if HUGE { bits.min(bound(format).to_bits() as i32) } else { bits }.bitcast()
 }
 
 /// Each magnitude times 2^(7 - mantissa bits), plus the high half of the lowest binade's magic number.
 #[inline(always)]
-fn nearest<S: Simd>(format: Spec, scaled: f32x16<S>) -> i32x16<S> {
+fn nearest<S: Simd>(format: Spec, magnitude: f32x16<S>) -> i32x16<S> {
     let binade =
-        (scaled.bitcast::<i32x16<S>>() & EXPONENT).max(format.min_normal().to_bits() as i32);
+        (magnitude.bitcast::<i32x16<S>>() & EXPONENT).max(format.min_normal().to_bits() as i32);
     let magic = binade + (format.dropped_bits() << MANTISSA_BITS) as i32;
-    let sum = scaled.abs() + magic.bitcast::<f32x16<S>>();
+    let sum = magnitude + magic.bitcast::<f32x16<S>>();
     // The sum's low half is the count of steps, and its high half the exponent field times 2^7.
-    let weights = i32x16::splat(scaled.token(), 1 << 16 | 1 << (7 - format.mantissa_bits));
+    let weights = i32x16::splat(magnitude.token(), 1 << 16 | 1 << (7 - format.mantissa_bits));
     sum.bitcast::<i16x32<S>>().pairwise_dot_product(weights.bitcast::<i16x32<S>>())
+}
+
+/// Added to an integer element's value, this rounds it to a step.
+#[inline(always)]
+pub fn integer_magic(format: Spec) -> f32 {
+    1.5 * (1 << MANTISSA_BITS) as f32 * format.step()
 }
 
 #[inline(always)]
 fn nearest_integers<S: Simd>(format: Spec, [low, high]: Block<S>) -> u8x32<S> {
-    let magic = 1.5 * (1 << MANTISSA_BITS) as f32 * format.step();
+    let magic = integer_magic(format);
     let low = (low + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
     let high = (high + magic).bitcast::<i32x16<S>>() - magic.to_bits() as i32;
-    let (first, second) = low.saturating_narrow(high).split();
     let integers =
-        first.saturating_narrow(second).max((format.negative_ceiling() as i8).wrapping_neg());
-    integers.min(format.max_code as i8).cast_unsigned() & format.code_mask() as u8
+        to_bytes(to_words(low, high)).max((format.negative_ceiling() as i8).wrapping_neg());
+    in_order(integers.min(format.max_code as i8).cast_unsigned() & format.code_mask() as u8)
 }
 
 /// A seeded word has 17 bits that count, so the magnitude's code is found to 17 binary places:
 /// the part up to the smallest normal value by truncation, and the rest from its bits.
 #[inline(always)]
-fn stochastic<S: Simd>(format: Spec, scaled: f32x16<S>, halves: u32x16<S>) -> i32x16<S> {
+fn stochastic<S: Simd>(format: Spec, magnitude: f32x16<S>, halves: u32x16<S>) -> i32x16<S> {
     const PLACES: u32 = 17;
-    let (magnitude, min_normal) = (scaled.abs(), format.min_normal());
+    let min_normal = format.min_normal();
     let below: i32x16<S> =
         (magnitude.min(min_normal) * ((1 << PLACES) as f32 / format.step())).to_int();
     let above = (magnitude.max(min_normal).to_bits() - min_normal.to_bits())
@@ -107,7 +132,8 @@ pub fn values<S: Simd, const BYTES: usize, const INTEGER: bool>(
         ];
     }
     let (low, high) = codes.widen();
-    let (low, high) = low.combine(high).widen();
+    let codes = low.combine(high);
+    let (low, high) = codes.widen();
     [float_values::<S, BYTES>(format, low), float_values::<S, BYTES>(format, high)]
 }
 

@@ -1,16 +1,16 @@
 //! The SIMD loops for the formats that are not elements: the two scale types, and tf32.
 
 use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u8x64, u16x32, u32x16};
-use mxcast_kernels::internal::Encoder;
+use mxcast_kernels::internal::{Encoder, Spec};
 use mxcast_kernels::{Format, MX_BLOCK, Scale};
 
+use super::bits::{EXPONENT, MANTISSA, MANTISSA_BITS};
 use super::block::{Run, decode_one_by_one};
-use super::wide::{Wide, prefetch, with_wide};
+use super::narrow::{in_order, to_unsigned_bytes, to_words};
+use super::prefetch::prefetch;
+use super::wide::{Wide, blocks, with_wide};
 use crate::value::ValueKind;
 
-const MANTISSA_BITS: u32 = 23;
-const MANTISSA: i32 = 0x007f_ffff;
-const INFINITY: i32 = 0x7f80_0000;
 const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
 const TF32_BYTES: usize = 4 * MX_BLOCK;
 
@@ -24,9 +24,8 @@ pub fn decode_tf32(level: Level, codes: &[u8], scale: Scale, kind: ValueKind, va
 
 fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
     let is_tf32 = encoder.spec.bits > 8;
-    let values = bytemuck::cast_slice::<u8, W>(run.values).as_chunks().0;
-    let blocks =
-        values.iter().zip(run.codes.chunks_exact_mut(if is_tf32 { TF32_BYTES } else { MX_BLOCK }));
+    let codes = run.codes.chunks_exact_mut(if is_tf32 { TF32_BYTES } else { MX_BLOCK });
+    let blocks = blocks::<W>(run.values).iter().zip(codes);
     let random = run.random.as_chunks::<MX_BLOCK>().0;
     dispatch!(level, simd => {
         let encoder = *encoder;
@@ -43,11 +42,16 @@ fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
                 (low << TF32_PADDING).to_bytes().store_slice(&mut codes[..64]);
                 (high << TF32_PADDING).to_bytes().store_slice(&mut codes[64..]);
             } else {
-                let (first, second) = low.relaxed_narrow(high).split();
-                first.relaxed_narrow(second).store_slice(codes);
+                let words = to_words(low.cast_signed(), high.cast_signed());
+                in_order(to_unsigned_bytes(words)).store_slice(codes);
             }
         }
     });
+}
+
+#[inline(always)]
+fn with_sign<S: Simd>(format: Spec, values: f32x16<S>, magnitudes: u32x16<S>) -> u32x16<S> {
+    magnitudes | ((values.to_bits() >> (32 - format.bits)) & format.sign_mask() as u32)
 }
 
 /// The vector form of [`Encoder::encode`], for floats that have -0 or no sign. Every shift is held
@@ -75,9 +79,9 @@ fn round<S: Simd>(encoder: &Encoder, values: f32x16<S>, addend: u32x16<S>) -> u3
         - encoder.missing_zero() as i32;
 
     let code = code.max(0).min(encoder.finite_ceiling as i32).cast_unsigned();
-    let code = magnitude.simd_eq(INFINITY).select(splat(simd, encoder.ceiling), code);
-    let code = code | ((values.to_bits() >> (32 - format.bits)) & format.sign_mask() as u32);
-    let is_nan = magnitude.simd_gt(if encoder.scale().is_nan() { -1 } else { INFINITY });
+    let code = magnitude.simd_eq(EXPONENT).select(splat(simd, encoder.ceiling), code);
+    let code = with_sign(format, values, code);
+    let is_nan = magnitude.simd_gt(if encoder.scale().is_nan() { -1 } else { EXPONENT });
     is_nan.select(splat(simd, format.nan_code() as u32), code)
 }
 

@@ -3,24 +3,32 @@
 //! The functions here use the best SIMD level and rayon's current thread pool; small inputs stay on
 //! the calling thread. [`Cpu`] has the same operations with those choices in the caller's hands.
 
+mod amax;
+mod bits;
 mod block;
 mod cast;
 mod codes;
 mod dequantize;
 mod element;
 mod exact;
+mod input;
 mod level;
+mod narrow;
+mod prefetch;
 mod quantize;
 mod random;
 mod scales;
+mod search;
+mod spanning;
 mod tiles;
+mod transpose;
 mod wide;
 
 use std::num::NonZeroUsize;
 
 pub use level::SimdLevel;
 
-use self::quantize::Input;
+use self::input::Input;
 use crate::cast::check_codes;
 use crate::error::zeroed_vec;
 use crate::{Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len};
@@ -163,7 +171,7 @@ impl Cpu {
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
         out.check_holds(recipe, input.shape)?;
-        quantize::quantize(self, recipe, erased(input), recipe.oriented(out.as_mut()));
+        quantize::quantize(self, recipe, Input::new(input), recipe.oriented(out.as_mut()));
         Ok(())
     }
 
@@ -194,7 +202,7 @@ impl Cpu {
         quantize::quantize(
             self,
             recipe,
-            erased(input),
+            Input::new(input),
             [Some(by_rows.as_mut()), Some(by_columns.as_mut())],
         );
         Ok(())
@@ -202,7 +210,7 @@ impl Cpu {
 
     /// See [`amax`].
     pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
-        f32::from_bits(quantize::amax(self, erased(input), f32::INFINITY.to_bits()))
+        f32::from_bits(amax::of_matrix(self, Input::new(input), f32::INFINITY.to_bits()))
     }
 
     /// See [`dequantize()`].
@@ -259,8 +267,4 @@ impl Cpu {
         cast::decode(self, codec, codes, T::KIND, bytemuck::cast_slice_mut(out));
         Ok(())
     }
-}
-
-fn erased<T: Value>(input: Matrix<'_, T>) -> Input<'_> {
-    Input { bytes: bytemuck::cast_slice(input.values), kind: T::KIND, shape: input.shape }
 }

@@ -1,133 +1,80 @@
 //! Quantizing a matrix, tile by tile.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use fearless_simd::Level;
-use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Geometry, Method, Scaler};
 
-use super::block::{self, HALF, Run};
-use super::tiles::{Shared, Stage, TILE_ELEMENTS, Tile, Tiling};
-use super::{Cpu, random, scales};
-use crate::matrix::Shape;
+use super::block::{self, HALF, Operands, Run};
+use super::input::Input;
+use super::prefetch::Ahead;
+use super::tiles::{Shared, Stage, Tile, Tiling};
+use super::transpose::transpose;
+use super::{Cpu, amax, random, scales, spanning};
 use crate::value::ValueKind;
 use crate::{Layout, Quantized, Recipe};
-
-/// A matrix of any value type.
-#[derive(Clone, Copy)]
-pub struct Input<'a> {
-    pub bytes: &'a [u8],
-    pub kind: ValueKind,
-    pub shape: Shape,
-}
-
-/// The bits of the largest magnitude below `ignore_from`.
-pub fn amax(cpu: &Cpu, input: Input<'_>, ignore_from: u32) -> u32 {
-    let (shape, largest) = (input.shape.as_one_row().unwrap_or(input.shape), AtomicU32::new(0));
-    Tiling::wide(shape, MX_BLOCK).for_each(cpu, |stage, tile| {
-        let values = tile.values(shape, input.kind.size()).read(input.bytes, stage);
-        largest.fetch_max(
-            scales::amax(cpu.simd.proof, input.kind, values, ignore_from),
-            Ordering::Relaxed,
-        );
-    });
-    largest.into_inner()
-}
 
 /// Fills the row-wise output, the column-wise one, or both. Each must have the recipe's layout.
 pub fn quantize(
     cpu: &Cpu,
     recipe: &Recipe,
-    input: Input<'_>,
+    mut input: Input<'_>,
     mut outputs: [Option<Quantized<&mut [u8]>>; 2],
 ) {
     let (level, scaler) = (cpu.simd.proof, recipe.scaler(input.kind));
     let global = recipe.has_one_scale().then(|| match recipe.global_scale {
         Some(given) => scaler.given_scale(given.to_bits()),
         // NVFP4 marks a NaN in its block's scale; FP8 has only this one.
-        None => scaler.float_scale(amax(
+        None => scaler.float_scale(amax::of_matrix(
             cpu,
             input,
             if scaler.method == Method::Float { u32::MAX } else { f32::INFINITY.to_bits() },
         )),
     });
     for out in outputs.iter_mut().flatten() {
-        prepare_scales(cpu, &scaler, input, global, out);
+        prepare_scales(global, out);
     }
 
-    let mut shape = input.shape;
     if let [Some(out), None] = &mut outputs
-        && let (Some(joined), Some(layout)) = (shape.as_one_row(), out.layout.as_one_row())
+        && let (Some(joined), Some(layout)) = (input.shape.as_one_row(), out.layout.as_one_row())
     {
-        (shape, out.layout) = (joined, layout);
+        (input.shape, out.layout) = (joined, layout);
+    }
+    // Such scales have no column-wise form.
+    if let Some(out) = outputs[0].take_if(|out| spanning::applies(&out.layout.geometry())) {
+        return spanning::quantize(cpu, &scaler, recipe.seed, input, out);
     }
     let Some(layout) = outputs.iter().flatten().next().map(|out| out.layout) else { return };
     let [by_rows, by_columns] = outputs.map(|out| out.map(Output::new));
     let job = Job { level, scaler, kind: input.kind, global: global.map_or(1.0, f32::from_bits) };
 
-    Tiling::of(shape, &layout, by_columns.is_some()).for_each(
+    Tiling::of(input.shape, &layout, by_columns.is_some()).for_each(
         cpu,
         |(stages, scratch): &mut ([Stage; 4], Scratch), tile| {
             let [values, halves, turned_values, turned_halves] = stages;
-            let values = tile.values(shape, input.kind.size()).read(input.bytes, values);
-            let random = random::for_tile(level, recipe.seed, &tile, shape.cols, halves);
+            let values = input.read(&tile, values);
+            // A single pass over the input itself keeps memory busy without help.
+            let streams = job.takes_one_pass() && by_columns.is_none() && !input.is_staged(&tile);
+            let mut ahead = input.after(&tile).filter(|_| !streams);
+            let random = random::for_tile(level, recipe.seed, &tile, input.shape.cols, halves);
             if let Some(out) = &by_rows {
                 // SAFETY: each tile is visited once.
-                unsafe { job.convert(&tile, values, random, out, scratch) };
+                unsafe { job.convert(&tile, values, random, ahead.take(), out, scratch) };
             }
             if let Some(out) = &by_columns {
-                let values = match input.kind {
-                    ValueKind::F32 => bytemuck::cast_slice(transpose::<u32>(
-                        bytemuck::cast_slice(values),
-                        &tile,
-                        turned_values,
-                    )),
-                    _ => bytemuck::cast_slice(transpose::<u16>(
-                        bytemuck::cast_slice(values),
-                        &tile,
-                        turned_values,
-                    )),
-                };
-                let random = if random.is_empty() {
-                    random
-                } else {
-                    transpose(random, &tile, turned_halves)
-                };
+                let values = turned(level, &tile, values, turned_values);
+                let random = turned(level, &tile, bytemuck::cast_slice(random), turned_halves);
+                let (tile, random) = (tile.transposed(), bytemuck::cast_slice(random));
                 // SAFETY: each tile is visited once, and their transposes tile the transpose.
-                unsafe { job.convert(&tile.transposed(), values, random, out, scratch) };
+                unsafe { job.convert(&tile, values, random, ahead, out, scratch) };
             }
         },
     );
 }
 
-/// Whether a scale's elements span several tiles, so that it is found beforehand.
-fn spans_tiles(geometry: &Geometry) -> bool {
-    geometry.row_shift == Geometry::ALL
-        || geometry.col_shift == Geometry::ALL
-            && !(1..=TILE_ELEMENTS as u64).contains(&geometry.cols)
-}
-
-/// Writes the scales that no single tile can: global ones, those of very long rows, and padding.
-fn prepare_scales(
-    cpu: &Cpu,
-    scaler: &Scaler,
-    input: Input<'_>,
-    global: Option<u32>,
-    out: &mut Quantized<&mut [u8]>,
-) {
+/// Writes the scales that are in no tile: a global one, and padding.
+fn prepare_scales(global: Option<u32>, out: &mut Quantized<&mut [u8]>) {
     let geometry = out.layout.geometry();
     if let Some(global) = global {
         out.global_scale.as_mut().unwrap_or(&mut out.scales).copy_from_slice(&global.to_le_bytes());
-    } else if spans_tiles(&geometry) {
-        for (row, scale) in out.scales.as_chunks_mut().0.iter_mut().enumerate() {
-            let bytes = &input.bytes[row * input.shape.stride * input.kind.size()..];
-            let largest = amax(
-                cpu,
-                Input { bytes, shape: Shape { rows: 1, ..input.shape }, ..input },
-                u32::MAX,
-            );
-            *scale = scaler.float_scale(largest).to_le_bytes();
-        }
     }
     if geometry.swizzled == 1 && !out.scales.is_empty() {
         let (rows, cols) = out.layout.scale_shape();
@@ -139,18 +86,15 @@ fn prepare_scales(
     }
 }
 
-fn transpose<'a, T: bytemuck::Pod>(padded: &[T], tile: &Tile, stage: &'a mut Stage) -> &'a [T] {
-    let turned = tile.transposed();
-    let out = stage.items::<T>(turned.padded_len());
-    for (col, out_row) in out.chunks_exact_mut(turned.width).enumerate() {
-        let (filled, padding) = out_row.split_at_mut(tile.rows.len());
-        filled
-            .iter_mut()
-            .zip(padded.chunks_exact(tile.width))
-            .for_each(|(out, row)| *out = row[col]);
-        padding.fill(T::zeroed());
+/// The padded transpose of a tile's items, of which there may be none.
+fn turned<'a>(level: Level, tile: &Tile, padded: &'a [u8], stage: &'a mut Stage) -> &'a [u8] {
+    if padded.is_empty() {
+        return padded;
     }
-    out
+    let (size, turned) = (padded.len() / tile.padded_len(), tile.transposed());
+    let out = stage.bytes(tile.width * turned.width * size);
+    transpose(level, size, padded, tile.width, out);
+    &out[..turned.padded_len() * size]
 }
 
 struct Output<'a> {
@@ -158,19 +102,12 @@ struct Output<'a> {
     geometry: Geometry,
     codes: Shared<'a>,
     scales: Shared<'a>,
-    /// The scales instead, if they were found beforehand.
-    found: Option<&'a [[u8; 4]]>,
 }
 
 impl<'a> Output<'a> {
     fn new(Quantized { layout, codes, scales, .. }: Quantized<&'a mut [u8]>) -> Self {
-        let geometry = layout.geometry();
-        let (scales, found) = if spans_tiles(&geometry) {
-            (&mut [][..], Some(scales.as_chunks().0))
-        } else {
-            (scales, None)
-        };
-        Self { layout, geometry, codes: Shared::new(codes), scales: Shared::new(scales), found }
+        let (codes, scales) = (Shared::new(codes), Shared::new(scales));
+        Self { layout, geometry: layout.geometry(), codes, scales }
     }
 }
 
@@ -191,6 +128,11 @@ struct Job {
 }
 
 impl Job {
+    /// Whether scales are chosen in the loop that encodes.
+    fn takes_one_pass(&self) -> bool {
+        self.scaler.method == Method::PowerOfTwo && self.scaler.candidates == 0
+    }
+
     /// # Safety
     /// No other call may have a tile that shares codes or scales with this one.
     unsafe fn convert(
@@ -198,37 +140,31 @@ impl Job {
         tile: &Tile,
         values: &[u8],
         random: &[u16],
+        ahead: Option<Ahead>,
         out: &Output<'_>,
         scratch: &mut Scratch,
     ) {
         let (Self { level, ref scaler, kind, global }, size) =
             (*self, out.layout.bytes_per_scale());
-        let (scale_rows, scale_cols) = tile.scale_shape(&out.geometry);
-        let stored = scratch.stored.bytes(scale_rows * scale_cols * size);
+        let stored =
+            scratch.stored.bytes(tile.rows.len() * tile.scales_per_row(&out.geometry) * size);
         let fill = |codes: &mut [u8]| {
             let run = Run { values, random, codes };
-            if scaler.method == Method::PowerOfTwo && scaler.candidates == 0 {
-                return block::quantize_mx(level, scaler, kind, run, stored);
+            if self.takes_one_pass() {
+                return block::quantize_mx(level, scaler, kind, run, ahead, stored);
             }
             let operands = scratch.operands.items(tile.padded_len() / HALF);
-            if let Some(found) = out.found {
-                operands.fill(f32::from_le_bytes(
-                    found[out.geometry.scale_index_of(tile.rows.start as u64, 0) as usize],
-                ));
-            } else {
-                let chosen = scratch.scales.items(operands.len());
-                scales::choose(level, scaler, global, kind, values, chosen, stored, operands);
-            }
-            block::encode_scaled(level, scaler, kind, run, operands);
+            let chosen = scratch.scales.items(operands.len());
+            scales::choose(level, scaler, global, kind, values, chosen, stored, operands);
+            let operands = Operands { per_half: operands, may_meet_non_finite: false };
+            block::encode_scaled(level, scaler, kind, run, ahead, operands);
         };
         // SAFETY: by the caller's promise.
         unsafe { tile.codes(&out.layout).write(&out.codes, &mut scratch.codes, fill) };
-        if out.found.is_none() {
-            tile.scale_runs(&out.geometry, |run, index| {
-                // SAFETY: by the caller's promise.
-                let place = unsafe { out.scales.part(index * size..(index + run.len()) * size) };
-                place.copy_from_slice(&stored[run.start * size..run.end * size]);
-            });
-        }
+        tile.scale_runs(&out.geometry, |run, index| {
+            // SAFETY: by the caller's promise.
+            let place = unsafe { out.scales.part(index * size..(index + run.len()) * size) };
+            place.copy_from_slice(&stored[run.start * size..run.end * size]);
+        });
     }
 }

@@ -12,8 +12,13 @@ use crate::Layout;
 use crate::matrix::Shape;
 
 /// The side of a square tile.
-const SIDE: usize = 128;
+pub const SIDE: usize = 128;
 pub const TILE_ELEMENTS: usize = SIDE * SIDE;
+/// The width of a panel of 128x128 scales. Its rows are long enough to stream, and it and the next fit
+/// in one core's share of the last cache.
+pub const PANEL_COLS: usize = 2048;
+/// The shortest row for which a call to a loop costs less than copying the row.
+const LONG_ROW: usize = 256;
 /// About 50 microseconds of work, several times what waking a thread costs.
 const MIN_ELEMENTS_PER_THREAD: usize = 1 << 18;
 
@@ -25,15 +30,32 @@ pub struct Tile {
     pub width: usize,
     /// What `width` is a multiple of.
     unit: usize,
+    /// The row and column at which the work that follows starts. They may be outside the matrix.
+    pub next: [usize; 2],
 }
 
 impl Tile {
-    fn new(rows: Range<usize>, cols: Range<usize>, unit: usize) -> Self {
-        Self { width: cols.len().next_multiple_of(unit), rows, cols, unit }
+    fn new(rows: Range<usize>, cols: Range<usize>, unit: usize, next: [usize; 2]) -> Self {
+        Self { width: cols.len().next_multiple_of(unit), rows, cols, unit, next }
+    }
+
+    /// Cuts a panel into tiles. Each is followed by the same part of the next panel.
+    pub fn tiles(&self, shape: Shape) -> impl Iterator<Item = Self> {
+        let width = self.width.min(TILE_ELEMENTS);
+        // Long rows with gaps between them are read in place, one at a time, rather than copied.
+        let has_gaps = self.cols.len() == self.width && self.width < shape.stride;
+        let height = if has_gaps && width >= LONG_ROW { 1 } else { TILE_ELEMENTS / width };
+        chunks(self.rows.clone(), height).flat_map(move |rows| {
+            chunks(self.cols.clone(), width).map(move |cols| {
+                let [down, across] = [rows.start - self.rows.start, cols.start - self.cols.start];
+                let next = [self.next[0] + down, self.next[1] + across];
+                Self::new(rows.clone(), cols, self.unit, next)
+            })
+        })
     }
 
     pub fn transposed(&self) -> Self {
-        Self::new(self.cols.clone(), self.rows.clone(), self.unit)
+        Self::new(self.cols.clone(), self.rows.clone(), self.unit, self.next)
     }
 
     pub fn padded_len(&self) -> usize {
@@ -65,24 +87,21 @@ impl Tile {
         )
     }
 
-    /// The rows and columns of scales in the padded tile.
-    pub fn scale_shape(&self, geometry: &Geometry) -> (usize, usize) {
-        let shrunk = |len: usize, shift: u32| (len as u64 >> shift).max(1) as usize;
-        (shrunk(self.rows.len(), geometry.row_shift), shrunk(self.width, geometry.col_shift))
+    /// The scales that each row of the padded tile falls under.
+    pub fn scales_per_row(&self, geometry: &Geometry) -> usize {
+        (self.width as u64 >> geometry.col_shift).max(1) as usize
     }
 
-    /// Calls `visit` with each run of scales: its place among the padded tile's, and among the matrix's.
+    /// Calls `visit` with each run of a row's scales: its place among the padded tile's, and among the
+    /// matrix's.
     pub fn scale_runs(&self, geometry: &Geometry, mut visit: impl FnMut(Range<usize>, usize)) {
-        let (rows, per_row) = self.scale_shape(geometry);
-        let (first_row, first_col) = (
-            self.rows.start as u64 >> geometry.row_shift,
-            self.cols.start as u64 >> geometry.col_shift,
-        );
+        let per_row = self.scales_per_row(geometry);
+        let first_col = self.cols.start as u64 >> geometry.col_shift;
         let count = ((self.cols.len() as u64 - 1) >> geometry.col_shift) as usize + 1;
-        for row in 0..rows {
+        for row in 0..self.rows.len() {
+            let scale_row = (self.rows.start + row) as u64 >> geometry.row_shift;
             for run in chunks(0..count, if geometry.swizzled == 0 { count } else { 4 }) {
-                let index =
-                    geometry.scale_index(first_row + row as u64, first_col + run.start as u64);
+                let index = geometry.scale_index(scale_row, first_col + run.start as u64);
                 visit(row * per_row + run.start..row * per_row + run.end, index as usize);
             }
         }
@@ -107,7 +126,7 @@ impl Area {
     }
 
     /// The bytes, if the array already holds them as the padded tile would.
-    fn in_place(&self) -> Option<Range<usize>> {
+    pub fn in_place(&self) -> Option<Range<usize>> {
         let fits = self.len == self.padded && (self.rows == 1 || self.pitch == self.len);
         fits.then(|| self.first..self.first + self.rows * self.len)
     }
@@ -200,14 +219,24 @@ impl Tiling {
         Self { shape, height: TILE_ELEMENTS / width, width, unit }
     }
 
-    /// Tiles that hold whole scales of a layout, and of its transpose if that is wanted.
-    pub fn of(shape: Shape, layout: &Layout, transposes: bool) -> Self {
-        let (block_rows, block_cols) = layout.scheme().block_shape();
-        let unit = block_cols.unwrap_or(0).max(MX_BLOCK);
-        if transposes || block_rows == Some(SIDE) {
+    /// Tiles whose rows hold whole blocks of a layout, and so do their columns if it is `transposed`.
+    pub fn of(shape: Shape, layout: &Layout, transposed: bool) -> Self {
+        let unit = layout.scheme().block_shape().1.unwrap_or(0).max(MX_BLOCK);
+        if transposed {
             Self { shape, height: SIDE, width: SIDE, unit }
         } else {
             Self::wide(shape, unit)
+        }
+    }
+
+    /// Panels, larger than tiles, that hold whole scales of a layout, if one thread's work can.
+    pub fn panels(shape: Shape, layout: &Layout) -> Option<Self> {
+        match layout.scheme().block_shape() {
+            (Some(height), Some(unit)) => Some(Self { shape, height, width: PANEL_COLS, unit }),
+            (Some(height), None) if (1..2 * MIN_ELEMENTS_PER_THREAD).contains(&shape.cols) => {
+                Some(Self { shape, height, width: shape.cols, unit: MX_BLOCK })
+            }
+            _ => None,
         }
     }
 
@@ -219,10 +248,9 @@ impl Tiling {
         let span = |tiles: Range<usize>| {
             let mut scratch = Scratch::default();
             for (row, col) in tiles.map(|tile| (tile / per_row * height, tile % per_row * width)) {
-                work(
-                    &mut scratch,
-                    Tile::new(row..rows.min(row + height), col..cols.min(col + width), unit),
-                );
+                let next = if col + width < cols { [row, col + width] } else { [row + height, 0] };
+                let (rows, cols) = (row..rows.min(row + height), col..cols.min(col + width));
+                work(&mut scratch, Tile::new(rows, cols, unit, next));
             }
         };
         match cpu.threads.get().min(rows * cols / MIN_ELEMENTS_PER_THREAD) {

@@ -5,6 +5,9 @@ use half::{bf16, f16};
 use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::Narrowing;
 
+use super::bits::{EXPONENT, MANTISSA_BITS};
+use super::prefetch::prefetch;
+
 /// One block. Each level lowers these to as many of its own vectors as it needs.
 pub type Block<S> = [f32x16<S>; 2];
 
@@ -12,7 +15,8 @@ pub trait Wide: bytemuck::Pod + Narrowing {
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S>;
     /// The bits of the largest magnitude as an `f32`. Magnitudes order as their bits do, with NaN
     /// above Inf.
-    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32;
+    fn amax_bits<S: Simd>(simd: S, blocks: &[[Self; MX_BLOCK]]) -> u32;
+    fn any_non_finite<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> bool;
     /// Rounds to nearest even. No value may be NaN.
     fn store<S: Simd>(simd: S, block: Block<S>, values: &mut [Self; MX_BLOCK]);
 }
@@ -38,11 +42,28 @@ macro_rules! with_wide {
 }
 pub(super) use with_wide;
 
+/// The whole blocks in some values' bytes.
+pub fn blocks<W: Wide>(values: &[u8]) -> &[[W; MX_BLOCK]] {
+    bytemuck::cast_slice(values).as_chunks().0
+}
+
 impl Wide for f32 {
     #[inline(always)]
-    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
+    fn any_non_finite<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> bool {
         let [low, high] = Self::load(simd, values);
-        low.abs().to_bits().max(high.abs().to_bits()).reduce_max()
+        let (low, high) = low.abs().to_bits().max(high.abs().to_bits()).cast_signed().split();
+        low.max(high).simd_gt(EXPONENT - 1).any_true()
+    }
+
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, blocks: &[[Self; MX_BLOCK]]) -> u32 {
+        let mut largest = u32x16::splat(simd, 0);
+        for values in blocks {
+            prefetch(values);
+            let [low, high] = Self::load(simd, values);
+            largest = largest.max(low.abs().to_bits().max(high.abs().to_bits()));
+        }
+        largest.reduce_max()
     }
 
     #[inline(always)]
@@ -59,8 +80,13 @@ impl Wide for f32 {
 
 impl Wide for bf16 {
     #[inline(always)]
-    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
-        u32::from(amax_of_halves(simd, bytemuck::cast_slice(values))) << 16
+    fn any_non_finite<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> bool {
+        any_above(simd, bytemuck::cast_slice(values), Self::MAX.to_bits())
+    }
+
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, blocks: &[[Self; MX_BLOCK]]) -> u32 {
+        u32::from(amax_of_halves(simd, bytemuck::cast_slice(blocks))) << 16
     }
 
     #[inline(always)]
@@ -79,15 +105,19 @@ impl Wide for bf16 {
 
 impl Wide for f16 {
     #[inline(always)]
-    fn amax_bits<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> u32 {
-        Self::from_bits(amax_of_halves(simd, bytemuck::cast_slice(values))).to_f32_const().to_bits()
+    fn any_non_finite<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> bool {
+        any_above(simd, bytemuck::cast_slice(values), Self::MAX.to_bits())
+    }
+
+    #[inline(always)]
+    fn amax_bits<S: Simd>(simd: S, blocks: &[[Self; MX_BLOCK]]) -> u32 {
+        Self::from_bits(amax_of_halves(simd, bytemuck::cast_slice(blocks))).to_f32_const().to_bits()
     }
 
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self; MX_BLOCK]) -> Block<S> {
         let halves = u16x32::from_slice(simd, bytemuck::cast_slice(values));
-        #[cfg(target_arch = "x86_64")]
-        if let Some(block) = x86::widen(simd, halves) {
+        if let Some(block) = widen_f16_in_hardware(halves) {
             return block;
         }
         let (low, high) = halves.widen();
@@ -107,21 +137,19 @@ impl Wide for f16 {
 }
 
 #[inline(always)]
-fn amax_of_halves<S: Simd>(simd: S, halves: &[u16]) -> u16 {
-    (u16x32::from_slice(simd, halves) & 0x7fff).reduce_max()
+fn any_above<S: Simd>(simd: S, halves: &[u16], magnitude: u16) -> bool {
+    let (low, high) = (u16x32::from_slice(simd, halves) & 0x7fff).cast_signed().split();
+    low.max(high).simd_gt(magnitude as i16).any_true()
 }
 
-/// Asks for the memory a little way past a block. The hardware's own prefetcher stops at each page.
 #[inline(always)]
-pub fn prefetch<W>(_block: &[W; MX_BLOCK]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in (0..size_of_val(_block)).step_by(64) {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 CPU has this instruction, and it never faults.
-        unsafe {
-            _mm_prefetch::<_MM_HINT_T0>(_block.as_ptr().cast::<i8>().wrapping_add(2048 + line))
-        };
+fn amax_of_halves<S: Simd>(simd: S, blocks: &[[u16; MX_BLOCK]]) -> u16 {
+    let mut largest = u16x32::splat(simd, 0);
+    for halves in blocks {
+        prefetch(halves);
+        largest = largest.max(u16x32::from_slice(simd, halves) & 0x7fff);
     }
+    largest.reduce_max()
 }
 
 /// `bits >> shift` to nearest even: just under half a step carries everything above a tie, and the
@@ -132,14 +160,23 @@ fn shift_to_nearest<S: Simd>(bits: u32x16<S>, shift: u32) -> u32x16<S> {
 }
 
 /// The difference between the exponent fields of an `f32` and an `f16` of the same value.
-const F16_REBIAS: u32 = (127 - 15) << 23;
+const F16_REBIAS: u32 = (127 - 15) << MANTISSA_BITS;
 const F16_MIN_NORMAL: f32 = f16::MIN_POSITIVE.to_f32_const();
+
+/// `None` at a level that has no instruction for it.
+#[inline(always)]
+pub fn widen_f16_in_hardware<S: Simd>(_halves: u16x32<S>) -> Option<Block<S>> {
+    #[cfg(target_arch = "x86_64")]
+    return x86::widen(_halves.token(), _halves);
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
 
 #[inline(always)]
 fn widen_f16<S: Simd>(halves: u32x16<S>) -> f32x16<S> {
     let fields = (halves & 0x7fff) << 13;
     let finite = with_subnormals((fields + F16_REBIAS).bitcast(), F16_MIN_NORMAL);
-    let magnitude = fields.simd_ge(0x7c00 << 13).select(fields | 0x7f80_0000, finite.bitcast());
+    let magnitude = fields.simd_ge(0x7c00 << 13).select(fields | EXPONENT as u32, finite.bitcast());
     (magnitude | ((halves & 0x8000) << 16)).bitcast()
 }
 

@@ -1,0 +1,223 @@
+//! The `search` rule, as the vector form of [`Scaler::squared_error`].
+//!
+//! Blocks are transposed so that each has a lane of its own. Their candidates are then found
+//! together, and their errors are summed in the rule's order with no shuffle.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use mxcast_kernels::MX_BLOCK;
+use mxcast_kernels::internal::{Method, Scaler, Spec};
+
+use super::bits::EXPONENT;
+use super::block::HALF;
+use super::element::integer_magic;
+use super::scales::with_method;
+use super::transpose::transpose;
+use super::wide::{Wide, blocks, with_wide};
+use crate::value::ValueKind;
+
+/// The blocks that are searched together.
+const BATCH: usize = MX_BLOCK;
+
+/// One number for each block of a batch.
+type Lanes = [f32; BATCH];
+
+/// A batch's elements: the first of every block, then the second, and so on.
+#[repr(align(64))]
+struct Elements([Lanes; MX_BLOCK]);
+
+/// Replaces each block's default scale by the candidate with the least error.
+pub fn search(
+    level: Level,
+    scaler: &Scaler,
+    global: f32,
+    kind: ValueKind,
+    values: &[u8],
+    scales: &mut [u32],
+) {
+    let block_bytes = values.len() / scales.len();
+    let len = block_bytes / kind.size();
+    let [mut turned, mut elements, mut by_default] = [(); 3].map(|()| Elements([[0.0; _]; _]));
+    let turned = &mut bytemuck::bytes_of_mut(&mut turned.0)[..BATCH * block_bytes];
+    let (elements, by_default) = (&mut elements.0[..len], &mut by_default.0[..len]);
+    for (values, scales) in values.chunks(BATCH * block_bytes).zip(scales.chunks_mut(BATCH)) {
+        transpose(level, kind.size(), values, len, turned);
+        with_wide!(kind, W => widen::<W>(level, scaler.format, turned, elements));
+        let mut batch = [0; BATCH];
+        batch[..scales.len()].copy_from_slice(scales);
+        dispatch!(level, simd => with_method!(scaler => {
+            if scaler.method == Method::PowerOfTwo && scaler.format.is_integer() {
+                best::<_, true>(simd, &scaler, global, elements, by_default, &mut batch);
+            } else {
+                best::<_, false>(simd, &scaler, global, elements, by_default, &mut batch);
+            }
+        }));
+        scales.copy_from_slice(&batch[..scales.len()]);
+    }
+}
+
+/// Only integers, which reach further below zero than above, need their signs.
+fn widen<W: Wide>(level: Level, format: Spec, turned: &[u8], elements: &mut [Lanes]) {
+    let kept = if format.is_integer() { u32::MAX } else { u32::MAX >> 1 };
+    dispatch!(level, simd => for (values, lanes) in blocks::<W>(turned).iter().zip(elements) {
+        let [low, high] = W::load(simd, values);
+        f32::store(simd, [(low.to_bits() & kept).bitcast(), (high.to_bits() & kept).bitcast()], lanes);
+    });
+}
+
+#[inline(always)]
+fn best<S: Simd, const INTEGER: bool>(
+    simd: S,
+    scaler: &Scaler,
+    global: f32,
+    elements: &[Lanes],
+    by_default: &mut [Lanes],
+    scales: &mut [u32; BATCH],
+) {
+    let (defaults, mut least) = (*scales, [f32::INFINITY; BATCH]);
+    let (mut lowest, mut highest) = ([0.0; BATCH], [0.0; BATCH]);
+    for turn in 0..scaler.candidates {
+        let candidates = Candidates::new(scaler, global, &defaults, turn);
+        for first in (0..BATCH).step_by(S::f32s::LEN) {
+            let trial = Trial::<S, INTEGER> {
+                simd,
+                scaler,
+                first,
+                operand: load(simd, &candidates.operands, first),
+                ratio: load(simd, &candidates.ratios, first),
+            };
+            let lanes = first..first + S::f32s::LEN;
+            if turn == 0 {
+                let (mut low, mut high) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0));
+                for (elements, by_default) in elements.iter().zip(&mut *by_default) {
+                    let element = load(simd, elements, first);
+                    (low, high) = (low.min(element), high.max(element));
+                    trial.scaled(elements).store_slice(&mut by_default[lanes.clone()]);
+                }
+                low.store_slice(&mut lowest[lanes.clone()]);
+                high.store_slice(&mut highest[lanes.clone()]);
+            }
+            // Scaling and rounding keep order, so if any element decodes to Inf, an extreme one does.
+            let mut furthest = trial.rounded(&highest);
+            if INTEGER {
+                furthest = furthest.max(-trial.rounded(&lowest));
+            }
+            let decoded = furthest * load(simd, &candidates.steps, first);
+            let error = trial.error(elements, by_default).to_bits();
+            // Errors order as their bits do, with NaN above Inf; so does this mask.
+            let error = error | decoded.simd_ge(scaler.infinite_from).to_vector().cast_unsigned();
+            let so_far = load(simd, &least, first).to_bits();
+            let wins = error.simd_lt(so_far);
+            error.min(so_far).bitcast::<S::f32s>().store_slice(&mut least[lanes.clone()]);
+            let candidate = S::u32s::from_slice(simd, &candidates.scales[lanes.clone()]);
+            let chosen = &mut scales[lanes];
+            wins.select(candidate, S::u32s::from_slice(simd, chosen)).store_slice(chosen);
+        }
+    }
+}
+
+#[inline(always)]
+fn load<S: Simd>(simd: S, lanes: &Lanes, first: usize) -> S::f32s {
+    S::f32s::from_slice(simd, &lanes[first..first + S::f32s::LEN])
+}
+
+/// The scale that each block of a batch tries in one turn.
+struct Candidates {
+    scales: [u32; BATCH],
+    operands: Lanes,
+    steps: Lanes,
+    /// NaN where there is no such scale, which makes its error NaN, so that it never wins.
+    ratios: Lanes,
+}
+
+impl Candidates {
+    /// The compiler vectorizes this, given a constant method.
+    #[inline(always)]
+    fn new(scaler: &Scaler, global: f32, defaults: &[u32; BATCH], turn: u32) -> Self {
+        let mut all =
+            Self { scales: [0; _], operands: [0.0; _], steps: [0.0; _], ratios: [0.0; _] };
+        for (lane, &default) in defaults.iter().enumerate() {
+            let (scale, exists, ratio) = scaler.candidate(default, turn);
+            all.scales[lane] = scale;
+            all.operands[lane] = scaler.operand(scale, global);
+            all.steps[lane] = scaler.step(scale, global);
+            all.ratios[lane] = if exists { ratio } else { f32::NAN };
+        }
+        all
+    }
+}
+
+/// One vector of blocks, from lane `first` on, under their candidates.
+struct Trial<'a, S: Simd, const INTEGER: bool> {
+    simd: S,
+    scaler: &'a Scaler,
+    first: usize,
+    operand: S::f32s,
+    ratio: S::f32s,
+}
+
+impl<S: Simd, const INTEGER: bool> Trial<'_, S, INTEGER> {
+    #[inline(always)]
+    fn scaled(&self, elements: &Lanes) -> S::f32s {
+        let elements = load(self.simd, elements, self.first);
+        if self.scaler.divides() { elements / self.operand } else { elements * self.operand }
+    }
+
+    /// The value of each element's nearest code.
+    #[inline(always)]
+    fn rounded(&self, elements: &Lanes) -> S::f32s {
+        let (format, scaled) = (self.scaler.format, self.scaled(elements));
+        if INTEGER {
+            let (lowest, magic) =
+                (-format.value_of(format.negative_ceiling() as u32), integer_magic(format));
+            return scaled.max(lowest).min(format.max()) + magic - magic;
+        }
+        // Magnitudes order as their bits do, and more of a CPU's pipes compare integers.
+        let magnitude = scaled.bitcast::<S::i32s>().min(format.max().to_bits() as i32);
+        let binade: S::f32s =
+            (magnitude & EXPONENT).max(format.min_normal().to_bits() as i32).bitcast();
+        // The product is the magic number. It is exact, so it does not matter whether it is fused.
+        let to_magic = (1 << format.dropped_bits()) as f32;
+        binade.mul_add(-to_magic, binade.mul_add(to_magic, magnitude.bitcast::<S::f32s>()))
+    }
+
+    #[inline(always)]
+    fn four_rounded(&self, [a, b, c, d]: &[Lanes; 4]) -> [S::f32s; 4] {
+        [self.rounded(a), self.rounded(b), self.rounded(c), self.rounded(d)]
+    }
+
+    #[inline(always)]
+    fn four_errors(&self, by_default: &[Lanes; 4], mut terms: [S::f32s; 4]) -> S::f32s {
+        for (term, by_default) in terms.iter_mut().zip(by_default) {
+            let error = load(self.simd, by_default, self.first) - *term * self.ratio;
+            *term = error * error;
+        }
+        sum_of_four::<S>(&terms)
+    }
+
+    /// Adds adjacent pairs first, then adjacent sums, as every back end does.
+    #[inline(always)]
+    fn error(&self, elements: &[Lanes], by_default: &[Lanes]) -> S::f32s {
+        let mut sums = [S::f32s::splat(self.simd, 0.0); MX_BLOCK / 4];
+        let (elements, by_default) = (elements.as_chunks().0, by_default.as_chunks::<4>().0);
+        // Each four are rounded while the errors of the last four are found. The whole chain is too
+        // long for a CPU to overlap by itself.
+        let mut rounded = self.four_rounded(&elements[0]);
+        for ((next, by_default), sum) in elements[1..].iter().zip(by_default).zip(&mut sums) {
+            *sum = self.four_errors(by_default, rounded);
+            rounded = self.four_rounded(next);
+        }
+        let last = elements.len() - 1;
+        sums[last] = self.four_errors(&by_default[last], rounded);
+        let (low, high) = sums.split_at(4);
+        if elements.len() == HALF / 4 {
+            sum_of_four::<S>(low)
+        } else {
+            sum_of_four::<S>(low) + sum_of_four::<S>(high)
+        }
+    }
+}
+
+#[inline(always)]
+fn sum_of_four<S: Simd>(terms: &[S::f32s]) -> S::f32s {
+    (terms[0] + terms[1]) + (terms[2] + terms[3])
+}

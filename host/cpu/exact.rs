@@ -8,7 +8,7 @@ use super::bits::{EXPONENT, MANTISSA, MANTISSA_BITS};
 use super::block::{Run, decode_one_by_one};
 use super::narrow::{in_order, to_unsigned_bytes, to_words};
 use super::prefetch::prefetch;
-use super::wide::{Wide, blocks, with_wide};
+use super::wide::{Block, Wide, blocks, with_wide};
 use crate::value::ValueKind;
 
 const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
@@ -37,7 +37,11 @@ fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
                 (first, second) = ((low << 16) | 0x8000, (high << 16) | 0x8000);
             }
             let [low, high] = W::load(simd, values);
-            let (low, high) = (round(&encoder, low, first), round(&encoder, high, second));
+            let (low, high) = if all_normal(&encoder, [low, high]) {
+                (round_normal(&encoder, low, first), round_normal(&encoder, high, second))
+            } else {
+                (round(&encoder, low, first), round(&encoder, high, second))
+            };
             if is_tf32 {
                 (low << TF32_PADDING).to_bytes().store_slice(&mut codes[..64]);
                 (high << TF32_PADDING).to_bytes().store_slice(&mut codes[64..]);
@@ -47,6 +51,34 @@ fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
             }
         }
     });
+}
+
+/// Whether each value is zero, or is normal both as an `f32` and in the format under the scale.
+#[inline(always)]
+fn all_normal<S: Simd>(encoder: &Encoder, [low, high]: Block<S>) -> bool {
+    let (low, high) = (low.abs().to_bits(), high.abs().to_bits());
+    // Taking one off wraps zero round to the top, where the minimum does not see it.
+    let (first, second) = (low - 1).min(high - 1).split();
+    let lowest = (encoder.lowest_field.max(1) as u32) << MANTISSA_BITS;
+    let large_enough = first.min(second).simd_ge(lowest - 1);
+    let (first, second) = low.max(high).cast_signed().split();
+    (large_enough & first.max(second).simd_lt(EXPONENT)).all_true() && !encoder.scale().is_nan()
+}
+
+/// [`round`] where [`all_normal`] holds. Every value then drops the same bits, so the addend's top
+/// bits are added to them in place, and a carry runs on into the exponent. The addend's lower bits meet
+/// only zeros; where ties go to even they are all ones, so the tie's one carries through them.
+#[inline(always)]
+fn round_normal<S: Simd>(encoder: &Encoder, values: f32x16<S>, addend: u32x16<S>) -> u32x16<S> {
+    let (format, magnitude) = (encoder.spec, values.abs().to_bits());
+    let dropped = format.dropped_bits();
+    // The hidden bit is the last that a format with no mantissa keeps.
+    let tie = ((magnitude | 1 << MANTISSA_BITS) >> dropped) & encoder.tie_mask;
+    let kept = ((magnitude + (addend >> (32 - dropped)) + tie) >> dropped).cast_signed();
+    let rebias =
+        ((encoder.lowest_field - 1) << format.mantissa_bits) + encoder.missing_zero() as i32;
+    let code = (kept - rebias).min(encoder.finite_ceiling as i32);
+    with_sign(format, values, (code & !magnitude.simd_eq(0).to_vector()).cast_unsigned())
 }
 
 #[inline(always)]

@@ -2,12 +2,12 @@
 //! `element` module, which gives the reasoning.
 
 use fearless_simd::{f32x16, i16x32, i32x16, prelude::*, u8x32, u16x32, u32x16};
-use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Encoding, Spec};
+use mxcast_kernels::{Format, MX_BLOCK};
 
 use super::bits::{EXPONENT, MANTISSA_BITS};
 use super::narrow::{in_order, to_bytes, to_unsigned_bytes, to_words};
-use super::wide::{Block, with_subnormals};
+use super::wide::{Block, widen_f16_in_hardware, with_subnormals};
 
 /// The codes of scaled values. Unless they may be `HUGE`, their magnitudes must be less than twice the
 /// format's largest. A NaN may be given only to a float, if they may, and it overflows.
@@ -133,8 +133,29 @@ pub fn values<S: Simd, const BYTES: usize, const INTEGER: bool>(
     }
     let (low, high) = codes.widen();
     let codes = low.combine(high);
+    if let Some(values) = by_way_of_f16::<S, BYTES>(format, codes) {
+        return values;
+    }
     let (low, high) = codes.widen();
     [float_values::<S, BYTES>(format, low), float_values::<S, BYTES>(format, high)]
+}
+
+/// With its fields in an `f16`'s, a signed code reads as its value times 2^(bias - 15), subnormals
+/// too, unless its exponent reaches that of Inf.
+#[inline(always)]
+fn by_way_of_f16<S: Simd, const BYTES: usize>(format: Spec, codes: u16x32<S>) -> Option<Block<S>> {
+    const F16: Spec = Format::F16.spec();
+    let top_exponent = format.max_code >> format.mantissa_bits;
+    if BYTES == 32 && (format.sign_bits == 0 || top_exponent > F16.max_code >> F16.mantissa_bits) {
+        return None;
+    }
+    let (above, below) = (F16.bits - BYTES as u32 / 4, F16.mantissa_bits - format.mantissa_bits);
+    // The arithmetic shift keeps the sign on top while it moves the rest.
+    let spread = ((codes << above).cast_signed() >> (above - below)).cast_unsigned();
+    let fields = F16.sign_mask() | format.magnitude_mask() << below;
+    let [low, high] = widen_f16_in_hardware(spread & fields as u16)?;
+    let factor = format.min_normal() * (1.0 / F16.min_normal());
+    Some([low * factor, high * factor])
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@ mod casts;
 mod codec;
 #[path = "../common/mod.rs"]
 mod common;
+mod cpu_paths;
 mod device;
 mod exhaustive;
 mod layouts;

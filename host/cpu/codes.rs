@@ -1,6 +1,6 @@
 //! Thirty-two codes, one to a byte, to their packed bytes and back.
 
-use fearless_simd::{prelude::*, u8x16, u8x32, u16x16, u32x8};
+use fearless_simd::{i16x16, prelude::*, u8x16, u8x32, u16x16, u32x8};
 
 /// `BYTES` is the size of the 32 packed codes: 16, 24 or 32. Unused high bits must be zero.
 #[inline(always)]
@@ -12,17 +12,18 @@ pub fn pack<S: Simd, const BYTES: usize>(simd: S, codes: u8x32<S>, out: &mut [u8
             low.relaxed_narrow(high).store_slice(out);
         }
         24 => {
-            let quads: u32x8<S> = codes.bitcast();
-            let pairs = (quads & 0x003f_003f) | ((quads >> 2) & 0x0fc0_0fc0);
-            let triples: u8x32<S> = ((pairs & 0x0fff) | ((pairs >> 4) & 0x00ff_f000)).bitcast();
-            let without_gaps = [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 3, 3, 3, 3];
-            let packed = triples.swizzle_dyn_within_blocks(u8x32::block_splat(u8x16::load_array(
-                simd,
-                without_gaps,
-            )));
-            let (low, high) = packed.split();
-            low.store_slice(&mut out[..16]);
-            out[12..].copy_from_slice(&high.as_slice()[..12]);
+            let pairs: i16x16<S> = codes.bitcast();
+            let pairs = (pairs & 0x003f) | ((pairs >> 2) & 0x0fc0);
+            // The second pair of each four is weighted by 2^12.
+            let weights: i16x16<S> = u32x8::splat(simd, 1 << 28 | 1).bitcast();
+            let triples: u8x32<S> = pairs.pairwise_dot_product(weights).bitcast();
+            // The twelve bytes of each half meet in the middle, and two stores overlap to cover them.
+            let low = u8x16::load_array(simd, [3, 3, 3, 3, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14]);
+            let high =
+                u8x16::load_array(simd, [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 3, 3, 3, 3]);
+            let (low, high) = triples.swizzle_dyn_within_blocks(low.combine(high)).split();
+            low.slide::<4>(high).store_slice(&mut out[..16]);
+            low.slide::<12>(high).store_slice(&mut out[8..]);
         }
         _ => codes.store_slice(out),
     }

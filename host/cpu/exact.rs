@@ -43,6 +43,8 @@ fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
                 (round(&encoder, low, first), round(&encoder, high, second))
             };
             if is_tf32 {
+                // These are as large as the input, and a store must read its line first.
+                prefetch(codes);
                 (low << TF32_PADDING).to_bytes().store_slice(&mut codes[..64]);
                 (high << TF32_PADDING).to_bytes().store_slice(&mut codes[64..]);
             } else {

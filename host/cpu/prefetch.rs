@@ -9,7 +9,7 @@ const DISTANCE: usize = 2048;
 
 /// Asks for the memory a little way past a block.
 #[inline(always)]
-pub fn prefetch<W>(block: &[W; MX_BLOCK]) {
+pub fn prefetch<W>(block: &[W]) {
     request(block.as_ptr().cast::<u8>().wrapping_add(DISTANCE), size_of_val(block));
 }
 

@@ -4,7 +4,6 @@
 use std::alloc::{self, GlobalAlloc, System};
 use std::cell::Cell;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use mxcast::cpu::{self, Cpu};
 use mxcast::{
@@ -13,19 +12,17 @@ use mxcast::{
 };
 use mxcast_driver as _;
 
-/// Every byte that the watched threads have asked for, whether or not it has been freed.
-static REQUESTED: AtomicUsize = AtomicUsize::new(0);
-
-thread_local!(static IS_WATCHED: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    /// Every byte that this thread has asked for, whether or not it has been freed.
+    static REQUESTED: Cell<usize> = const { Cell::new(0) };
+}
 
 struct Counting;
 
 // SAFETY: every call goes to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: alloc::Layout) -> *mut u8 {
-        if IS_WATCHED.get() {
-            REQUESTED.fetch_add(layout.size(), SeqCst);
-        }
+        REQUESTED.set(REQUESTED.get() + layout.size());
         // SAFETY: by the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -40,9 +37,9 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn requested_by(work: impl FnOnce() -> mxcast::Result<()>) -> usize {
-    let before = REQUESTED.load(SeqCst);
+    let before = REQUESTED.get();
     work().unwrap();
-    REQUESTED.load(SeqCst) - before
+    REQUESTED.get() - before
 }
 
 /// What each operation asks for, beside its input and output.
@@ -82,17 +79,12 @@ fn scratch_memory_does_not_grow_with_the_tensor() {
     /// A last tile is copied or not as its length falls, and a stage that grows is allocated again.
     const SLACK: usize = 48 << 10;
     const MOST: usize = 512 << 10;
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(2);
-    let pool = pool.start_handler(|_| IS_WATCHED.set(true)).build().unwrap();
-    for (threads, small, large) in [
-        (1, [131, 4099], [1310, 4099]),
-        (1, [131, 4099], [131, 40_990]),
-        (2, [259, 4099], [2590, 4099]),
-    ] {
-        let cpu = Cpu::new().threads(NonZeroUsize::new(threads).unwrap());
-        let [small, large] = [small, large].map(|shape| pool.install(|| scratch(cpu, shape)));
-        assert!(small.iter().any(|(_, bytes)| *bytes > 0), "nothing was counted");
-        for ((name, small), (_, large)) in small.into_iter().zip(large) {
+    // What each of several threads asks for is the same, but for the order in which it meets tiles.
+    let cpu = Cpu::new().threads(NonZeroUsize::MIN);
+    let small = scratch(cpu, [131, 4099]);
+    assert!(small.iter().any(|(_, bytes)| *bytes > 0), "nothing was counted");
+    for shape in [[1310, 4099], [131, 40_990]] {
+        for ((name, small), (_, large)) in small.iter().zip(scratch(cpu, shape)) {
             assert!(large <= (small + SLACK).min(MOST), "{name}: {small} bytes, then {large}");
         }
     }

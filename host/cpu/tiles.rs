@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::Geometry;
-use rayon::prelude::*;
 
 use super::Cpu;
 use crate::Layout;
@@ -21,6 +21,8 @@ pub const PANEL_COLS: usize = 2048;
 const LONG_ROW: usize = 256;
 /// About 50 microseconds of work, several times what waking a thread costs.
 const MIN_ELEMENTS_PER_THREAD: usize = 1 << 18;
+/// Enough to even out threads that start late, and few enough that each streams a long way.
+const SPANS_PER_THREAD: usize = 16;
 
 /// Part of a matrix. The SIMD loops see it as rows of `width` elements, padded with zeros.
 #[derive(Clone)]
@@ -245,23 +247,30 @@ impl Tiling {
         let Self { shape: Shape { rows, cols, .. }, height, width, unit } = self;
         let per_row = cols.div_ceil(width);
         let tiles = rows.div_ceil(height) * per_row;
-        let span = |tiles: Range<usize>| {
-            let mut scratch = Scratch::default();
+        let span = |scratch: &mut Scratch, tiles: Range<usize>| {
             for (row, col) in tiles.map(|tile| (tile / per_row * height, tile % per_row * width)) {
                 let next = if col + width < cols { [row, col + width] } else { [row + height, 0] };
                 let (rows, cols) = (row..rows.min(row + height), col..cols.min(col + width));
-                work(&mut scratch, Tile::new(rows, cols, unit, next));
+                work(scratch, Tile::new(rows, cols, unit, next));
             }
         };
-        match cpu.threads.get().min(rows * cols / MIN_ELEMENTS_PER_THREAD) {
-            0 | 1 => span(0..tiles),
-            wanted => {
-                let spans: Vec<_> =
-                    chunks(0..tiles, tiles.div_ceil(wanted.min(rayon::current_num_threads())))
-                        .collect();
-                spans.into_par_iter().for_each(span);
+        let threads = match cpu.threads.get().min(rows * cols / MIN_ELEMENTS_PER_THREAD) {
+            0 | 1 => return span(&mut Scratch::default(), 0..tiles),
+            wanted => wanted.min(rayon::current_num_threads()),
+        };
+        let (len, taken) = (tiles.div_ceil(threads * SPANS_PER_THREAD), AtomicUsize::new(0));
+        let take_spans = || {
+            let mut scratch = Scratch::default();
+            let firsts = std::iter::repeat_with(|| taken.fetch_add(len, Ordering::Relaxed));
+            for first in firsts.take_while(|&first| first < tiles) {
+                span(&mut scratch, first..tiles.min(first + len));
             }
-        }
+        };
+        // The caller works too, so a helper that is slow to wake costs it little.
+        rayon::in_place_scope(|scope| {
+            (1..threads).for_each(|_| scope.spawn(|_| take_spans()));
+            take_spans();
+        });
     }
 }
 

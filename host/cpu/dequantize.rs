@@ -3,7 +3,6 @@
 use super::block::{self, HALF};
 use super::tiles::{Shared, Stage, Tiling};
 use super::{Cpu, scales};
-use crate::matrix::Shape;
 use crate::value::ValueKind;
 use crate::{Quantized, Recipe};
 
@@ -11,10 +10,7 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
     let layout = input.layout.as_one_row().unwrap_or(input.layout);
     let (level, scaler, size) =
         (cpu.simd.proof, Recipe::new(layout.scheme()).scaler(kind), layout.bytes_per_scale());
-    let (shape, geometry) = (
-        Shape { rows: layout.rows(), cols: layout.cols(), stride: layout.cols() },
-        layout.geometry(),
-    );
+    let (shape, geometry) = (layout.shape(), layout.geometry());
     let (global, out) = (input.global_scale().unwrap_or(1.0), Shared::new(values));
     Tiling::of(shape, &layout, false).for_each(
         cpu,

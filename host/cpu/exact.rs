@@ -1,7 +1,7 @@
 //! The SIMD loops for the formats that are not elements: the two scale types, and tf32.
 
 use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u8x64, u16x32, u32x16};
-use mxcast_kernels::internal::{Encoder, Spec};
+use mxcast_kernels::internal::{Encoder, Spec, TF32_PADDING};
 use mxcast_kernels::{Format, MX_BLOCK, Scale};
 
 use super::bits::{EXPONENT, MANTISSA, MANTISSA_BITS};
@@ -11,7 +11,6 @@ use super::prefetch::prefetch;
 use super::wide::{Block, Wide, blocks, with_wide};
 use crate::value::ValueKind;
 
-const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
 const TF32_BYTES: usize = 4 * MX_BLOCK;
 
 pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {

@@ -22,12 +22,7 @@ pub fn quantize(
     let (level, scaler) = (cpu.simd.proof, recipe.scaler(input.kind));
     let global = recipe.has_one_scale().then(|| match recipe.global_scale {
         Some(given) => scaler.given_scale(given.to_bits()),
-        // NVFP4 marks a NaN in its block's scale; FP8 has only this one.
-        None => scaler.float_scale(amax::of_matrix(
-            cpu,
-            input,
-            if scaler.method == Method::Float { u32::MAX } else { f32::INFINITY.to_bits() },
-        )),
+        None => scaler.float_scale(amax::of_matrix(cpu, input, scaler.ignores_from())),
     });
     for out in outputs.iter_mut().flatten() {
         prepare_scales(global, out);

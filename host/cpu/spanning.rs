@@ -87,6 +87,6 @@ fn find_row_scales(cpu: &Cpu, scaler: &Scaler, input: Input<'_>, scales: &mut [u
     for (row, scale) in scales.as_chunks_mut().0.iter_mut().enumerate() {
         let bytes = &input.bytes[row * input.shape.stride * input.kind.size()..];
         let row = Input { bytes, shape: Shape { rows: 1, ..input.shape }, ..input };
-        *scale = scaler.float_scale(amax::of_matrix(cpu, row, u32::MAX)).to_le_bytes();
+        *scale = scaler.float_scale(amax::of_matrix(cpu, row, scaler.ignores_from())).to_le_bytes();
     }
 }

@@ -3,8 +3,8 @@
 
 use mxcast_kernels::internal::{
     AmaxArgs, BLOCK_THREADS, CODES_ALIGN, DequantizeArgs, GROUP, Geometry, MAX_BLOCK_THREADS,
-    PATCH_LANES, PatchShape, Plane, QuantizeArgs, ROUNDS, ScalesArgs, TILE, UNIT, VECTOR_BYTES,
-    Values, WARP,
+    Method, PATCH_LANES, PatchShape, Plane, QuantizeArgs, ROUNDS, ScalesArgs, TILE, UNIT,
+    VECTOR_BYTES, Values, WARP,
 };
 
 use super::launch::{Kernel, Launch, fits_dense};
@@ -133,8 +133,12 @@ pub unsafe fn dequantize(queue: &Queue<'_>, mut args: DequantizeArgs) -> Result<
     let kernel = |family| Kernel::of(family, scaler.method, scaler.format);
     let is_aligned =
         plane.codes.is_multiple_of(CODES_ALIGN) && values.address.is_multiple_of(VECTOR_BYTES);
-    let launch = if is_aligned && is_dense(&values, &plane) {
-        Launch::covering(kernel("dequantize"), values.cols / UNIT, threads)
+    let len = values.rows * values.cols;
+    let is_dense_fp8 =
+        scaler.method == Method::Float && values.cols.is_multiple_of(UNIT) && fits_dense(len);
+    let launch = if is_aligned && (is_dense_fp8 || is_dense(&values, &plane)) {
+        args.values = Values::row(values.address, len);
+        Launch::covering(kernel("dequantize"), len / UNIT, threads)
     } else if is_aligned && values.cols.is_multiple_of(per_vector) {
         let block = any_patch(&values, u64::from(ROUNDS) * per_vector, threads);
         Launch::patches(kernel("dequantize_patches"), &mut args.values, block, per_vector as u32)

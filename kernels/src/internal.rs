@@ -150,7 +150,8 @@ pub struct QuantizeArgs {
 }
 
 /// The argument of the kernels that dequantize, or decode a slice as one row. A dense one takes
-/// what it does for [`QuantizeArgs`]. A patch kernel needs rows of whole, aligned vectors, and codes
+/// what it does for [`QuantizeArgs`], except that scaled FP8's plane may have any rows of whole units.
+/// A patch kernel needs rows of whole, aligned vectors, and codes
 /// that start aligned.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

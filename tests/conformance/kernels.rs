@@ -75,6 +75,14 @@ fn fp8_rows_up_to_and_beyond_what_a_thread_block_holds() {
 }
 
 #[test]
+fn fp8_rows_of_whole_units_that_end_within_a_block() {
+    let mut rng = rng(8);
+    for scheme in [Scheme::Fp8Row, Scheme::Fp8Tile1x128, Scheme::Fp8Tile128x128] {
+        round_trip::<bf16>(&mut rng, (Recipe::new(scheme), [131, 160], 0));
+    }
+}
+
+#[test]
 fn the_size_of_a_thread_block_changes_nothing() {
     let values = finite_sample::<f16>(&mut rng(4), 160 * 280);
     let schemes = [Scheme::Nvfp4, Scheme::Fp8Tile1x128];

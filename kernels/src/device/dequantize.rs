@@ -6,7 +6,7 @@ use super::run::Run;
 use super::scales::ScaleWindow;
 use super::wide::Wide;
 use super::{ROUNDS, WARP, decode, ptx, scales, unrolled};
-use crate::internal::{DequantizeArgs, Method, Scaler};
+use crate::internal::{DequantizeArgs, Method, Scaler, UNIT};
 
 /// `VECTORS` is the number that 32 values fill. With no scales, this decodes a slice.
 ///
@@ -21,7 +21,6 @@ pub unsafe fn dense<W: Wide, const VECTORS: usize>(args: DequantizeArgs, scaler:
     let per_unit = if scales::lanes(&scaler) == 2 { 2 } else { 1 };
     let sharers = (VECTORS / per_unit) as u32;
     let own = lane % sharers * (WARP / sharers) + lane / sharers;
-    let shift = if scaler.method == Method::Float { args.plane.geometry.col_shift - 5 } else { 0 };
 
     // SAFETY: by the launch's contract. No lane leaves, and all of a warp's units exist.
     unsafe {
@@ -30,7 +29,9 @@ pub unsafe fn dense<W: Wide, const VECTORS: usize>(args: DequantizeArgs, scaler:
         let global = scales::stored_global(&args.plane, &scaler);
         let stored: [u32; 2] = unrolled(|turn| {
             let index = run.start(per_unit as u32) + u64::from(own) + turn as u64 * u64::from(WARP);
-            let address = args.plane.scales + (index >> shift) * scales::bytes(&scaler);
+            let index =
+                if scaler.method == Method::Float { fp8_scale(&args, index as u32) } else { index };
+            let address = args.plane.scales + index * scales::bytes(&scaler);
             if turn < per_unit { scales::load_or_given(&args, &scaler, address) } else { 0 }
         });
         let steps = stored.map(|scale| scaler.step(scale, global));
@@ -49,6 +50,17 @@ pub unsafe fn dense<W: Wide, const VECTORS: usize>(args: DequantizeArgs, scaler:
             ptx::store128(address, decode(round), true);
         });
     }
+}
+
+/// The number of a unit's scale. There are no more scales than units, so 32 bits hold all of it.
+fn fp8_scale(args: &DequantizeArgs, unit: u32) -> u64 {
+    let geometry = args.plane.geometry;
+    let per_row = ((geometry.cols / UNIT) as u32).max(1);
+    let (down, shifted) =
+        (unit / per_row, |index: u32, shift: u32| (u64::from(index) >> shift) as u32);
+    let row = shifted(down, geometry.row_shift);
+    let col = shifted(unit - down * per_row, geometry.col_shift - UNIT.ilog2());
+    (row * geometry.scale_cols as u32 + col).into()
 }
 
 /// # Safety

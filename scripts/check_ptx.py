@@ -208,9 +208,8 @@ def main() -> int:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         kernels = [k for found in pool.map(assemble, *zip(*work, strict=True)) for k in found]
     shares = sectors()
-    print(
-        f"{'kernel':48}{'target':8}{'registers':>10}{'SASS/element':>14}{'budget':>8}{'sector use':>12}"
-    )
+    headings = f"{'registers':>10}{'SASS/element':>14}{'budget':>8}{'sector use':>12}"
+    print(f"{'kernel':48}{'target':8}{headings}")
     for kernel in kernels:
         name = f"{kernel.built_for}/{kernel.value}/{kernel.name}"
         costs = cell(kernel.per_element, 14) + cell(kernel.budget, 8) + cell(shares.get(name), 12)

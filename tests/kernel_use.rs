@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use common::Sample;
-use common::kernels::{Request, codecs, general, specialized};
+use common::kernels::{CAST_LEN, Request, codecs, for_every_kernel, specialized};
 use common::machine::simulated_gpus;
 use mxcast::cuda::{AsDeviceView, DeviceMatrix, Gpu};
 use mxcast::{Scheme, bf16, f16};
@@ -84,9 +84,8 @@ fn launches(
 
 #[test]
 fn every_shipped_kernel_is_reached() {
-    let requests = |scheme| [specialized(scheme, [9, 256], [136, 40]), general(scheme)].concat();
     let reached: BTreeSet<_> =
-        launches(3, requests, 2101).into_iter().map(|(name, _)| name).collect();
+        launches(3, for_every_kernel, CAST_LEN).into_iter().map(|(name, _)| name).collect();
     let shipped = modules::all(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap();
     assert_eq!(shipped.iter().filter(|name| !reached.contains(*name)).collect::<Vec<_>>(), [""; 0]);
 }

@@ -26,13 +26,21 @@ pub fn specialized(scheme: Scheme, dense: [usize; 2], ragged: [usize; 2]) -> Vec
 }
 
 /// A scheme's requests that only the general kernels take.
-pub fn general(scheme: Scheme) -> Vec<Request> {
+fn general(scheme: Scheme) -> Vec<Request> {
     let searching = Recipe::new(scheme).scale_rule(ScaleRule::Search);
     let recipe = if searching.layout(1, 1).is_ok() { searching } else { Recipe::new(scheme) };
     let ways =
         [Orientation::Rows, Orientation::Columns].map(|way| (recipe.orientation(way), [9, 41], 0));
     ways.into_iter().filter(|(recipe, ..)| recipe.layout(1, 1).is_ok()).collect()
 }
+
+/// With [`codecs`] on [`CAST_LEN`] values, these leave no kernel out, as `tests/kernel_use.rs` shows.
+pub fn for_every_kernel(scheme: Scheme) -> Vec<Request> {
+    [specialized(scheme, [9, 256], [136, 40]), general(scheme)].concat()
+}
+
+/// Enough for a dense kernel, and a tail.
+pub const CAST_LEN: usize = 2101;
 
 /// Each narrow format, to nearest and stochastic.
 pub fn codecs() -> impl Iterator<Item = Codec> {

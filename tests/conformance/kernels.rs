@@ -9,7 +9,7 @@ use crate::common::backend::{
     quantize_everywhere,
 };
 use crate::common::golden::unpacked;
-use crate::common::kernels::{Request, codecs, general, specialized};
+use crate::common::kernels::{CAST_LEN, Request, codecs, for_every_kernel, specialized};
 use crate::common::machine::GPUS;
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, finite_sample, rng, sample};
 
@@ -24,17 +24,16 @@ fn round_trip<T: Sample>(rng: &mut Rng, (recipe, shape @ [rows, cols], gap): Req
     dequantize_everywhere::<T>(&q, Offsets::NONE);
 }
 
-/// `tests/kernel_use.rs` shows that these requests leave no kernel out.
 fn every_kernel<T: Sample>() {
     let mut rng = rng(1);
     for &scheme in Scheme::ALL {
-        for request in [specialized(scheme, [9, 256], [136, 40]), general(scheme)].concat() {
+        for request in for_every_kernel(scheme) {
             round_trip::<T>(&mut rng, request);
         }
     }
     for codec in codecs() {
-        let codes = encode_everywhere(&codec, &sample::<T>(&mut rng, 2101), Offsets::NONE);
-        decode_everywhere::<T>(&codec, &codes, 2101, Offsets::NONE);
+        let codes = encode_everywhere(&codec, &sample::<T>(&mut rng, CAST_LEN), Offsets::NONE);
+        decode_everywhere::<T>(&codec, &codes, CAST_LEN, Offsets::NONE);
     }
 }
 

@@ -27,6 +27,8 @@ pub mod cuda;
 mod error;
 pub mod ggml;
 mod layout;
+#[cfg(feature = "math")]
+pub mod math;
 mod matrix;
 mod quantized;
 mod recipe;

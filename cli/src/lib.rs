@@ -12,6 +12,7 @@ mod engine;
 #[cfg(unix)]
 mod interrupt;
 mod output;
+mod progress;
 mod report;
 mod selection;
 

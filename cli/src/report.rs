@@ -1,7 +1,7 @@
 //! Results for people, or as JSON.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -57,13 +57,5 @@ pub fn json_number<S: serde::Serializer>(value: &f64, serializer: S) -> Result<S
         serializer.serialize_f64(*value)
     } else {
         serializer.serialize_str(&number(*value))
-    }
-}
-
-/// Shows what a long command is doing, on a terminal only. Each line replaces the last; an empty one
-/// clears it.
-pub fn progress(line: impl Display) {
-    if io::stderr().is_terminal() {
-        let _ = write!(io::stderr(), "\r\x1b[K{line}");
     }
 }

@@ -21,7 +21,8 @@ use self::operation::{Job, Operation};
 use self::table::{Report, Row, Table};
 use crate::dtype::{Float, Wide, with_type};
 use crate::engine::{self, Device, Engine};
-use crate::report::{Style, progress};
+use crate::progress;
+use crate::report::Style;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -193,11 +194,11 @@ impl<D> Session<'_, D> {
         mut run: impl Timed,
     ) -> Result<()> {
         let operation = operation.to_string();
-        progress(format_args!("timing {operation} {format} {dtype}"));
+        let line = progress::line(format!("timing {operation} {format} {dtype}"));
         let pairs = (0..=self.args.runs.get())
             .map(|_| Ok([run()?, (self.copy)()?]))
             .collect::<Result<Vec<_>>>()?;
-        progress("");
+        drop(line);
         let [seconds, copy_seconds] = [0, 1].map(|which| {
             let mut times: Vec<_> = pairs[1..].iter().map(|pair| pair[which]).collect();
             times.sort();

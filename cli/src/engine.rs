@@ -9,6 +9,8 @@ use mxcast::cpu::Cpu;
 use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
 use mxcast::{Codec, Matrix, Quantized, Recipe, Value};
 
+use crate::workers::Workers;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
     Auto,
@@ -50,6 +52,12 @@ impl Options {
 
     pub fn cpu(&self) -> Cpu {
         Cpu::new().threads(self.threads())
+    }
+
+    /// Threads that convert pieces side by side, each piece on one thread.
+    pub fn workers(&self) -> Result<Workers> {
+        let engine = Self { threads: Some(NonZeroUsize::MIN), ..*self }.open()?;
+        Ok(Workers::new(engine, self.threads().get()))
     }
 
     /// The engine for data in host memory. The CPU converts that about as fast as it can copy it, so
@@ -112,20 +120,6 @@ impl Engine {
                     &gpu.quantize(recipe, DeviceMatrix::new(&values, rows, cols)?, stream)?,
                     stream,
                 )?
-            }
-        })
-    }
-
-    pub fn amax<T: Value>(&self, values: &[T]) -> Result<f32> {
-        Ok(match self {
-            Self::Cpu(cpu) => cpu.amax(Matrix::new(values, 1, values.len())?),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu, stream) => {
-                let input = gpu.upload(values, stream)?;
-                gpu.download(
-                    &gpu.amax(DeviceMatrix::new(&input, 1, values.len())?, stream)?,
-                    stream,
-                )?[0]
             }
         })
     }

@@ -3,18 +3,22 @@
 
 #[cfg(target_endian = "big")]
 compile_error!("mxcast reads and writes little-endian values in place");
+#[cfg(not(unix))]
+compile_error!("the mxcast command needs a Unix system; on Windows, use WSL");
 
 mod checkpoint;
 mod codec_options;
 mod commands;
 mod dtype;
 mod engine;
-#[cfg(unix)]
-mod interrupt;
+mod json;
+mod model;
+mod noise;
 mod output;
 mod progress;
 mod report;
 mod selection;
+mod workers;
 
 use std::env;
 use std::ffi::OsString;
@@ -29,11 +33,13 @@ use mxcast_driver as _;
 #[derive(Parser)]
 #[command(name = "mxcast", version)]
 enum Command {
-    /// Quantize the matrices of a safetensors file
+    /// Quantize a model, or the matrices of a safetensors file
     Quantize(commands::quantize::Args),
-    /// Decode a file that `quantize` wrote
+    /// Decode a quantized model or file: mxcast's, or another tool's
     Dequantize(commands::dequantize::Args),
-    /// Measure the error between two safetensors files, either of them quantized
+    /// List the tensors of a model or file
+    Inspect(commands::inspect::Args),
+    /// Measure the error between two models or files, either of them quantized
     Compare(commands::compare::Args),
     /// List the number formats and their limits
     Formats(commands::formats::Args),
@@ -65,6 +71,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse_from(arguments()) {
         Command::Quantize(args) => commands::quantize::run(&args),
         Command::Dequantize(args) => commands::dequantize::run(&args),
+        Command::Inspect(args) => commands::inspect::run(&args),
         Command::Compare(args) => commands::compare::run(&args),
         Command::Formats(args) => commands::formats::run(&args),
         Command::Encode(args) => commands::scalar::encode(&args),
@@ -85,7 +92,7 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {}", report::plain(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

@@ -20,6 +20,10 @@ impl Selection {
         (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
     }
 
+    pub fn has_includes(&self) -> bool {
+        !self.include.is_empty()
+    }
+
     /// A pattern that matches nothing is most likely a slip.
     pub fn warn_of_unused<'a>(&self, names: impl Iterator<Item = &'a String> + Clone) {
         for pattern in self.include.iter().chain(&self.exclude) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{Form, Tensor};
+use super::{Form, Origin, Tensor};
 use crate::dtype::Wide;
 
 const VERSION_KEY: &str = "mxcast.format_version";
@@ -22,13 +22,13 @@ struct Entry {
 }
 
 /// Adds the record to a header's metadata, unless nothing is quantized.
-pub fn put(
+pub fn put<'a>(
     metadata: &mut BTreeMap<String, String>,
-    tensors: &BTreeMap<String, Tensor>,
+    tensors: impl Iterator<Item = (&'a String, &'a Tensor)>,
 ) -> Result<()> {
     let mut entries = BTreeMap::new();
     for (name, Tensor { shape, form }) in tensors {
-        if let Form::Quantized { scheme, scale_rule, original } = *form {
+        if let Form::Quantized { scheme, original, origin: Origin::Mxcast(scale_rule) } = *form {
             let (scheme, scale_rule) = (scheme.to_string(), scale_rule.to_string());
             entries
                 .insert(name, Entry { scheme, scale_rule, shape: shape.clone(), dtype: original });
@@ -46,7 +46,9 @@ pub fn take(metadata: &mut BTreeMap<String, String>) -> Result<BTreeMap<String, 
     let text = match (metadata.remove(VERSION_KEY), metadata.remove(TENSORS_KEY)) {
         (None, None) => return Ok(BTreeMap::new()),
         (Some(version), _) if version != VERSION => {
-            bail!("it has mxcast format version {version}, and this mxcast reads version {VERSION}")
+            bail!(
+                "it has mxcast format version {version}, and this mxcast reads version {VERSION}; a newer mxcast may open it"
+            )
         }
         (Some(_), Some(text)) => text,
         _ => bail!("its metadata has only one of {VERSION_KEY} and {TENSORS_KEY}"),
@@ -59,10 +61,12 @@ pub fn take(metadata: &mut BTreeMap<String, String>) -> Result<BTreeMap<String, 
                 .scheme
                 .parse()
                 .with_context(|| format!("tensor {name} is `{}`", entry.scheme))?,
-            scale_rule: entry
-                .scale_rule
-                .parse()
-                .with_context(|| format!("tensor {name} is `{}`", entry.scale_rule))?,
+            origin: Origin::Mxcast(
+                entry
+                    .scale_rule
+                    .parse()
+                    .with_context(|| format!("tensor {name} is `{}`", entry.scale_rule))?,
+            ),
             original: entry.dtype,
         };
         Ok((name, Tensor { shape: entry.shape, form }))

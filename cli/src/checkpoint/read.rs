@@ -1,152 +1,157 @@
-//! Reading a file's header, and then its tensors piece by piece.
+//! Reading tensors piece by piece, from any number of threads.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
-use mxcast::{Layout, Quantized, Scheme, Value};
-use safetensors::tensor::Metadata;
+use anyhow::{Context, Result, bail};
+use mxcast::{Codec, Format, Layout, Quantized, Scheme, Value, bf16, f16};
+use safetensors::Dtype;
 
-use super::{Form, Piece, Tensor, manifest};
+use super::pieces::Runs;
+use super::{CODES, Checkpoint, GLOBAL_SCALE, Piece, SCALES};
+use crate::engine::Engine;
 
-/// The safetensors format's own limit.
-pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;
-const COPY_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 1 << 19;
+/// Runs that lie closer than this are read with what is between them, which costs less than a call.
+const NEAR_BYTES: usize = 4096;
 
-pub struct Reader {
-    file: File,
-    pub path: PathBuf,
-    pub bytes: u64,
-    pub tensors: BTreeMap<String, Tensor>,
-    /// The header's metadata, without mxcast's own.
-    pub(super) metadata: BTreeMap<String, String>,
-    /// Where in the file each tensor's stored parts are.
-    parts: HashMap<String, Vec<Range<u64>>>,
+/// Some of the bytes of one of a tensor's stored parts.
+#[derive(Clone, Copy)]
+pub struct Chunk {
+    pub(super) part: usize,
+    pub(super) runs: Runs,
 }
 
-impl Reader {
-    pub fn open(path: &Path) -> Result<Self> {
-        Self::parse(path).with_context(|| format!("cannot read {}", path.display()))
-    }
-
-    fn parse(path: &Path) -> Result<Self> {
-        let status = std::fs::metadata(path)?;
-        ensure!(!status.is_dir(), "it is a folder; name one safetensors file");
-        ensure!(status.is_file(), "it is not a regular file");
-        let (mut file, bytes) = (File::open(path)?, status.len());
-        let (header, data_start) = read_header(&mut file, bytes)?;
-
-        let mut metadata = header
-            .metadata()
-            .iter()
-            .flatten()
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect();
-        let (mut tensors, mut parts) = (manifest::take(&mut metadata)?, HashMap::new());
-        let mut unclaimed = header.tensors();
-        let range =
-            |(start, end): (usize, usize)| data_start + start as u64..data_start + end as u64;
-        for (name, tensor) in &tensors {
-            let mut ranges = Vec::new();
-            for part in tensor.stored(name).with_context(|| format!("tensor {name}"))? {
-                let found = unclaimed
-                    .remove(&part.name)
-                    .with_context(|| format!("tensor {} is missing", part.name))?;
-                ensure!(
-                    (found.dtype, &found.shape) == (part.dtype, &part.shape),
-                    "tensor {} is {} {:?}, but the metadata calls for {} {:?}",
-                    part.name,
-                    found.dtype,
-                    found.shape,
-                    part.dtype,
-                    part.shape,
-                );
-                ranges.push(range(found.data_offsets));
+impl Checkpoint {
+    fn read<T: bytemuck::Pod>(&self, name: &str, part: usize, runs: Runs) -> Result<Vec<T>> {
+        let (part, Runs { start, len, stride, count }) = (&self.parts[name][part], runs);
+        let shard = &self.shards[part.shard];
+        let read = |first_run: usize, bytes: &mut [u8]| {
+            let at = part.entry.start + start + (first_run * stride) as u64;
+            let context = || format!("cannot read tensor {name} of {}", shard.path.display());
+            shard.file.read_exact_at(bytes, at).with_context(context)
+        };
+        let mut values = bytemuck::zeroed_vec(len * count / size_of::<T>());
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+        if count == 1 || stride > NEAR_BYTES {
+            bytes.chunks_mut(len).enumerate().try_for_each(|(index, run)| read(index, run))?;
+        } else {
+            let (at_once, mut slab) = (CHUNK_BYTES / NEAR_BYTES, Vec::new());
+            for (index, runs) in bytes.chunks_mut(at_once * len).enumerate() {
+                slab.resize((runs.len() / len - 1) * stride + len, 0);
+                read(index * at_once, &mut slab)?;
+                for (run, row) in runs.chunks_mut(len).zip(slab.chunks(stride)) {
+                    run.copy_from_slice(&row[..len]);
+                }
             }
-            parts.insert(name.clone(), ranges);
         }
-        for (name, found) in unclaimed {
-            let plain = Tensor { shape: found.shape.clone(), form: Form::Plain(found.dtype) };
-            ensure!(
-                tensors.insert(name.clone(), plain).is_none(),
-                "tensor {name} is there both plain and quantized"
-            );
-            parts.insert(name, vec![range(found.data_offsets)]);
-        }
-        Ok(Self { file, path: path.to_owned(), bytes, tensors, metadata, parts })
-    }
-
-    fn read<T: bytemuck::Pod>(
-        &self,
-        name: &str,
-        part: usize,
-        offset: u64,
-        len: usize,
-    ) -> Result<Vec<T>> {
-        let (mut file, mut values) = (&self.file, bytemuck::zeroed_vec(len));
-        file.seek(SeekFrom::Start(self.parts[name][part].start + offset))
-            .and_then(|_| file.read_exact(bytemuck::cast_slice_mut(&mut values)))
-            .with_context(|| format!("cannot read tensor {name} of {}", self.path.display()))?;
         Ok(values)
     }
 
     /// A piece of a plain tensor whose type is `T`.
     pub fn values<T: Value>(&self, name: &str, piece: Piece) -> Result<Vec<T>> {
-        self.read(name, 0, piece.value_offset::<T>(), piece.rows * piece.cols)
+        self.read(name, CODES, piece.values::<T>())
     }
 
-    /// A piece of a tensor that is quantized to `scheme`.
-    pub fn quantized(&self, name: &str, scheme: Scheme, piece: Piece) -> Result<Quantized> {
-        let (layout, [codes, scales]) =
-            (Layout::new(scheme, piece.rows, piece.cols)?, piece.quantized_offsets(scheme)?);
-        let codes = self.read(name, 0, codes, layout.code_bytes())?;
-        let scales = self.read(name, 1, scales, layout.scale_bytes())?;
-        Ok(match scheme.has_global_scale() {
-            true => Quantized::from_nvfp4_parts(layout, codes, scales, self.read(name, 2, 0, 4)?)?,
-            false => Quantized::from_parts(layout, codes, scales)?,
+    /// A piece of a quantized tensor, decoded.
+    pub fn decoded<T: Value>(&self, name: &str, piece: Piece, engine: &Engine) -> Result<Vec<T>> {
+        let tensor = &self.tensors[name];
+        let Some(scheme) = tensor.form.scheme() else { bail!("tensor {name} is not quantized") };
+        let decode = |piece| engine.dequantize::<T>(&self.quantized(name, scheme, piece)?);
+        if !tensor.is_transposed() {
+            return decode(piece);
+        }
+        let (height, mut values) = (tensor.shape[1], Vec::with_capacity(piece.elements()));
+        let (mut row, end) = (piece.first_row, piece.first_row + piece.rows);
+        while row < end {
+            let (matrix, top) = (row / height, row % height);
+            let rows = (height - top).min(end - row);
+            let stored = decode(Piece {
+                rows: piece.cols,
+                cols: rows,
+                first_row: matrix * piece.matrix_cols + piece.first_col,
+                first_col: top,
+                matrix_cols: height,
+            })?;
+            append_transposed(&stored, rows, &mut values);
+            row += rows;
+        }
+        Ok(values)
+    }
+
+    fn quantized(&self, name: &str, scheme: Scheme, piece: Piece) -> Result<Quantized> {
+        let layout = Layout::new(scheme, piece.rows, piece.cols)?;
+        let codes = self.read(name, CODES, piece.codes(scheme)?)?;
+        let scale_type = self.parts[name][SCALES].entry.stored.dtype;
+        let mut scales =
+            self.read(name, SCALES, piece.scales(scheme, scale_type.bitsize() / 8)?)?;
+        if scheme.scale_format() == Format::F32 {
+            scales = as_f32_bytes(scales, scale_type);
+        }
+        Ok(if scheme.has_global_scale() {
+            let global = self.read(name, GLOBAL_SCALE, Runs::one(0, 4))?;
+            Quantized::from_nvfp4_parts(layout, codes, scales, global)?
+        } else {
+            Quantized::from_parts(layout, codes, scales)?
         })
     }
 
-    /// A tensor's stored bytes, in chunks, each with the number of its part and its offset there.
-    pub fn chunks(&self, name: &str) -> impl Iterator<Item = Result<(usize, u64, Vec<u8>)>> {
-        self.parts[name].iter().enumerate().flat_map(move |(part, range)| {
-            let len = range.end - range.start;
-            (0..len).step_by(COPY_BYTES).map(move |offset| {
-                Ok((
-                    part,
-                    offset,
-                    self.read(name, part, offset, (len - offset).min(COPY_BYTES as u64) as usize)?,
-                ))
+    /// All of a tensor's stored bytes.
+    pub fn chunks(&self, name: &str) -> impl Iterator<Item = Chunk> + Send {
+        self.parts[name].iter().enumerate().flat_map(|(index, part)| {
+            let bytes = part.entry.bytes;
+            (0..bytes).step_by(CHUNK_BYTES).map(move |start| Chunk {
+                part: index,
+                runs: Runs::one(start, (bytes - start).min(CHUNK_BYTES as u64) as usize),
             })
         })
     }
+
+    pub fn chunk(&self, name: &str, chunk: Chunk) -> Result<Vec<u8>> {
+        self.read(name, chunk.part, chunk.runs)
+    }
+
+    /// Whether a tensor has the same form and bytes in another checkpoint.
+    pub fn is_stored_alike(&self, other: &Self, name: &str) -> Result<bool> {
+        let [ours, theirs] =
+            [self, other].map(|side| side.parts[name].iter().map(|part| &part.entry.stored));
+        if self.tensors[name] != other.tensors[name] || !ours.eq(theirs) {
+            return Ok(false);
+        }
+        for chunk in self.chunks(name) {
+            if self.chunk(name, chunk)? != other.chunk(name, chunk)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
-/// The header, and where the data starts.
-fn read_header(file: &mut File, bytes: u64) -> Result<(Metadata, u64)> {
-    let mut prefix = [0; 8];
-    ensure!(bytes >= 8, "it is not a safetensors file: it has only {bytes} bytes");
-    file.read_exact(&mut prefix)?;
-    let len = u64::from_le_bytes(prefix);
-    ensure!(
-        len <= MAX_HEADER_BYTES,
-        "it is not a safetensors file: it does not start with a header's length"
-    );
-    ensure!(len <= bytes - 8, "it is cut short: it ends inside its header");
-    let mut text = vec![0; len as usize];
-    file.read_exact(&mut text)?;
-    let header: Metadata =
-        serde_json::from_slice(&text).context("its safetensors header is malformed")?;
-    match (header.data_len() as u64, bytes - 8 - len) {
-        (needed, present) if needed > present => {
-            bail!("it is cut short: its tensors take {needed} bytes, and {present} are there")
+/// Other tools keep FP8's scales in narrower types, each of which widens exactly.
+fn as_f32_bytes(scales: Vec<u8>, dtype: Dtype) -> Vec<u8> {
+    let halves = scales.as_chunks().0.iter();
+    let wide: Vec<f32> = match dtype {
+        Dtype::F16 => halves.map(|&half| f16::from_le_bytes(half).into()).collect(),
+        Dtype::BF16 => halves.map(|&half| bf16::from_le_bytes(half).into()).collect(),
+        Dtype::F8_E8M0 => {
+            let codec = Codec::new(Format::E8m0fnu);
+            scales.iter().map(|&code| codec.decode(code.into()) as f32).collect()
         }
-        (needed, present) if needed < present => {
-            bail!("it has {} bytes after its last tensor", present - needed)
+        _ => return scales,
+    };
+    bytemuck::cast_slice(&wide).to_vec()
+}
+
+/// Appends the columns of a matrix as rows.
+fn append_transposed<T: Value>(matrix: &[T], cols: usize, out: &mut Vec<T>) {
+    /// So many rows stay in the first-level cache while their columns are gathered.
+    const BAND: usize = 32;
+    let (start, rows) = (out.len(), matrix.len() / cols);
+    out.resize(start + matrix.len(), T::default());
+    for (index, band) in matrix.chunks(BAND * cols).enumerate() {
+        for (col, line) in out[start..].chunks_mut(rows).enumerate() {
+            for (value, row) in line[index * BAND..].iter_mut().zip(band.chunks_exact(cols)) {
+                *value = row[col];
+            }
         }
-        _ => Ok((header, 8 + len)),
     }
 }

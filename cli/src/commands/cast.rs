@@ -10,7 +10,7 @@ use mxcast::{Codec, Format, Overflow, Value};
 use crate::codec_options::{EncodeOptions, usage_error};
 use crate::dtype::{Wide, with_type};
 use crate::engine::{self, Device, Engine};
-use crate::output::Output;
+use crate::output::{Force, Output};
 
 /// A multiple of eight, so that a chunk is whole bytes in any format.
 const CHUNK_ELEMENTS: usize = 1 << 20;
@@ -31,9 +31,8 @@ pub struct Args {
     to: Format,
     #[command(flatten)]
     options: EncodeOptions,
-    /// Overwrite OUT if it exists
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    force: Force,
     #[command(flatten)]
     engine: engine::Options,
 }
@@ -59,7 +58,9 @@ pub fn run(args: &Args) -> Result<()> {
         false => Box::new(File::open(&args.input).with_context(cannot_read)?),
     };
     let output = (!is_standard(&args.output))
-        .then(|| Output::create(&args.output, &args.input, args.force))
+        .then(|| {
+            Output::file(&args.output, std::slice::from_ref(&args.input), args.force.existing())
+        })
         .transpose()?;
 
     let (width, mut chunk, mut done) = (from.storage_bits() as usize, Vec::new(), 0);
@@ -89,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
             )?,
         };
         match &output {
-            Some(output) => output.write(|mut file| file.write_all(&converted))?,
+            Some(output) => output.files[0].write(|mut file| file.write_all(&converted))?,
             None => io::stdout().write_all(&converted).and_then(|()| io::stdout().flush())?,
         }
         done += len as u64;

@@ -5,6 +5,7 @@ pub mod cast;
 pub mod compare;
 pub mod dequantize;
 pub mod formats;
+pub mod inspect;
 pub mod quantize;
 mod rewrite;
 pub mod scalar;

@@ -1,100 +1,156 @@
-//! What `quantize` and `dequantize` share: a new file in which some tensors have another form.
+//! What `quantize` and `dequantize` share: a new checkpoint in which some tensors have another form.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::checkpoint::{Form, Reader, Tensor, Writer};
+use crate::checkpoint::{Checkpoint, Draft, Tensor, Writer};
 use crate::codec_options::usage_error;
-use crate::engine::{self, Engine};
-use crate::output::Output;
-use crate::report::{Style, count, size};
+use crate::model::Config;
+use crate::output::Force;
+use crate::report::{Style, count, list, size};
+use crate::workers::{Workers, batches};
+use crate::{engine, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The safetensors file to read
+    /// A safetensors file, a model folder, or a Hugging Face id such as OWNER/NAME[@REVISION]
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The safetensors file to write
+    /// The file to write or, for a model, the folder
     #[arg(value_name = "OUT")]
     output: PathBuf,
-    /// Overwrite OUT if it exists
+    #[command(flatten)]
+    force: Force,
+    /// Show what would be done, and the final size; write nothing
     #[arg(long)]
-    force: bool,
+    dry_run: bool,
     #[command(flatten)]
     engine: engine::Options,
     #[command(flatten)]
-    style: Style,
+    pub style: Style,
 }
 
-/// One tensor as a matrix, and the means to convert it.
+/// The means to convert tensors.
 pub struct Job<'a> {
-    pub reader: &'a Reader,
-    pub writer: &'a Writer,
-    pub engine: &'a Engine,
-    pub name: &'a str,
-    pub shape: (usize, usize),
+    pub source: &'a Checkpoint,
+    /// As they are to be.
+    pub tensors: &'a BTreeMap<String, Tensor>,
+    pub writer: &'a Writer<'a>,
+    pub workers: &'a Workers,
+    progress: &'a ProgressBar,
 }
 
-/// Writes the output. Each tensor in `changes` takes its new form through `convert`, which is also
-/// given that tensor's plan; the rest are copied.
-pub fn run<Plan>(
-    args: &Args,
-    reader: &Reader,
-    changes: &BTreeMap<&String, (Form, Plan)>,
-    mut convert: impl FnMut(Job<'_>, &Plan) -> Result<()>,
-) -> Result<()> {
-    if args.output.as_os_str() == "-" {
-        return Err(usage_error("a safetensors file cannot go to standard output; name a file"));
+impl Job<'_> {
+    /// Moves the progress bar over some of a tensor's elements.
+    pub fn advance(&self, name: &str, elements: usize) {
+        let share = elements as f64 / self.tensors[name].elements() as f64;
+        self.progress.inc((share * self.source.bytes_of(name) as f64) as u64);
     }
-    let (start, engine) = (Instant::now(), args.engine.open()?);
-    let mut tensors = reader.tensors.clone();
-    for (&name, &(form, _)) in changes {
-        tensors.insert(name.clone(), Tensor { form, ..reader.tensors[name].clone() });
+}
+
+impl Args {
+    pub fn open(&self) -> Result<Checkpoint> {
+        if self.output == Path::new("-") {
+            return Err(usage_error("a checkpoint cannot go to standard output; name a file"));
+        }
+        let source = Checkpoint::open(&self.input)?;
+        if source.folder.is_some()
+            && self.output.extension().is_some_and(|end| end == "safetensors")
+        {
+            return Err(usage_error("IN is a model, so OUT is a folder, not a safetensors file"));
+        }
+        Ok(source)
     }
-    let writer =
-        Writer::new(Output::create(&args.output, &args.input, args.force)?, &tensors, reader)?;
-    for (name, tensor) in &tensors {
-        let Some((_, plan)) = changes.get(name) else {
-            writer.copy(name, reader)?;
-            continue;
+
+    /// Writes `tensors`, unless this is a dry run. Those whose form changes go through `convert`, and
+    /// the rest are copied.
+    pub fn rewrite<Outcome: Default>(
+        &self,
+        source: &Checkpoint,
+        tensors: &BTreeMap<String, Tensor>,
+        config: Option<&Config>,
+        convert: impl FnOnce(&Job<'_>, &[&str]) -> Result<Outcome>,
+    ) -> Result<(Report, Outcome)> {
+        let (start, draft) = (Instant::now(), Draft::new(source, tensors, config)?);
+        let mut names: Vec<_> = tensors.keys().map(String::as_str).collect();
+        names.sort_by_key(|name| source.position_of(name));
+        let total = names.iter().map(|name| source.bytes_of(name)).sum();
+        let (copied, converted): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|&name| tensors[name] == source.tensors[name]);
+        let mut report = Report {
+            converted: converted.len(),
+            copied: copied.len(),
+            input_bytes: draft.source_bytes,
+            output_bytes: draft.bytes(),
+            files_left_out: draft.left_out.iter().map(|name| name.display().to_string()).collect(),
+            run: None,
         };
-        let job =
-            Job { reader, writer: &writer, engine: &engine, name, shape: tensor.rows_and_cols()? };
-        convert(job, plan).with_context(|| format!("cannot convert tensor {name}"))?;
+        if self.dry_run {
+            return Ok((report, Outcome::default()));
+        }
+
+        let workers = &self.engine.workers()?;
+        let writer = draft.start(&self.output, self.force.existing())?;
+        let progress = &progress::bytes(total, "converting");
+        let outcome =
+            convert(&Job { source, tensors, writer: &writer, workers, progress }, &converted)?;
+        for batch in batches(&copied, |name| source.bytes_of(name)) {
+            let chunks =
+                batch.iter().flat_map(|&name| source.chunks(name).map(move |chunk| (name, chunk)));
+            workers.map(chunks, |(name, chunk)| {
+                writer.copy(name, chunk).map(|bytes| progress.inc(bytes as u64))
+            })?;
+        }
+        writer.finish()?;
+        report.run =
+            Some(Run { seconds: start.elapsed().as_secs_f64(), device: workers.engine.name() });
+        Ok((report, outcome))
     }
-    args.style.print(&Report {
-        converted: changes.len(),
-        copied: tensors.len() - changes.len(),
-        input_bytes: reader.bytes,
-        output_bytes: writer.finish()?,
-        seconds: start.elapsed().as_secs_f64(),
-        device: engine.name(),
-    })
 }
 
 #[derive(Serialize)]
-struct Report {
+pub struct Report {
     converted: usize,
     copied: usize,
     input_bytes: u64,
     output_bytes: u64,
+    files_left_out: Vec<String>,
+    /// `None` for a dry run.
+    #[serde(flatten)]
+    run: Option<Run>,
+}
+
+#[derive(Serialize)]
+struct Run {
     seconds: f64,
     device: String,
 }
 
+impl Report {
+    pub fn is_dry_run(&self) -> bool {
+        self.run.is_none()
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { copied, seconds, device, .. } = self;
-        let (converted, from, to) =
-            (count(self.converted, "tensor"), size(self.input_bytes), size(self.output_bytes));
-        writeln!(
-            f,
-            "Converted {converted} and copied {copied}: {from} to {to} in {seconds:.2} s on {device}."
-        )
+        if !self.files_left_out.is_empty() {
+            writeln!(f, "Files left out: {}", list(&self.files_left_out))?;
+        }
+        let (converted, copied) = (count(self.converted, "tensor"), self.copied);
+        let sizes = format!("{} to {}", size(self.input_bytes), size(self.output_bytes));
+        match &self.run {
+            Some(Run { seconds, device }) => writeln!(
+                f,
+                "Converted {converted} and copied {copied}: {sizes} in {seconds:.2} s on {device}."
+            ),
+            None => writeln!(f, "Would convert {converted} and copy {copied}: {sizes}."),
+        }
     }
 }

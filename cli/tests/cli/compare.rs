@@ -4,7 +4,7 @@ use mxcast::bf16;
 use safetensors::Dtype;
 use serde_json::json;
 
-use crate::support::{Folder, tensor};
+use crate::support::{Folder, tensor, wave};
 
 #[test]
 fn errors_are_measured_and_pooled() {
@@ -59,4 +59,58 @@ fn files_that_do_not_correspond() {
     folder.save("other", &[("v", tensor(Dtype::U8, &[], &[0_u8]))], &[]);
     folder.refuses(1, "compare in shape", "tensor w has the shape [4, 64] in A, but [64, 4] in B");
     folder.refuses(1, "compare in other", "no selected tensor in common");
+}
+
+#[test]
+fn long_tensors_have_the_error_of_a_plain_sum() {
+    let (folder, a) = (Folder::new(), wave(300_001));
+    let mut b: Vec<_> = a.iter().map(|&value| bf16::from_f32(value).to_f32()).collect();
+    let squares = |of: &dyn Fn(usize) -> f32| {
+        (0..a.len()).filter(|&at| at != 5000).map(|at| f64::from(of(at)).powi(2)).sum::<f64>()
+    };
+    let sqnr = 10.0 * (squares(&|at| a[at]) / squares(&|at| a[at] - b[at])).log10();
+    let max_error = a.iter().zip(&b).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+    b[5000] = f32::INFINITY;
+    folder.save("a", &[("w", tensor(Dtype::F32, &[a.len(), 1], &a))], &[]);
+    folder.save("b", &[("w", tensor(Dtype::F32, &[b.len(), 1], &b))], &[]);
+    let pooled = &folder.json("compare a b")["pooled"];
+    assert!((pooled["sqnr_db"].as_f64().unwrap() - sqnr).abs() < 1e-9, "{pooled} {sqnr}");
+    assert_eq!(pooled["max_error"].as_f64().unwrap() as f32, max_error);
+    assert_eq!([&pooled["elements"], &pooled["non_finite_mismatches"]], [300_001, 1]);
+    assert_eq!(*pooled, folder.json("compare a b --threads 1")["pooled"]);
+}
+
+#[test]
+fn the_plot_has_a_point_for_each_layer_of_each_kind() {
+    let folder = Folder::new();
+    let save = |file: &str, values: [f32; 5]| {
+        let names = ["l.0.up", "l.7.up", "l.0.e.0.w", "l.0.e.1.w", "<b>&\x1b[2J"];
+        let tensors: Vec<_> =
+            names.into_iter().zip(values.map(|value| tensor(Dtype::F32, &[], &[value]))).collect();
+        folder.save(file, &tensors, &[]);
+    };
+    save("a", [100.0, 100.0, 6.0, 8.0, 1.0]);
+    save("b", [90.0, 99.0, 6.5, 8.0 - 0.75_f32.sqrt(), 0.0]);
+    folder.run("compare a b --plot plot.svg");
+    let svg = String::from_utf8(folder.bytes("plot.svg")).unwrap();
+    let svg = roxmltree::Document::parse(&svg).unwrap();
+    let points = svg.descendants().filter(|node| node.has_tag_name("circle")).map(|point| {
+        let at = |axis| point.attribute(axis).unwrap().parse::<f64>().unwrap();
+        (point.first_child().unwrap().text().unwrap(), (at("cx"), at("cy")))
+    });
+    let (titles, places): (Vec<_>, Vec<_>) = points.unzip();
+    assert_eq!(
+        titles,
+        [r"<b>&\u{1b}[2J: 0.00 dB", "l.0.e.*.w: 20.00 dB", "l.0.up: 20.00 dB", "l.7.up: 40.00 dB"]
+    );
+    assert!(places[1] == places[2] && places[2].0 < places[3].0 && places[3].0 < places[0].0);
+    assert_eq!(places[0].1 - places[2].1, places[2].1 - places[3].1);
+    assert!(places[3].1 < places[2].1);
+
+    folder.refuses(1, "compare a b --plot plot.svg", "plot.svg exists");
+    folder.refuses(1, "compare a b --plot b --force", "b is the input");
+    folder.run("compare a a --plot plot.svg --force");
+    assert!(
+        String::from_utf8(folder.bytes("plot.svg")).unwrap().contains("No tensor has an error")
+    );
 }

@@ -14,8 +14,8 @@ pub fn use_simulator(folder: &mut Folder) {
 
 #[test]
 fn the_gpu_writes_the_same_files() {
-    let mut folder = Folder::with_matrix();
-    let probe = folder.command("compare in in --device cuda").output().unwrap();
+    let mut folder = Folder::with_model();
+    let probe = folder.command("compare model model --device cuda").output().unwrap();
     if !probe.status.success() {
         let reason = String::from_utf8_lossy(&probe.stderr);
         assert!(
@@ -31,16 +31,19 @@ fn the_gpu_writes_the_same_files() {
     }
     for device in ["cpu", "cuda"] {
         let report =
-            folder.json(&format!("quantize in q.{device} --scheme nvfp4 --device {device}"));
+            folder.json(&format!("quantize model q.{device} --scheme nvfp4 --device {device}"));
         folder.run(&format!("dequantize q.cpu out.{device} --device {device}"));
         if device == "cuda" {
             writeln!(std::io::stderr(), "\nmxcast: --device cuda runs on {}", report["device"])
                 .unwrap();
         }
     }
-    assert_eq!(folder.bytes("q.cuda"), folder.bytes("q.cpu"));
-    assert_eq!(folder.bytes("out.cuda"), folder.bytes("out.cpu"));
-    assert_eq!(folder.json("compare in q.cpu --device cuda"), folder.json("compare in q.cpu"));
+    assert_eq!(folder.tree("q.cuda"), folder.tree("q.cpu"));
+    assert_eq!(folder.tree("out.cuda"), folder.tree("out.cpu"));
+    assert_eq!(
+        folder.json("compare model q.cpu --device cuda"),
+        folder.json("compare model q.cpu")
+    );
 }
 
 #[test]

@@ -1,14 +1,12 @@
-//! A failure names its cause, and leaves nothing behind.
+//! Bad input gives an error that names the file and the cause.
 
 use std::fs;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
 
 use safetensors::Dtype;
 
-use crate::support::{Folder, tensor, wave};
+use serde_json::json;
+
+use crate::support::{Folder, INDEX, SHARDS, headed, matrix, tensor};
 
 #[test]
 fn usage_errors_have_status_2() {
@@ -44,18 +42,6 @@ fn nothing_to_do() {
 }
 
 #[test]
-fn nothing_is_overwritten_unasked() {
-    let folder = Folder::with_matrix();
-    fs::write(folder.path("out"), "precious").unwrap();
-    fs::create_dir(folder.path("folder")).unwrap();
-    folder.refuses(1, "quantize in out --scheme mxfp4", "out exists; pass --force");
-    folder.refuses(1, "quantize in ./in --scheme mxfp4 --force", "is the input");
-    folder.refuses(1, "quantize in folder --scheme mxfp4 --force", "is not a regular file");
-    folder.refuses(1, "quantize in missing/out --scheme mxfp4", "cannot create missing/out");
-    assert_eq!(folder.bytes("out"), b"precious");
-}
-
-#[test]
 fn two_tensors_cannot_take_one_name() {
     let folder = Folder::new();
     folder.save(
@@ -73,26 +59,135 @@ fn two_tensors_cannot_take_one_name() {
 fn damaged_input() {
     let folder = Folder::with_matrix();
     let good = folder.bytes("in");
-    let headed = |json: &str| [&(json.len() as u64).to_le_bytes(), json.as_bytes()].concat();
+    let bytes_at = |a: [u64; 2], b: [u64; 2]| {
+        let entry = |at: [u64; 2]| json!({"dtype": "U8", "shape": [at[1].abs_diff(at[0])], "data_offsets": at});
+        headed(&json!({"a": entry(a), "b": entry(b)}).to_string(), &[0; 8])
+    };
+    let one = r#"{"dtype":"U8","shape":[],"data_offsets":[0,1]}"#;
     for (bytes, words) in [
         (&b""[..], "it has only 0 bytes"),
-        (b"version https://git-lfs", "does not start with a header's length"),
+        (b"some other kind of file", "does not start with a header's length"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer"),
+        (b"PK\x03\x04\0\0\0\0\0\0archive/data.pkl", "it is a PyTorch pickle"),
+        (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "it is a PyTorch pickle"),
+        (b"GGUF\x03\0\0\0\x01\0\0\0\0\0\0\0", "it is a GGUF file"),
+        (&[&100_000_001_u64.to_le_bytes()[..], b"{}"].concat(), "the limit is 100 MB"),
         (&good[..20], "ends inside its header"),
         (&good[..good.len() - 1], "its tensors take 1024 bytes, and 1023 are there"),
         (&[&good[..], b"xyz"].concat(), "3 bytes after its last tensor"),
-        (&headed("{]"), "header is malformed"),
+        (&headed("{]", &[]), "header is malformed"),
+        (&bytes_at([0, 5], [4, 8]), "the offsets of tensors a and b overlap"),
+        (&bytes_at([0, 3], [4, 8]), "the offsets of tensor b leave a gap"),
+        (&bytes_at([0, 4], [8, 4]), "tensor b has the offsets 8 to 4"),
+        (&bytes_at([0, 4], [4, 1 << 50]), "take 1125899906842624 bytes, and 8 are there"),
+        (
+            &headed(&format!(r#"{{"a":{one},"a":{}}}"#, one.replace("0,1", "1,2")), &[0; 2]),
+            "tensor a is there twice",
+        ),
+        (
+            &headed(&format!(r#"{{"a":{}}}"#, one.replace("U8", "F4")), &[0]),
+            "does not fill whole bytes",
+        ),
         (
             &headed(
                 r#"{"w":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}"#,
+                &[],
             ),
             "overflow",
         ),
     ] {
-        fs::write(folder.path("bad"), bytes).unwrap();
+        folder.write("bad", bytes);
         folder.refuses(1, "quantize bad out --scheme mxfp4", words);
+        folder.refuses(1, "inspect bad", "cannot read bad: ");
     }
     folder.refuses(1, "quantize absent out --scheme mxfp4", "cannot read absent: No such file");
-    folder.refuses(1, "quantize . out --scheme mxfp4", "it is a folder");
+}
+
+#[test]
+fn damaged_model() {
+    let refuses = |damage: &dyn Fn(&Folder), words: &str| {
+        let folder = Folder::with_model();
+        damage(&folder);
+        folder.refuses(1, "quantize model out --scheme mxfp4", words);
+    };
+    let [first, second] = SHARDS.map(|shard| format!("model/{shard}"));
+    let (index, config) = (format!("model/{INDEX}"), "model/config.json");
+    let remove = |folder: &Folder, name: &str| fs::remove_file(folder.path(name)).unwrap();
+    let list = |folder: &Folder, shard: &str| {
+        let mut listed = folder.parse(&index);
+        listed["weight_map"]["extra"] = shard.into();
+        folder.write(&index, listed.to_string());
+    };
+    refuses(&|folder| remove(folder, &second), &format!("the shard {second} is missing"));
+    refuses(&|folder| remove(folder, &index), &format!("but {INDEX} is missing"));
+    refuses(&|folder| remove(folder, config), "model/config.json is missing");
+    refuses(&|folder| folder.write(config, "[1]"), "model/config.json: it is malformed");
+    refuses(&|folder| folder.write(&index, "{"), &format!("{index}: it is malformed"));
+    refuses(&|folder| list(folder, SHARDS[0]), &format!("tensor extra is missing from {first}"));
+    for outside in ["../in", "/in", "a/../../in", ""] {
+        let words = format!("{index}: its shard `{outside}` is outside the folder");
+        refuses(&|folder| list(folder, outside), &words);
+    }
+    let cut = |folder: &Folder| folder.write(&second, &folder.bytes(&second)[..900]);
+    refuses(&cut, &format!("cannot read {second}: it is cut short"));
+    let repeat = |folder: &Folder| folder.write(&second, folder.bytes(&first));
+    refuses(&repeat, &format!("is there twice: {first} already has one"));
+    let link = |folder: &Folder| {
+        std::os::unix::fs::symlink("gone", folder.path("model/vocab.json")).unwrap()
+    };
+    refuses(&link, "cannot read model/vocab.json");
+}
+
+#[test]
+fn a_model_in_another_format() {
+    for (name, words) in [
+        ("pytorch_model.bin", "pytorch_model.bin is a PyTorch pickle"),
+        ("q4.gguf", "q4.gguf is a GGUF file"),
+        ("notes.txt", "model has no safetensors file"),
+    ] {
+        let folder = Folder::new();
+        folder.write(&format!("model/{name}"), "");
+        folder.refuses(1, "quantize model out --scheme mxfp4", words);
+    }
+}
+
+#[test]
+fn a_checkpoint_that_is_already_quantized() {
+    let folder = Folder::with_model();
+    folder.run("quantize model q --scheme mxfp4");
+    folder.refuses(1, "quantize q out --scheme fp8", "already quantized: q/config.json has");
+    let shard = format!("quantize q/{} out --scheme fp8", SHARDS[0]);
+    folder.refuses(1, &shard, "name them with --include");
+    folder.write("q/config.json", "{}");
+    folder.refuses(1, "quantize q out --scheme fp8 --include *", "is mxfp4; dequantize it first");
+
+    let gptq = [("a.qweight", tensor(Dtype::I32, &[1, 1], &[0])), ("a.scales", matrix(1, 8, 1.0))];
+    folder.save("gptq", &gptq, &[]);
+    folder.refuses(
+        1,
+        "quantize gptq out --scheme fp8",
+        "gptq is already quantized: tensor a.qweight",
+    );
+    folder.refuses(1, "dequantize gptq out", "a.qweight of gptq is quantized in a way that");
+}
+
+#[test]
+fn nan_or_inf_in_a_weight_stops_the_work() {
+    let folder = Folder::new();
+    for (dtype, bytes) in [
+        (Dtype::F32, &f32::NAN.to_le_bytes()[..]),
+        (Dtype::F16, &[0x00, 0xfc]),
+        (Dtype::BF16, &[0x80, 0x7f]),
+    ] {
+        let mut bad = tensor(dtype, &[3, 64], &vec![0_u8; 192 * bytes.len()]);
+        bad.bytes[191 * bytes.len()..].copy_from_slice(bytes);
+        folder.save("in", &[("good", matrix(1, 1, 1.0)), ("w", bad)], &[]);
+        for scheme in ["mxfp4", "nvfp4", "fp8"] {
+            let command = format!("quantize in out --scheme {scheme}");
+            folder.refuses(1, &command, "tensor w of in holds NaN or Inf");
+        }
+        folder.run("quantize in without --force --scheme mxfp4 --exclude w");
+    }
 }
 
 #[test]
@@ -126,58 +221,4 @@ fn metadata_that_does_not_fit_the_file() {
         );
         folder.refuses(1, "dequantize bad out", words);
     }
-}
-
-#[test]
-fn a_write_that_fails_midway_leaves_the_old_file() {
-    let folder = Folder::new();
-    folder.save("in", &[("w", tensor(Dtype::F32, &[256, 256], &wave(1 << 16)))], &[]);
-    fs::write(folder.path("out"), "old").unwrap();
-    let script = r#"trap "" XFSZ; ulimit -f 8; exec "$0" quantize in out --scheme mxfp8 --force"#;
-    let output = Command::new("sh")
-        .args(["-c", script])
-        .arg(Folder::binary())
-        .current_dir(folder.path(""))
-        .output()
-        .unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(
-        String::from_utf8_lossy(&output.stderr).contains("cannot write out: File too large"),
-        "{output:?}"
-    );
-    assert_eq!(
-        (folder.names(), folder.bytes("out")),
-        (vec!["in".to_owned(), "out".to_owned()], b"old".to_vec())
-    );
-}
-
-#[test]
-fn a_signal_leaves_no_partial_file_even_under_nohup() {
-    let folder = Folder::new();
-    let mut command = Command::new("sh");
-    command
-        .args(["-c", r#"trap "" HUP; exec "$0" cast - out --from fp8 --to f32"#])
-        .arg(Folder::binary());
-    let mut child = command.current_dir(folder.path("")).stdin(Stdio::piped()).spawn().unwrap();
-    // Once a write larger than the pipe has gone through, the output has been started.
-    let mut pipe = child.stdin.take().unwrap();
-    pipe.write_all(&vec![0; 4 << 20]).unwrap();
-    assert_eq!(folder.names().len(), 1);
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -HUP {0}; kill -TERM {0}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert_eq!((child.wait().unwrap().signal(), folder.names().len()), (Some(15), 0));
-}
-
-#[test]
-fn overwriting_keeps_a_private_file_private() {
-    let folder = Folder::with_matrix();
-    fs::write(folder.path("out"), "").unwrap();
-    fs::set_permissions(folder.path("out"), fs::Permissions::from_mode(0o600)).unwrap();
-    folder.run("quantize in out --scheme mxfp4 --force");
-    assert_eq!(fs::metadata(folder.path("out")).unwrap().permissions().mode() & 0o777, 0o600);
 }

@@ -4,7 +4,7 @@ use mxcast::{Matrix, Recipe, ScaleRule, Scheme, bf16, cpu, f16, reference};
 use safetensors::Dtype;
 use serde_json::json;
 
-use crate::support::{Folder, tensor, wave};
+use crate::support::{Folder, headed, tensor, wave};
 
 #[test]
 fn each_scheme_has_its_names_types_and_the_references_bytes() {
@@ -73,7 +73,7 @@ fn other_tensors_are_copied_and_empty_ones_survive() {
     let report = folder.json("quantize in q --scheme mxfp4");
     assert_eq!(
         [&report["converted"], &report["copied"], &report["output_bytes"]],
-        [3, 5, folder.bytes("q").len()]
+        [1, 7, folder.bytes("q").len()]
     );
     folder.run("dequantize q out");
     assert_eq!(folder.load("out"), folder.load("in"));
@@ -92,7 +92,7 @@ fn globs_select_and_a_second_pass_adds_another_scheme() {
         "quantize in first --scheme MXFP4 --include layer.* --exclude *.down --exclude head",
     );
     assert_eq!(warnings, "warning: no tensor's name matches `head`\n");
-    folder.run("quantize first second --scheme mxfp8-e5m2 --exclude embed");
+    folder.run("quantize first second --scheme mxfp8-e5m2 --include layer.*");
     let names: Vec<_> = folder.load("second").into_keys().collect();
     assert_eq!(
         names,
@@ -131,9 +131,9 @@ fn nvfp4_and_fp8_have_the_names_and_types_of_compressed_tensors() {
 }
 
 #[test]
-fn tensors_larger_than_a_piece_or_empty_give_the_librarys_bytes_on_any_thread_count() {
+fn tensors_larger_than_a_piece_give_the_librarys_bytes_on_any_thread_count() {
     let folder = Folder::new();
-    for shape in [[2200, 1001], [2, (1 << 21) + 45], [3, 0]] {
+    for shape in [[700, 1001], [2, (1 << 20) + 45], [130, 8300]] {
         let values: Vec<_> = wave(shape[0] * shape[1])
             .iter()
             .zip(1..)
@@ -164,6 +164,9 @@ fn tensors_larger_than_a_piece_or_empty_give_the_librarys_bytes_on_any_thread_co
                 codes.bytes == *q.codes() && stored["w_scale"].bytes == *q.scales(),
                 "{scheme} {shape:?}"
             );
+            assert!(
+                stored.get("w_global_scale").map(|global| &global.bytes) == q.global_scale_buffer()
+            );
             assert!(folder.bytes("single") == folder.bytes("q"));
             assert!(
                 folder.load("out")["w"]
@@ -188,45 +191,52 @@ fn overflow_of_the_original_type_is_not_hidden() {
 }
 
 #[test]
-fn another_tools_scales_give_a_warning() {
-    let folder = Folder::new();
-    folder.save(
-        "in",
-        &[
-            ("w", tensor(Dtype::F8_E4M3, &[1, 1], &[0_u8])),
-            ("w_scale_inv", tensor(Dtype::F32, &[1, 1], &[1.0_f32])),
-        ],
-        &[],
-    );
-    assert!(
-        folder
-            .expect(0, "quantize in q --scheme mxfp4")
-            .1
-            .contains("w_scale_inv looks like the scales of another")
-    );
-}
-
-#[test]
 fn nan_is_not_hidden() {
     let folder = Folder::new();
     folder.save("in", &[("w", tensor(Dtype::F32, &[3, 1], &[f32::NAN, 1.0, f32::INFINITY]))], &[]);
-    for (scheme, places) in [
-        ("mxfp4", "2 blocks"),
-        ("nvfp4", "2 blocks"),
-        ("fp8_128x128", "1 block"),
-        ("fp8", "1 block"),
-    ] {
-        let (_, warnings) = folder.expect(0, &format!("quantize in q --force --scheme {scheme}"));
+    for (scheme, lost) in [("mxfp4", 1), ("nvfp4", 1), ("fp8_128x128", 2), ("fp8", 2)] {
+        let command = format!("quantize in q --force --allow-non-finite --scheme {scheme} --json");
+        let (report, warnings) = folder.expect(0, &command);
         assert_eq!(
             warnings,
-            format!("warning: tensor w has NaN or Inf in {places}, which will decode to NaN\n")
+            "warning: tensor w has NaN or Inf in 2 elements, whose blocks will decode to NaN\n"
         );
+        let report: serde_json::Value = report.parse().unwrap();
+        assert_eq!(report["pooled"]["non_finite_mismatches"], lost, "{scheme}");
     }
     let stored = folder.load("q");
     assert_eq!(
         (&stored["w"].bytes[..], &stored["w_scale"].bytes[..]),
         (&[0; 3][..], &[0xff, 0xff, 0xff, 0x7f][..])
     );
+}
+
+#[test]
+fn nan_takes_all_of_a_row_that_is_cut_into_pieces_and_no_other_row() {
+    let (folder, cols) = (Folder::new(), (1 << 20) + 1);
+    let mut values = wave(2 * cols);
+    values[cols - 1] = f32::NAN;
+    folder.save("in", &[("w", tensor(Dtype::F32, &[2, cols], &values))], &[]);
+    folder.run("quantize in q --scheme fp8_row --allow-non-finite");
+    let (stored, input) = (folder.load("q"), Matrix::new(&values, 2, cols).unwrap());
+    let q = reference::quantize(&Recipe::new(Scheme::Fp8Row), input).unwrap();
+    assert!(stored["w"].bytes == *q.codes() && stored["w_scale"].bytes == *q.scales());
+}
+
+#[test]
+fn data_may_be_unaligned() {
+    let (folder, values) = (Folder::new(), [1.5_f32, -6.0]);
+    let header = json!({
+        "a": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]},
+        "w": {"dtype": "F32", "shape": [1, 2], "data_offsets": [2, 10]},
+    });
+    let data = [&[7, 7], bytemuck::cast_slice(&values)].concat();
+    for padding in ["", " ", "  ", "   "] {
+        folder.write("in", headed(&format!("{header}{padding}"), &data));
+        folder.run("quantize in q --scheme mxfp4 --force");
+        folder.run("dequantize q out --force");
+        assert_eq!(folder.load("out")["w"], tensor(Dtype::F32, &[1, 2], &values));
+    }
 }
 
 /// The fixture holds the same values under each scheme's name. Every scheme holds them exactly.
@@ -242,4 +252,18 @@ fn a_version_1_file_opens() {
         assert_eq!(out[name], tensor(Dtype::BF16, &[2, 3], &values), "{name}");
     }
     assert_eq!((out.len(), &out["bias"]), (7, &tensor(Dtype::F32, &[1], &[0.1_f32])));
+}
+
+/// The same for NVFP4 and scaled FP8, each of which holds these values exactly.
+#[test]
+fn a_version_1_file_with_float_scales_opens() {
+    let folder = Folder::new();
+    folder.write("old", include_bytes!("../fixtures/version-1-float-scales.safetensors"));
+    folder.run("dequantize old out");
+    let values = [2688.0, -1344.0, 0.0, 672.0, -2688.0, 2688.0].map(f16::from_f32);
+    let out = folder.load("out");
+    assert_eq!(out.len(), 9);
+    for (name, decoded) in out {
+        assert_eq!(decoded, tensor(Dtype::F16, &[2, 3], &values), "{name}");
+    }
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +28,21 @@ pub fn wave(len: usize) -> Vec<f32> {
         .collect()
 }
 
+/// An f32 matrix whose largest magnitude is 50 times `size`.
+pub fn matrix(rows: usize, cols: usize, size: f32) -> Tensor {
+    let values: Vec<_> = wave(rows * cols).iter().map(|value| value * size).collect();
+    tensor(Dtype::F32, &[rows, cols], &values)
+}
+
+/// A safetensors file with this header and data.
+pub fn headed(header: &str, data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
+}
+
+pub const SHARDS: [&str; 2] =
+    ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+pub const INDEX: &str = "model.safetensors.index.json";
+
 pub struct Folder {
     folder: TempDir,
     pub environment: Vec<(&'static str, PathBuf)>,
@@ -42,6 +58,70 @@ impl Folder {
         let folder = Self::new();
         folder.save("in", &[("w", tensor(Dtype::F32, &[4, 64], &wave(256)))], &[]);
         folder
+    }
+
+    /// A folder whose `model` is a small Llama in two shards, which part its fused layers.
+    pub fn with_model() -> Self {
+        let folder = Self::new();
+        let first = [
+            ("model.embed_tokens.weight", matrix(10, 64, 1.0)),
+            ("model.layers.0.self_attn.q_proj.weight", matrix(4, 64, 1.0)),
+            ("model.layers.0.self_attn.q_proj.bias", tensor(Dtype::F32, &[4], &wave(4))),
+            ("model.layers.0.self_attn.k_proj.weight", matrix(2, 64, 2.0)),
+            ("model.layers.0.mlp.gate_proj.weight", matrix(3, 64, 8.0)),
+            ("model.layers.1.self_attn.q_proj.weight", matrix(4, 64, 0.25)),
+        ];
+        let second = [
+            ("model.layers.0.self_attn.v_proj.weight", matrix(2, 64, 4.0)),
+            ("model.layers.0.self_attn.o_proj.weight", matrix(4, 64, 0.5)),
+            ("model.layers.0.mlp.up_proj.weight", matrix(3, 64, 1.0)),
+            ("model.layers.0.mlp.down_proj.weight", matrix(4, 40, 1.0)),
+            ("model.norm.weight", tensor(Dtype::F32, &[64], &wave(64))),
+            ("lm_head.weight", matrix(10, 64, 1.0)),
+        ];
+        let mut weight_map = BTreeMap::new();
+        for (shard, tensors) in SHARDS.into_iter().zip([first, second]) {
+            folder.save(&format!("model/{shard}"), &tensors, &[("format", "pt")]);
+            weight_map.extend(tensors.map(|(name, _)| (name, shard)));
+        }
+        let index =
+            json!({"metadata": {"total_size": 1, "total_parameters": 7}, "weight_map": weight_map});
+        folder.write(&format!("model/{INDEX}"), index.to_string());
+        folder.write("model/config.json", r#"{"model_type": "llama", "vocab_size": 10}"#);
+        folder.write("model/tokenizer.json", "tokens");
+        folder
+    }
+
+    /// Makes a model of one file.
+    pub fn save_model(&self, name: &str, config: Value, tensors: &[(&str, Tensor)]) {
+        self.save(&format!("{name}/model.safetensors"), tensors, &[]);
+        self.write(&format!("{name}/config.json"), config.to_string());
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn parse(&self, name: &str) -> Value {
+        serde_json::from_slice(&self.bytes(name)).unwrap()
+    }
+
+    /// Every file below a folder, hidden ones too, with its content.
+    pub fn tree(&self, name: &str) -> BTreeMap<String, Vec<u8>> {
+        let mut files = BTreeMap::new();
+        for entry in fs::read_dir(self.path(name)).unwrap().map(Result::unwrap) {
+            let file = entry.file_name().into_string().unwrap();
+            if entry.path().is_dir() {
+                let below = self.tree(&format!("{name}/{file}"));
+                files.extend(
+                    below.into_iter().map(|(path, bytes)| (format!("{file}/{path}"), bytes)),
+                );
+            } else {
+                files.insert(file, fs::read(entry.path()).unwrap());
+            }
+        }
+        files
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -66,7 +146,7 @@ impl Folder {
             .map(|(name, t)| (*name, TensorView::new(t.dtype, t.shape.clone(), &t.bytes).unwrap()));
         let metadata =
             metadata.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        fs::write(self.path(name), safetensors::serialize(views, Some(metadata)).unwrap()).unwrap();
+        self.write(name, safetensors::serialize(views, Some(metadata)).unwrap());
     }
 
     pub fn load(&self, name: &str) -> BTreeMap<String, Tensor> {
@@ -75,6 +155,15 @@ impl Folder {
         file.iter()
             .map(|(name, view)| (name.to_owned(), tensor(view.dtype(), view.shape(), view.data())))
             .collect()
+    }
+
+    /// Saves a file again, changed, and without its metadata.
+    pub fn edit(&self, name: &str, change: impl FnOnce(&mut BTreeMap<String, Tensor>)) {
+        let mut tensors = self.load(name);
+        change(&mut tensors);
+        let tensors: Vec<_> =
+            tensors.iter().map(|(name, tensor)| (&**name, tensor.clone())).collect();
+        self.save(name, &tensors, &[]);
     }
 
     pub fn metadata(&self, name: &str) -> HashMap<String, String> {
@@ -96,6 +185,8 @@ impl Folder {
         command
             .args(arguments.split_whitespace())
             .current_dir(&self.folder)
+            // A mistyped path must not send a test to the real Hub.
+            .env("HF_HUB_OFFLINE", "1")
             .envs(self.environment.clone());
         command
     }
@@ -108,6 +199,14 @@ impl Folder {
             [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         assert_eq!(got.code(), Some(status), "mxcast {arguments}\n{stdout}{stderr}");
         (stdout, stderr)
+    }
+
+    /// Runs the binary after these shell commands.
+    pub fn after(&self, script: &str, arguments: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"{script}; exec "$0" {arguments}"#)]);
+        command.arg(Self::binary()).current_dir(&self.folder);
+        command
     }
 
     #[track_caller]

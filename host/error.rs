@@ -51,6 +51,13 @@ pub enum Error {
     #[non_exhaustive]
     NotNarrow { format: Format },
 
+    /// A function was asked for on codes of a format that has none.
+    #[error(
+        "functions apply to the codes of signed 4-, 6- and 8-bit floats, and {format} is not one"
+    )]
+    #[non_exhaustive]
+    NoFunctions { format: Format },
+
     /// A [`Codec`](crate::Codec) refused a value or an option.
     #[error(transparent)]
     Codec(#[from] CodecError),

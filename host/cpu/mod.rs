@@ -13,6 +13,8 @@ mod element;
 mod exact;
 mod input;
 mod level;
+#[cfg(feature = "math")]
+mod math;
 mod narrow;
 mod prefetch;
 mod quantize;
@@ -27,6 +29,10 @@ mod wide;
 use std::num::NonZeroUsize;
 
 pub use level::SimdLevel;
+#[cfg(feature = "math")]
+pub use math::{
+    apply, apply_codes, apply_codes_into, apply_into, hypot, hypot_into, sincos, sincos_into,
+};
 
 use self::input::Input;
 use crate::cast::check_codes;

@@ -6,6 +6,7 @@
 //! - [`Codec`] converts one value, in a [`Format`] that may be chosen at run time.
 //! - [`Fp4x8`], [`Fp6x32`] and [`Fp8x4`] convert packed groups, for the authors of kernels.
 //! - [`number`] has a number type for each format.
+//! - `math` (feature `math`) has elementary functions.
 //!
 //! ```
 //! use mxcast_kernels::number::E2m1;
@@ -34,6 +35,8 @@ mod format;
 mod geometry;
 #[doc(hidden)]
 pub mod internal;
+#[cfg(feature = "math")]
+pub mod math;
 mod names;
 pub mod number;
 mod packed;

@@ -24,7 +24,7 @@ impl<F: Narrow> Number<F> {
 
     /// An integer's result is truncated, which changes only a quotient.
     #[inline(always)]
-    const fn result_of_f64(value: f64) -> Self {
+    pub(crate) const fn result_of_f64(value: f64) -> Self {
         let exact = Exact::of(Format::F64.spec(), value.to_bits());
         if Self::SPEC.is_integer() {
             Self::from_code(exact.encode(Self::SPEC, Choice::Lower, Overflow::Saturate))

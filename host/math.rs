@@ -1,1 +1,0 @@
-//! Elementary functions, with the same bits on every device.

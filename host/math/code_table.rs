@@ -1,0 +1,54 @@
+//! A function of narrow floats as a table, which is how every back end applies it to packed codes.
+
+use crate::error::check_length;
+use crate::math::Function;
+use crate::{Codec, Error, Format, Overflow, Result, packed_len};
+
+/// A function's results, and the size of the slice that they are for.
+pub struct CodeTable {
+    /// For FP6, the result for each code. Otherwise the results for each byte, which in FP4 holds two.
+    pub entries: [u8; 256],
+    /// The width of an index: 6 or 8.
+    pub index_bits: u32,
+    /// The bits of the slice's last byte that are not padding.
+    pub last_mask: u8,
+}
+
+impl CodeTable {
+    /// Checks a request for `len` codes, in an input and an output of so many bytes.
+    pub fn new(
+        function: Function,
+        format: Format,
+        len: usize,
+        [input_bytes, out_bytes]: [usize; 2],
+    ) -> Result<Self> {
+        let bits = format.bits();
+        if bits > 8 || !format.is_signed() || format.fields().is_none() {
+            return Err(Error::NoFunctions { format });
+        }
+        check_length("the codes", packed_len(format, len)?, input_bytes)?;
+        check_length("the results", input_bytes, out_bytes)?;
+
+        let mut entries = [0; 256];
+        for (code, entry) in (0..1 << bits).zip(&mut entries) {
+            *entry = result(function, format, code);
+        }
+        if bits == 4 {
+            entries = std::array::from_fn(|byte| entries[byte >> 4] << 4 | entries[byte & 0xf]);
+        }
+        let padding = (8 - len % 8 * bits as usize % 8) % 8;
+        Ok(Self {
+            entries,
+            index_bits: if bits == 6 { 6 } else { 8 },
+            last_mask: u8::MAX >> padding,
+        })
+    }
+}
+
+/// The code that the function's method on a number gives.
+fn result(function: Function, format: Format, code: u64) -> u8 {
+    let codec = Codec::new(format).overflow(Overflow::NonFinite);
+    let rounded = codec.encode(function.apply(codec.decode(code) as f32).into());
+    // Negative overflow gives e4m3fn's other NaN.
+    (if codec.decode(rounded).is_nan() { format.spec().nan_code() } else { rounded }) as u8
+}

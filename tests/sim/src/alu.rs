@@ -2,13 +2,15 @@
 //!
 //! A register holds 64 bits whatever its type. An operation reads only as many as its type has.
 
+use crate::double;
 use crate::float::{self, Float, sum_to_odd};
+use crate::variables::LOCAL_WINDOW;
 
 pub const LANES: usize = 32;
 pub type Lanes = [u64; LANES];
 pub type Operation = Box<dyn Fn(&Lanes, &Lanes, &Lanes) -> Lanes + Send + Sync>;
 
-fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Operation {
+pub fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Operation {
     Box::new(move |a, b, c| std::array::from_fn(|lane| compute(a[lane], b[lane], c[lane])))
 }
 
@@ -21,17 +23,15 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
     match (opcode, inputs) {
         (["cvt", rest @ ..], _) => convert(rest, inputs),
         (["cvta", "to", "global", "u64"], 1) => decode(&["mov", "b64"], 1),
+        (["cvta", "local", "u64"], 1) => Some(each_lane(|a, _, _| a.wrapping_add(LOCAL_WINDOW))),
+        (["cvta", "to", "local", "u64"], 1) => {
+            Some(each_lane(|a, _, _| a.wrapping_sub(LOCAL_WINDOW)))
+        }
         (["selp", "f32"], 3) => decode(&["selp", "b32"], 3),
         (["selp", "f64"], 3) => decode(&["selp", "b64"], 3),
-        (["mul", "rn", "f64"], 2) => {
-            Some(each_lane(|a, b, _| match f64::from_bits(a) * f64::from_bits(b) {
-                product if product.is_nan() => {
-                    (a ^ b).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 0x7ff0_0000_0000_0001
-                }
-                product => product.to_bits(),
-            }))
-        }
-        (["setp", test, "f32"], 2) => compare_floats(test),
+        (["setp", test, "f32"], 2) => compare_floats(test, |register| float::F32.value(register)),
+        (["setp", test, "f64"], 2) => compare_floats(test, f64::from_bits),
+        ([name @ .., "f64"], _) => double::decode(name, inputs),
         (["mul", "rz", "f32"], 2) => Some(each_lane(|a, b, _| {
             float::F32.toward_zero(float::F32.value(a) * float::F32.value(b))
         })),
@@ -171,14 +171,17 @@ fn outcomes(test: &str) -> Option<[bool; 3]> {
 }
 
 /// A test whose name ends in `u` is also true if either operand is NaN.
-fn compare_floats(test: &str) -> Option<Operation> {
+fn compare_floats(
+    test: &str,
+    value: impl Fn(u64) -> f64 + Send + Sync + 'static,
+) -> Option<Operation> {
     let (outcomes, unordered) = match test {
         "nan" => ([false; 3], true),
         "num" => ([true; 3], false),
         _ => (outcomes(test.trim_end_matches('u'))?, test.ends_with('u')),
     };
     Some(each_lane(move |a, b, _| {
-        let order = float::F32.value(a).partial_cmp(&float::F32.value(b));
+        let order = value(a).partial_cmp(&value(b));
         order.map_or(unordered, |order| outcomes[(order as i8 + 1) as usize]).into()
     }))
 }
@@ -203,9 +206,10 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
         (["neg"], 1) => packed(kind, count, |a, _, _| -a),
         (["add", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, b)),
         (["sub", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, -b)),
-        // An f64 has over twice the precision, so a quotient rounds the same by way of one.
+        // An f64 has over twice the precision, so a quotient or a root rounds the same by way of one.
         (["div", "rn"], 2) => packed(kind, count, |a, b, _| a / b),
         (["rcp", "rn"], 1) => packed(kind, count, |a, _, _| 1.0 / a),
+        (["sqrt", "rn"], 1) => packed(kind, count, |a, _, _| a.sqrt()),
         (["mul", "rn"], 2) => packed(kind, count, |a, b, _| a * b),
         (["fma", "rn"], 3) => packed(kind, count, |a, b, c| sum_to_odd(a * b, c)),
         ([which @ ("min" | "max"), modifiers @ ..], 2) => {
@@ -234,7 +238,7 @@ fn max_or_canonical_nan(kind: Float) -> Operation {
     })
 }
 
-fn extreme(a: f64, b: f64, is_max: bool, keeps_nan: bool, xorsign: bool) -> f64 {
+pub fn extreme(a: f64, b: f64, is_max: bool, keeps_nan: bool, xorsign: bool) -> f64 {
     let sign = if a.is_sign_negative() == b.is_sign_negative() { 1.0 } else { -1.0 };
     let (a, b) = if xorsign { (a.abs(), b.abs()) } else { (a, b) };
     let chosen = match (a.is_nan(), b.is_nan()) {
@@ -276,6 +280,23 @@ fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
         (["rn", "satfinite", "e2m3x2", "f32"], 2) => pair(float::E2M3, Float::nearest_finite),
         (["rn", "satfinite", "e3m2x2", "f32"], 2) => pair(float::E3M2, Float::nearest_finite),
         (["rn", "satfinite", "e2m1x2", "f32"], 2) => pair(float::E2M1, Float::nearest_finite),
+        (["f64", "f32"], 1) => each_lane(|a, _, _| double::register(float::F32.value(a), a)),
+        (["rn", "f32", "f64"], 1) => each_lane(|a, _, _| float::F32.nearest(f64::from_bits(a))),
+        (["rn", "f64", from @ ("s32" | "u32")], 1) => {
+            let from = Integer::named(from)?;
+            each_lane(move |a, _, _| (from.read(a) as f64).to_bits())
+        }
+        (["rzi", to @ ("s32" | "u32"), from @ ("f32" | "f64")], 1) => {
+            let (is_signed, is_double) = (*to == "s32", *from == "f64");
+            each_lane(move |a, _, _| {
+                match if is_double { f64::from_bits(a) } else { float::F32.value(a) } {
+                    value if value.is_nan() => u64::from(is_double) << 31,
+                    // These casts truncate and clamp, as the instruction does.
+                    value if is_signed => (value as i32 as u32).into(),
+                    value => (value as u32).into(),
+                }
+            })
+        }
         (["rn", "f32", from], 1) => {
             let from = Integer::named(from)?;
             each_lane(move |a, _, _| (from.read(a) as f32).to_bits().into())

@@ -7,6 +7,7 @@
 //! scrambled; registers start as junk.
 
 mod alu;
+mod double;
 mod driver;
 mod float;
 mod memory;
@@ -14,6 +15,7 @@ mod parse;
 mod state;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod warp;
 
 use std::cell::RefCell;

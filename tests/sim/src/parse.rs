@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 
 use crate::alu::{self, Operation};
+use crate::memory::Memory;
+use crate::variables::{self, LOCAL_WINDOW};
 use crate::{Result, code, fault};
 
 /// An index into a warp's registers. Constants and special registers have one too.
@@ -25,6 +27,10 @@ pub struct Kernel {
     pub parameters: Vec<(String, usize)>,
     /// The largest thread block that it is certain to have the registers for.
     pub max_threads: u32,
+    /// Its module's tables.
+    pub tables: Memory,
+    /// The size of each thread's local memory.
+    pub local_bytes: usize,
     /// Each slot's value if it is a constant.
     pub slots: Vec<Option<u64>>,
     pub instructions: Vec<Instruction>,
@@ -56,6 +62,7 @@ pub enum Action {
 pub enum Space {
     Global,
     Shared,
+    Local,
 }
 
 #[derive(Clone, Copy)]
@@ -66,8 +73,12 @@ pub enum Shuffle {
 }
 
 pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
-    let lines: Vec<_> =
-        text.lines().map(|line| line.split("//").next().unwrap_or_default()).collect();
+    let (table_lines, lines): (Vec<_>, Vec<_>) = (text.lines())
+        .map(|line| line.split("//").next().unwrap_or_default())
+        .partition(|line| line.starts_with(".global"));
+    let Some((names, tables)) = variables::tables(&table_lines) else {
+        return fault(code::INVALID_PTX, format!("unknown declarations: {table_lines:?}"));
+    };
     let text = lines.join("\n");
     let mut sections = text.split(".visible .entry");
     let header: Vec<_> = sections.next().unwrap_or_default().split_whitespace().collect();
@@ -80,6 +91,8 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
         [".extern", ".shared", ".align", "16", ".b8", array] => array.strip_suffix("[];"),
         _ => return fault(code::INVALID_PTX, format!("unknown declarations: {rest:?}")),
     };
+    let starts = tables.0.iter().map(|table| table.start);
+    let symbols: Vec<_> = names.into_iter().zip(starts).chain(shared.zip(Some(0))).collect();
     // A target that ends in `f` is for one family alone.
     match target
         .strip_prefix("sm_")
@@ -92,7 +105,8 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
     }
     sections
         .map(|entry| {
-            kernel(entry, target, shared).or_else(|message| fault(code::INVALID_PTX, message))
+            kernel(entry, target, &symbols, &tables)
+                .or_else(|message| fault(code::INVALID_PTX, message))
         })
         .collect()
 }
@@ -100,7 +114,8 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
 fn kernel(
     entry: &str,
     target: &str,
-    shared_array: Option<&str>,
+    symbols: &[(&str, u64)],
+    tables: &Memory,
 ) -> std::result::Result<Kernel, String> {
     let malformed = || format!("malformed entry: {}", entry.lines().next().unwrap_or_default());
     let (name, rest) = entry.split_once('(').ok_or_else(malformed)?;
@@ -130,10 +145,10 @@ fn kernel(
         labels: HashMap::new(),
         tables: HashMap::new(),
     };
-    if let Some(name) = shared_array {
-        scope.add(name.to_owned(), Some(0));
+    for &(name, address) in symbols {
+        scope.add(name.to_owned(), Some(address));
     }
-    let mut statements = Vec::new();
+    let (mut statements, mut local_bytes) = (Vec::new(), 0);
     for statement in body.split(';') {
         // Scopes only ever hold short-lived temporaries, so their names can be shared.
         let trim =
@@ -154,6 +169,11 @@ fn kernel(
             scope
                 .declare(declaration)
                 .ok_or_else(|| format!("unknown declaration: {statement}"))?;
+        } else if let (Some((name, size)), 0) =
+            (statement.strip_prefix(".local").and_then(variables::array), local_bytes)
+        {
+            scope.add(name.to_owned(), Some(0));
+            local_bytes = size;
         } else if !statement.is_empty() {
             statements.push(statement);
         }
@@ -167,6 +187,8 @@ fn kernel(
         target: target.to_owned(),
         parameters: scope.parameters,
         max_threads,
+        tables: Memory(tables.0.clone()),
+        local_bytes,
         slots: scope.slots,
         instructions,
     })
@@ -174,9 +196,9 @@ fn kernel(
 
 fn parameter(declaration: &str) -> Option<(String, usize)> {
     match declaration.split_whitespace().collect::<Vec<_>>()[..] {
-        [".param", ".align", _, ".b8", array] => {
-            let (name, size) = array.strip_suffix(']')?.split_once('[')?;
-            Some((name.to_owned(), size.parse().ok()?))
+        [".param", ".align", ..] => {
+            let (name, size) = variables::array(declaration.trim().strip_prefix(".param")?)?;
+            Some((name.to_owned(), size))
         }
         [".param", kind, .., name] => {
             Some((name.to_owned(), access_bytes(kind.strip_prefix('.')?)?))
@@ -285,7 +307,11 @@ impl Scope {
     }
 
     fn action(&mut self, opcode: &[&str], operands: &[&str]) -> Option<Action> {
-        let space = if opcode.contains(&"shared") { Space::Shared } else { Space::Global };
+        let space = match opcode.get(1) {
+            Some(&"shared") => Space::Shared,
+            Some(&"local") => Space::Local,
+            _ => Space::Global,
+        };
         Some(match (opcode, operands) {
             (["barrier", "sync"], ["0"]) => Action::Barrier,
             (["red", "global", "max", "u32"], [to, input]) => {
@@ -318,7 +344,8 @@ impl Scope {
                 })?
             }
             (
-                ["ld", "global", "nc", shape @ ..] | ["ld", "global" | "shared", shape @ ..],
+                ["ld", "global", "nc", shape @ ..]
+                | ["ld", "global" | "shared" | "local", shape @ ..],
                 [registers, from],
             ) => {
                 let ((outs, bytes), (base, offset)) =
@@ -332,10 +359,17 @@ impl Scope {
                     offset,
                 }
             }
-            (["st", "global" | "shared", shape @ ..], [to, registers]) => {
+            (["st", "global" | "shared" | "local", shape @ ..], [to, registers]) => {
                 let ((inputs, bytes), (base, offset)) =
                     (self.accessed(shape, registers)?, address(to)?);
                 Action::Store { space, inputs, bytes, base: self.slot(base)?, offset }
+            }
+            // The only generic addresses are of local memory; any other is out of its bounds.
+            (["st", shape @ ..], [to, registers]) => {
+                let ((inputs, bytes), (base, offset)) =
+                    (self.accessed(shape, registers)?, address(to)?);
+                let (base, offset) = (self.slot(base)?, offset.wrapping_sub(LOCAL_WINDOW));
+                Action::Store { space: Space::Local, inputs, bytes, base, offset }
             }
             (["shfl", "sync", mode, "b32"], [out, inputs @ ..]) => Action::Shuffle {
                 mode: match *mode {

@@ -124,6 +124,47 @@ fn f32_arithmetic_matches_this_cpu() {
 }
 
 #[test]
+fn f64_instructions_take_their_operands_in_the_isas_order() {
+    for (opcode, inputs, expected) in [
+        ("sub.rn.f64", &[1.0, 3.0][..], -2.0),
+        ("div.rn.f64", &[1.0, -0.0], f64::NEG_INFINITY),
+        ("rcp.rn.f64", &[4.0], 0.25),
+        ("sqrt.rn.f64", &[2.0], std::f64::consts::SQRT_2),
+        ("copysign.f64", &[-1.0, 3.0], -3.0),
+        ("min.f64", &[0.0, -0.0], -0.0),
+        ("max.f64", &[f64::NAN, -7.0], -7.0),
+    ] {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.to_bits()).collect();
+        assert_eq!(compute(opcode, &inputs), expected.to_bits(), "{opcode}");
+    }
+    let with_nan = [f64::NAN, 1.0].map(f64::to_bits);
+    assert_eq!(["setp.lt.f64", "setp.ltu.f64"].map(|opcode| compute(opcode, &with_nan)), [0, 1]);
+}
+
+#[test]
+fn cvt_to_an_integer_truncates_and_clamps() {
+    for (opcode, input, expected) in [
+        ("cvt.rzi.s32.f64", (-2.9_f64).to_bits(), 0xffff_fffe),
+        ("cvt.rzi.s32.f64", 1e10_f64.to_bits(), 0x7fff_ffff),
+        ("cvt.rzi.u32.f64", (-1.0_f64).to_bits(), 0),
+        ("cvt.rzi.u32.f64", f64::NAN.to_bits(), 0x8000_0000),
+        ("cvt.rzi.s32.f32", f32::NAN.to_bits().into(), 0),
+    ] {
+        assert_eq!(compute(opcode, &[input]), expected, "{opcode} {input:x}");
+    }
+}
+
+#[test]
+fn cvt_from_f64_rounds_once_as_this_cpu_does() {
+    let tie = 1.0 + f64::from(f32::EPSILON) / 2.0;
+    let least = f64::from(f32::from_bits(1));
+    for value in [tie, tie.next_up(), least / 2.0, -least * 1.5, 5e-324, 3.5e38, f64::MAX] {
+        let expected = (value as f32).to_bits().into();
+        assert_eq!(compute("cvt.rn.f32.f64", &[value.to_bits()]), expected, "{value:e}");
+    }
+}
+
+#[test]
 fn nan_bits_are_scrambled() {
     let results: Vec<_> =
         (1..20).map(|payload| compute("abs.f32", &[0x7fc0_0000 + payload]) as u32).collect();
@@ -136,9 +177,11 @@ fn nan_bits_are_scrambled() {
 const START: u64 = 0x1000;
 
 /// Runs two warps with 16 bytes of shared memory, and `%rd0` at a 256-byte allocation whose first half is written.
+/// There is a `table` of four bytes, and each thread has a `depot` of eight.
 fn run(body: &str) -> Result<Memory> {
     let text = format!(
-        ".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry test(.param .u64 out) {{
+        ".version 7.8\n.target sm_90\n.address_size 64\n.global .align 1 .b8 table[4] = {{5, 6}};
+         .visible .entry test(.param .u64 out) {{ .local .align 4 .b8 depot[8];
          .reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p<1>;
          ld.param.b64 %rd0, [out]; mov.u32 %r0, %tid.x; {body} ret; }}"
     );
@@ -194,6 +237,24 @@ fn a_barrier_makes_a_later_warps_store_visible() {
 }
 
 #[test]
+fn a_table_is_zero_past_its_initializer() {
+    let mut bytes = [9; 4];
+    let body = "mov.b64 %rd1, table; ld.global.nc.b32 %r1, [%rd1]; st.global.b32 [%rd0], %r1;";
+    run(body).unwrap().read(START, &mut bytes).unwrap();
+    assert_eq!(bytes, [5, 6, 0, 0]);
+}
+
+#[test]
+fn each_thread_has_its_own_local_memory() {
+    let body = "mov.b64 %rd1, depot; cvta.local.u64 %rd1, %rd1; st.b32 [%rd1+4], %r0;
+                cvta.to.local.u64 %rd1, %rd1; barrier.sync 0; ld.local.b32 %r1, [%rd1+4];
+                cvt.u64.u32 %rd1, %r0; add.s64 %rd1, %rd1, %rd0; st.global.u8 [%rd1], %r1;";
+    let mut bytes = [0; 64];
+    run(body).unwrap().read(START, &mut bytes).unwrap();
+    assert_eq!(bytes, std::array::from_fn(|thread| thread as u8));
+}
+
+#[test]
 fn faulty_kernels_fail() {
     let shuffle = "shfl.sync.bfly.b32 %r1, %r0, 1, 31, -1;";
     for (body, expected, words) in [
@@ -222,6 +283,11 @@ fn faulty_kernels_fail() {
             "warps never reach",
         ),
         ("mov.b32 %r1, 16; st.shared.b32 [%r1], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("ld.global.u8 %r1, [table+4];", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("st.local.b32 [depot+8], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("ld.local.b32 %r1, [depot];", code::ILLEGAL_ADDRESS, "unwritten"),
+        ("st.b32 [depot], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
+        ("add.f64 %rd1, %rd0, %rd0;", code::INVALID_PTX, "unknown instruction"),
         ("$again: bra $again;", code::LAUNCH_FAILED, "does not end"),
         ("mul.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
         ("mul.rn.ftz.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),

@@ -35,6 +35,9 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memor
         .collect();
     fresh[BLOCK_THREADS] = [shape.threads.into(); LANES];
     fresh[GRID_BLOCKS] = [shape.blocks.end.into(); LANES];
+    let memory = &Memory([&memory.0[..], &kernel.tables.0].concat());
+    let unwritten = |bytes: usize| Memory(vec![Allocation::new(0, 0, bytes).into()]);
+    let local_lanes = if kernel.local_bytes == 0 { 1 } else { LANES };
     let mut is_recorded = false;
     note(|record| {
         let (kernel, target) = (kernel.name.clone(), kernel.target.clone());
@@ -42,7 +45,7 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memor
         is_recorded = true;
     });
     for block in shape.blocks {
-        let shared = Memory(vec![Allocation::new(0, 0, shape.shared_bytes as usize).into()]);
+        let shared = unwritten(shape.shared_bytes as usize);
         let start = |first: u32| {
             let mut registers = fresh.clone();
             registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(first) + lane as u64);
@@ -56,6 +59,7 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memor
                 arguments,
                 memory,
                 shared: &shared,
+                local: (0..local_lanes).map(|_| unwritten(kernel.local_bytes)).collect(),
                 sectors: is_recorded.then(BTreeMap::new),
             }
         };
@@ -121,6 +125,8 @@ struct Warp<'a> {
     arguments: &'a [&'a [u8]],
     memory: &'a Memory,
     shared: &'a Memory,
+    /// Each lane's, or one of no size for all.
+    local: Vec<Memory>,
     /// While recording, a bit for each byte used of each sector.
     sectors: Option<BTreeMap<u64, u32>>,
 }
@@ -200,8 +206,12 @@ impl Warp<'_> {
         }
     }
 
-    fn space(&self, space: Space) -> &Memory {
-        if space == Space::Shared { self.shared } else { self.memory }
+    fn space(&self, space: Space, lane: usize) -> &Memory {
+        match space {
+            Space::Global => self.memory,
+            Space::Shared => self.shared,
+            Space::Local => &self.local[lane % self.local.len()],
+        }
     }
 
     fn set(&mut self, slot: Slot, values: &Lanes, active: u32) {
@@ -266,7 +276,7 @@ impl Warp<'_> {
                 }
                 for lane in lanes(active) {
                     let address = self.access(space, (base, offset), lane, buffer.len())?;
-                    self.space(space).read(address, buffer)?;
+                    self.space(space, lane).read(address, buffer)?;
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
                         let spare = if signed { 64 - 8 * bytes } else { 0 };
                         self.registers[out][lane] =
@@ -281,7 +291,7 @@ impl Warp<'_> {
                         field.copy_from_slice(&self.registers[input][lane].to_le_bytes()[..bytes]);
                     }
                     let address = self.access(space, (base, offset), lane, buffer.len())?;
-                    self.space(space).write(address, buffer)?;
+                    self.space(space, lane).write(address, buffer)?;
                 }
             }
             Action::Join { out, ref inputs, bits } => {

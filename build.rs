@@ -8,6 +8,9 @@ mod compile;
 mod fingerprint;
 #[path = "build/modules.rs"]
 mod modules;
+#[cfg(feature = "rebuild-ptx")]
+#[path = "build/text.rs"]
+mod text;
 
 use std::error::Error;
 use std::fmt::Write;
@@ -25,7 +28,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let mut table = String::from("&[\n");
-    for name in modules::all(&root)? {
+    let is_embedded =
+        |name: &String| cfg!(feature = "math") || name.split('/').nth(1) != Some(modules::MATH);
+    for name in modules::all(&root)?.into_iter().filter(is_embedded) {
         let path = format!("/{}/{name}", modules::FOLDER);
         writeln!(
             table,

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::{fingerprint, modules};
+use crate::{fingerprint, modules, text};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -27,36 +27,12 @@ pub fn all(root: &Path) -> Result<()> {
         version.split(' ').nth(1).ok_or("rustc did not give its version")?,
         fingerprint::header_line(root)?,
     );
-    for target in modules::TARGETS {
-        for value in modules::VALUES {
-            let folder = root.join(modules::FOLDER).join(target).join(value);
-            let (ptx, is_packed) =
-                (compile(root, target, value)?, target != "sm_75" && value != "f32");
-            write(&folder, split(&header, &tidy(&ptx), is_packed))?;
-        }
+    for (target, value) in modules::folders() {
+        let folder = root.join(modules::FOLDER).join(target).join(value);
+        let (ptx, is_packed) = (compile(root, target, value)?, target != "sm_75" && value != "f32");
+        write(&folder, text::split(&header, &text::tidy(&ptx), is_packed))?;
     }
     Ok(())
-}
-
-/// A module for each entry point, by file name, so that the driver compiles only what is used.
-fn split(header: &str, ptx: &str, is_packed: bool) -> BTreeMap<OsString, String> {
-    const START: &str = ".visible .entry ";
-    let mut sections = ptx.split(START);
-    let declarations = sections.next().unwrap_or_default();
-    let module = |entry: &str| {
-        let name = entry.split('(').next().unwrap_or_default();
-        // Rust cannot say that a kernel's registers must leave room for 1024 threads. A patch may
-        // have that many. A tile of packed values just fits too, which keeps more warps in flight.
-        let bound = match name.split('_').next() {
-            Some("patches") => "\n)\n.maxntid 1024\n",
-            Some("tiles") if is_packed => "\n)\n.maxntid 1024\n",
-            _ => "\n)\n",
-        };
-        // The parameter's name is in every load from it.
-        let entry = entry.replacen("\n)\n", bound, 1).replace(&format!("{name}_param_0"), "args");
-        (format!("{name}.ptx").into(), [header, declarations, START, &entry].concat())
-    };
-    sections.map(module).collect()
 }
 
 /// Makes a folder hold these files alone. Those that are right keep their times.
@@ -84,11 +60,13 @@ fn compile(root: &Path, target: &str, value: &str) -> Result<String> {
     let tiers = if target.ends_with('f') { &["sm_90", "blackwell"][..] } else { &[target] };
     // Minima of packed integers came a version after sm_90 itself.
     let version = if target == "sm_90" { "\x1f-Ctarget-feature=+ptx80" } else { "" };
+    let is_math = value == modules::MATH;
     let status = Command::new(env::var("CARGO")?)
         .current_dir(root)
         .args(["rustc", "--package=mxcast-kernels", "--profile=ptx", "--crate-type=staticlib"])
         .args(["-Zbuild-std=core", "--target", TRIPLE, "--target-dir"])
         .arg(target_dir)
+        .args(is_math.then_some("--features=math"))
         .args(["--", "--cfg=mxcast_ptx", "-Dwarnings"])
         // Packed f32 arithmetic gains nothing here, and would be one more thing for `ptxas` to fuse.
         .arg("-Cno-vectorize-slp")
@@ -96,7 +74,7 @@ fn compile(root: &Path, target: &str, value: &str) -> Result<String> {
         .arg("-Cllvm-args=-force-attribute=alwaysinline")
         // The loops that remain are rare paths, or are large already.
         .arg("-Cllvm-args=-unroll-runtime=false")
-        .arg(format!("--cfg=mxcast_value=\"{value}\""))
+        .args((!is_math).then(|| format!("--cfg=mxcast_value=\"{value}\"")))
         .args(tiers.iter().map(|tier| format!("--cfg=mxcast_tier=\"{tier}\"")))
         .arg(format!("--emit=asm={}", output.display()))
         .env("RUSTC_BOOTSTRAP", "1")
@@ -112,24 +90,10 @@ fn compile(root: &Path, target: &str, value: &str) -> Result<String> {
     if !text.lines().any(|line| line == format!(".target {target}")) {
         return Err(format!("{path} was not compiled for {target}").into());
     }
-    // Any other symbol would have a mangled name, which varies with the checkout's path.
-    if text.lines().any(|line| line.contains(".func") || line.starts_with(".global")) {
+    // A function would have a mangled name, which varies with the checkout's path. Only libm needs
+    // tables, which are renamed.
+    if text.lines().any(|line| line.contains(".func") || line.starts_with(".global") && !is_math) {
         return Err(format!("{path} has a call that was not inlined, or a static").into());
     }
     Ok(text)
-}
-
-/// Drops comments and blank lines, needless white space, and the prefixes of numbered registers and labels.
-fn tidy(ptx: &str) -> String {
-    let mut tidied = String::new();
-    for line in ptx.lines() {
-        let words: Vec<_> =
-            line.split_whitespace().take_while(|word| !word.starts_with("//")).collect();
-        if !words.is_empty() {
-            tidied +=
-                &(words.join(" ").replace(", ", ",").replace("%r", "r").replace("$L__BB", "$L")
-                    + "\n");
-        }
-    }
-    tidied
 }

@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// The kernels' sources, and the code that holds the compiler's flags.
-pub const INPUTS: [&str; 2] = ["kernels/src", "build/compile.rs"];
+/// The kernels' sources, the manifest that fixes libm's version, and the code that holds the compiler's
+/// flags and edits its output.
+pub const INPUTS: [&str; 4] =
+    ["kernels/src", "kernels/Cargo.toml", "build/compile.rs", "build/text.rs"];
 
 /// The header line of a module that was built from the sources now under `root`.
 pub fn header_line(root: &Path) -> io::Result<String> {
@@ -28,7 +30,7 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
         for entry in fs::read_dir(path)? {
             collect(entry?.path(), files)?;
         }
-    } else if path.extension().is_some_and(|extension| extension == "rs") {
+    } else if path.extension().is_some_and(|extension| extension == "rs" || extension == "toml") {
         files.push(path);
     }
     Ok(())

@@ -52,7 +52,8 @@ class Kernel:
     value: str
     name: str
     registers: int
-    local_bytes: int
+    stack_bytes: int
+    spill_bytes: int
     code: list[Instruction]
 
     @property
@@ -73,12 +74,26 @@ class Kernel:
         # What lets its largest thread block launch.
         return 255 if self.name.startswith("tiles_stochastic") else 128
 
+    @property
+    def most_stack_bytes(self) -> int:
+        """libm reduces a huge angle in local memory."""
+        return 1024 if self.value == "math" and "look_up" not in self.name else 0
+
+    @property
+    def needs_vectors(self) -> bool:
+        if self.value == "math":
+            return self.name == "math_look_up_bytes"
+        return self.name != "general_scales"
+
     def faults(self) -> list[str]:
         found = []
         opcodes = [instruction.opcode for instruction in self.code]
-        if self.local_bytes or any(opcode.startswith(("LDL", "STL")) for opcode in opcodes):
-            found.append("spills or uses local memory")
-        if self.name != "general_scales" and not any(".128" in opcode for opcode in opcodes):
+        uses_local = any(opcode.startswith(("LDL", "STL")) for opcode in opcodes)
+        if self.spill_bytes:
+            found.append("spills")
+        if self.stack_bytes > self.most_stack_bytes or (uses_local and not self.most_stack_bytes):
+            found.append(f"uses more than {self.most_stack_bytes} bytes of local memory")
+        if self.needs_vectors and not any(".128" in opcode for opcode in opcodes):
             found.append("has no 128-bit access")
         if self.registers > self.most_registers:
             found.append(f"uses more than {self.most_registers} registers")
@@ -139,14 +154,15 @@ def instructions(sass: str) -> list[Instruction]:
 
 def assemble(modules: list[Path], target: str) -> list[Kernel]:
     """Some kernels of one folder. Joining them saves starting the tools for each."""
-    folder, start = modules[0].parent, ".visible .entry "
-    parts = [module.read_text().partition(start) for module in modules]
+    folder = modules[0].parent
+    # What follows the common header: a kernel's tables, if it has any, and then the kernel.
+    parts = [re.split(r"(?m)^(?=\.global|\.visible)", m.read_text(), maxsplit=1) for m in modules]
     header = parts[0][0]
     if target != folder.parent.name:
         header = re.sub(r"\.version .*\n\.target .*", f".version 8.8\n.target {target}", header)
     with tempfile.TemporaryDirectory() as scratch:
         ptx, cubin = Path(scratch, "all.ptx"), Path(scratch, "all.cubin")
-        ptx.write_text(header + "".join(start + entry for _, _, entry in parts))
+        ptx.write_text(header + "".join(kernel for _, kernel in parts))
         report = run("ptxas", "--verbose", f"--gpu-name={target}", ptx, "--output-file", cubin)
         sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
     sass = dict(zip(sections[1::2], sections[2::2], strict=True))
@@ -164,7 +180,8 @@ def assemble(modules: list[Path], target: str) -> list[Kernel]:
             folder.name,
             name,
             int(used),
-            int(stack) + int(spill),
+            int(stack),
+            int(spill),
             instructions(sass[name]),
         )
         for name, stack, spill, used in sorted(properties)

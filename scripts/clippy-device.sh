@@ -2,11 +2,17 @@
 # Lints kernels/src/device, which only a build for the GPU compiles. It needs rust-src.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-for tiers in sm_75 "sm_90 blackwell"; do
-    flags=()
-    for tier in $tiers; do flags+=(--cfg "mxcast_tier=\"$tier\""); done
-    RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels -Zbuild-std=core \
+
+# Takes the features, and then the tiers.
+lint() {
+    local flags=()
+    for tier in "${@:2}"; do flags+=(--cfg "mxcast_tier=\"$tier\""); done
+    RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels --features "$1" -Zbuild-std=core \
         --target nvptx64-nvidia-cuda --target-dir target/device -- -D warnings \
         --cfg mxcast_ptx --cfg 'mxcast_value="bf16"' \
         "${flags[@]}"
-done
+}
+
+lint "" sm_75
+lint "" sm_90 blackwell
+lint math sm_75

@@ -12,7 +12,8 @@ use common::Sample;
 use common::kernels::{CAST_LEN, Request, codecs, for_every_kernel, specialized};
 use common::machine::simulated_gpus;
 use mxcast::cuda::{AsDeviceView, DeviceMatrix, Gpu};
-use mxcast::{Scheme, bf16, f16};
+use mxcast::math::Function;
+use mxcast::{Format, Scheme, bf16, f16};
 use mxcast_sim::Record;
 
 const LEAST_SECTOR_USE: f64 = 0.9;
@@ -59,6 +60,29 @@ fn run<T: Sample>(
     records
 }
 
+/// A call of each elementary function on so many elements, less its accesses to libm's tables.
+fn run_math(gpu: &Gpu, len: usize) -> Record {
+    let stream = gpu.stream().unwrap();
+    let (singles, halves) = (gpu.zeroed(len, &stream).unwrap(), gpu.zeroed(len, &stream).unwrap());
+    let mut record = mxcast_sim::record(|| {
+        for &function in Function::ALL {
+            gpu.apply(function, &singles, &stream).unwrap();
+        }
+        gpu.sincos(&singles, &stream).unwrap();
+        gpu.hypot(&halves, &halves, &stream).unwrap();
+        for format in [Format::E2m3, Format::E4m3fn] {
+            let codes = gpu.zeroed(mxcast::packed_len(format, len).unwrap(), &stream).unwrap();
+            gpu.apply_codes(Function::Exp, format, &codes, len, &stream).unwrap();
+        }
+    });
+    // The simulator puts tables below all allocations, and later allocations above earlier ones.
+    let first = AsDeviceView::<f32>::view(&singles).address();
+    for launch in &mut record.launches {
+        launch.sectors.retain(|&(address, _)| address >= first);
+    }
+    record
+}
+
 /// Each launch on a GPU of each tier up to `tiers`, by the name of its module.
 fn launches(
     tiers: usize,
@@ -71,6 +95,7 @@ fn launches(
             (f32::NAME, run::<f32>(gpu, requests, cast_len)),
             (f16::NAME, run::<f16>(gpu, requests, cast_len)),
             (bf16::NAME, run::<bf16>(gpu, requests, cast_len)),
+            (modules::MATH, vec![run_math(gpu, cast_len)]),
         ];
         for (value, records) in by_type {
             let launches = records.into_iter().flat_map(|record| record.launches);

@@ -24,6 +24,8 @@ mod dequantize;
 mod driver;
 mod gpu;
 mod launch;
+#[cfg(feature = "math")]
+mod math;
 mod memory;
 mod modules;
 mod plan;

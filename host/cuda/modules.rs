@@ -145,10 +145,11 @@ fn find(
     kernel: Kernel,
     value: ValueKind,
 ) -> Option<(String, (&'static str, &'static str))> {
+    let folder = if kernel.family == "math" { kernel.family } else { value.name() };
     Tier::ALL.iter().rev().filter(|older| older.runs_on(tier.capability())).find_map(|tier| {
         kernel.kinds.into_iter().find_map(|kind| {
             let entry = format!("{}_{kind}", kernel.family);
-            let file = format!("{}/{}/{entry}.ptx", tier.modules(), value.name());
+            let file = format!("{}/{folder}/{entry}.ptx", tier.modules());
             Some((entry, IMAGES[IMAGES.binary_search_by_key(&&*file, |image| image.0).ok()?]))
         })
     })

@@ -197,6 +197,44 @@ pub struct ScalesArgs {
     pub from_amax: u32,
 }
 
+/// The argument of the kernels that compute a function. They take whole warps, with a thread for each
+/// [`ROUNDS`] elements. Addresses must be aligned for an element.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct MathArgs {
+    /// The address of the operands.
+    pub input: u64,
+    /// The address of the results.
+    pub out: u64,
+    /// The address of `hypot`'s second operands, or of `sincos`'s cosines.
+    pub second: u64,
+    /// The number of elements.
+    pub len: u64,
+}
+
+/// The argument of the kernels that look codes up. They take any address, a thread for each
+/// [`look_up_bytes_per_thread`], and shared memory for the table.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct LookUpArgs {
+    /// The address of the packed codes.
+    pub codes: u64,
+    /// The address of the packed results.
+    pub out: u64,
+    /// The length of each.
+    pub bytes: u64,
+    /// A byte for each index: an FP6 code, or else a byte of codes.
+    pub table: [u32; 64],
+    /// The bits of the last byte that are not padding.
+    pub last_mask: u32,
+}
+
+/// The bytes of sixteen indices, of 6 or 8 bits.
+#[inline(always)]
+pub const fn look_up_bytes_per_thread(index_bits: u32) -> u64 {
+    2 * index_bits as u64
+}
+
 /// A codec's options.
 pub const fn options(codec: Codec) -> (Scale, Overflow, Rounding) {
     (codec.scale, codec.overflow, codec.rounding)

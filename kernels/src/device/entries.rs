@@ -4,7 +4,7 @@
 //! An entry's name is its family's, and then a *kind*: a class of formats whose remaining constants
 //! are arguments, or one format where the hardware converts to that, or a way of scaling.
 
-use super::{amax, blocks, dequantize, encode, general, quantize, tiles};
+use super::{amax, blocks, dequantize, encode, entry, general, quantize, tiles};
 use crate::Format;
 use crate::internal::{
     AmaxArgs, DequantizeArgs, EncodeArgs, Method, QuantizeArgs, Scaler, ScalesArgs,
@@ -65,20 +65,6 @@ macro_rules! scaler_of {
     ($format:ident, $given:expr) => { scaler_of!(Method::PowerOfTwo, $format, $given) };
     ($method:expr, $format:ident, $given:expr) => {
         Scaler { method: $method, format: format_of!($format, $given.format), ..$given }
-    };
-}
-
-macro_rules! entry {
-    ($family:ident $kind:ident, |$args:ident: $type:ty| $body:expr) => {
-        const _: () = {
-            /// # Safety
-            /// The launch must keep the contract of its argument's type.
-            #[unsafe(export_name = concat!(stringify!($family), "_", stringify!($kind)))]
-            pub unsafe extern "ptx-kernel" fn entry($args: $type) {
-                // SAFETY: the body asks for the same contract.
-                unsafe { $body }
-            }
-        };
     };
 }
 

@@ -15,9 +15,14 @@ mod codes;
 mod decode;
 mod dequantize;
 mod encode;
+#[cfg(not(feature = "math"))]
 mod entries;
 mod general;
 mod group;
+#[cfg(feature = "math")]
+mod look_up;
+#[cfg(feature = "math")]
+mod math;
 mod operand;
 mod place;
 mod ptx;
@@ -32,6 +37,8 @@ mod stochastic;
 mod table;
 mod tiles;
 mod wide;
+
+pub use ptx::{sqrt_f32, sqrt_f64};
 
 /// Values that a lane quantizes in a round; four neighbouring lanes, a *quad*, hold one MX block.
 const GROUP: usize = crate::internal::GROUP as usize;
@@ -53,6 +60,22 @@ fn unrolled<T: Copy + Default, const N: usize>(mut element: impl FnMut(usize) ->
     fill!(0 1 2 3 4 5 6 7);
     array
 }
+
+/// Defines the kernel `FAMILY_KIND`.
+macro_rules! entry {
+    ($family:ident $kind:ident, |$args:ident: $type:ty| $body:expr) => {
+        const _: () = {
+            /// # Safety
+            /// The launch must keep the contract of its argument's type.
+            #[unsafe(export_name = concat!(stringify!($family), "_", stringify!($kind)))]
+            pub unsafe extern "ptx-kernel" fn entry($args: $type) {
+                // SAFETY: the body asks for the same contract.
+                unsafe { $body }
+            }
+        };
+    };
+}
+use entry;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -47,6 +47,14 @@ instruction! {
     fn mul_toward_zero(a: f32 = reg32, b: f32 = reg32) -> f32 = reg32, "mul.rz.f32 {}, {}, {};"
 }
 
+instruction! {
+    /// Given its own square root, LLVM drops a later choice of the NaN for a negative input.
+    fn sqrt_f32(value: f32 = reg32) -> f32 = reg32, "sqrt.rn.f32 {}, {};"
+}
+instruction! {
+    fn sqrt_f64(value: f64 = reg64) -> f64 = reg64, "sqrt.rn.f64 {}, {};"
+}
+
 /// The number of this thread's block.
 pub fn block_index() -> u32 {
     // SAFETY: this only reads a special register.
@@ -233,6 +241,7 @@ macro_rules! shared_access {
     };
 }
 
+shared_access!(load_shared8, store_shared8, "u8", "{}", a);
 shared_access!(load_shared32, store_shared32, "b32", "{}", a);
 shared_access!(load_shared64, store_shared64, "v2.b32", "{{{}, {}}}", a b);
 shared_access!(load_shared128, store_shared128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);

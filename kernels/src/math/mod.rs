@@ -66,8 +66,8 @@ macro_rules! functions {
             }
         )+
 
-        /// With the `math` feature, the signed 4-, 6- and 8-bit floats have these functions. Each is
-        /// correctly rounded.
+        /// With the `math` feature, the signed 4-, 6- and 8-bit floats have these functions, in which
+        /// `x` is the number. Each is correctly rounded.
         ///
         /// ```
         /// use mxcast_kernels::number::{f4e2m1, f8e4m3fn};
@@ -113,7 +113,8 @@ macro_rules! method {
     };
 }
 
-// Where libm's `f32` routine errs by more than one ULP, its `f64` routine is rounded instead.
+// Where libm's `f32` routine errs by more than one ULP, an `f64` result is rounded instead. `exp10`'s
+// product is below 105 wherever it matters, so rounding that moves the result by under 2^-45 of itself.
 functions! {
     /// The magnitude.
     Abs abs "abs" | "fabs", 0, |x| x.abs();

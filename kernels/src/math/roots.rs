@@ -1,10 +1,10 @@
 //! Square roots. They are correctly rounded, so an instruction and libm's software agree.
 
-#[cfg(mxcast_ptx)]
-pub use core::intrinsics::{sqrtf32 as sqrt_f32, sqrtf64 as sqrt_f64};
-
 #[cfg(not(mxcast_ptx))]
 pub use libm::{sqrt as sqrt_f64, sqrtf as sqrt_f32};
+
+#[cfg(mxcast_ptx)]
+pub use crate::device::{sqrt_f32, sqrt_f64};
 
 /// The hypotenuse for two numbers of at most 11 significant bits, such that rounding it to their
 /// format is rounding once.

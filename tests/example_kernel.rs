@@ -10,7 +10,7 @@ use common::machine::GPUS;
 use common::{assert_same, rng};
 use mxcast::cuda::cust::prelude::*;
 use mxcast::number::f8e4m3fn;
-use mxcast::{Matrix, Recipe, ScaleRule, Scheme, reference};
+use mxcast::{Matrix, Recipe, ScaleRule, Scheme, math, reference};
 use rand::RngExt;
 
 fn build() -> String {
@@ -46,7 +46,10 @@ fn download<T: bytemuck::Pod>(buffer: &DeviceBuffer<u8>) -> Vec<T> {
 #[ignore = "needs rust-src; CI runs it"]
 fn a_users_kernels_give_the_right_bits() {
     let ptx = build();
-    assert!(!ptx.contains(".local"), "the packed routines should stay in registers");
+    for kernel in ptx.split(".visible .entry ").filter(|kernel| kernel.contains(".local")) {
+        let name = kernel.split('(').next().unwrap();
+        assert!(["spiral", "tanh_e4m3"].contains(&name), "{name} should stay in registers");
+    }
     assert!(!GPUS.is_empty());
     let _context = Context::new(Device::get_device(0).unwrap()).unwrap();
     let (module, stream) =
@@ -103,4 +106,22 @@ fn a_users_kernels_give_the_right_bits() {
         &pairs.iter().map(|&[a, b]| a * b).collect::<Vec<_>>(),
         &"multiply",
     );
+
+    // The math tests check the host's functions against mpmath. These angles reach 2^99.
+    let angles: Vec<f32> = (0..100).map(|power| rng.random::<f32>() * 2_f32.powi(power)).collect();
+    let decays: Vec<f32> = (0..100).map(|_| rng.random_range(-20.0..20.0)).collect();
+    let turned = |(&angle, &decay): (&f32, &f32)| {
+        let ((sin, cos), size) = (math::sincos(angle), math::exp(-decay));
+        [size * (3.0 * cos - 0.7 * sin), size * (3.0 * sin + 0.7 * cos)]
+    };
+    let expected: Vec<_> = angles.iter().zip(&decays).map(turned).collect();
+    let (points, angles, decays) =
+        (upload(&[[3.0_f32, 0.7]; 100]), upload(&angles), upload(&decays));
+    run!(spiral(points, angles, decays), 100);
+    assert_same(&download(&points), &expected, &"spiral");
+
+    let codes: Vec<_> = (0..=255).map(f8e4m3fn::from_bits).collect();
+    let numbers = upload(&codes);
+    run!(tanh_e4m3(numbers), 256);
+    assert_same(&download(&numbers), &codes.iter().map(|x| x.tanh()).collect::<Vec<_>>(), &"tanh");
 }

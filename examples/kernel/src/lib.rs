@@ -15,7 +15,7 @@
 use core::arch::nvptx;
 
 use mxcast_kernels::number::{E2m1, E2m3, E5m2, f8e4m3fn};
-use mxcast_kernels::{Fp4x8, Fp6x32, Fp8x4, Overflow, Scale, ScaleRule};
+use mxcast_kernels::{Fp4x8, Fp6x32, Fp8x4, Overflow, Scale, ScaleRule, math};
 
 /// The item that this thread handles, if there is one.
 fn item(count: usize) -> Option<usize> {
@@ -90,6 +90,31 @@ pub unsafe extern "ptx-kernel" fn multiply_e4m3(
     let Some(index) = item(count) else { return };
     // SAFETY: the index is in range, and is this thread's alone.
     unsafe { *numbers.add(index) *= *factors.add(index) };
+}
+
+/// Turns points by their angles, and shrinks them by e to the power of their decays.
+#[unsafe(no_mangle)]
+pub unsafe extern "ptx-kernel" fn spiral(
+    points: *mut [f32; 2],
+    angles: *const f32,
+    decays: *const f32,
+    count: usize,
+) {
+    let Some(index) = item(count) else { return };
+    // SAFETY: the index is in range, and is this thread's alone.
+    unsafe {
+        let ([x, y], (sin, cos)) = (points.add(index).read(), math::sincos(*angles.add(index)));
+        let size = math::exp(-*decays.add(index));
+        points.add(index).write([size * (x * cos - y * sin), size * (x * sin + y * cos)]);
+    }
+}
+
+/// Applies a number type's function.
+#[unsafe(no_mangle)]
+pub unsafe extern "ptx-kernel" fn tanh_e4m3(numbers: *mut f8e4m3fn, count: usize) {
+    let Some(index) = item(count) else { return };
+    // SAFETY: the index is in range, and is this thread's alone.
+    unsafe { *numbers.add(index) = numbers.add(index).read().tanh() };
 }
 
 #[panic_handler]

@@ -20,6 +20,9 @@ pub const GRID_BLOCKS: Slot = 4;
 /// What fits a multiprocessor if each thread takes 128 registers.
 const UNBOUNDED_MAX_THREADS: u32 = 512;
 
+/// It changes no result.
+const UNROLL_HINT: &str = r#".pragma "nounroll""#;
+
 pub struct Kernel {
     pub name: String,
     pub target: String,
@@ -174,7 +177,7 @@ fn kernel(
         {
             scope.add(name.to_owned(), Some(0));
             local_bytes = size;
-        } else if !statement.is_empty() {
+        } else if !statement.is_empty() && statement != UNROLL_HINT {
             statements.push(statement);
         }
     }

@@ -75,6 +75,9 @@ fn event_launches(event: Handle) -> Result<u64> {
 
 functions! {
     fn cuInit(_flags: u32) {}
+    fn cuDriverGetVersion(version: *mut i32) {
+        *version = 13_000;
+    }
     fn cuGetErrorName(error: u32, name: *mut *const u8) {
         let Some(known) = code::name(error) else { return fault(code::INVALID_VALUE, "an unknown code") };
         *name = known.as_ptr();

@@ -34,6 +34,8 @@ mod quantized;
 mod recipe;
 pub mod reference;
 mod value;
+#[cfg(feature = "verify")]
+pub mod verify;
 
 pub use cast::packed_len;
 pub use error::{Error, Result};

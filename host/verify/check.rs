@@ -1,0 +1,133 @@
+//! Runs a reference and the code under test, in bounded batches.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+use super::inputs::buffer;
+use super::{Input, Inputs, Outcome, Scalar, Tolerance};
+
+/// Any error of the reference or of the code under test.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Makes a function of one input into the function of a batch that a [`Check`] takes.
+pub fn each<I: Input, O: Scalar>(
+    function: impl Fn(I) -> O + Sync,
+) -> impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync {
+    move |inputs, results| {
+        results.iter_mut().zip(inputs).for_each(|(result, &input)| *result = function(input));
+        Ok(())
+    }
+}
+
+/// Inputs, and the options for comparing results on them.
+///
+/// Batches are shared among the threads of rayon's current pool. Each thread holds one batch of inputs
+/// and two of results, however many cases there are.
+#[derive(Clone, Debug)]
+pub struct Check<I> {
+    inputs: Inputs<I>,
+    tolerance: Tolerance,
+    batch_len: NonZeroUsize,
+}
+
+impl<I: Input> Check<I> {
+    /// A check for equal bits, in batches of 65536.
+    pub fn new(inputs: Inputs<I>) -> Self {
+        let batch_len = const { NonZeroUsize::new(1 << 16).unwrap() };
+        Self { inputs, tolerance: Tolerance::EqualBits, batch_len }
+    }
+
+    /// Sets how far a result may be from the reference's.
+    #[must_use]
+    pub fn tolerance(self, tolerance: Tolerance) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// Sets the length of every batch but the last, which has what is left. A GPU does best with a
+    /// million or more.
+    #[must_use]
+    pub fn batch_len(self, batch_len: NonZeroUsize) -> Self {
+        Self { batch_len, ..self }
+    }
+
+    /// Compares `subject` with `reference`. Each takes a batch of inputs, and writes a result for each.
+    /// The subject's results start as the complement of the expected bits, so that none is right by
+    /// being left alone.
+    ///
+    /// An error from either ends the run. Results that differ are no error: the outcome counts them.
+    pub fn run<O: Scalar>(
+        &self,
+        reference: impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync,
+        subject: impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync,
+    ) -> Result<Outcome, BoxError> {
+        Ok(self.run_each(reference, &[subject])?.remove(0))
+    }
+
+    /// [`run`](Self::run) for several subjects, which share one evaluation of the reference. There is
+    /// an outcome for each, in order.
+    ///
+    /// ```
+    /// use mxcast::cpu::{Cpu, SimdLevel};
+    /// use mxcast::verify::{Check, Inputs};
+    /// use mxcast::{Codec, Format, f16, reference};
+    ///
+    /// let codec = Codec::new(Format::E4m3fn);
+    /// let on = |level| {
+    ///     move |values: &[f16], codes: &mut [u8]| {
+    ///         Ok(Cpu::new().simd(level)?.encode_into(&codec, values, codes)?)
+    ///     }
+    /// };
+    /// let outcomes = Check::new(Inputs::all()).run_each(
+    ///     |values, codes| Ok(codes.copy_from_slice(&reference::encode(&codec, values)?)),
+    ///     &SimdLevel::available().map(on).collect::<Vec<_>>(),
+    /// )?;
+    /// assert!(outcomes.iter().all(|outcome| outcome.passed() && outcome.cases == 65536));
+    /// # Ok::<(), mxcast::verify::BoxError>(())
+    /// ```
+    pub fn run_each<O: Scalar>(
+        &self,
+        reference: impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync,
+        subjects: &[impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync],
+    ) -> Result<Vec<Outcome>, BoxError> {
+        let (len, batch_len) = (self.inputs.len(), self.batch_len.get() as u64);
+        let (batches, taken, has_failed) =
+            (len.div_ceil(batch_len), AtomicU64::new(0), AtomicBool::new(false));
+        // Inputs differ in cost, so each thread takes the next batch rather than a fixed share.
+        let next_start = || {
+            let batch = taken.fetch_add(1, Relaxed);
+            (batch < batches && !has_failed.load(Relaxed)).then(|| batch * batch_len)
+        };
+        let work = || -> Result<Vec<Outcome>, BoxError> {
+            let mut outcomes = vec![Outcome::default(); subjects.len()];
+            let most = batch_len.min(len);
+            let (mut inputs, mut expected, mut got) = (buffer(most)?, buffer(most)?, buffer(most)?);
+            while let Some(start) = next_start() {
+                let count = most.min(len - start) as usize;
+                let (inputs, expected, got) =
+                    (&mut inputs[..count], &mut expected[..count], &mut got[..count]);
+                self.inputs.fill(start, inputs);
+                reference(inputs, expected)?;
+                for (subject, outcome) in subjects.iter().zip(&mut outcomes) {
+                    for (got, expected) in got.iter_mut().zip(&*expected) {
+                        *got = O::with_bits(!O::bits(*expected));
+                    }
+                    subject(inputs, got)?;
+                    outcome.record(self.tolerance, start, inputs, [got, expected]);
+                }
+            }
+            Ok(outcomes)
+        };
+        let threads = batches.min(rayon::current_num_threads() as u64);
+        let shares: Vec<_> = (0..threads)
+            .into_par_iter()
+            .map(|_| work().inspect_err(|_| has_failed.store(true, Relaxed)))
+            .collect::<Result<_, _>>()?;
+        let mut outcomes = vec![Outcome::default(); subjects.len()];
+        for share in shares {
+            outcomes.iter_mut().zip(share).for_each(|(outcome, part)| outcome.merge(part));
+        }
+        Ok(outcomes)
+    }
+}

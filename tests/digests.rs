@@ -5,21 +5,21 @@ mod common;
 use common::golden::{encode_digests, unpacked};
 use common::machine::{announce, describe, real_gpu, tiers_of};
 use mxcast::cpu::Cpu;
+use mxcast::verify::Inputs;
 use mxcast::{Codec, Format};
 use rayon::prelude::*;
 
-fn check(chunk: u32, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
+fn check(chunk: u64, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
     let digests: Vec<_> = encode_digests().filter(|(case, _)| case.source == Format::F32).collect();
     assert_eq!(digests.len(), 32);
-    let halves = [0..=0x7f80_0000_u32, 0x8000_0000..=0xff80_0000];
-    let starts: Vec<_> = halves
-        .into_iter()
-        .flat_map(|half| {
-            half.clone().step_by(chunk as usize).map(move |start| (start, *half.end()))
-        })
-        .collect();
-    let hash_chunk = |&(start, last): &(u32, u32)| {
-        let values: Vec<f32> = (start..(start + chunk).min(last + 1)).map(f32::from_bits).collect();
+    // The digests take the positive numbers and then the negative ones, each from zero to Inf.
+    let halves = [0..0x7f80_0001, 0x8000_0000..0xff80_0001_u64];
+    let chunks = halves.into_iter().flat_map(|half| {
+        half.clone().step_by(chunk as usize).map(move |start| start..half.end.min(start + chunk))
+    });
+    let chunks: Vec<_> = chunks.map(|bits| Inputs::<f32>::all().slice(bits).unwrap()).collect();
+    let hash_chunk = |inputs: &Inputs<f32>| {
+        let values = inputs.to_vec().unwrap();
         let hash = |codec: &Codec| {
             let mut hasher = crc32fast::Hasher::new();
             hasher.update(&unpacked(codec.format(), encode(codec, &values), values.len()));
@@ -27,7 +27,7 @@ fn check(chunk: u32, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
         };
         (values.len() as u64, digests.iter().map(|(case, _)| hash(&case.codec)).collect::<Vec<_>>())
     };
-    let (count, hashers) = starts
+    let (count, hashers) = chunks
         .par_iter()
         .map(hash_chunk)
         .reduce_with(|(count, mut hashers), (more, later)| {

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses its own share")]
 
 pub mod backend;
+pub mod check;
 pub mod golden;
 pub mod kernels;
 pub mod machine;

@@ -3,11 +3,13 @@
 use std::num::NonZeroUsize;
 
 use mxcast::cpu::{self, Cpu};
+use mxcast::verify::{Inputs, Scalar};
 use mxcast::{Codec, Format, Overflow, Rounding, Seed, bf16, f16, packed_len, reference};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
-use crate::common::backend::{Offsets, decode_everywhere, encode_everywhere};
+use crate::common::backend::{Backend, Offsets, decode_everywhere, encode_everywhere};
+use crate::common::check::assert_everywhere;
 use crate::common::golden::packed;
 use crate::common::{Rng, Sample, assert_same, message, narrow_formats, rng, sample};
 
@@ -89,37 +91,27 @@ fn f32_at_both_ends_of_its_range() {
 
 #[test]
 fn tf32_decodes_as_the_scalar_codec_does_and_ignores_its_low_bits() {
-    let words: Vec<u32> = (0..1 << 19)
-        .step_by(13)
-        .map(|code| code << 13 | (code & 0x1fff))
-        .chain([0x7f80_0001, 0xff80_0000])
-        .collect();
-    let codes = packed(Format::Tf32, words.iter().copied());
+    fn check<T: Sample + Scalar>(codec: Codec, words: &Inputs<u32>, of_bits: fn(u64) -> T) {
+        let target = T::NAME.parse().unwrap();
+        let scalar = |word: u32| of_bits(codec.decode_to(target, (word >> 13).into()));
+        let as_slice = |backend: Backend, words: &[u32]| {
+            backend.decode(
+                &codec,
+                &packed(Format::Tf32, words.to_vec()),
+                words.len(),
+                Offsets::NONE,
+            )
+        };
+        assert_everywhere(words, scalar, as_slice, &(codec, target));
+    }
+    let words = (0..1 << 19).step_by(13).map(|code| code << 13 | (code & 0x1fff));
+    let words = Inputs::list(words.chain([0x7f80_0001, 0xff80_0000]));
     for codec in
         [-127, -10, 0, 120].map(|exponent| Codec::new(Format::Tf32).scale_exponent(exponent))
     {
-        let scalar =
-            |target| words.iter().map(move |word| codec.decode_to(target, (word >> 13).into()));
-        let (singles, halves) = (
-            scalar(Format::F32).map(|bits| f32::from_bits(bits as u32)),
-            scalar(Format::F16).map(|bits| f16::from_bits(bits as u16)),
-        );
-        assert_same(
-            &decode_everywhere(&codec, &codes, words.len(), Offsets::NONE),
-            &singles.collect::<Vec<_>>(),
-            &codec,
-        );
-        assert_same(
-            &decode_everywhere(&codec, &codes, words.len(), Offsets::NONE),
-            &halves.collect::<Vec<_>>(),
-            &codec,
-        );
-        let brains = scalar(Format::Bf16).map(|bits| bf16::from_bits(bits as u16));
-        assert_same(
-            &decode_everywhere(&codec, &codes, words.len(), Offsets::NONE),
-            &brains.collect::<Vec<_>>(),
-            &codec,
-        );
+        check(codec, &words, |bits| f32::from_bits(bits as u32));
+        check(codec, &words, |bits| f16::from_bits(bits as u16));
+        check(codec, &words, |bits| bf16::from_bits(bits as u16));
     }
 }
 

@@ -1,8 +1,10 @@
 //! The scalar codec, beyond the golden vectors.
 
+use mxcast::verify::Inputs;
 use mxcast::{Codec, CodecError, Format, Overflow, Rounding, bf16, f16};
 use rand::RngExt;
 
+use crate::common::check::assert_agree;
 use crate::common::rng;
 
 fn nearest(format: Format) -> Codec {
@@ -18,60 +20,52 @@ fn every_finite_code_survives_decoding_and_encoding() {
     for codec in small_formats()
         .flat_map(|format| [nearest(format), Codec::new(format).scale_exponent(-127)])
     {
-        let finite = (0..1 << codec.format().bits()).filter(|&code| codec.decode(code).is_finite());
-        let checked = finite
-            .inspect(|&code| {
-                assert_eq!(codec.try_encode(codec.decode(code)), Ok(code), "{codec:?}")
-            })
-            .count();
-        assert!(checked > 15 << codec.format().bits() >> 4, "{codec:?}");
+        let bits = codec.format().bits();
+        let finite = Inputs::list((0..1 << bits).filter(|&code| codec.decode(code).is_finite()));
+        assert!(finite.len() > 15 << bits >> 4, "{codec:?}");
+        let there_and_back = |code| codec.try_encode(codec.decode(code)).unwrap();
+        assert_agree(&finite, |code| code, there_and_back, &codec);
     }
 }
 
 #[test]
 fn an_f64_beside_a_tie_goes_to_its_own_side() {
     for codec in small_formats().map(nearest) {
-        for code in (0..).take_while(|&code| codec.decode(code) < codec.format().max()) {
-            let tie = (codec.decode(code) + codec.decode(code + 1)) / 2.0;
-            assert_eq!(
-                [codec.encode(tie.next_down()), codec.encode(tie.next_up())],
-                [code, code + 1],
-                "{codec:?} {tie}"
-            );
-        }
+        let codes =
+            Inputs::list((0..).take_while(|&code| codec.decode(code) < codec.format().max()));
+        let tie = |code| (codec.decode(code) + codec.decode(code + 1)) / 2.0;
+        assert_agree(&codes, |code| code, |code| codec.encode(tie(code).next_down()), &codec);
+        assert_agree(&codes, |code| code + 1, |code| codec.encode(tie(code).next_up()), &codec);
     }
 }
 
 #[test]
 fn the_wide_formats_agree_with_the_hardware_and_half() {
+    const DRAWS: usize = 200_000;
     let mut rng = rng(1);
-    for _ in 0..200_000 {
-        let double = f64::from_bits(
-            rng.random::<u64>() & !(0x7ff << 52) | rng.random_range(860..1160) << 52,
-        );
-        let (single, any) = (double as f32, f64::from_bits(rng.random::<u64>()));
-        assert_eq!(nearest(Format::F32).encode(double), u64::from(single.to_bits()));
-        assert_eq!(nearest(Format::F32).decode(u64::from(single.to_bits())), f64::from(single));
-        assert_eq!(
-            nearest(Format::F16).encode(single.into()),
-            u64::from(f16::from_f32(single).to_bits())
-        );
-        assert_eq!(
-            nearest(Format::Bf16).encode(single.into()),
-            u64::from(bf16::from_f32(single).to_bits())
-        );
-        if !any.is_nan() {
-            assert_eq!(nearest(Format::F64).encode(any), any.to_bits());
-            assert_eq!(
-                nearest(Format::F64).scale_exponent(100).encode(any),
-                (any / (1_u128 << 100) as f64).to_bits()
-            );
-            assert_eq!(
-                nearest(Format::F64).scale_exponent(100).decode(any.to_bits()),
-                any * (1_u128 << 100) as f64
-            );
-        }
-    }
+    let mut near_f32s_range =
+        |_| rng.random::<u64>() & !(0x7ff << 52) | rng.random_range(860..1160) << 52;
+    let doubles = Inputs::list((0..DRAWS).map(&mut near_f32s_range).map(f64::from_bits));
+    let [single, half, brain, double] =
+        [Format::F32, Format::F16, Format::Bf16, Format::F64].map(nearest);
+    let single_bits = |x: f64| u64::from((x as f32).to_bits());
+    assert_agree(&doubles, single_bits, |x| single.encode(x), &single);
+    assert_agree(&doubles, |x| f64::from(x as f32), |x| single.decode(single_bits(x)), &single);
+    let singles = Inputs::list(doubles.to_vec().unwrap().into_iter().map(|x| x as f32));
+    assert_agree(&singles, |x| f16::from_f32(x).to_bits().into(), |x| half.encode(x.into()), &half);
+    assert_agree(
+        &singles,
+        |x| bf16::from_f32(x).to_bits().into(),
+        |x| brain.encode(x.into()),
+        &brain,
+    );
+
+    let any =
+        Inputs::list((0..DRAWS).map(|_| f64::from_bits(rng.random())).filter(|x| !x.is_nan()));
+    let (scaled, scale) = (double.scale_exponent(100), (1_u128 << 100) as f64);
+    assert_agree(&any, f64::to_bits, |x| double.encode(x), &double);
+    assert_agree(&any, |x| (x / scale).to_bits(), |x| scaled.encode(x), &scaled);
+    assert_agree(&any, |x| x * scale, |x| scaled.decode(x.to_bits()), &scaled);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Every 16-bit input, every rounding boundary of f32, and every code under every scale.
 
+use mxcast::verify::Inputs;
 use mxcast::{Layout, Quantized, Recipe, bf16, f16};
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
@@ -10,7 +11,7 @@ use crate::common::{Sample, mx_recipes, mx_schemes, narrow_formats};
 const UNALIGNED: Offsets = Offsets { values: 1, ..Offsets::NONE };
 
 fn every_value<T: Sample>() -> Vec<T> {
-    bytemuck::cast_vec((0..=u16::MAX).collect())
+    bytemuck::cast_vec(Inputs::<u16>::all().to_vec().unwrap())
 }
 
 fn blocks_of<T: Sample>(recipe: &Recipe, values: &[T], at: Offsets) {
@@ -22,7 +23,7 @@ fn blocks_of<T: Sample>(recipe: &Recipe, values: &[T], at: Offsets) {
 fn check_as_element<T: Sample>(binades: &[u16], binade: u16, max: u16) {
     let mut values = Vec::new();
     for above in binades {
-        for run in (0..=u16::MAX).collect::<Vec<_>>().chunks(31) {
+        for run in Inputs::<u16>::all().to_vec().unwrap().chunks(31) {
             values.extend(run);
             let largest = run.iter().map(|bits| bits & 0x7fff).max().unwrap_or(0);
             values.resize(

@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 use std::num::FpCategory;
 
 use mxcast::number::*;
+use mxcast::verify::{Inputs, Scalar};
 use mxcast::{CodecError, Format, bf16, f16};
 use num_traits::{AsPrimitive, Bounded, FromPrimitive, NumCast, One, ToPrimitive, Zero};
 use rand::RngExt;
 
+use crate::common::check::assert_agree;
 use crate::common::golden::{self, hex, rows};
 use crate::common::rng;
 
@@ -83,66 +85,93 @@ impl Oracle {
         if magnitude == 0.0 && !has_negative_zero { 0.0 } else { magnitude.copysign(about) }
     }
 
-    #[track_caller]
-    fn check<F: Float>(
-        &self,
-        got: Number<F>,
-        about: f64,
-        against: impl Fn(f64) -> Ordering,
-        inputs: (Number<F>, char, Number<F>),
-    ) {
-        let expected = self.expected(about, against);
-        if expected.is_nan() {
-            assert_eq!(
-                got.to_bits().into(),
-                Number::<F>::from_f32(f32::NAN).to_bits().into(),
-                "{} {inputs:?}",
-                self.format
-            );
-        } else {
-            assert_eq!(
-                self.value(got).to_bits(),
-                expected.to_bits(),
-                "{} {inputs:?} gave {got}, not {expected}",
-                self.format
-            );
-        }
-    }
-
     /// For a result that an f64 holds exactly.
+    fn rounded(&self, exact: f64) -> f64 {
+        self.expected(exact, |bound| exact.abs().total_cmp(&bound))
+    }
+
+    /// Checks an operation against the values that it must give. A NaN must be the canonical one.
     #[track_caller]
-    fn check_exact<F: Float>(
+    fn check<F: Float<Bits: Scalar>>(
         &self,
-        got: Number<F>,
-        exact: f64,
-        inputs: (Number<F>, char, Number<F>),
+        pairs: &Pairs<F>,
+        name: &str,
+        got: impl Fn(Number<F>, Number<F>) -> Number<F> + Sync,
+        expected: impl Fn(f64, f64) -> f64 + Sync,
     ) {
-        self.check(got, exact, |bound| exact.abs().total_cmp(&bound), inputs);
-    }
-}
-
-fn every<F: Narrow<Bits = u8>>() -> impl Iterator<Item = Number<F>> + Clone {
-    (0..1_u32 << F::FORMAT.bits()).map(|code| Number::from_bits(code as u8))
-}
-
-fn pairs<F: Narrow<Bits = u8>>() -> Vec<[Number<F>; 2]> {
-    every().flat_map(|a| every().map(move |b| [a, b])).collect()
-}
-
-fn check_float<F: Float>(pairs: &[[Number<F>; 2]]) -> Oracle {
-    let oracle = Oracle::of(F::FORMAT);
-    for &[a, b] in pairs {
-        let (x, y) = (oracle.value(a), oracle.value(b));
-        oracle.check_exact(a * b, x * y, (a, '*', b));
-        oracle.check(a / b, x / y, |bound| x.abs().total_cmp(&(bound * y.abs())), (a, '/', b));
-        oracle.check(a.sqrt(), x.sqrt(), |bound| x.total_cmp(&(bound * bound)), (a, '√', a));
-        assert_eq!((a.partial_cmp(&b), a == b), (x.partial_cmp(&y), x == y));
-        let same = |got: Number<F>, expected: f64| {
-            oracle.value(got) == expected || got.is_nan() && expected.is_nan()
+        // A NaN carries its code, so that the codes are compared.
+        let with_code = |value: f64, number: Number<F>| match value.is_nan() {
+            true => f64::from_bits(f64::NAN.to_bits() | number.to_bits().into() as u64),
+            false => value,
         };
-        assert!(same(a.max(b), x.max(y)) && same(a.min(b), x.min(y)), "{a} {b}");
+        let got = |a, b| {
+            let result = got(a, b);
+            with_code(self.value(result), result)
+        };
+        let expected = |x, y| with_code(expected(x, y), Number::from_f32(f32::NAN));
+        self.compare(pairs, name, got, expected);
     }
-    for a in pairs.iter().map(|pair| pair[1]).take(1000) {
+
+    /// Checks a function of two numbers against one of their golden values.
+    #[track_caller]
+    fn compare<F: Narrow<Bits: Scalar>, O: Scalar>(
+        &self,
+        pairs: &Pairs<F>,
+        name: &str,
+        got: impl Fn(Number<F>, Number<F>) -> O + Sync,
+        expected: impl Fn(f64, f64) -> O + Sync,
+    ) {
+        let value = |bits| self.value(Number::<F>::from_bits(bits));
+        assert_agree(
+            pairs,
+            |(a, b)| expected(value(a), value(b)),
+            |(a, b)| got(Number::from_bits(a), Number::from_bits(b)),
+            &(self.format, name),
+        );
+    }
+}
+
+type Pairs<F> = Inputs<(<F as Narrow>::Bits, <F as Narrow>::Bits)>;
+
+fn codes<F: Narrow>() -> Inputs<u8> {
+    Inputs::range(0..=u8::MAX >> (8 - F::FORMAT.bits()))
+}
+
+fn pairs<F: Narrow<Bits = u8>>() -> Pairs<F> {
+    codes::<F>().product(codes::<F>()).unwrap()
+}
+
+fn order_code(order: Option<Ordering>) -> u8 {
+    order.map_or(3, |order| (order as i8 + 1) as u8)
+}
+
+fn check_float<F: Float<Bits: Scalar>>(pairs: &Pairs<F>) -> Oracle {
+    let oracle = Oracle::of(F::FORMAT);
+    let quotient =
+        |x: f64, y: f64| oracle.expected(x / y, |bound| x.abs().total_cmp(&(bound * y.abs())));
+    let root = |x: f64, _| oracle.expected(x.sqrt(), |bound| x.total_cmp(&(bound * bound)));
+    oracle.check::<F>(pairs, "*", |a, b| a * b, |x, y| oracle.rounded(x * y));
+    oracle.check::<F>(pairs, "/", |a, b| a / b, quotient);
+    oracle.check::<F>(pairs, "sqrt", |a, _| a.sqrt(), root);
+    let order = |x: f64, y: f64| order_code(x.partial_cmp(&y));
+    oracle.compare::<F, _>(pairs, "order", |a, b| order_code(a.partial_cmp(&b)), order);
+    oracle.compare::<F, u8>(pairs, "==", |a, b| (a == b).into(), |x, y| (x == y).into());
+    // Of two zeros or two NaNs, either will do.
+    let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
+    oracle.compare::<F, _>(
+        pairs,
+        "max",
+        |a, b| plain(oracle.value(a.max(b))),
+        |x, y| plain(x.max(y)),
+    );
+    oracle.compare::<F, _>(
+        pairs,
+        "min",
+        |a, b| plain(oracle.value(a.min(b))),
+        |x, y| plain(x.min(y)),
+    );
+    for (_, bits) in pairs.slice(0..pairs.len().min(1000)).unwrap().to_vec().unwrap() {
+        let a = Number::<F>::from_bits(bits);
         let x = oracle.value(a);
         let is_subnormal = x != 0.0 && x.abs() < F::FORMAT.min_normal();
         assert_eq!(a.classify(), if is_subnormal { FpCategory::Subnormal } else { x.classify() });
@@ -159,71 +188,73 @@ fn check_float<F: Float>(pairs: &[[Number<F>; 2]]) -> Oracle {
     oracle
 }
 
-fn check_signed<F: Float + Signed>(pairs: &[[Number<F>; 2]]) {
-    let oracle = check_float(pairs);
-    for &[a, b] in pairs {
-        let (x, y) = (oracle.value(a), oracle.value(b));
-        oracle.check_exact(a + b, x + y, (a, '+', b));
-        oracle.check_exact(a - b, x - y, (a, '-', b));
-        oracle.check_exact(-a, -x, (a, '¬', a));
-        oracle.check_exact(a.abs(), x.abs(), (a, '|', a));
-    }
+fn check_signed<F: Float<Bits: Scalar> + Signed>(pairs: &Pairs<F>) {
+    let oracle = check_float::<F>(pairs);
+    oracle.check::<F>(pairs, "+", |a, b| a + b, |x, y| oracle.rounded(x + y));
+    oracle.check::<F>(pairs, "-", |a, b| a - b, |x, y| oracle.rounded(x - y));
+    oracle.check::<F>(pairs, "negation", |a, _| -a, |x, _| oracle.rounded(-x));
+    oracle.check::<F>(pairs, "abs", |a, _| a.abs(), |x, _| oracle.rounded(x.abs()));
 }
 
 #[test]
 fn every_pair_of_signed_floats() {
-    check_signed::<E4m3fn>(&pairs());
-    check_signed::<E5m2>(&pairs());
-    check_signed::<E4m3fnuz>(&pairs());
-    check_signed::<E5m2fnuz>(&pairs());
-    check_signed::<E2m3>(&pairs());
-    check_signed::<E3m2>(&pairs());
-    check_signed::<E2m1>(&pairs());
+    fn check<F: Float<Bits = u8> + Signed>() {
+        check_signed::<F>(&pairs::<F>());
+    }
+    check::<E4m3fn>();
+    check::<E5m2>();
+    check::<E4m3fnuz>();
+    check::<E5m2fnuz>();
+    check::<E2m3>();
+    check::<E3m2>();
+    check::<E2m1>();
 }
 
 #[test]
 fn every_pair_of_scales() {
-    check_float::<E8m0fnu>(&pairs());
-    let oracle = check_float::<E5m3fnu>(&pairs());
-    for [a, b] in pairs::<E5m3fnu>() {
-        oracle.check_exact(a + b, oracle.value(a) + oracle.value(b), (a, '+', b));
-    }
+    check_float::<E8m0fnu>(&pairs::<E8m0fnu>());
+    let pairs = pairs::<E5m3fnu>();
+    let oracle = check_float::<E5m3fnu>(&pairs);
+    oracle.check::<E5m3fnu>(&pairs, "+", |a, b| a + b, |x, y| oracle.rounded(x + y));
 }
 
 #[test]
 fn seeded_pairs_of_tf32() {
     let mut rng = rng(1);
-    let any: Vec<[tf32; 2]> =
-        (0..50_000).map(|_| rng.random::<[u32; 2]>().map(tf32::from_bits)).collect();
-    check_float(&any);
+    let any: Vec<(u32, u32)> = (0..50_000).map(|_| rng.random()).collect();
+    check_float::<Tf32>(&Inputs::list(any.clone()));
     // With exponents at most 31 apart, a sum is exact in an f64.
     let shared = 0x7000_0000;
-    check_signed(
-        &any.iter()
-            .map(|&[a, b]| [a, tf32::from_bits(b.to_bits() & !shared | a.to_bits() & shared)])
-            .collect::<Vec<_>>(),
-    );
+    check_signed::<Tf32>(&Inputs::list(any.iter().map(|&(a, b)| (a, b & !shared | a & shared))));
 }
 
 fn check_integers<F: Integer<Bits = u8> + Subtract>(lowest: i32, highest: i32) {
-    let oracle = Oracle::of(F::FORMAT);
-    for [a, b] in pairs::<F>() {
-        let [x, y] = [a, b].map(|number| oracle.value(number) as i32);
-        let quotient = x.checked_div(y);
-        let exact = [x + y, x - y, x * y, quotient.unwrap_or(x * 100)];
-        assert_eq!(
-            [a + b, a - b, a * b, a / b].map(|got| oracle.value(got) as i32),
-            exact.map(|n| n.clamp(lowest, highest)),
-            "{a} {b}"
+    let (oracle, pairs) = (Oracle::of(F::FORMAT), pairs::<F>());
+    let check = |name, got: fn(Number<F>, Number<F>) -> Number<F>, exact: fn(i32, i32) -> i32| {
+        let expected = |x, y| exact(x as i32, y as i32).clamp(lowest, highest) as u32;
+        oracle.compare::<F, _>(
+            &pairs,
+            name,
+            |a, b| oracle.value(got(a, b)) as i32 as u32,
+            expected,
         );
-        assert_eq!(
-            a.checked_div(b).map(|got| got.to_i8().into()),
-            quotient.filter(|&n| n <= highest)
-        );
-        assert_eq!(
-            (a.cmp(&b), a.to_string(), a.to_string().parse()),
-            (x.cmp(&y), x.to_string(), Ok(a))
-        );
+    };
+    check("+", |a, b| a + b, |x, y| x + y);
+    check("-", |a, b| a - b, |x, y| x - y);
+    check("*", |a, b| a * b, |x, y| x * y);
+    check("/", |a, b| a / b, |x, y| x.checked_div(y).unwrap_or(x * 100));
+    let or_nan = |quotient: Option<i32>| quotient.map_or(f64::NAN, Into::into);
+    oracle.compare::<F, _>(
+        &pairs,
+        "checked_div",
+        |a, b| or_nan(a.checked_div(b).map(|got| got.to_i8().into())),
+        |x, y| or_nan((x as i32).checked_div(y as i32).filter(|&n| n <= highest)),
+    );
+    let order = |x: f64, y: f64| order_code(x.partial_cmp(&y));
+    oracle.compare::<F, _>(&pairs, "order", |a, b| order_code(Some(a.cmp(&b))), order);
+    for a in codes::<F>().to_vec().unwrap().into_iter().map(Number::<F>::from_bits) {
+        let text = (oracle.value(a) as i32).to_string();
+        assert_eq!((a.to_string(), a.to_string().parse()), (text, Ok(a)));
     }
     for n in i8::MIN..=i8::MAX {
         assert_eq!(

@@ -4,10 +4,12 @@
 use std::collections::HashMap;
 
 use mxcast::number::{self, Narrow};
+use mxcast::verify::Inputs;
 use mxcast::{Codec, Format, Rounding, bf16, f16};
 use mxcast_kernels::{Fp4x8, Fp6x32, Packed, Scale, Wide};
 
 use crate::common::backend::{Backend, Offsets};
+use crate::common::check::{assert_agree, assert_everywhere};
 use crate::common::golden::{self, Case, hex, packed, rows, unpacked};
 use crate::common::{Sample, assert_same};
 
@@ -100,34 +102,41 @@ fn rows_as_slices() {
 }
 
 fn check_encode_digests(source: Format, infinity: u32) {
-    let inputs: Vec<u32> = (0..=infinity).chain(0x8000..=0x8000 + infinity).collect();
+    let inputs = Inputs::list((0..=infinity).chain(0x8000..=0x8000 + infinity));
     let digests: Vec<_> =
         golden::encode_digests().filter(|(case, _)| case.source == source).collect();
     assert_eq!(digests.len(), 296);
     for (case, count) in digests {
         let format = case.codec.format();
-        let mut bytes = Vec::new();
-        for &input in &inputs {
-            let case = Case {
-                input,
-                random: case.rounding.is_none().then_some(input.wrapping_mul(0x9e37_79b1)),
-                ..case
-            };
-            let mut codes = single_codes(&case);
-            let code = codes.next().unwrap();
-            assert!(codes.all(|other| other == code), "{case:x?}");
-            bytes.extend(&code.to_le_bytes()[..format.storage_bits().div_ceil(8) as usize]);
+        let width = format.storage_bits().div_ceil(8) as usize;
+        let (mut codes, mut bytes) = (vec![0; 1 << 16], Vec::new());
+        let with_input = |input: u32| {
+            let random = case.rounding.is_none().then_some(input.wrapping_mul(0x9e37_79b1));
+            Case { input, random, ..case }
+        };
+        for input in inputs.to_vec().unwrap() {
+            codes[input as usize] = single_codes(&with_input(input)).next().unwrap();
+            bytes.extend(&codes[input as usize].to_le_bytes()[..width]);
         }
-        assert_eq!(
-            (inputs.len() as u64, crc32fast::hash(&bytes)),
-            (count, case.stored),
-            "{case:?}"
-        );
+        assert_eq!((inputs.len(), crc32fast::hash(&bytes)), (count, case.stored), "{case:?}");
+
+        // These codes have the golden digest, and so can judge the other routines.
+        let golden = |input: u32| codes[input as usize];
+        let first_to_differ = |input| {
+            single_codes(&with_input(input))
+                .find(|&code| code != golden(input))
+                .unwrap_or(golden(input))
+        };
+        assert_agree(&inputs, golden, first_to_differ, &case);
         // A slice takes its random words from a seed, so it cannot be given these.
-        for backend in Backend::all().filter(|_| case.rounding.is_some()) {
-            let got =
-                unpacked(format, encode_bits(backend, &case, &inputs, Offsets::NONE), inputs.len());
-            assert_same(&got, &bytes, &(backend, case));
+        if case.rounding.is_some() {
+            let as_slice = |backend, inputs: &[u32]| {
+                let stream = encode_bits(backend, &case, inputs, Offsets::NONE);
+                let word =
+                    |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+                unpacked(format, stream, inputs.len()).chunks(width).map(word).collect()
+            };
+            assert_everywhere(&inputs, golden, as_slice, &case);
         }
     }
 }

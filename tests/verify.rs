@@ -141,7 +141,7 @@ fn a_result_that_is_never_written_fails() {
         results.copy_from_slice(values);
         Ok(())
     };
-    let subjects: [fn(&[f16], &mut [f16]) -> _; 3] = [write, |_, _| Ok(()), write];
+    let subjects = [write, |_: &[f16], _: &mut [f16]| Ok(()), write];
     let check = Check::new(Inputs::all()).tolerance(Tolerance::Ulps(1000));
     let outcomes = check.run_each(write, &subjects).unwrap();
     assert_eq!(Vec::from_iter(outcomes.iter().map(|outcome| outcome.failures)), [0, 65536, 0]);

@@ -91,43 +91,72 @@ impl<I: Input> Check<I> {
         reference: impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync,
         subjects: &[impl Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync],
     ) -> Result<Vec<Outcome>, BoxError> {
-        let (len, batch_len) = (self.inputs.len(), self.batch_len.get() as u64);
-        let (batches, taken, has_failed) =
-            (len.div_ceil(batch_len), AtomicU64::new(0), AtomicBool::new(false));
-        // Inputs differ in cost, so each thread takes the next batch rather than a fixed share.
-        let next_start = || {
-            let batch = taken.fetch_add(1, Relaxed);
-            (batch < batches && !has_failed.load(Relaxed)).then(|| batch * batch_len)
-        };
-        let work = || -> Result<Vec<Outcome>, BoxError> {
-            let mut outcomes = vec![Outcome::default(); subjects.len()];
-            let most = batch_len.min(len);
-            let (mut inputs, mut expected, mut got) = (buffer(most)?, buffer(most)?, buffer(most)?);
-            while let Some(start) = next_start() {
-                let count = most.min(len - start) as usize;
+        let subjects: Vec<_> = subjects.iter().map(|subject| subject as &Function<I, O>).collect();
+        self.run_erased(&reference, &subjects)
+    }
+
+    /// It is compiled once for each pair of types, rather than for each pair of closures.
+    fn run_erased<O: Scalar>(
+        &self,
+        reference: &Function<'_, I, O>,
+        subjects: &[&Function<'_, I, O>],
+    ) -> Result<Vec<Outcome>, BoxError> {
+        let len = self.inputs.len();
+        let batch_len = (self.batch_len.get() as u64).min(len);
+        share(len, self.batch_len, subjects.len(), &|starts, outcomes| {
+            let mut inputs = buffer(batch_len)?;
+            let (mut expected, mut got) = (buffer(batch_len)?, buffer(batch_len)?);
+            for start in starts {
+                let count = batch_len.min(len - start) as usize;
                 let (inputs, expected, got) =
                     (&mut inputs[..count], &mut expected[..count], &mut got[..count]);
                 self.inputs.fill(start, inputs);
                 reference(inputs, expected)?;
-                for (subject, outcome) in subjects.iter().zip(&mut outcomes) {
-                    for (got, expected) in got.iter_mut().zip(&*expected) {
-                        *got = O::with_bits(!O::bits(*expected));
+                for (subject, outcome) in subjects.iter().zip(&mut *outcomes) {
+                    for (got, &expected) in got.iter_mut().zip(&*expected) {
+                        *got = O::with_bits(!expected.bits());
                     }
                     subject(inputs, got)?;
                     outcome.record(self.tolerance, start, inputs, [got, expected]);
                 }
             }
-            Ok(outcomes)
-        };
-        let threads = batches.min(rayon::current_num_threads() as u64);
-        let shares: Vec<_> = (0..threads)
-            .into_par_iter()
-            .map(|_| work().inspect_err(|_| has_failed.store(true, Relaxed)))
-            .collect::<Result<_, _>>()?;
-        let mut outcomes = vec![Outcome::default(); subjects.len()];
-        for share in shares {
-            outcomes.iter_mut().zip(share).for_each(|(outcome, part)| outcome.merge(part));
-        }
-        Ok(outcomes)
+            Ok(())
+        })
     }
+}
+
+type Function<'a, I, O> = dyn Fn(&[I], &mut [O]) -> Result<(), BoxError> + Sync + 'a;
+
+/// Checks the batches that start at these indices, and adds them to each subject's outcome.
+type Work<'a> =
+    dyn Fn(&mut dyn Iterator<Item = u64>, &mut [Outcome]) -> Result<(), BoxError> + Sync + 'a;
+
+/// Inputs differ in cost, so each thread takes the next batch rather than a fixed share.
+fn share(
+    len: u64,
+    batch_len: NonZeroUsize,
+    subjects: usize,
+    work: &Work<'_>,
+) -> Result<Vec<Outcome>, BoxError> {
+    let batch_len = batch_len.get() as u64;
+    let (batches, taken, has_failed) =
+        (len.div_ceil(batch_len), AtomicU64::new(0), AtomicBool::new(false));
+    let next_start = || {
+        let batch = taken.fetch_add(1, Relaxed);
+        (batch < batches && !has_failed.load(Relaxed)).then(|| batch * batch_len)
+    };
+    let on_one_thread = |_| {
+        let mut outcomes = vec![Outcome::default(); subjects];
+        work(&mut std::iter::from_fn(next_start), &mut outcomes)
+            .inspect_err(|_| has_failed.store(true, Relaxed))
+            .map(|()| outcomes)
+    };
+    let threads = batches.min(rayon::current_num_threads() as u64);
+    let shares: Vec<_> =
+        (0..threads).into_par_iter().map(on_one_thread).collect::<Result<_, _>>()?;
+    let mut outcomes = vec![Outcome::default(); subjects];
+    for share in shares {
+        outcomes.iter_mut().zip(share).for_each(|(outcome, part)| outcome.merge(part));
+    }
+    Ok(outcomes)
 }

@@ -1,0 +1,104 @@
+//! The devices under test, and how a report names them.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use mxcast::cpu::{Cpu, SimdLevel};
+
+use super::backend::Backend;
+use crate::engine::{Device, Options};
+use crate::report::warn;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Cpu,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    Gpu,
+}
+
+/// A device, with a back end for each of its SIMD levels or PTX tiers.
+pub struct Subject {
+    pub kind: Kind,
+    pub name: String,
+    pub driver: Option<String>,
+    pub backends: Vec<Backend>,
+}
+
+/// `auto` is the CPU, and then the first GPU if one can run the kernels.
+pub fn open(options: &Options) -> Result<Vec<Subject>> {
+    Ok(match options.device {
+        Device::Cpu => vec![cpu()?],
+        Device::Cuda(ordinal) => vec![gpu::open(ordinal)?],
+        Device::Auto => match gpu::open(0) {
+            Ok(gpu) => vec![cpu()?, gpu],
+            Err(error) if means_no_gpu(&error) => {
+                warn(format_args!("no GPU is checked: {error}"));
+                vec![cpu()?]
+            }
+            Err(error) => {
+                return Err(error.context("cannot open the GPU; --device cpu leaves it out"));
+            }
+        },
+    })
+}
+
+/// A GPU that is there but broken must not pass by being left out.
+fn means_no_gpu(error: &anyhow::Error) -> bool {
+    use mxcast::Error::{GpuTooOld, NoDevice, NoDriver};
+    !cfg!(feature = "cuda")
+        || matches!(error.downcast_ref(), Some(NoDriver | NoDevice { .. } | GpuTooOld { .. }))
+}
+
+/// The harness shares batches among threads, so each call stays on its own.
+pub fn one_thread() -> Cpu {
+    Cpu::new().threads(NonZeroUsize::MIN)
+}
+
+fn cpu() -> Result<Subject> {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let name = match model {
+        Some((_, model)) => format!("the CPU ({})", model.trim()),
+        None => format!("the CPU ({})", std::env::consts::ARCH),
+    };
+    let backends = SimdLevel::available().map(|level| Ok(Backend::Cpu(one_thread().simd(level)?)));
+    Ok(Subject { kind: Kind::Cpu, name, driver: None, backends: backends.collect::<Result<_>>()? })
+}
+
+#[cfg(feature = "cuda")]
+mod gpu {
+    use mxcast::Error;
+    use mxcast::cuda::{Gpu, Tier, cust};
+
+    use super::{Backend, Kind, Result, Subject};
+
+    /// Every tier is opened by name, since `Gpu::new` would fall back from one that is wrong.
+    pub fn open(ordinal: usize) -> Result<Subject> {
+        let name = Gpu::with_tier(ordinal, Tier::Portable)?.name().to_owned();
+        let mut backends = Vec::new();
+        for &tier in Tier::ALL {
+            match Gpu::with_tier(ordinal, tier) {
+                Err(Error::GpuTooOld { .. } | Error::WrongFamily { .. }) => {}
+                result => backends.push(Backend::Gpu(result?)),
+            }
+        }
+        Ok(Subject { kind: Kind::Gpu, name, driver: Some(driver()), backends })
+    }
+
+    /// The driver's API tells only which CUDA it supports. Linux also tells its release.
+    fn driver() -> String {
+        let Ok(api) = cust::CudaApiVersion::get() else { return "of unknown version".to_owned() };
+        let cuda = format!("for CUDA {}.{}", api.major(), api.minor());
+        match std::fs::read_to_string("/sys/module/nvidia/version") {
+            Ok(release) => format!("{} {cuda}", release.trim()),
+            Err(_) => cuda,
+        }
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+mod gpu {
+    pub fn open(_: usize) -> super::Result<super::Subject> {
+        anyhow::bail!("this mxcast was built without GPU support; build it with `--features cuda`")
+    }
+}

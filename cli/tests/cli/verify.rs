@@ -1,0 +1,194 @@
+//! `mxcast verify`. CI runs all of it in a release build; these run a few suites.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use mxcast::math::Function;
+use mxcast::{Codec, Format, Scheme, cpu::SimdLevel};
+use serde_json::{Value, json};
+
+use crate::devices::use_simulator;
+use crate::support::Folder;
+
+fn names(folder: &Folder, arguments: &str) -> Vec<String> {
+    folder.run(&format!("verify --list {arguments}")).lines().map(str::to_owned).collect()
+}
+
+/// One field of each object in an array.
+fn each(array: &Value, field: &str) -> Value {
+    array.as_array().unwrap().iter().map(|object| object[field].clone()).collect()
+}
+
+fn with_simulator() -> Folder {
+    let mut folder = Folder::new();
+    use_simulator(&mut folder);
+    folder
+}
+
+/// Runs a copy of the binary in whose PTX some text is replaced, and returns its standard output.
+fn with_planted_error(right: &str, wrong: &str, arguments: &str) -> String {
+    let (folder, mut bytes) = (with_simulator(), std::fs::read(Folder::binary()).unwrap());
+    let places = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(right.as_bytes()));
+    let places: Vec<_> = places.collect();
+    assert!(!places.is_empty(), "no kernel has `{right}`");
+    places.iter().for_each(|&at| bytes[at..at + right.len()].copy_from_slice(wrong.as_bytes()));
+    std::fs::write(folder.path("bytes"), bytes).unwrap();
+    // A file that this process has written may still be open in another test's child, and so not run.
+    let mut install = Command::new("install");
+    assert!(
+        install.arg(folder.path("bytes")).arg(folder.path("broken")).status().unwrap().success()
+    );
+
+    let mut command = Command::new(folder.path("broken"));
+    let output =
+        command.args(arguments.split(' ')).envs(folder.environment.clone()).output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), &*errors), (Some(1), "error: 1 suite failed\n"));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn there_is_a_suite_for_everything() {
+    let all = names(&Folder::new(), "--device cpu");
+    let mut expected = Vec::from(["math/sincos/f32", "math/hypot/f16"].map(str::to_owned));
+    for &format in Format::ALL.iter().filter(|format| format.is_narrow()) {
+        let count = if [Format::E8m0fnu, Format::E5m3fnu].contains(&format) { 4 } else { 2 };
+        let roundings = ["rne", "sr", "zero", "up"].into_iter().take(count);
+        expected.extend(roundings.map(|rounding| format!("encode/{format}/{rounding}")));
+        expected.push(format!("decode/{format}"));
+    }
+    for scheme in Scheme::ALL {
+        let rules: &[_] = match scheme.scale_format() {
+            Format::E8m0fnu => &["floor", "ceil", "even", "rceil", "search", "sr"],
+            Format::E4m3fn => &["amax", "search", "sr"],
+            _ => &["amax", "sr"],
+        };
+        expected.extend(rules.iter().map(|rule| format!("quantize/{scheme}/{rule}")));
+        expected.push(format!("dequantize/{scheme}"));
+    }
+    for function in Function::ALL {
+        expected.extend(["f32", "narrow"].map(|kind| format!("math/{function}/{kind}")));
+    }
+    assert_eq!(all.len(), expected.len());
+    assert_eq!(BTreeSet::from_iter(all), BTreeSet::from_iter(expected));
+}
+
+#[test]
+fn only_takes_whole_words_and_the_parts_have_every_suite_once() {
+    let folder = with_simulator();
+    assert_eq!(
+        names(&folder, "--device cpu --only sin --only e2m1/s? --only math/hyp*"),
+        ["encode/e2m1/sr", "math/sin/f32", "math/sin/narrow", "math/hypot/f16"]
+    );
+    assert_eq!(names(&folder, "--only exp/f32"), ["math/exp/f32", "math/exp/f32/host-bits"]);
+    let mut whole = names(&folder, "--device cuda");
+    let part = |number| names(&folder, &format!("--device cuda --part {number}/3"));
+    let mut joined = [1, 2, 3].map(part).concat();
+    whole.sort();
+    joined.sort();
+    assert_eq!(joined, whole);
+}
+
+#[test]
+fn a_choice_of_nothing_is_refused() {
+    let folder = Folder::new();
+    folder.refuses(
+        2,
+        "verify --device cpu --only exp --only nope",
+        "no suite's name matches `nope`",
+    );
+    folder.refuses(2, "verify --device cpu --only erf --part 3/3", "part 3/3 has no suite");
+    for part in ["0/2", "3/2", "1/0", "1"] {
+        folder.refuses(2, &format!("verify --part {part}"), "expected K/N");
+    }
+    with_simulator().refuses(1, "verify --device cuda:4", "is too old");
+}
+
+#[test]
+fn the_cpu_is_checked_at_every_level() {
+    let folder = Folder::new();
+    let only = "--only decode/e2m1 --only nvfp4/sr --only expm1/f32 --only sincos --only hypot";
+    let report = folder.json(&format!("verify --device cpu {only}"));
+    assert_eq!((&report["passed"], &report["exhaustive"]), (&json!(true), &json!(false)));
+    let [device] = &report["devices"].as_array().unwrap()[..] else { panic!("{report}") };
+    let (suites, levels) =
+        (&device["suites"], SimdLevel::available().map(|level| level.to_string()));
+    assert_eq!(each(suites, "tolerance_ulp"), json!([null, null, 3, 4, 2]));
+    assert_eq!(each(&suites[0]["results"], "back_end"), Value::from_iter(levels));
+    // Each of 256 scales has a batch of 1024 codes, in each of three types.
+    assert_eq!(suites[0]["results"][0]["cases"], 256 * 1024 * 3);
+    assert!(suites[2]["results"][0]["largest_ulp"].as_u64().unwrap() <= 1);
+}
+
+#[test]
+fn auto_checks_the_gpu_too_and_names_it() {
+    let report = with_simulator().run("verify --only tanh/narrow --threads 1");
+    let lines: Vec<_> =
+        report.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
+    assert!(lines[0].starts_with("On the CPU ("), "{report}");
+    assert!(lines[4].contains("simulator") && lines[4].contains(", driver "), "{report}");
+    assert!(lines[4].ends_with(": sm_75, sm_90"), "{report}");
+    // Four formats have 256 codes, two have 64 and one has 16.
+    assert_eq!([&lines[2], &lines[6]], ["math/tanh/narrow 1168 0 equal bits -"; 2]);
+    assert_eq!(lines[8], "Passed: 2 suites.");
+}
+
+#[test]
+fn each_kind_of_suite_passes_on_a_gpu() {
+    let only =
+        ["e2m1/rne", "fp8_1x128/amax", "dequantize/mxfp6_e2m3", "sincos/f32/*", "hypot/f16/*"];
+    let report =
+        with_simulator().run(&format!("verify --device cuda:1 --only {}", only.join(" --only ")));
+    assert!(report.ends_with("Passed: 5 suites.\n"), "{report}");
+}
+
+#[test]
+fn without_a_driver_auto_says_what_it_left_out() {
+    let mut folder = Folder::new();
+    std::fs::write(folder.path("libcuda.so.1"), "").unwrap();
+    folder.environment.push(("LD_LIBRARY_PATH", folder.path("")));
+    let (report, warning) = folder.expect(0, "verify --only abs/narrow");
+    assert!(report.ends_with("Passed: 1 suite.\n") && warning.contains("no GPU is checked"));
+    folder.refuses(1, "verify --device cuda", "no NVIDIA driver");
+}
+
+#[test]
+fn a_wrong_instruction_fails_its_own_tier() {
+    let report = with_planted_error(
+        "cvt.rn.f16x2.e4m3x2",
+        "cvt.rn.f16x2.e5m2x2",
+        "verify --device cuda --only decode/e4m3fn --json",
+    );
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let suite = &report["devices"][0]["suites"][0];
+    let [portable, hopper] = [0, 1].map(|tier| &suite["results"][tier]);
+    assert_eq!([&report["passed"], &suite["passed"]], [false; 2]);
+    assert_eq!((&portable["failures"], &hopper["back_end"]), (&json!(0), &json!("sm_90")));
+    assert_ne!(hopper["failures"], 0);
+
+    // The reported input, decoded in each of the two formats, gives the two reported results.
+    let worst = &hopper["worst"];
+    let digits = worst["input"].as_str().unwrap().split(|letter: char| !letter.is_alphanumeric());
+    let numbers = digits.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let [exponent, code] = numbers.collect::<Vec<_>>()[..] else { panic!("{worst}") };
+    let target: Format =
+        worst["check"].as_str().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
+    for (field, format) in [("got", Format::E5m2), ("expected", Format::E4m3fn)] {
+        let bits = Codec::new(format).scale_exponent(exponent as i8).decode_to(target, code);
+        assert_eq!(worst[field], format!("{bits:#06x}"), "{worst}");
+    }
+}
+
+#[test]
+fn a_gpu_whose_nan_is_not_the_hosts_fails_that_suite_alone() {
+    let report =
+        with_planted_error("0f7FFFFFFF", "0f7FC00000", "verify --device cuda --only sqrt/f32");
+    let verdicts = report
+        .lines()
+        .filter(|line| line.starts_with("math/"))
+        .map(|line| line.ends_with("FAILED"));
+    assert_eq!(Vec::from_iter(verdicts), [false, true], "{report}");
+    // The first input is the bit pattern before zero.
+    assert!(report.contains("0xffffffff gave 0x7fc00000, not 0x7fffffff"), "{report}");
+    assert!(report.ends_with("FAILED: 1 of 2 suites.\n"), "{report}");
+}

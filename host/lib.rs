@@ -7,6 +7,8 @@
 //! - `cuda` (feature `cuda`): NVIDIA GPUs from Turing on, on `cust`'s buffers and streams.
 //! - [`reference`](mod@reference): slow and plainly right, to check the others against.
 //!
+//! `math` has elementary functions, and `verify` a conformance harness. Each needs the feature of its name.
+//!
 //! ```
 //! use mxcast::{Matrix, Recipe, ScaleRule, Scheme};
 //!
@@ -52,6 +54,8 @@ pub use value::Value;
 // Compiles and runs the examples in the manual.
 #[cfg(all(doctest, feature = "cuda"))]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/conformance.md")]
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/layouts.md")]
+#[doc = include_str!("../docs/math.md")]
 struct Manual;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# usage: run [tests] [digests] [sanitize] [bench] [shapes] [peers]     (default: tests bench)
+# usage: run [tests] [verify] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench] [shapes] [peers]
+#        (default: tests verify bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
 set -uo pipefail
@@ -12,9 +13,19 @@ export MXCAST_REQUIRE_GPU=${MXCAST_REQUIRE_GPU:-1} MXCAST_BINARY=$here/mxcast
 tests() {
     local status=0
     "$here/conformance" || status=1
+    "$here/math" || status=1
     "$here/large" || status=1
     "$here/cli" the_gpu_writes_the_same_files || status=1
     return $status
+}
+
+verify() {
+    "$here/mxcast" verify --device cuda
+}
+
+# The suites come in runs of two, three and six, which a prime number of parts deals out evenly.
+exhaustive() {
+    "$here/mxcast" verify --device cuda --exhaustive --part "$1/11" --json
 }
 
 digests() {
@@ -42,11 +53,12 @@ peers() {
     python3 "$here/peers/gpu.py" --json "$out/peers.json"
 }
 
-(($#)) || set -- tests bench
+(($#)) || set -- tests verify bench
 failed=()
 for part in "$@"; do
     case $part in
-    tests | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    exhaustive-[1-9] | exhaustive-1[01]) exhaustive "${part#*-}" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | verify | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

@@ -9,7 +9,8 @@ rm -rf "$bundle"
 mkdir -p "$bundle/peers"
 
 cargo test --release --no-run --locked --message-format=json-render-diagnostics \
-    -p mxcast -p mxcast-cli --test conformance --test large --test digests --test cli --bench launch >"$bundle/artifacts.json"
+    -p mxcast -p mxcast-cli --test conformance --test math --test large --test digests --test cli \
+    --bench launch >"$bundle/artifacts.json"
 # Cargo names a test's binary NAME-HASH.
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$bundle/artifacts.json" | while read -r binary; do
     name=$(basename "$binary")

@@ -43,6 +43,8 @@ enum Command {
     Decode(commands::scalar::DecodeArgs),
     /// Convert a raw stream from one format to another
     Cast(commands::cast::Args),
+    /// Check every conversion and math function on this machine against a reference
+    Verify(commands::verify::Args),
     /// Time each operation on this machine, beside a plain copy
     Bench(commands::bench::Args),
 }
@@ -70,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Encode(args) => commands::scalar::encode(&args),
         Command::Decode(args) => commands::scalar::decode(&args),
         Command::Cast(args) => commands::cast::run(&args),
+        Command::Verify(args) => commands::verify::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
     };
     match result.map_err(|error| {

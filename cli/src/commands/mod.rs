@@ -8,3 +8,4 @@ pub mod formats;
 pub mod quantize;
 mod rewrite;
 pub mod scalar;
+pub mod verify;

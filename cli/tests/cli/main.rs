@@ -8,3 +8,4 @@ mod failures;
 mod files;
 mod support;
 mod values;
+mod verify;

@@ -9,3 +9,4 @@ pub mod inspect;
 pub mod quantize;
 mod rewrite;
 pub mod scalar;
+pub mod verify;

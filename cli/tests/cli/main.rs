@@ -14,3 +14,4 @@ mod mutations;
 mod outputs;
 mod support;
 mod values;
+mod verify;

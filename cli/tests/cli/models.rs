@@ -261,3 +261,14 @@ fn links_odd_paths_and_a_config_from_windows_just_work() {
     let config = String::from_utf8(folder.bytes("出力 1/config.json")).unwrap();
     assert!(config.starts_with(&format!("{{\n{members},\n  \"quantization_config\"")), "{config}");
 }
+
+#[test]
+fn experts_that_transformers_misreads_give_a_warning() {
+    let folder = Folder::new();
+    let names = ["model.layers.0.mlp.experts.0.up_proj.weight", "model.layers.0.o_proj.weight"];
+    folder.save_model("model", json!({}), &names.map(|name| (name, matrix(4, 64, 1.0))));
+    for (options, warns) in [("nvfp4", true), ("nvfp4 --exclude *.experts.*", false), ("mxfp4", false)] {
+        let (_, warnings) = folder.expect(0, &format!("quantize model out --force --scheme {options}"));
+        assert_eq!(warnings.contains("misreads MoE experts"), warns, "{options}");
+    }
+}

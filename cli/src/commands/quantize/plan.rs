@@ -9,6 +9,7 @@ use super::report::kept_by_reason;
 use crate::checkpoint::{Checkpoint, Form, Origin, Tensor};
 use crate::codec_options::usage_error;
 use crate::model::{CONFIG, Config, Description, Folder, Kept, Layers};
+use crate::report::warn;
 use crate::selection::Selection;
 
 pub struct Plan {
@@ -58,6 +59,7 @@ impl Plan {
             }
         }
         let config = model.map(|(config, description)| {
+            warn_of_misread_experts(&tensors, scheme);
             config.with_quantization(Some(&description.config(&tensors)))
         });
         Ok(Self { config: config.transpose()?, tensors, kept })
@@ -76,6 +78,21 @@ fn describe(folder: &Folder, scheme: Scheme) -> Result<(&Config, Description)> {
         format!("{} is missing; to convert tensors alone, name their file", path.display())
     })?;
     Ok((config, description))
+}
+
+/// The files are right, but that loader drops NVFP4's global scale without a word.
+fn warn_of_misread_experts(tensors: &BTreeMap<String, Tensor>, scheme: Scheme) {
+    use Scheme::{Fp8Tile128x128, Mxfp8E4m3, Nvfp4CompressedTensors};
+    let is_expert = |(name, tensor): (&String, &Tensor)| {
+        name.contains(".experts.") && tensor.form.scheme().is_some()
+    };
+    if matches!(scheme, Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128)
+        && tensors.iter().any(is_expert)
+    {
+        warn(format_args!(
+            "transformers 5.27 misreads MoE experts in this scheme; to load the model there, use mxfp4, mxfp6 or fp8_row, or --exclude '*.experts.*'"
+        ));
+    }
 }
 
 /// Quantizing another tool's scales would ruin its tensors. A lone file of mxcast's can take more.

@@ -22,3 +22,8 @@ pub fn packed_len(format: Format, len: usize) -> Result<usize> {
 pub(crate) fn check_codes(codec: &Codec, len: usize, code_bytes: usize) -> Result<()> {
     check_length("the codes", packed_len(codec.format(), len)?, code_bytes)
 }
+
+/// The bits of the last byte that hold codes, and not padding.
+pub(crate) fn last_byte_mask(format: Format, len: usize) -> u8 {
+    u8::MAX >> ((8 - len % 8 * format.storage_bits() as usize % 8) % 8)
+}

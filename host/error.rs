@@ -1,13 +1,13 @@
 //! The one error type.
 
 use crate::cpu::SimdLevel;
-use crate::{CodecError, Format, Layout, Scheme};
+use crate::{CodecError, Format, Layout, Scheme, UnknownName};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request was refused, or failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields mean")]
 pub enum Error {
@@ -34,7 +34,7 @@ pub enum Error {
     /// A given global scale cannot be one.
     #[error("a global scale must be finite and positive, not {given}")]
     #[non_exhaustive]
-    GlobalScale { given: String },
+    GlobalScale { given: f32 },
 
     /// Rows would overlap.
     #[error("a stride of {stride} is less than a row's {cols} values")]
@@ -61,6 +61,10 @@ pub enum Error {
     /// A [`Codec`](crate::Codec) refused a value or an option.
     #[error(transparent)]
     Codec(#[from] CodecError),
+
+    /// Text is not the name of a scheme, a format or an option.
+    #[error(transparent)]
+    UnknownName(#[from] UnknownName),
 
     /// A range does not lie within a buffer.
     #[error("the range {start}..{end} is not within a buffer of length {len}")]

@@ -45,7 +45,8 @@ pub use half::{bf16, f16};
 pub use layout::{Layout, ScaleLayout};
 pub use matrix::Matrix;
 pub use mxcast_kernels::{
-    Codec, CodecError, Format, Overflow, Rounding, ScaleRule, Scheme, Seed, UnknownName, number,
+    Codec, CodecError, Format, Overflow, Rounding, Scale, ScaleRule, Scheme, Seed, UnknownName,
+    Wide, number,
 };
 pub use quantized::{Quantized, Storage};
 pub use recipe::{Orientation, Recipe};

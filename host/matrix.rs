@@ -29,6 +29,16 @@ impl<'a, T: Value> Matrix<'a, T> {
     pub fn strided(values: &'a [T], rows: usize, cols: usize, stride: usize) -> Result<Self> {
         Ok(Self { values, shape: Shape::strided(values.len(), rows, cols, stride)? })
     }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.shape.rows
+    }
+
+    /// The number of values in a row.
+    pub fn cols(&self) -> usize {
+        self.shape.cols
+    }
 }
 
 /// A shape that has been checked against a buffer.

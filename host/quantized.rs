@@ -32,6 +32,15 @@ impl<B: Storage + AsRef<[u8]>> Quantized<B> {
 impl<B: Storage> Quantized<B> {
     /// Takes existing buffers, to decode or to fill. Fails unless their lengths are the layout's.
     /// NVFP4 needs [`from_nvfp4_parts`](Self::from_nvfp4_parts).
+    ///
+    /// ```
+    /// use mxcast::{Layout, Quantized, Scheme, cpu};
+    ///
+    /// let (codes, scales) = ([0x72_u8; 16], [128_u8]);
+    /// let q = Quantized::from_parts(Layout::new(Scheme::Mxfp4, 1, 32)?, &codes[..], &scales[..])?;
+    /// assert_eq!(cpu::dequantize::<f32>(&q)?[..2], [2.0, 12.0]);
+    /// # Ok::<(), mxcast::Error>(())
+    /// ```
     pub fn from_parts(layout: Layout, codes: B, scales: B) -> Result<Self> {
         Self { layout, codes, scales, global_scale: None }.checked()
     }

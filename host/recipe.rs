@@ -19,6 +19,15 @@ pub enum Orientation {
 /// A scheme, and the options for quantizing to it.
 ///
 /// An option that the scheme does not have is refused when the recipe is used, before anything runs.
+///
+/// ```
+/// use mxcast::{Recipe, ScaleLayout, ScaleRule};
+///
+/// let recipe = Recipe::new("nvfp4".parse()?).scale_layout(ScaleLayout::Swizzled);
+/// assert_eq!(recipe.layout(100, 64)?.scale_bytes(), 128 * 4);
+/// assert!(recipe.scale_rule(ScaleRule::Floor).layout(100, 64).is_err());
+/// # Ok::<(), mxcast::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
     pub(crate) scheme: Scheme,
@@ -45,6 +54,11 @@ impl Recipe {
             scale_layout: ScaleLayout::Linear,
             orientation: Orientation::Rows,
         }
+    }
+
+    /// The scheme.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
     }
 
     /// Sets how each block's scale is chosen. Decoding does not depend on it.
@@ -103,7 +117,7 @@ impl Recipe {
         if let Some(scale) = self.global_scale {
             self.check_takes_global_scale()?;
             if !(scale.is_finite() && scale > 0.0) {
-                return Err(Error::GlobalScale { given: scale.to_string() });
+                return Err(Error::GlobalScale { given: scale });
             }
         }
         let layout = match (self.orientation, scheme.block_shape()) {

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# usage: run [tests] [verify] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench] [shapes] [peers]
+# usage: run [tests] [verify] [python] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench]
+#            [shapes] [peers]
 #        (default: tests verify bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
@@ -21,6 +22,11 @@ tests() {
 
 verify() {
     "$here/mxcast" verify --device cuda
+}
+
+python() {
+    PYTHONPATH=$here/python python3 "$here/python-tests.py" PyTorch &&
+        PYTHONPATH=$here/python python3 "$here/peers/package.py" --device cuda:0
 }
 
 # The suites come in runs of two, three and six, which a prime number of parts deals out evenly.
@@ -58,7 +64,7 @@ failed=()
 for part in "$@"; do
     case $part in
     exhaustive-[1-9] | exhaustive-1[01]) exhaustive "${part#*-}" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
-    tests | verify | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | verify | python | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

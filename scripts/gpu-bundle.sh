@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds gpu-bundle/, which tests and times mxcast on a GPU machine with no Rust and no network.
+# Building it needs maturin.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,6 +23,13 @@ strip -o "$bundle/peers/libmxcast_peers.so" "${CARGO_TARGET_DIR:-target}/release
 cp benches/peers/*.py "$bundle/peers"
 cp scripts/gpu-bundle-run.sh "$bundle/run"
 cp "${CARGO_TARGET_DIR:-target}/release/deps/libmxcast_sim_library.so" "$bundle"
+
+# The wheel, unpacked, since a GPU machine may have no pip.
+wheels=${CARGO_TARGET_DIR:-target}/bundle-wheel
+rm -rf "$wheels"
+maturin build --release --manifest-path python/Cargo.toml --out "$wheels"
+python3 -m zipfile --extract "$wheels"/*.whl "$bundle/python"
+cp python/tests/gpu.py "$bundle/python-tests.py"
 
 # Each binary holds all the PTX, which packs well.
 tar --create --gzip --file "$bundle.tar.gz" "$bundle"

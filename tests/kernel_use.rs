@@ -69,7 +69,7 @@ fn run_math(gpu: &Gpu, len: usize) -> Record {
             gpu.apply(function, &singles, &stream).unwrap();
         }
         gpu.sincos(&singles, &stream).unwrap();
-        gpu.hypot(&halves, &halves, &stream).unwrap();
+        gpu.hypot_f16(&halves, &halves, &stream).unwrap();
         for format in [Format::E2m3, Format::E4m3fn] {
             let codes = gpu.zeroed(mxcast::packed_len(format, len).unwrap(), &stream).unwrap();
             gpu.apply_codes(Function::Exp, format, &codes, len, &stream).unwrap();

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -111,4 +112,12 @@ pub fn json_number<S: serde::Serializer>(value: &f64, serializer: S) -> Result<S
     } else {
         serializer.serialize_str(&number(*value))
     }
+}
+
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+pub fn cannot_create(path: &Path) -> String {
+    format!("cannot create {}", path.display())
 }

@@ -4,8 +4,10 @@ use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Encoder, options};
 
 use super::block::Run;
-use super::tiles::{Shared, Stage, Tiling};
+use super::buffers::{Shared, Stage};
+use super::tiles::Tiling;
 use super::{Cpu, block, exact, random};
+use crate::cast::last_byte_mask;
 use crate::matrix::Shape;
 use crate::value::ValueKind;
 use crate::{Codec, Format};
@@ -33,7 +35,7 @@ pub fn encode(cpu: &Cpu, codec: &Codec, kind: ValueKind, values: &[u8], codes: &
     );
     // Under the NaN scale, padding does not encode as zero.
     if let Some(last) = codes.last_mut() {
-        *last &= u8::MAX >> ((8 - shape.cols % 8 * bits % 8) % 8);
+        *last &= last_byte_mask(codec.format(), shape.cols);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Dequantizing a matrix, tile by tile.
 
 use super::block::{self, HALF};
-use super::tiles::{Shared, Stage, Tiling};
+use super::buffers::{Shared, Stage};
+use super::tiles::Tiling;
 use super::{Cpu, scales};
 use crate::value::ValueKind;
 use crate::{Quantized, Recipe};

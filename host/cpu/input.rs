@@ -1,7 +1,8 @@
 //! A matrix to quantize, as its tiles see it.
 
+use super::buffers::Stage;
 use super::prefetch::Ahead;
-use super::tiles::{Stage, Tile};
+use super::tiles::Tile;
 use crate::matrix::Shape;
 use crate::value::ValueKind;
 use crate::{Matrix, Value};

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::Cpu;
+use super::{Cpu, threads};
 use crate::error::{check_length, zeroed_vec};
 use crate::math::{self, CodeTable, Function};
 use crate::{Format, Result, f16};
@@ -34,14 +34,14 @@ pub fn sincos_into(input: &[f32], sines: &mut [f32], cosines: &mut [f32]) -> Res
     Cpu::new().sincos_into(input, sines, cosines)
 }
 
-/// [`math::hypot`] of each pair, from two slices of one length.
-pub fn hypot(x: &[f16], y: &[f16]) -> Result<Vec<f16>> {
-    Cpu::new().hypot(x, y)
+/// [`math::hypot_f16`] of each pair, from two slices of one length.
+pub fn hypot_f16(x: &[f16], y: &[f16]) -> Result<Vec<f16>> {
+    Cpu::new().hypot_f16(x, y)
 }
 
-/// [`hypot`] into a slice of the inputs' length.
-pub fn hypot_into(x: &[f16], y: &[f16], out: &mut [f16]) -> Result<()> {
-    Cpu::new().hypot_into(x, y, out)
+/// [`hypot_f16`] into a slice of the inputs' length.
+pub fn hypot_f16_into(x: &[f16], y: &[f16], out: &mut [f16]) -> Result<()> {
+    Cpu::new().hypot_f16_into(x, y, out)
 }
 
 /// Applies a function to `len` packed codes of a signed 4-, 6- or 8-bit float, by table look-up.
@@ -115,21 +115,21 @@ impl Cpu {
         Ok(())
     }
 
-    /// See [`hypot`].
-    pub fn hypot(&self, x: &[f16], y: &[f16]) -> Result<Vec<f16>> {
+    /// See [`hypot_f16`].
+    pub fn hypot_f16(&self, x: &[f16], y: &[f16]) -> Result<Vec<f16>> {
         let mut out = zeroed_vec(x.len())?;
-        self.hypot_into(x, y, &mut out)?;
+        self.hypot_f16_into(x, y, &mut out)?;
         Ok(out)
     }
 
-    /// See [`hypot_into`].
-    pub fn hypot_into(&self, x: &[f16], y: &[f16], out: &mut [f16]) -> Result<()> {
+    /// See [`hypot_f16_into`].
+    pub fn hypot_f16_into(&self, x: &[f16], y: &[f16], out: &mut [f16]) -> Result<()> {
         check_length("the second operands", x.len(), y.len())?;
         check_length("the results", x.len(), out.len())?;
         let inputs = x.chunks(VALUES_PER_PART).zip(y.chunks(VALUES_PER_PART));
         self.share(inputs.zip(out.chunks_mut(VALUES_PER_PART)), |((x, y), out)| {
             for ((&x, &y), result) in x.iter().zip(y).zip(out) {
-                *result = math::hypot(x, y);
+                *result = math::hypot_f16(x, y);
             }
         });
         Ok(())
@@ -169,17 +169,12 @@ impl Cpu {
 
     /// Calls `work` with each part, on the calling thread and as many of the pool's as are of use.
     fn share<P>(&self, parts: impl ExactSizeIterator<Item = P> + Send, work: impl Fn(P) + Sync) {
-        let threads = match self.threads.get().min(parts.len() / MIN_PARTS_PER_THREAD) {
-            0 | 1 => return parts.for_each(work),
-            wanted => wanted.min(rayon::current_num_threads()),
+        let Some(count) = threads::count(self, parts.len() / MIN_PARTS_PER_THREAD) else {
+            return parts.for_each(work);
         };
         let parts = Mutex::new(parts);
         let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let take_parts = || std::iter::from_fn(next).for_each(&work);
-        rayon::in_place_scope(|scope| {
-            (1..threads).for_each(|_| scope.spawn(|_| take_parts()));
-            take_parts();
-        });
+        threads::run(count, || std::iter::from_fn(next).for_each(&work));
     }
 }
 

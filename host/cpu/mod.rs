@@ -6,6 +6,7 @@
 mod amax;
 mod bits;
 mod block;
+mod buffers;
 mod cast;
 mod codes;
 mod dequantize;
@@ -22,6 +23,7 @@ mod random;
 mod scales;
 mod search;
 mod spanning;
+mod threads;
 mod tiles;
 mod transpose;
 mod wide;
@@ -31,7 +33,8 @@ use std::num::NonZeroUsize;
 pub use level::SimdLevel;
 #[cfg(feature = "math")]
 pub use math::{
-    apply, apply_codes, apply_codes_into, apply_into, hypot, hypot_into, sincos, sincos_into,
+    apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,
+    sincos_into,
 };
 
 use self::input::Input;
@@ -45,6 +48,17 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
 }
 
 /// Quantizes a matrix into existing buffers, and writes every byte of them.
+///
+/// ```
+/// use mxcast::{Matrix, Quantized, Recipe, Scheme, cpu};
+///
+/// let (recipe, values) = (Recipe::new(Scheme::Fp8Row), [448.0_f32, -1.0]);
+/// let (mut q, mut back) = (Quantized::zeroed(recipe.layout(1, 2)?)?, [0.0_f32; 2]);
+/// cpu::quantize_into(&recipe, Matrix::new(&values, 1, 2)?, &mut q)?;
+/// cpu::dequantize_into(&q, &mut back)?;
+/// assert_eq!(back, values);
+/// # Ok::<(), mxcast::Error>(())
+/// ```
 pub fn quantize_into<T: Value>(
     recipe: &Recipe,
     input: Matrix<'_, T>,

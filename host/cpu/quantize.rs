@@ -4,9 +4,10 @@ use fearless_simd::Level;
 use mxcast_kernels::internal::{Geometry, Method, Scaler};
 
 use super::block::{self, HALF, Operands, Run};
+use super::buffers::{Shared, Stage};
 use super::input::Input;
 use super::prefetch::Ahead;
-use super::tiles::{Shared, Stage, Tile, Tiling};
+use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
 use super::{Cpu, amax, random, scales, spanning};
 use crate::value::ValueKind;

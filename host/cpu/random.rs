@@ -2,7 +2,8 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::tiles::{Stage, Tile};
+use super::buffers::Stage;
+use super::tiles::Tile;
 use crate::Seed;
 
 /// The high half of the word of each element of a padded tile, in an input of `cols` columns; nothing

@@ -7,8 +7,9 @@ use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Geometry, Scaler};
 
 use super::block::{self, HALF, Operands, Run};
+use super::buffers::{Shared, Stage};
 use super::input::Input;
-use super::tiles::{PANEL_COLS, SIDE, Shared, Stage, TILE_ELEMENTS, Tiling};
+use super::tiles::{PANEL_COLS, SIDE, TILE_ELEMENTS, Tiling};
 use super::{Cpu, amax, random, scales};
 use crate::matrix::Shape;
 use crate::{Quantized, Seed};

@@ -1,6 +1,5 @@
 //! Cuts a matrix into tiles that stay in the cache, and shares them among threads.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -8,6 +7,8 @@ use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::Geometry;
 
 use super::Cpu;
+use super::buffers::{Shared, Stage};
+use super::threads;
 use crate::Layout;
 use crate::matrix::Shape;
 
@@ -169,42 +170,6 @@ impl Area {
     }
 }
 
-/// Scratch memory for one tile, aligned for any value type. It is allocated only if it is used.
-#[derive(Default)]
-pub struct Stage(Vec<u32>);
-
-impl Stage {
-    pub fn bytes(&mut self, len: usize) -> &mut [u8] {
-        self.0.resize(self.0.len().max(len.div_ceil(4)), 0);
-        &mut bytemuck::cast_slice_mut(&mut self.0)[..len]
-    }
-
-    pub fn items<T: bytemuck::Pod>(&mut self, len: usize) -> &mut [T] {
-        bytemuck::cast_slice_mut(self.bytes(len * size_of::<T>()))
-    }
-}
-
-/// An output that several threads write at once. Tiles interleave in it, so it cannot be split.
-pub struct Shared<'a>(*mut [u8], PhantomData<&'a mut [u8]>);
-
-// SAFETY: it stands for an exclusive borrow, and `part` leaves it to callers to keep apart.
-unsafe impl Sync for Shared<'_> {}
-
-impl<'a> Shared<'a> {
-    pub fn new(bytes: &'a mut [u8]) -> Self {
-        Self(bytes, PhantomData)
-    }
-
-    /// # Safety
-    /// While the result lives, nothing else may use these bytes.
-    #[allow(clippy::mut_from_ref)]
-    pub unsafe fn part(&self, range: Range<usize>) -> &mut [u8] {
-        assert!(range.start <= range.end && range.end <= self.0.len());
-        // SAFETY: the range is within the borrow, and is the caller's alone.
-        unsafe { std::slice::from_raw_parts_mut(self.0.cast::<u8>().add(range.start), range.len()) }
-    }
-}
-
 /// How a matrix is cut. No two tiles share an element, a byte of codes, or a scale that they write.
 #[derive(Clone, Copy)]
 pub struct Tiling {
@@ -254,22 +219,16 @@ impl Tiling {
                 work(scratch, Tile::new(rows, cols, unit, next));
             }
         };
-        let threads = match cpu.threads.get().min(rows * cols / MIN_ELEMENTS_PER_THREAD) {
-            0 | 1 => return span(&mut Scratch::default(), 0..tiles),
-            wanted => wanted.min(rayon::current_num_threads()),
+        let Some(count) = threads::count(cpu, rows * cols / MIN_ELEMENTS_PER_THREAD) else {
+            return span(&mut Scratch::default(), 0..tiles);
         };
-        let (len, taken) = (tiles.div_ceil(threads * SPANS_PER_THREAD), AtomicUsize::new(0));
-        let take_spans = || {
+        let (len, taken) = (tiles.div_ceil(count * SPANS_PER_THREAD), AtomicUsize::new(0));
+        threads::run(count, || {
             let mut scratch = Scratch::default();
             let firsts = std::iter::repeat_with(|| taken.fetch_add(len, Ordering::Relaxed));
             for first in firsts.take_while(|&first| first < tiles) {
                 span(&mut scratch, first..tiles.min(first + len));
             }
-        };
-        // The caller works too, so a helper that is slow to wake costs it little.
-        rayon::in_place_scope(|scope| {
-            (1..threads).for_each(|_| scope.spawn(|_| take_spans()));
-            take_spans();
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use mxcast_kernels::internal::DequantizeArgs;
 
-use super::view::Region;
+use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu, plan};
 use crate::{Quantized, Recipe, Result, Storage, Value};
 

@@ -5,7 +5,7 @@ use mxcast_kernels::internal::{
 };
 
 use super::launch::{Kernel, Launch};
-use super::view::Region;
+use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
 use crate::error::check_length;
 use crate::math::{CodeTable, Function};
@@ -84,9 +84,9 @@ impl Gpu {
         unsafe { queue.launch(computing("sincos", args), args) }
     }
 
-    /// Allocates the results, and queues [`hypot`](crate::math::hypot) of each pair from two buffers of
+    /// Allocates the results, and queues [`hypot_f16`](crate::math::hypot_f16) of each pair from two buffers of
     /// one length.
-    pub fn hypot(
+    pub fn hypot_f16(
         &self,
         x: &impl AsDeviceView<f16>,
         y: &impl AsDeviceView<f16>,
@@ -94,12 +94,12 @@ impl Gpu {
     ) -> Result<DeviceVec<f16>> {
         let x = x.view();
         let mut out = self.allocate(x.len())?;
-        self.hypot_into(&x, y, &mut out, stream)?;
+        self.hypot_f16_into(&x, y, &mut out, stream)?;
         Ok(out)
     }
 
-    /// Queues [`hypot`](Self::hypot) into a buffer of the inputs' length.
-    pub fn hypot_into(
+    /// Queues [`hypot_f16`](Self::hypot_f16) into a buffer of the inputs' length.
+    pub fn hypot_f16_into(
         &self,
         x: &impl AsDeviceView<f16>,
         y: &impl AsDeviceView<f16>,

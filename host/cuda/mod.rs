@@ -32,6 +32,7 @@ mod plan;
 mod probe;
 mod quantize;
 mod queue;
+mod region;
 mod stream;
 mod view;
 

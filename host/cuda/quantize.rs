@@ -4,7 +4,7 @@ use mxcast_kernels::internal::{Plane, QuantizeArgs, Values};
 
 use super::plan;
 use super::queue::Queue;
-use super::view::Region;
+use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
 use crate::error::check_length;
 use crate::matrix::Shape;
@@ -46,6 +46,16 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
         let scale = scale.view();
         check_length("the global scale", 1, scale.len())?;
         Ok(Self { global_scale: Some(scale), ..self })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.shape.rows
+    }
+
+    /// The number of values in a row.
+    pub fn cols(&self) -> usize {
+        self.shape.cols
     }
 }
 

@@ -5,7 +5,7 @@ use mxcast_kernels::internal::Plane;
 use super::context::Entered;
 use super::driver::{Handle, call};
 use super::launch::Launch;
-use super::view::Region;
+use super::region::Region;
 use super::{AsStream, DeviceView, Gpu};
 use crate::value::ValueKind;
 use crate::{Error, Quantized, Result};

@@ -9,11 +9,14 @@ use super::driver::{Handle, call};
 use crate::{Error, Result};
 
 /// A stream to queue work on: `cust`'s, this module's, or through [`ForeignStream`] anyone's.
+///
+/// `cust`'s streams do not keep their context alive, and as in `cust`'s own calls, one must not be used
+/// once the last holder of its context is gone. A [`Stream`] has no such limit.
 pub trait AsStream: RawStream {}
 
 impl<S: RawStream> AsStream for S {}
 
-/// Seals [`AsStream`] to types whose handle lives as long as they do.
+/// Seals [`AsStream`] to types that do not destroy their handle while they are borrowed.
 pub trait RawStream {
     fn raw(&self) -> Handle;
 }
@@ -51,6 +54,13 @@ impl RawStream for ForeignStream {
 pub struct Stream {
     handle: Handle,
     context: Arc<Context>,
+}
+
+impl Stream {
+    /// The `CUstream`, to launch other kernels on. It is valid while this is.
+    pub fn as_raw(&self) -> *mut std::ffi::c_void {
+        self.handle.0
+    }
 }
 
 impl RawStream for Stream {

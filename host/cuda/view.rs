@@ -3,7 +3,6 @@
 //! `cust`'s `DeviceSlice` is `Copy` and has no lifetime, so it can outlive its buffer and proves no
 //! exclusive access. These views borrow, and each call still checks them against the driver.
 
-use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
@@ -11,7 +10,8 @@ use cust::memory::{DeviceBuffer, DeviceSlice};
 use half::{bf16, f16};
 
 use super::context::Entered;
-use super::driver::{self, Handle, call};
+use super::driver::Handle;
+use super::region::Region;
 use crate::quantized::byte_len;
 use crate::{Error, Result};
 
@@ -52,7 +52,7 @@ impl<'a, T> DeviceView<'a, T> {
     /// Borrows a `cust` slice that is not a whole buffer.
     ///
     /// # Safety
-    /// The slice's buffer must stay allocated for `'a`.
+    /// The slice's buffer must stay allocated until the work that is queued with this view is done.
     pub unsafe fn from_slice(slice: &'a DeviceSlice<T::Bits>) -> Self
     where
         T: Stored,
@@ -120,7 +120,8 @@ impl<'a, T> DeviceViewMut<'a, T> {
     /// Borrows a `cust` slice that is not a whole buffer.
     ///
     /// # Safety
-    /// The slice's buffer must stay allocated for `'a`, and nothing else may use this part of it.
+    /// The slice's buffer must stay allocated, and this part of it be used by nothing else, until the
+    /// work that is queued with this view is done.
     pub unsafe fn from_slice(slice: &'a mut DeviceSlice<T::Bits>) -> Self
     where
         T: Stored,
@@ -185,14 +186,14 @@ macro_rules! stored_as {
 
         impl AsDeviceView<$type> for DeviceBuffer<$bits> {
             fn view(&self) -> DeviceView<'_, $type> {
-                // SAFETY: the buffer owns its memory, and is borrowed.
+                // SAFETY: the buffer owns its memory and is borrowed, and dropping it waits for the GPU.
                 unsafe { DeviceView::from_slice(self) }
             }
         }
 
         impl AsDeviceViewMut<$type> for DeviceBuffer<$bits> {
             fn view_mut(&mut self) -> DeviceViewMut<'_, $type> {
-                // SAFETY: the buffer owns its memory, and is borrowed exclusively.
+                // SAFETY: as in `view`, and the borrow is exclusive.
                 unsafe { DeviceViewMut::from_slice(self) }
             }
         }
@@ -201,84 +202,3 @@ macro_rules! stored_as {
 
 stored_as!(u8 => u8, f32 => f32, f16 => u16, bf16 => u16);
 byte_len!(DeviceBuffer<u8>, DeviceView<'_, u8>, DeviceViewMut<'_, u8>);
-
-/// Memory that has been checked for one call.
-#[derive(Clone, Copy)]
-pub(super) struct Region {
-    what: &'static str,
-    pub address: u64,
-    pub bytes: usize,
-}
-
-impl Region {
-    fn end(self) -> u64 {
-        self.address.saturating_add(self.bytes as u64)
-    }
-
-    fn ask_driver(self, entered: &Entered<'_>) -> Result<()> {
-        let (what, expected) = (self.what, entered.context.device.ordinal);
-        let (mut context, mut ordinal, mut start, mut size) =
-            (Handle::NULL, -1 as c_int, 0_u64, 0_usize);
-        let mut attributes = [
-            driver::POINTER_CONTEXT,
-            driver::POINTER_DEVICE_ORDINAL,
-            driver::POINTER_RANGE_START,
-            driver::POINTER_RANGE_SIZE,
-        ];
-        let mut values: [*mut c_void; 4] = [
-            (&raw mut context).cast(),
-            (&raw mut ordinal).cast(),
-            (&raw mut start).cast(),
-            (&raw mut size).cast(),
-        ];
-        // SAFETY: each attribute has a local of its documented type. An unknown address is no error.
-        unsafe {
-            call!(cuPointerGetAttributes(
-                4,
-                attributes.as_mut_ptr(),
-                values.as_mut_ptr(),
-                self.address
-            ))
-        }?;
-
-        let inside = start <= self.address && self.end() <= start.saturating_add(size as u64);
-        match usize::try_from(ordinal) {
-            Ok(given) if inside && given != expected => {
-                Err(Error::WrongDevice { what, expected, given })
-            }
-            // Memory from a pool belongs to the device, and to no context.
-            Ok(_) if inside && [Handle::NULL, entered.context.handle].contains(&context) => Ok(()),
-            Ok(_) if inside => Err(Error::WrongContext { what, ordinal: expected }),
-            _ => Err(Error::NotDeviceMemory { what }),
-        }
-    }
-
-    pub fn check_holds_f32(self) -> Result<()> {
-        if self.bytes == 0 || self.address.is_multiple_of(4) {
-            Ok(())
-        } else {
-            Err(Error::Misaligned { what: self.what })
-        }
-    }
-
-    /// Checks that nothing that is written shares memory with anything else.
-    pub fn check_all_apart(read: &[Option<Self>], written: &[Option<Self>]) -> Result<()> {
-        for (index, region) in
-            written.iter().enumerate().filter_map(|(index, region)| Some((index, (*region)?)))
-        {
-            read.iter()
-                .chain(&written[..index])
-                .flatten()
-                .try_for_each(|other| other.check_apart(region))?;
-        }
-        Ok(())
-    }
-
-    /// Safe `cust` code can make two buffers alias, so borrows alone do not rule this out.
-    pub fn check_apart(self, other: Self) -> Result<()> {
-        if self.address.max(other.address) < self.end().min(other.end()) {
-            return Err(Error::Overlap { first: self.what, second: other.what });
-        }
-        Ok(())
-    }
-}

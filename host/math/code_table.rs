@@ -1,5 +1,6 @@
 //! A function of narrow floats as a table, which is how every back end applies it to packed codes.
 
+use crate::cast::last_byte_mask;
 use crate::error::check_length;
 use crate::math::Function;
 use crate::{Codec, Error, Format, Overflow, Result, packed_len};
@@ -23,7 +24,7 @@ impl CodeTable {
         [input_bytes, out_bytes]: [usize; 2],
     ) -> Result<Self> {
         let bits = format.bits();
-        if bits > 8 || !format.is_signed() || format.fields().is_none() {
+        if bits > 8 || !format.is_signed() || !format.is_float() {
             return Err(Error::NoFunctions { format });
         }
         check_length("the codes", packed_len(format, len)?, input_bytes)?;
@@ -36,11 +37,10 @@ impl CodeTable {
         if bits == 4 {
             entries = std::array::from_fn(|byte| entries[byte >> 4] << 4 | entries[byte & 0xf]);
         }
-        let padding = (8 - len % 8 * bits as usize % 8) % 8;
         Ok(Self {
             entries,
             index_bits: if bits == 6 { 6 } else { 8 },
-            last_mask: u8::MAX >> padding,
+            last_mask: last_byte_mask(format, len),
         })
     }
 }

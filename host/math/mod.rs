@@ -1,11 +1,11 @@
 //! Elementary functions, with the same bits on every device.
 //!
 //! The functions here take one value, and are those that a kernel can call from `mxcast-kernels`.
-//! [`abs`], [`sqrt`] and [`hypot`] are correctly rounded, and the others are within one ULP. Every NaN
+//! [`abs`], [`sqrt`] and [`hypot_f16`] are correctly rounded, and the others are within one ULP. Every NaN
 //! result has all bits set but the sign.
 //!
 //! For slices see [`cpu::apply`](crate::cpu::apply), [`cpu::apply_codes`](crate::cpu::apply_codes),
-//! [`cpu::sincos`](crate::cpu::sincos) and [`cpu::hypot`](crate::cpu::hypot), and the methods of the
+//! [`cpu::sincos`](crate::cpu::sincos) and [`cpu::hypot_f16`](crate::cpu::hypot_f16), and the methods of the
 //! same names on `cuda::Gpu`. The signed 4-, 6- and 8-bit [numbers](crate::number) have each function
 //! as a method.
 //!

@@ -2,6 +2,14 @@
 //!
 //! It works in `f64` wherever the result is defined as exact, and finds a code by searching the
 //! format's values. It shares no arithmetic and no format table with the other back ends.
+//!
+//! ```
+//! use mxcast::{Matrix, Recipe, Scheme, cpu, reference};
+//!
+//! let (recipe, matrix) = (Recipe::new(Scheme::Nvfp4), Matrix::new(&[0.1_f32, -7.0, 3.3], 1, 3)?);
+//! assert_eq!(cpu::quantize(&recipe, matrix)?, reference::quantize(&recipe, matrix)?);
+//! # Ok::<(), mxcast::Error>(())
+//! ```
 
 mod blocks;
 mod format;

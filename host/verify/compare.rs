@@ -11,7 +11,8 @@ pub enum Tolerance {
     /// Every bit must be the same, in a NaN too.
     #[default]
     EqualBits,
-    /// The [`Distance`] must be at most this. Any NaN matches any other.
+    /// The [`Distance`] must be at most this. Any NaN matches any other. Integers count as
+    /// numbers, so decode a narrow format's codes first: the code next to its largest may be NaN.
     Ulps(u32),
 }
 

@@ -102,15 +102,28 @@ impl Format {
         if matches!(self, Self::Tf32) { 32 } else { self.bits() }
     }
 
-    /// The widths of a float's exponent and mantissa fields, and its bias; `None` for an integer.
+    /// Whether this is not an integer format.
     #[inline]
-    pub const fn fields(self) -> Option<(u32, u32, i32)> {
-        let spec = self.spec();
-        if spec.is_integer() {
-            None
-        } else {
-            Some((spec.exponent_bits(), spec.mantissa_bits, spec.bias))
-        }
+    pub const fn is_float(self) -> bool {
+        !self.spec().is_integer()
+    }
+
+    /// The width of a float's exponent field.
+    #[inline]
+    pub const fn exponent_bits(self) -> Option<u32> {
+        if self.is_float() { Some(self.spec().exponent_bits()) } else { None }
+    }
+
+    /// The width of a float's mantissa field.
+    #[inline]
+    pub const fn mantissa_bits(self) -> Option<u32> {
+        if self.is_float() { Some(self.spec().mantissa_bits) } else { None }
+    }
+
+    /// The bias of a float's exponent field.
+    #[inline]
+    pub const fn bias(self) -> Option<i32> {
+        if self.is_float() { Some(self.spec().bias) } else { None }
     }
 
     /// Whether this is not one of f16, bf16, f32 and f64.
@@ -154,9 +167,9 @@ impl Format {
         }
     }
 
-    /// The smallest positive value.
+    /// The smallest positive value, which is normal in a format that has no subnormals.
     #[inline]
-    pub const fn min_positive(self) -> f64 {
+    pub const fn min_subnormal(self) -> f64 {
         Codec::new(self).decode(self.spec().lowest_field() as u64)
     }
 }

@@ -158,7 +158,7 @@ fn text_rounds_once_however_long_it_is() {
 #[test]
 fn names_and_limits() {
     let power = |exponent| 2_f64.powi(exponent);
-    for (name, max, min_normal, min_positive) in [
+    for (name, max, min_normal, min_subnormal) in [
         ("float8_e4m3fn", 448.0, power(-6), power(-9)),
         ("FP8-E5M2", 57344.0, power(-14), power(-16)),
         ("e4m3fnuz", 240.0, power(-7), power(-10)),
@@ -175,8 +175,8 @@ fn names_and_limits() {
     ] {
         let format: Format = name.parse().unwrap();
         assert_eq!(
-            [format.max(), format.min_normal(), format.min_positive()],
-            [max, min_normal, min_positive],
+            [format.max(), format.min_normal(), format.min_subnormal()],
+            [max, min_normal, min_subnormal],
             "{name}"
         );
     }

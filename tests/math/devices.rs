@@ -68,8 +68,8 @@ impl Device {
         let [out] = self.run(
             [x, y],
             offsets,
-            |cpu, [x, y], [out]| cpu.hypot_into(x, y, out),
-            |gpu, [x, y], [mut out], stream| gpu.hypot_into(&x, &y, &mut out, stream),
+            |cpu, [x, y], [out]| cpu.hypot_f16_into(x, y, out),
+            |gpu, [x, y], [mut out], stream| gpu.hypot_f16_into(&x, &y, &mut out, stream),
         );
         out
     }

@@ -24,7 +24,7 @@ fn the_allocating_forms_give_their_results_in_order() {
     let (codes, roots) = ([0x26, 0x06], [0x24, 0x04]);
     assert_eq!(cpu::apply(Function::Exp2, &[3.0, -1.0]).unwrap(), [8.0, 0.5]);
     assert_eq!(cpu::sincos(&[0.0]).unwrap(), (vec![0.0], vec![1.0]));
-    assert_eq!(cpu::hypot(&x, &y).unwrap(), hypotenuse);
+    assert_eq!(cpu::hypot_f16(&x, &y).unwrap(), hypotenuse);
     assert_eq!(cpu::apply_codes(Function::Sqrt, Format::E2m1, &codes, 3).unwrap(), roots);
 
     let gpu = &GPUS[0];
@@ -35,7 +35,7 @@ fn the_allocating_forms_give_their_results_in_order() {
     let results = [powers, sines, cosines].map(|out| gpu.download(&out, stream).unwrap());
     assert_eq!(results.concat(), [8.0, 0.5, 0.0, 1.0]);
     let [x, y] = [x, y].map(|side| gpu.upload(&side, stream).unwrap());
-    assert_eq!(gpu.download(&gpu.hypot(&x, &y, stream).unwrap(), stream).unwrap(), hypotenuse);
+    assert_eq!(gpu.download(&gpu.hypot_f16(&x, &y, stream).unwrap(), stream).unwrap(), hypotenuse);
     let codes = gpu.upload(&codes, stream).unwrap();
     let out = gpu.apply_codes(Function::Sqrt, Format::E2m1, &codes, 3, stream).unwrap();
     assert_eq!(gpu.download(&out, stream).unwrap(), roots);
@@ -59,8 +59,8 @@ fn wrong_lengths_are_refused() {
     refused!("results", f32: apply_into(function, [3], [2]));
     refused!("sines", f32: sincos_into([3], [2, 3]));
     refused!("cosines", f32: sincos_into([3], [3, 2]));
-    refused!("second operands", f16: hypot_into([3, 2], [3]));
-    refused!("results", f16: hypot_into([3, 3], [2]));
+    refused!("second operands", f16: hypot_f16_into([3, 2], [3]));
+    refused!("results", f16: hypot_f16_into([3, 3], [2]));
     refused!("codes", u8: apply_codes_into(function, format, [2] 4, [2]));
     refused!("results", u8: apply_codes_into(function, format, [3] 4, [2]));
     assert!(message(cpu::apply_codes(function, format, &[], usize::MAX)).contains("overflows"));
@@ -94,7 +94,10 @@ fn an_output_that_overlaps_another_buffer_is_refused() {
     for (result, buffers) in [
         (gpu.apply_into(Function::Abs, &at!(0), &mut at!(12), stream), "values and the results"),
         (gpu.sincos_into(&at!(0), &mut at!(16), &mut at!(28), stream), "sines and the cosines"),
-        (gpu.hypot_into(&at!(0), &at!(8), &mut at!(14), stream), "second operands and the results"),
+        (
+            gpu.hypot_f16_into(&at!(0), &at!(8), &mut at!(14), stream),
+            "second operands and the results",
+        ),
         (
             gpu.apply_codes_into(Function::Abs, Format::E5m2, &at!(3), 4, &mut at!(0), stream),
             "codes and the results",

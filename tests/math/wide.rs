@@ -19,7 +19,7 @@ fn results_are_a_neighbour_of_mpmaths_and_special_values_are_exact() {
         let inputs: Vec<_> = cases.iter().map(|row| f32::from_bits(hex(row[1]))).collect();
         for device in Device::both() {
             for (row, got) in cases.iter().zip(device.apply(function, &inputs, [0, 0])) {
-                let allowed = if function.tolerance() == 0 { &row[2..3] } else { &row[2..] };
+                let allowed = if function.opencl_tolerance() == 0 { &row[2..3] } else { &row[2..] };
                 let got = format!("{:08x}", got.to_bits());
                 assert!(allowed.contains(&&*got), "{device:?} gives {got} for {row:?}");
             }
@@ -124,7 +124,7 @@ fn check_length(device: Device, len: usize, offsets: [usize; 2]) {
 
     let x: Vec<_> = inputs.iter().map(|&x| f16::from_f32(x)).collect();
     let y: Vec<_> = x.iter().rev().copied().collect();
-    let expected: Vec<_> = x.iter().zip(&y).map(|(&x, &y)| math::hypot(x, y)).collect();
+    let expected: Vec<_> = x.iter().zip(&y).map(|(&x, &y)| math::hypot_f16(x, y)).collect();
     assert_same(&device.hypot(&x, &y, offsets), &expected, &context);
 }
 

@@ -5,10 +5,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use mxcast::Scheme;
 
 use super::header::{Entry, Header};
 use super::{CODES, Form, Origin, Tensor, foreign, manifest};
 use crate::model::Folder;
+use crate::report::{cannot_read, warn};
 
 /// One safetensors file, or the shards of a model folder.
 pub struct Checkpoint {
@@ -32,10 +34,6 @@ pub(super) struct Shard {
 pub(super) struct Part {
     pub shard: usize,
     pub entry: Entry,
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
 }
 
 impl Shard {
@@ -86,7 +84,22 @@ impl Checkpoint {
             let plain = Tensor { shape: stored.shape.clone(), form: Form::Plain(stored.dtype) };
             checkpoint.add((name, plain, vec![part])).with_context(|| cannot_read(path))?;
         }
+        checkpoint.warn_of_unnamed_fp6();
         Ok(checkpoint)
+    }
+
+    /// The two FP6 formats have the same names, types and shapes.
+    fn warn_of_unnamed_fp6(&self) {
+        let is_guess = |Tensor { form, .. }: &Tensor| {
+            form.scheme() == Some(Scheme::Mxfp6E2m3)
+                && form.origin() == Some(Origin::CompressedTensors)
+        };
+        if self.folder.is_none() && self.tensors.values().any(is_guess) {
+            warn(format_args!(
+                "{} does not say which FP6 it holds; reading it as E2M3, which is wrong if it is mxfp6_e3m2 that has lost its metadata",
+                self.path.display()
+            ));
+        }
     }
 
     fn add_shard(&mut self, path: &Path, unclaimed: &mut BTreeMap<String, Part>) -> Result<()> {
@@ -155,6 +168,11 @@ impl Checkpoint {
     /// The bytes that a tensor's stored parts take.
     pub fn bytes_of(&self, name: &str) -> u64 {
         self.parts[name].iter().map(|part| part.entry.bytes).sum()
+    }
+
+    /// The share of those bytes that some of its elements take, for a progress bar.
+    pub fn bytes_of_elements(&self, name: &str, elements: usize) -> u64 {
+        (elements as f64 / self.tensors[name].elements() as f64 * self.bytes_of(name) as f64) as u64
     }
 
     /// Sorting by this reads each file from its start to its end.

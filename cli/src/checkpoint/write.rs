@@ -13,7 +13,8 @@ use super::header::Header;
 use super::pieces::Runs;
 use super::{CODES, Checkpoint, Chunk, GLOBAL_SCALE, Origin, Piece, SCALES, Tensor, manifest};
 use crate::model::{self, Config, Folder};
-use crate::output::{Existing, Output};
+use crate::output::{Existing, Output, Target};
+use crate::report::cannot_read;
 
 enum Content {
     /// A safetensors header, which the tensors follow.
@@ -53,7 +54,7 @@ impl<'a> Draft<'a> {
             for part in tensor.stored(name).with_context(|| format!("tensor {name}"))? {
                 if let Some(other) = owners.insert(part.name.clone(), name) {
                     bail!(
-                        "tensors {other} and {name} of {} would both be stored as {}; leave one out with --exclude",
+                        "tensors {other} and {name} of {} would both be stored as {}; --exclude the one that is to be quantized",
                         source.file_of(name).display(),
                         part.name
                     );
@@ -111,8 +112,7 @@ impl<'a> Draft<'a> {
     ) -> Result<()> {
         let mut add = |name: &Path, text: Option<String>| -> Result<()> {
             let path = folder.path.join(name);
-            let status =
-                fs::metadata(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let status = fs::metadata(&path).with_context(|| cannot_read(&path))?;
             self.source_bytes += status.len();
             let bytes = text.as_ref().map_or(status.len(), |text| text.len() as u64);
             let content = text.map_or(Content::CopyOf(path), Content::Text);
@@ -137,17 +137,21 @@ impl<'a> Draft<'a> {
         self.files.iter().map(|file| file.bytes).sum()
     }
 
-    pub fn start(&'a self, path: &Path, existing: Existing) -> Result<Writer<'a>> {
+    pub fn target(&self, path: &Path, existing: Existing) -> Result<Target> {
         let source = self.source;
         let mut inputs: Vec<_> = source.files().map(|(path, _)| path.to_owned()).collect();
-        let output = if source.folder.is_some() {
+        if source.folder.is_some() {
             let names: Vec<_> = self.files.iter().map(|file| file.name.clone()).collect();
             inputs.extend(names.iter().map(|name| source.path.join(name)));
             inputs.push(source.path.clone());
-            Output::folder(path, &names, &inputs, existing, || stale_weights(path, &names))?
+            Target::folder(path, &names, &inputs, existing, || stale_weights(path, &names))
         } else {
-            Output::file(path, &inputs, existing)?
-        };
+            Target::file(path, &inputs, existing)
+        }
+    }
+
+    pub fn start(&'a self, target: Target) -> Result<Writer<'a>> {
+        let output = Output::create(target)?;
         for (file, planned) in output.files.iter().zip(&self.files) {
             file.reserve(planned.bytes)?;
         }
@@ -217,8 +221,7 @@ impl Writer<'_> {
                 Content::Shard(header) => file.write_at(0, header)?,
                 Content::Text(text) => file.write_at(0, text.as_bytes())?,
                 Content::CopyOf(path) => {
-                    let mut from = File::open(path)
-                        .with_context(|| format!("cannot read {}", path.display()))?;
+                    let mut from = File::open(path).with_context(|| cannot_read(path))?;
                     file.write(|mut to| io::copy(&mut from, &mut to).map(drop))?;
                 }
             }

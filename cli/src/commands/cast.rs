@@ -10,7 +10,7 @@ use mxcast::{Codec, Format, Overflow, Value};
 use crate::codec_options::{EncodeOptions, usage_error};
 use crate::dtype::{Wide, with_type};
 use crate::engine::{self, Device, Engine};
-use crate::output::{Force, Output};
+use crate::output::{Force, Output, Target};
 
 /// A multiple of eight, so that a chunk is whole bytes in any format.
 const CHUNK_ELEMENTS: usize = 1 << 20;
@@ -52,14 +52,15 @@ pub fn run(args: &Args) -> Result<()> {
     let engine = args.engine.open()?;
 
     let is_standard = |path: &Path| path == Path::new("-");
-    let cannot_read = || format!("cannot read {}", args.input.display());
+    let cannot_read = || crate::report::cannot_read(&args.input);
     let mut input: Box<dyn Read> = match is_standard(&args.input) {
         true => Box::new(io::stdin().lock()),
         false => Box::new(File::open(&args.input).with_context(cannot_read)?),
     };
     let output = (!is_standard(&args.output))
         .then(|| {
-            Output::file(&args.output, std::slice::from_ref(&args.input), args.force.existing())
+            Target::file(&args.output, std::slice::from_ref(&args.input), args.force.existing())
+                .and_then(Output::create)
         })
         .transpose()?;
 

@@ -49,7 +49,10 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
-    let config = config.map(|config| config.with_quantization(None)).transpose()?;
+    let mut config = config.map(|config| config.with_quantization(None)).transpose()?;
+    if let (Some(config), Some(wide)) = (&mut config, args.dtype) {
+        *config = config.with_dtype(wide)?;
+    }
 
     let (files, overflows) = args.files.rewrite(&source, &tensors, config.as_ref(), convert)?;
     for (name, overflows) in overflows {

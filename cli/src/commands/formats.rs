@@ -19,12 +19,12 @@ pub fn run(args: &Args) -> Result<()> {
         name: format.name(),
         bits: format.bits(),
         signed: format.is_signed(),
-        exponent_bits: format.fields().map(|(bits, ..)| bits),
-        mantissa_bits: format.fields().map(|(_, bits, _)| bits),
-        bias: format.fields().map(|(.., bias)| bias),
+        exponent_bits: format.exponent_bits(),
+        mantissa_bits: format.mantissa_bits(),
+        bias: format.bias(),
         max: format.max(),
         min_normal: format.min_normal(),
-        min_positive: format.min_positive(),
+        min_subnormal: format.min_subnormal(),
         has_nan: format.has_nan(),
         has_infinity: format.has_infinity(),
     };
@@ -42,7 +42,7 @@ struct Row {
     bias: Option<i32>,
     max: f64,
     min_normal: f64,
-    min_positive: f64,
+    min_subnormal: f64,
     has_nan: bool,
     has_infinity: bool,
 }
@@ -67,7 +67,7 @@ impl fmt::Display for Report {
                 _ => (if row.signed { "signed" } else { "unsigned" }.to_owned(), "-".to_owned()),
             };
             let max = if row.max < 1e6 { number(row.max) } else { format!("{:.3e}", row.max) };
-            let [normal, positive] = [row.min_normal, row.min_positive]
+            let [normal, positive] = [row.min_normal, row.min_subnormal]
                 .map(|power| format!("2^{}", power.log2().round()));
             let [nan, infinity] =
                 [row.has_nan, row.has_infinity].map(|has| if has { "yes" } else { "no" });

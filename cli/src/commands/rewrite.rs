@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use crate::checkpoint::{Checkpoint, Draft, Tensor, Writer};
 use crate::codec_options::usage_error;
-use crate::model::Config;
-use crate::output::Force;
+use crate::model::{self, Config};
+use crate::output::{Force, check_may_fill};
 use crate::report::{Style, count, list, size};
 use crate::workers::{Workers, batches};
 use crate::{engine, progress};
@@ -27,7 +27,7 @@ pub struct Args {
     output: PathBuf,
     #[command(flatten)]
     force: Force,
-    /// Show what would be done, and the final size; write nothing
+    /// Show what would be done, and the final size, with no output. A Hub model is still fetched
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -49,8 +49,7 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// Moves the progress bar over some of a tensor's elements.
     pub fn advance(&self, name: &str, elements: usize) {
-        let share = elements as f64 / self.tensors[name].elements() as f64;
-        self.progress.inc((share * self.source.bytes_of(name) as f64) as u64);
+        self.progress.inc(self.source.bytes_of_elements(name, elements));
     }
 }
 
@@ -58,6 +57,10 @@ impl Args {
     pub fn open(&self) -> Result<Checkpoint> {
         if self.output == Path::new("-") {
             return Err(usage_error("a checkpoint cannot go to standard output; name a file"));
+        }
+        if model::hub_id(&self.input).is_some() {
+            // Before a download that may be long.
+            check_may_fill(&self.output, self.force.existing())?;
         }
         let source = Checkpoint::open(&self.input)?;
         if source.folder.is_some()
@@ -89,14 +92,16 @@ impl Args {
             input_bytes: draft.source_bytes,
             output_bytes: draft.bytes(),
             files_left_out: draft.left_out.iter().map(|name| name.display().to_string()).collect(),
+            dry_run: self.dry_run,
             run: None,
         };
+        let target = draft.target(&self.output, self.force.existing())?;
         if self.dry_run {
             return Ok((report, Outcome::default()));
         }
 
         let workers = &self.engine.workers()?;
-        let writer = draft.start(&self.output, self.force.existing())?;
+        let writer = draft.start(target)?;
         let progress = &progress::bytes(total, "converting");
         let outcome =
             convert(&Job { source, tensors, writer: &writer, workers, progress }, &converted)?;
@@ -121,6 +126,7 @@ pub struct Report {
     input_bytes: u64,
     output_bytes: u64,
     files_left_out: Vec<String>,
+    pub dry_run: bool,
     /// `None` for a dry run.
     #[serde(flatten)]
     run: Option<Run>,
@@ -130,12 +136,6 @@ pub struct Report {
 struct Run {
     seconds: f64,
     device: String,
-}
-
-impl Report {
-    pub fn is_dry_run(&self) -> bool {
-        self.run.is_none()
-    }
 }
 
 impl fmt::Display for Report {

@@ -9,10 +9,12 @@ use serde_json::Value;
 
 use crate::dtype::Wide;
 use crate::json::members;
+use crate::report::cannot_read;
 
 const QUANTIZATION: &str = "quantization_config";
 /// The second is the older name in compressed-tensors.
 const QUANTIZATION_KEYS: [&str; 2] = [QUANTIZATION, "compression_config"];
+const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 /// Where a model of several parts keeps its language model's config.
 const TEXT_CONFIG: &str = "text_config";
 
@@ -25,9 +27,7 @@ pub struct Config {
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let parse = |text: String| Self::parse(&text).context("it is malformed");
-        super::read_text(path)
-            .and_then(parse)
-            .with_context(|| format!("cannot read {}", path.display()))
+        super::read_text(path).and_then(parse).with_context(|| cannot_read(path))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -45,25 +45,46 @@ impl Config {
     }
 
     pub fn dtype(&self) -> Option<Wide> {
-        Wide::from_str(self.get("dtype").or(self.get("torch_dtype"))?.as_str()?, true).ok()
+        Wide::from_str(DTYPE_KEYS.iter().find_map(|key| self.get(key))?.as_str()?, true).ok()
     }
 
     pub fn quantization(&self) -> Option<&Value> {
         QUANTIZATION_KEYS.iter().find_map(|key| self.get(key))
     }
 
-    /// The same with another `quantization_config`, or with none.
-    pub fn with_quantization(&self, quantization: Option<&Value>) -> Result<Self> {
+    /// The same with the members of the model, and of its language model, changed.
+    fn edited(&self, edit: &impl Fn(&mut Vec<(String, String)>)) -> Result<Self> {
         let mut new = self.clone();
-        new.members.retain(|(key, _)| !QUANTIZATION_KEYS.contains(&key.as_str()));
-        for (key, text) in &mut new.members {
-            if key == TEXT_CONFIG
-                && let Ok(inner) = Self::parse(text)
-                && inner.quantization().is_some()
+        edit(&mut new.members);
+        for (_, text) in new.members.iter_mut().filter(|(key, _)| key == TEXT_CONFIG) {
+            if let Ok(inner) = Self::parse(text)
+                && let edited = inner.edited(edit)?
+                && edited.members != inner.members
             {
-                *text = inner.with_quantization(None)?.to_string().trim_end().to_owned();
+                *text = edited.to_string().trim_end().to_owned();
             }
         }
+        Self::parse(&new.to_string())
+    }
+
+    /// The same with another type for loaders to use, if it names one.
+    pub fn with_dtype(&self, wide: Wide) -> Result<Self> {
+        let name = match wide {
+            Wide::F32 => "float32",
+            Wide::F16 => "float16",
+            Wide::Bf16 => "bfloat16",
+        };
+        self.edited(&|members| {
+            let types = members.iter_mut().filter(|(key, _)| DTYPE_KEYS.contains(&key.as_str()));
+            types.for_each(|(_, text)| *text = format!("\"{name}\""));
+        })
+    }
+
+    /// The same with another `quantization_config`, or with none.
+    pub fn with_quantization(&self, quantization: Option<&Value>) -> Result<Self> {
+        let mut new = self.edited(&|members| {
+            members.retain(|(key, _)| !QUANTIZATION_KEYS.contains(&key.as_str()));
+        })?;
         if let Some(quantization) = quantization {
             let text = serde_json::to_string_pretty(quantization)?.replace('\n', "\n  ");
             new.members.push((QUANTIZATION.to_owned(), text));

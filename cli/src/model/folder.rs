@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{CONFIG, Config, INDEX, Index, MODELOPT_CONFIG, WEIGHTS};
 use crate::checkpoint::{GGUF, PYTORCH};
-use crate::report::warn;
+use crate::report::{cannot_read, warn};
 
 const INDEX_ENDING: &str = ".safetensors.index.json";
 const PYTORCH_ENDINGS: [&str; 4] = [".bin", ".pt", ".pth", ".ckpt"];
@@ -36,8 +36,7 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        let cannot_read = || format!("cannot read {}", path.display());
-        let names = entries(path).with_context(cannot_read)?;
+        let names = entries(path)?;
         let names: Vec<_> = names.iter().filter_map(|name| name.to_str()).collect();
         let (index, shards) = find_weights(&names, |name| Ok(path.join(name)), path)?;
         if let Some((index, _)) = &index
@@ -70,8 +69,7 @@ impl Folder {
     pub fn other_files(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
         let (mut files, mut left_out, mut folders) = (Vec::new(), Vec::new(), vec![PathBuf::new()]);
         while let Some(folder) = folders.pop() {
-            let cannot_read = || format!("cannot read {}", self.path.join(&folder).display());
-            for name in entries(&self.path.join(&folder)).with_context(cannot_read)? {
+            for name in entries(&self.path.join(&folder))? {
                 let (name, path) = (folder.join(&name), self.path.join(&folder).join(name));
                 if path.is_dir() && !path.is_symlink() {
                     folders.push(name);
@@ -98,9 +96,9 @@ impl Folder {
 }
 
 /// The names in a folder, but for hidden ones.
-fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let names = fs::read_dir(folder)?.map(|entry| Ok(PathBuf::from(entry?.file_name())));
-    let mut names = names.collect::<std::io::Result<Vec<_>>>()?;
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let read = || fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().into())).collect();
+    let mut names: Vec<PathBuf> = std::io::Result::with_context(read(), || cannot_read(folder))?;
     names.retain(|name| !is_hidden(name));
     names.sort();
     Ok(names)

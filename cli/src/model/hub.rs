@@ -4,9 +4,9 @@
 
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, iter, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,9 +20,9 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use super::folder::{find_weights, is_hidden, split_side_files};
 use super::index::stays_inside;
-use crate::output::{Existing, Output};
+use crate::output::{Existing, Output, Target};
 use crate::progress;
-use crate::report::warn;
+use crate::report::{cannot_create, warn};
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -160,7 +160,7 @@ impl<'a> Repository<'a> {
         }
         if revision != sha && known != sha {
             create_parent(&reference)?;
-            let output = Output::file(&reference, &[], Existing::Replace)?;
+            let output = Output::create(Target::file(&reference, &[], Existing::Replace)?)?;
             output.files[0].write_at(0, sha.as_bytes())?;
             output.commit()?;
         }
@@ -214,16 +214,16 @@ impl<'a> Repository<'a> {
 
     fn download(&self, url: &str, name: &str, hash: &str, blob: &Path) -> Result<()> {
         create_parent(blob)?;
-        let output = Output::file(blob, &[], Existing::Replace)?;
+        let output = Output::create(Target::file(blob, &[], Existing::Replace)?)?;
         let body = self.call(self.agent.get(url))?.into_body();
         let action = format!("fetching {}", crate::report::plain(name));
         let bar = progress::bytes(body.content_length().unwrap_or(0), action);
-        let (mut reader, mut chunk) = (bar.wrap_read(body.into_reader()), Vec::new());
         let mut sha256 = digest::Context::new(&digest::SHA256);
-        while reader.by_ref().take(1 << 20).read_to_end(&mut chunk).context("it broke off")? > 0 {
+        for chunk in chunks(body.into_reader()) {
+            let chunk = chunk?;
             sha256.update(&chunk);
             output.files[0].write(|mut file| file.write_all(&chunk))?;
-            chunk.clear();
+            bar.inc(chunk.len() as u64);
         }
         // A small file has Git's hash instead, which is shorter.
         let got: String =
@@ -233,7 +233,22 @@ impl<'a> Repository<'a> {
     }
 }
 
+/// Reads on another thread, so as to give up on a stall: `ureq` can limit only a body's whole time.
+fn chunks(mut body: impl Read + Send + 'static) -> impl Iterator<Item = Result<Vec<u8>>> {
+    let seconds = setting("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
+    let (seconds, (sender, receiver)) = (seconds.unwrap_or(60), mpsc::sync_channel(16));
+    thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 17];
+        while sender.send(body.read(&mut buffer).map(|len| buffer[..len].to_vec())).is_ok() {}
+    });
+    let next = move || -> Result<Vec<u8>> {
+        let chunk = receiver.recv_timeout(Duration::from_secs(seconds));
+        chunk.with_context(|| format!("nothing came for {seconds} s"))?.context("it broke off")
+    };
+    iter::repeat_with(next).take_while(|chunk| !chunk.as_ref().is_ok_and(Vec::is_empty))
+}
+
 fn create_parent(path: &Path) -> Result<()> {
     let created: io::Result<()> = path.parent().map_or(Ok(()), fs::create_dir_all);
-    created.with_context(|| format!("cannot create {}", path.display()))
+    created.with_context(|| cannot_create(path))
 }

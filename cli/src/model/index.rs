@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
+use crate::report::cannot_read;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -26,9 +27,7 @@ impl Index {
             }
             Ok(index)
         };
-        super::read_text(path)
-            .and_then(parse)
-            .with_context(|| format!("cannot read {}", path.display()))
+        super::read_text(path).and_then(parse).with_context(|| cannot_read(path))
     }
 
     pub(super) fn shards(&self) -> Vec<String> {

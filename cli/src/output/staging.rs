@@ -35,10 +35,7 @@ impl Staging {
         static WATCH: Once = Once::new();
         WATCH.call_once(remove_on_signal);
         let mut unfinished = unfinished();
-        if path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
-            let _abandoned = lock(&path)?;
-            fs::remove_dir_all(&path)?;
-        }
+        remove_abandoned(&path)?;
         fs::create_dir(&path)?;
         let folder = lock(&path)?;
         *unfinished = Some(path.clone());
@@ -58,6 +55,15 @@ impl Drop for Staging {
         let _ = fs::remove_dir_all(&self.path);
         *unfinished = None;
     }
+}
+
+/// Removes a staging folder that a killed run has left, and fails if its run is alive.
+pub fn remove_abandoned(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_ok_and(|status| status.is_dir()) {
+        let _abandoned = lock(path)?;
+        fs::remove_dir_all(path)?;
+    }
+    Ok(())
 }
 
 fn lock(folder: &Path) -> io::Result<File> {

@@ -108,7 +108,9 @@ fn the_plot_has_a_point_for_each_layer_of_each_kind() {
     assert!(places[3].1 < places[2].1);
 
     folder.refuses(1, "compare a b --plot plot.svg", "plot.svg exists");
-    folder.refuses(1, "compare a b --plot b --force", "b is the input");
+    folder.refuses(2, "compare a b --plot config.json --force", "must end in .svg");
+    std::os::unix::fs::symlink("b", folder.path("b.svg")).unwrap();
+    folder.refuses(1, "compare a b --plot b.svg --force", "b.svg is the input");
     folder.run("compare a a --plot plot.svg --force");
     assert!(
         String::from_utf8(folder.bytes("plot.svg")).unwrap().contains("No tensor has an error")

@@ -267,3 +267,12 @@ fn a_version_1_file_with_float_scales_opens() {
         assert_eq!(decoded, tensor(Dtype::F16, &[2, 3], &values), "{name}");
     }
 }
+
+#[test]
+fn fp6_that_has_lost_its_metadata_gets_a_warning() {
+    let folder = Folder::with_matrix();
+    folder.run("quantize in out --scheme mxfp6_e3m2");
+    assert_eq!(folder.expect(0, "inspect out").1, "");
+    folder.edit("out", |_| {});
+    assert!(folder.expect(0, "dequantize out back").1.contains("does not say which FP6"));
+}

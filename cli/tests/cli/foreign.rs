@@ -175,5 +175,8 @@ fn a_config_that_rules_out_what_the_shapes_suggest() {
         let folder = Folder::new();
         save_tool(&folder, tool, json!({"quantization_config": quantization}));
         folder.refuses(1, "dequantize model out", words);
+        if words.contains("config.json") || words.contains("rotated") {
+            folder.refuses(1, "compare model model", words);
+        }
     }
 }

@@ -17,6 +17,8 @@ const QUANTIZE: &str = "quantize owner/name out --scheme mxfp4 --force";
 struct Hub {
     files: BTreeMap<String, Vec<u8>>,
     damages_downloads: bool,
+    /// If there is a list, large downloads stop short, and their connections wait in it.
+    stalled: Option<Vec<TcpStream>>,
     downloads: Vec<String>,
 }
 
@@ -64,7 +66,10 @@ impl Hub {
             "HTTP/1.1 {status} -\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
-        stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+        let stalled = self.stalled.as_mut().filter(|_| request.starts_with("GET /large"));
+        let sent = &body[..body.len() - usize::from(stalled.is_some())];
+        stream.write_all(&[head.as_bytes(), sent].concat()).unwrap();
+        stalled.into_iter().zip([stream]).for_each(|(stalled, stream)| stalled.push(stream));
     }
 }
 
@@ -145,4 +150,22 @@ fn a_bad_answer_is_an_error_and_is_not_cached() {
     folder.refuses(1, QUANTIZE, "its file `../up` is outside its folder");
     hub.lock().unwrap().files.remove("../up");
     folder.run(QUANTIZE);
+}
+
+#[test]
+fn a_download_that_stalls_is_given_up() {
+    let (mut folder, hub) = with_hub();
+    hub.lock().unwrap().stalled = Some(Vec::new());
+    folder.environment.push(("HF_HUB_DOWNLOAD_TIMEOUT", "2".into()));
+    folder.refuses(1, QUANTIZE, &format!("file {}: nothing came for 2 s", SHARDS[0]));
+}
+
+#[test]
+fn a_revision_tells_an_id_from_a_path_and_the_output_is_checked_first() {
+    let (folder, hub) = with_hub();
+    folder.write("owner/notes", "");
+    folder.refuses(1, QUANTIZE, "for the model on the Hub, write owner/name@main");
+    folder.refuses(1, "quantize owner/name@main owner --scheme mxfp4", "is not empty");
+    assert!(hub.lock().unwrap().downloads.is_empty());
+    folder.run("quantize owner/name@main owner/name-mxfp4 --scheme mxfp4");
 }

@@ -267,8 +267,21 @@ fn experts_that_transformers_misreads_give_a_warning() {
     let folder = Folder::new();
     let names = ["model.layers.0.mlp.experts.0.up_proj.weight", "model.layers.0.o_proj.weight"];
     folder.save_model("model", json!({}), &names.map(|name| (name, matrix(4, 64, 1.0))));
-    for (options, warns) in [("nvfp4", true), ("nvfp4 --exclude *.experts.*", false), ("mxfp4", false)] {
-        let (_, warnings) = folder.expect(0, &format!("quantize model out --force --scheme {options}"));
+    for (options, warns) in
+        [("nvfp4", true), ("nvfp4 --exclude *.experts.*", false), ("mxfp4", false)]
+    {
+        let (_, warnings) =
+            folder.expect(0, &format!("quantize model out --force --scheme {options}"));
         assert_eq!(warnings.contains("misreads MoE experts"), warns, "{options}");
     }
+}
+
+#[test]
+fn the_config_names_the_type_that_was_asked_for() {
+    let folder = Folder::new();
+    let config = |dtype| json!({"torch_dtype": dtype, "text_config": {"dtype": dtype}});
+    folder.save_model("model", config("bfloat16"), &[("layers.0.fc.weight", matrix(1, 32, 1.0))]);
+    folder.run("quantize model quantized --scheme mxfp4");
+    folder.run("dequantize quantized out --dtype f32");
+    assert_eq!(folder.parse("out/config.json"), config("float32"));
 }

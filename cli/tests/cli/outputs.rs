@@ -101,7 +101,9 @@ fn force_replaces_only_what_mxcast_writes() {
     folder.run("quantize model out --scheme mxfp4");
     folder.write("out/notes/mine.txt", "precious");
     folder.refuses(1, "quantize model out --scheme fp8", "out exists, and is not empty");
-    folder.run("quantize model out --scheme fp8 --force");
+    folder.refuses(1, "quantize model out --scheme fp8 --dry-run", "out exists, and is not empty");
+    let (_, warnings) = folder.expect(0, "quantize model out --scheme fp8 --force");
+    assert!(warnings.contains("these files stay in out: notes\n"), "{warnings}");
     let mut expected = folder.tree("fresh");
     expected.insert("notes/mine.txt".to_owned(), b"precious".into());
     assert!(folder.tree("out") == expected);
@@ -179,4 +181,16 @@ fn after_a_signal_or_a_kill_nothing_looks_finished_and_a_rerun_works() {
     }
     folder.run("quantize model out --scheme mxfp4");
     assert_eq!(folder.names(), ["large", "model", "out"]);
+}
+
+#[test]
+fn a_link_is_written_through_and_a_folders_parents_are_made() {
+    let folder = Folder::with_model();
+    folder.run("quantize model new/parent/out --scheme mxfp4");
+    folder.write("target", "old");
+    symlink("target", folder.path("link")).unwrap();
+    folder.write("raw", 1.0_f32.to_le_bytes());
+    folder.run("cast raw link --from f32 --to e4m3 --force");
+    assert!(folder.path("link").is_symlink());
+    assert_eq!(folder.bytes("target"), [0x38]);
 }

@@ -63,7 +63,7 @@ unsafe fn hypot(MathArgs { input, out, second, len }: MathArgs) {
             |index, enabled| [input, second].map(|from| ptx::load16(from + 2 * index, enabled)[0]),
             |index, pair| {
                 let [x, y] = pair.map(|bits| f16::from_bits(bits as u16));
-                ptx::store16(out + 2 * index, [math::hypot(x, y).to_bits().into()], true);
+                ptx::store16(out + 2 * index, [math::hypot_f16(x, y).to_bits().into()], true);
             },
         );
     }

@@ -1,6 +1,6 @@
 //! Elementary functions that give the same bits on the host and in any kernel.
 //!
-//! [`abs`], [`sqrt`] and [`hypot`] are correctly rounded, and the others are within one ULP. Special
+//! [`abs`], [`sqrt`] and [`hypot_f16`] are correctly rounded, and the others are within one ULP. Special
 //! values are those of C and IEEE 754, and every NaN result has all bits set but the sign. The signed
 //! 4-, 6- and 8-bit [numbers](crate::number) have the same functions as methods.
 //!
@@ -50,7 +50,7 @@ macro_rules! functions {
 
             /// The error in ULP that the OpenCL C specification allows the `f32` function, except that
             /// `sqrt` is allowed none. Zero means correctly rounded.
-            pub const fn tolerance(self) -> u32 {
+            pub const fn opencl_tolerance(self) -> u32 {
                 match self {
                     $(Self::$variant => $tolerance,)+
                 }
@@ -186,10 +186,10 @@ pub fn sincos(x: f32) -> (f32, f32) {
 /// use half::f16;
 ///
 /// let [x, y] = [300.0, 400.0].map(f16::from_f32); // their squares overflow an f16
-/// assert_eq!(mxcast_kernels::math::hypot(x, y).to_f32(), 500.0);
+/// assert_eq!(mxcast_kernels::math::hypot_f16(x, y).to_f32(), 500.0);
 /// ```
 #[inline]
-pub fn hypot(x: f16, y: f16) -> f16 {
+pub fn hypot_f16(x: f16, y: f16) -> f16 {
     // `f16::from_f64` would round twice.
     const CODEC: Codec = Codec::new(Format::F16).overflow(Overflow::NonFinite);
     f16::from_bits(CODEC.encode(roots::hypot(x.to_f32().into(), y.to_f32().into())) as u16)

@@ -13,8 +13,9 @@ use self::plot::Plot;
 use crate::checkpoint::{Checkpoint, Form, Piece, pieces};
 use crate::dtype::{Float, with_type};
 use crate::engine::{self, Engine};
+use crate::model::check_decodable;
 use crate::noise::{Noise, Row, Summary, overflow_as};
-use crate::output::{Force, Output};
+use crate::output::{Force, Output, Target};
 use crate::progress;
 use crate::report::{Style, WIDEST_CELL, count, plain};
 use crate::selection::Selection;
@@ -29,7 +30,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Draw the error by layer
-    #[arg(long, value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
     plot: Option<PathBuf>,
     #[command(flatten)]
     force: Force,
@@ -39,8 +40,13 @@ pub struct Args {
     style: Style,
 }
 
+fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
+    text.to_lowercase().ends_with(".svg").then(|| text.into()).ok_or("the name must end in .svg")
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let (a, b) = (&Checkpoint::open(&args.a)?, &Checkpoint::open(&args.b)?);
+    a.folder.iter().chain(&b.folder).try_for_each(check_decodable)?;
     args.selection.warn_of_unused(a.tensors.keys().chain(b.tensors.keys()));
     let names = |of: &Checkpoint, other: &Checkpoint, shared: bool| -> Vec<String> {
         let wanted = |name: &&String| {
@@ -55,8 +61,9 @@ pub fn run(args: &Args) -> Result<()> {
         ensure!(of_a == of_b, "tensor {name} has the shape {of_a:?} in A, but {of_b:?} in B");
     }
     let inputs: Vec<_> = a.files().chain(b.files()).map(|(path, _)| path.to_owned()).collect();
-    let plot = args.plot.as_ref().map(|path| Output::file(path, &inputs, args.force.existing()));
-    let (plot, workers) = (plot.transpose()?, args.engine.workers()?);
+    let plot = args.plot.as_ref().map(|path| Target::file(path, &inputs, args.force.existing()));
+    let (plot, workers) =
+        (plot.transpose()?.map(Output::create).transpose()?, args.engine.workers()?);
 
     let mut report = Report {
         only_in_a: names(a, b, false),
@@ -102,10 +109,12 @@ fn measure<'n>(
         });
         let noises = workers.map(pieces, |(name, piece)| {
             let [signal, noisy] = [a, b].map(|side| as_f32(side, name, piece, &workers.engine));
+            bar.inc(a.bytes_of_elements(name, piece.elements()));
             Ok((name, Noise::between(&signal?, &noisy?)))
         })?;
         noises.into_iter().for_each(|(name, noise)| *measured.entry(name).or_default() += noise);
-        bar.inc(batch.iter().map(|name| a.bytes_of(name)).sum());
+        let rest = batch.iter().filter(|name| !measured.contains_key(name.as_str()));
+        bar.inc(rest.map(|name| a.bytes_of(name)).sum());
     }
     Ok(measured)
 }

@@ -13,6 +13,8 @@ use crate::report::warn;
 use crate::selection::Selection;
 
 pub struct Plan {
+    pub scheme: Scheme,
+    pub scale_rule: ScaleRule,
     /// As they are to be.
     pub tensors: BTreeMap<String, Tensor>,
     pub kept: BTreeMap<String, Kept>,
@@ -62,7 +64,7 @@ impl Plan {
             warn_of_misread_experts(&tensors, scheme);
             config.with_quantization(Some(&description.config(&tensors)))
         });
-        Ok(Self { config: config.transpose()?, tensors, kept })
+        Ok(Self { scheme, scale_rule, config: config.transpose()?, tensors, kept })
     }
 }
 

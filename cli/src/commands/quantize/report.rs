@@ -18,6 +18,8 @@ const WORST: usize = 5;
 pub struct Report<'a> {
     #[serde(flatten)]
     files: rewrite::Report,
+    scheme: &'static str,
+    scale_rule: &'static str,
     quantized: Vec<&'a String>,
     kept: &'a BTreeMap<String, Kept>,
     #[serde(flatten)]
@@ -51,8 +53,10 @@ impl<'a> Report<'a> {
         worst.truncate(WORST);
         let pooled = outcomes.values().map(|outcome| outcome.noise).sum::<Noise>().summary();
         Self {
-            error: (!files.is_dry_run()).then_some(Error { pooled, worst }),
+            error: (!files.dry_run).then_some(Error { pooled, worst }),
             files,
+            scheme: plan.scheme.name(),
+            scale_rule: plan.scale_rule.name(),
             quantized: plan.tensors.keys().filter(|name| !plan.kept.contains_key(*name)).collect(),
             kept: &plan.kept,
             plan,

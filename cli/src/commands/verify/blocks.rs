@@ -55,7 +55,8 @@ impl Blocks {
 
     /// From the largest element down to where one rounds to zero.
     fn binades(self) -> u32 {
-        let range = self.scheme.element_format().map(|format| format.max() / format.min_positive());
+        let range =
+            self.scheme.element_format().map(|format| format.max() / format.min_subnormal());
         range.map_or(self.scheme.element_bits(), |range| range.log2() as u32 + 2)
     }
 

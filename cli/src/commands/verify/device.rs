@@ -12,7 +12,6 @@ use crate::report::warn;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Cpu,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     Gpu,
 }
 

@@ -22,7 +22,7 @@ pub fn suites(effort: Effort, device: Kind) -> anyhow::Result<Vec<Suite>> {
         let Some(exact) = exact::of(function) else { anyhow::bail!("{function} has no reference") };
         suites.add(
             format!("math/{function}/f32"),
-            function.tolerance(),
+            function.opencl_tolerance(),
             singles,
             move |values, out| {
                 out.iter_mut().zip(values).for_each(|(out, &x)| *out = exact(x.into()) as f32);
@@ -31,7 +31,7 @@ pub fn suites(effort: Effort, device: Kind) -> anyhow::Result<Vec<Suite>> {
         );
         suites.all.push(narrow(function, exact));
     }
-    let tolerance = Function::Sin.tolerance().min(Function::Cos.tolerance());
+    let tolerance = Function::Sin.opencl_tolerance().min(Function::Cos.opencl_tolerance());
     suites.add("math/sincos/f32".to_owned(), tolerance, both_parts, exact_sincos, sincos);
     suites.add("math/hypot/f16".to_owned(), HYPOT_TOLERANCE, pairs, exact_hypot, hypot);
     Ok(suites.all)
@@ -128,7 +128,7 @@ fn exact_hypot(pairs: &[(f16, f16)], out: &mut [f16]) {
 fn narrow(function: Function, exact: fn(f64) -> f64) -> Suite {
     let mut suite = Suite::new(format!("math/{function}/narrow"), Tolerance::EqualBits);
     let has_functions =
-        |format: &Format| format.bits() <= 8 && format.is_signed() && format.fields().is_some();
+        |format: &Format| format.bits() <= 8 && format.is_signed() && format.is_float();
     for format in Format::ALL.iter().copied().filter(has_functions) {
         let (codec, bits) = (Codec::new(format).overflow(Overflow::NonFinite), format.bits());
         let packed = move |codes: &[u8]| pack(bits, codes.iter().map(|&code| code.into()));
@@ -205,10 +205,10 @@ fn sincos(backend: &Backend, cases: &[(f32, u8)], out: &mut [f32]) -> Result<()>
 fn hypot(backend: &Backend, pairs: &[(f16, f16)], out: &mut [f16]) -> Result<()> {
     let (x, y): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
     match backend {
-        Backend::Cpu(cpu) => cpu.hypot_into(&x, &y, out),
+        Backend::Cpu(cpu) => cpu.hypot_f16_into(&x, &y, out),
         #[cfg(feature = "cuda")]
         Backend::Gpu(gpu) => on_gpu(gpu, out, |out, stream| {
-            gpu.hypot_into(&gpu.upload(&x, stream)?, &gpu.upload(&y, stream)?, out, stream)
+            gpu.hypot_f16_into(&gpu.upload(&x, stream)?, &gpu.upload(&y, stream)?, out, stream)
         }),
     }
 }

@@ -1,0 +1,37 @@
+"""Converts NumPy, PyTorch, JAX and CuPy arrays to and from FP8, FP6, FP4, MX and NVFP4.
+
+Results are arrays of the input's kind, on its device, and have the same bits everywhere.
+
+>>> import numpy as np
+>>> x = np.linspace(-6, 6, 64, dtype=np.float32).reshape(2, 32)
+>>> q = quantize(x, "mxfp4", scale_rule="even")
+>>> q.codes.shape, q.scales.shape
+((2, 16), (2, 1))
+>>> float(dequantize(q)[0, 0])
+-6.0
+"""
+
+from . import _native
+from ._blocks import amax, dequantize, quantize, quantize_both
+from ._cast import cast
+from ._quantized import Quantized
+from ._scalar import decode_float, encode_float
+
+__all__ = [
+    "FORMATS",
+    "SCHEMES",
+    "Quantized",
+    "amax",
+    "cast",
+    "decode_float",
+    "dequantize",
+    "encode_float",
+    "quantize",
+    "quantize_both",
+]
+__version__: str = _native.VERSION
+
+FORMATS: tuple[str, ...] = tuple(_native.FORMATS)
+"""The name of each number format."""
+SCHEMES: tuple[str, ...] = tuple(_native.SCHEMES)
+"""The name of each block scheme."""

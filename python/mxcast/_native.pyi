@@ -1,0 +1,99 @@
+from collections.abc import Sequence
+from typing import TypeAlias, final
+
+__all__ = [
+    "FORMATS",
+    "SCHEMES",
+    "VERSION",
+    "Codec",
+    "Format",
+    "Layout",
+    "Recipe",
+    "Tensor",
+    "amax",
+    "decode",
+    "dequantize",
+    "encode",
+    "quantize",
+]
+
+VERSION: str
+FORMATS: list[str]
+SCHEMES: list[str]
+
+_Rounding: TypeAlias = tuple[str | None, int | None, int]
+_Place: TypeAlias = tuple[int | None, int | None]
+_Values: TypeAlias = tuple[Tensor, str]
+_Parts: TypeAlias = tuple[Layout, Tensor, Tensor, Tensor | None]
+
+@final
+class Format:
+    def __new__(cls, name: str) -> Format: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def storage_bits(self) -> int: ...
+    @property
+    def is_narrow(self) -> bool: ...
+    @property
+    def is_float(self) -> bool: ...
+    def packed_len(self, len: int) -> int: ...
+
+@final
+class Codec:
+    def __new__(
+        cls, format: Format, scale_exp: int, overflow: str | None, rounding: _Rounding
+    ) -> Codec: ...
+    def encode(self, value: float) -> int: ...
+    def encode_text(self, text: str) -> int: ...
+    def decode(self, code: int) -> float: ...
+
+@final
+class Recipe:
+    def __new__(
+        cls,
+        scheme: str,
+        scale_rule: str | None,
+        rounding: _Rounding,
+        global_scale: float | None,
+        global_amax: float | None,
+        scale_layout: str,
+        orientation: str,
+    ) -> Recipe: ...
+    def layout(self, rows: int, cols: int) -> Layout: ...
+
+@final
+class Layout:
+    def __new__(cls, scheme: str, rows: int, cols: int, scale_layout: str) -> Layout: ...
+    @property
+    def scheme(self) -> str: ...
+    @property
+    def element_format(self) -> str | None: ...
+    @property
+    def scale_format(self) -> str: ...
+    @property
+    def has_global_scale(self) -> bool: ...
+    def shapes(self, leading: Sequence[int]) -> tuple[list[int], list[int]]: ...
+
+@final
+class Tensor:
+    def __new__(cls, capsule: object) -> Tensor: ...
+    @property
+    def is_matrix(self) -> bool: ...
+    @property
+    def is_dense(self) -> bool: ...
+    @property
+    def is_cuda(self) -> bool: ...
+
+def quantize(
+    place: _Place,
+    recipe: Recipe,
+    x: _Values,
+    given_scale: Tensor | None,
+    out: _Parts,
+    by_columns: _Parts | None,
+) -> None: ...
+def dequantize(place: _Place, parts: _Parts, out: _Values) -> None: ...
+def amax(place: _Place, x: _Values, out: Tensor) -> None: ...
+def encode(place: _Place, codec: Codec, x: _Values, out: Tensor) -> None: ...
+def decode(place: _Place, codec: Codec, codes: Tensor, out: _Values) -> None: ...

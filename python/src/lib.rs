@@ -1,0 +1,31 @@
+//! `mxcast._native`: the library's `_into` calls on DLPack tensors. The Python half allocates the
+//! outputs, and knows each array library's streams.
+
+mod borrow;
+mod convert;
+mod engine;
+mod error;
+mod options;
+mod tensor;
+
+use mxcast_driver as _;
+
+#[pyo3::pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::convert::{amax, decode, dequantize, encode, quantize};
+    #[pymodule_export]
+    use crate::options::{Codec, Format, Layout, Recipe};
+    #[pymodule_export]
+    use crate::tensor::Tensor;
+
+    #[pymodule_init]
+    fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module
+            .add("FORMATS", Vec::from_iter(mxcast::Format::ALL.iter().map(|each| each.name())))?;
+        module.add("SCHEMES", Vec::from_iter(mxcast::Scheme::ALL.iter().map(|each| each.name())))
+    }
+}

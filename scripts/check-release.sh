@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# Installs the last commit in each way that a user can, outside the checkout and with no CUDA, and
+# runs the main job. Builds are not optimized, to save time.
+#
+# usage: check-release.sh [PART...]    (default: all of them)
+set -euo pipefail
+parts=(minimum_rust other_targets git_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip)
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+url=file://$checkout
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+git clone --quiet "$url" "$scratch/clone"
+
+unset CUDA_LIBRARY_PATH DOCS_RS
+export CARGO_TARGET_DIR=$checkout/target/release-check CARGO_TERM_QUIET=true CARGO_INCREMENTAL=0
+export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=0
+export MATURIN_PEP517_ARGS="--profile dev" PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$scratch/clone/Cargo.toml")
+
+# The first block of this language on a page of the manual.
+example() {
+    awk -v fence="^\`\`\`$1" 'on && /^```/ { exit } on; $0 ~ fence { on = 1 }' "$scratch/clone/$2"
+}
+
+# Makes a crate here, of a page's example and these `cargo add` arguments.
+new_crate() {
+    cargo init --vcs none --name user
+    example rust "$1" >src/main.rs
+    cargo add "${@:2}"
+}
+
+# A CUDA folder whose driver is the simulator.
+cuda_folder() {
+    (cd "$scratch/clone" && cargo build --locked -p mxcast-sim-library)
+    mkdir -p cuda/lib64
+    cp "$CARGO_TARGET_DIR/debug/libmxcast_sim_library.so" cuda/lib64/libcuda.so
+    ln -s libcuda.so cuda/lib64/libcuda.so.1
+}
+
+cli_job() {
+    local input=$scratch/clone/tests/golden/blocks/nvfp4.safetensors
+    bin/mxcast quantize "$input" "$1.safetensors" --scheme mxfp4 --include '*.input' --device "$1"
+    bin/mxcast dequantize "$1.safetensors" "$1-back.safetensors" --device "$1"
+    bin/mxcast compare "$input" "$1-back.safetensors" | grep pooled
+    bin/mxcast verify --only mxfp4/even --device cpu
+}
+
+python_job() {
+    python3 -m venv venv
+    venv/bin/pip install numpy "$1"
+    example python README.md | grep '' | venv/bin/python -
+}
+
+# Every other part is then a test of it.
+minimum_rust() {
+    local stated
+    stated=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$scratch/clone/Cargo.toml")
+    rustc --version | grep "^rustc $stated\." || {
+        echo "run this with Rust $stated, the stated minimum: set RUSTUP_TOOLCHAIN=$stated" >&2
+        return 1
+    }
+}
+
+other_targets() {
+    cd "$scratch/clone"
+    rustup target add aarch64-unknown-linux-gnu thumbv7em-none-eabihf
+    cargo build --locked -p mxcast --no-default-features --target aarch64-unknown-linux-gnu
+    cargo build --locked -p mxcast-kernels --target thumbv7em-none-eabihf
+    cargo build --locked -p mxcast-kernels --all-features --target thumbv7em-none-eabihf
+}
+
+git_crate() {
+    new_crate README.md mxcast --git "$url"
+    cargo run
+}
+
+cuda_crate() {
+    new_crate docs/gpu.md mxcast --git "$url" --features cuda
+    cuda_folder
+    CUDA_LIBRARY_PATH=$PWD/cuda LD_LIBRARY_PATH=$PWD/cuda/lib64 cargo run
+}
+
+packages() {
+    local crates=(mxcast-kernels mxcast-driver mxcast mxcast-cli) crate patches=()
+    (cd "$scratch/clone" && cargo package --locked --no-verify "${crates[@]/#/--package=}")
+    for crate in "${crates[@]}"; do
+        # crates.io takes 10 MB.
+        (($(stat -c %s "$CARGO_TARGET_DIR/package/$crate-$version.crate") < 10000000))
+        tar --extract --touch --file "$CARGO_TARGET_DIR/package/$crate-$version.crate"
+        test -s "$crate-$version/LICENSE-MIT"
+        patches+=(--config "patch.crates-io.$crate.path='$PWD/$crate-$version'")
+    done
+    DOCS_RS=1 cargo install --debug --root . --path "mxcast-cli-$version" --features cuda "${patches[@]:0:6}"
+    cli_job cpu
+}
+
+git_cli() {
+    cargo install --debug --root . --locked --git "$url" mxcast-cli
+    cli_job cpu
+}
+
+git_cli_cuda() {
+    DOCS_RS=1 cargo install --debug --root . --locked --git "$url" mxcast-cli --features cuda
+    cli_job cpu
+    cuda_folder
+    LD_LIBRARY_PATH=$PWD/cuda/lib64 cli_job cuda
+    cmp cpu.safetensors cuda.safetensors
+}
+
+wheel() {
+    python3 -m venv builder
+    builder/bin/pip wheel "$scratch/clone/python"
+    python_job mxcast-*-abi3-*.whl
+}
+
+git_pip() {
+    python_job "git+$url#subdirectory=python"
+}
+
+for part in "${@:-${parts[@]}}"; do
+    [[ " ${parts[*]} " == *" $part "* ]] || { echo "the parts are: ${parts[*]}" >&2 && exit 2; }
+    printf '\n-- %s (at %d s)\n' "$part" "$SECONDS"
+    mkdir "$scratch/$part"
+    (
+        cd "$scratch/$part"
+        "$part"
+    )
+done
+echo "All passed, in $SECONDS s."

@@ -217,7 +217,8 @@ fn a_dry_run_shows_the_plan_and_the_size_and_writes_nothing() {
     assert!(line("down_proj").ends_with("keep: ragged: rows are not whole blocks"), "{text}");
     assert!(line("Would").starts_with("Would convert 7 tensors and copy 5: "), "{text}");
     let done = folder.json("quantize model out --scheme mxfp6");
-    for (key, value) in plan.as_object().unwrap() {
+    assert_eq!((&plan["dry_run"], &done["dry_run"]), (&json!(true), &json!(false)));
+    for (key, value) in plan.as_object().unwrap().iter().filter(|(key, _)| *key != "dry_run") {
         assert_eq!(*value, done[key], "{key}");
     }
     assert_eq!(plan["output_bytes"], folder.tree("out").values().map(Vec::len).sum::<usize>());

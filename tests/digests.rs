@@ -41,7 +41,7 @@ fn check(chunk: u64, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
 }
 
 #[test]
-#[ignore = "takes minutes; CI runs it in a release build"]
+#[ignore = "takes minutes; scripts/check-bundle.sh runs it in a release build"]
 fn on_the_cpu() {
     let cpu = Cpu::new();
     announce(&format!("the f32 digests run on {}", cpu.simd_level()));

@@ -126,7 +126,7 @@ fn on_the_gpu() {
 }
 
 #[test]
-#[ignore = "takes 11 GiB of memory; CI runs it"]
+#[ignore = "takes 11 GiB of memory; scripts/check-bundle.sh runs it"]
 fn on_the_cpu() {
     for cols in [1024, 1001] {
         let case = Case::new(Scheme::Mxfp4, cols);

@@ -5,12 +5,12 @@ requirements.txt.
 """
 
 import argparse
-import itertools
 import json
 import struct
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,8 +25,8 @@ FOLDER_SCHEMES = [
     "fp8_row",
     "fp8_128x128",
 ]
-# By transformers: see docs/models.md.
-MISREAD_IN_EXPERTS = ["mxfp8_e4m3", "nvfp4", "fp8_128x128"]
+# transformers misreads experts in the rest: see docs/models.md.
+EXPERT_SCHEMES = ["mxfp4", "mxfp6_e2m3", "fp8_tensor", "fp8_row"]
 # Bounds on the pooled SQNR in dB. The first two hold torchao's figures.
 SQNR = {
     ("mxfp4", "floor"): (18.585, 18.595),
@@ -121,10 +121,8 @@ def check_loading(checks, smol):
 
     others = [checks.fetch(name) for name in OTHERS]
     mixtures = loading.save_random_models(checks.scratch / "random")
-    for model, scheme in itertools.product(others + mixtures, FOLDER_SCHEMES):
-        keeps_experts = model in mixtures and scheme in MISREAD_IN_EXPERTS
-        options = ["--exclude", "*.experts.*"] if keeps_experts else []
-        folder, report = checks.quantize(model, scheme, *options)
+    for model, scheme in [*product(others, FOLDER_SCHEMES), *product(mixtures, EXPERT_SCHEMES)]:
+        folder, report = checks.quantize(model, scheme)
         ours, theirs = (loading.weights(path) for path in (checks.dequantize(folder), folder))
         name, gap = loading.architecture(model), loading.largest_gap(ours, theirs)
         checks.expect(

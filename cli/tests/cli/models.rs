@@ -268,9 +268,15 @@ fn experts_that_transformers_misreads_give_a_warning() {
     let folder = Folder::new();
     let names = ["model.layers.0.mlp.experts.0.up_proj.weight", "model.layers.0.o_proj.weight"];
     folder.save_model("model", json!({}), &names.map(|name| (name, matrix(4, 64, 1.0))));
-    for (options, warns) in
-        [("nvfp4", true), ("nvfp4 --exclude *.experts.*", false), ("mxfp4", false)]
-    {
+    for (options, warns) in [
+        ("nvfp4", true),
+        ("nvfp4 --exclude *.experts.*", true),
+        ("mxfp4", false),
+        ("mxfp4 --exclude *.experts.*", true),
+        ("mxfp8", true),
+        ("mxfp8 --exclude *.experts.*", false),
+        ("fp8_row", false),
+    ] {
         let (_, warnings) =
             folder.expect(0, &format!("quantize model out --force --scheme {options}"));
         assert_eq!(warnings.contains("misreads MoE experts"), warns, "{options}");

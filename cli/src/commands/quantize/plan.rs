@@ -82,17 +82,20 @@ fn describe(folder: &Folder, scheme: Scheme) -> Result<(&Config, Description)> {
     Ok((config, description))
 }
 
-/// The files are right, but that loader drops NVFP4's global scale without a word.
+/// The files are right, but that loader drops NVFP4's global scale without a word, and in a packed
+/// scheme takes every expert to be quantized.
 fn warn_of_misread_experts(tensors: &BTreeMap<String, Tensor>, scheme: Scheme) {
     use Scheme::{Fp8Tile128x128, Mxfp8E4m3, Nvfp4CompressedTensors};
-    let is_expert = |(name, tensor): (&String, &Tensor)| {
-        name.contains(".experts.") && tensor.form.scheme().is_some()
+    let is_misread = |(name, tensor): (&String, &Tensor)| {
+        let in_this_scheme = match tensor.form.scheme() {
+            Some(_) => matches!(scheme, Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128),
+            None => scheme.element_bits() < 8,
+        };
+        in_this_scheme && name.contains(".experts.") && name.ends_with(".weight")
     };
-    if matches!(scheme, Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128)
-        && tensors.iter().any(is_expert)
-    {
+    if tensors.iter().any(is_misread) {
         warn(format_args!(
-            "transformers 5.27 misreads MoE experts in this scheme; to load the model there, use mxfp4, mxfp6 or fp8_row, or --exclude '*.experts.*'"
+            "transformers 5.27 misreads MoE experts like these; it loads them in fp8_row and fp8_tensor, or in mxfp4 and mxfp6_e2m3 if none is kept"
         ));
     }
 }

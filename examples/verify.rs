@@ -32,9 +32,9 @@ const PTX: &str = "
     ld.param.u64 %rd2, [results];
     add.u64 %rd1, %rd1, %rd0;
     add.u64 %rd2, %rd2, %rd0;
-    ld.global.f32 %r4, [%rd1];
+    ld.global.b32 %r4, [%rd1];
     mul.rn.f32 %r4, %r4, 0f3EAAAAAB;
-    st.global.f32 [%rd2], %r4;
+    st.global.b32 [%rd2], %r4;
 DONE:
     ret;
 }

@@ -158,7 +158,7 @@ fn kernel(
             |text: &str| text.trim_start_matches(['{', '}', ' ', '\t', '\n']).trim_end().to_owned();
         let mut statement = trim(statement);
         while let Some((label, rest)) =
-            statement.split_once(':').filter(|_| statement.starts_with('$'))
+            statement.split_once(':').filter(|(label, _)| is_identifier(label))
         {
             if let Some(targets) = rest.trim().strip_prefix(".branchtargets") {
                 scope.tables.insert(label.to_owned(), targets.to_owned());
@@ -195,6 +195,11 @@ fn kernel(
         slots: scope.slots,
         instructions,
     })
+}
+
+fn is_identifier(text: &str) -> bool {
+    !text.is_empty()
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_$".contains(&byte))
 }
 
 fn parameter(declaration: &str) -> Option<(String, usize)> {

@@ -289,6 +289,7 @@ fn faulty_kernels_fail() {
         ("st.b32 [depot], %r0;", code::ILLEGAL_ADDRESS, "out of bounds"),
         ("add.f64 %rd1, %rd0, %rd0;", code::INVALID_PTX, "unknown instruction"),
         ("$again: bra $again;", code::LAUNCH_FAILED, "does not end"),
+        ("AGAIN: bra AGAIN;", code::LAUNCH_FAILED, "does not end"),
         ("mul.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
         ("mul.rn.ftz.f32 %r1, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),
         ("add.s32 %r9, %r0, %r0;", code::INVALID_PTX, "unknown instruction"),

@@ -33,7 +33,7 @@ pub struct Args {
     /// may be repeated
     #[arg(long, value_name = "GLOB")]
     only: Vec<Pattern>,
-    /// Walk all 2^32 f32 inputs, and all pairs of f16; this takes about an hour of one core
+    /// Walk all 2^32 f32 inputs, and all pairs of f16; this takes about 45 minutes on two cores
     #[arg(long)]
     exhaustive: bool,
     /// Run only the Kth of N parts, which between them have every suite once

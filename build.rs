@@ -6,8 +6,8 @@ mod compile;
 #[cfg(feature = "rebuild-ptx")]
 #[path = "build/fingerprint.rs"]
 mod fingerprint;
-#[path = "build/modules.rs"]
-mod modules;
+#[path = "build/templates.rs"]
+mod templates;
 #[cfg(feature = "rebuild-ptx")]
 #[path = "build/text.rs"]
 mod text;
@@ -19,7 +19,7 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed={}", modules::FOLDER);
+    println!("cargo::rerun-if-changed={}", templates::FOLDER);
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
     #[cfg(feature = "rebuild-ptx")]
     if let Err(error) = compile::all(&root) {
@@ -28,14 +28,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let mut table = String::from("&[\n");
-    let is_embedded =
-        |name: &String| cfg!(feature = "math") || name.split('/').nth(1) != Some(modules::MATH);
-    for name in modules::all(&root)?.into_iter().filter(is_embedded) {
-        let path = format!("/{}/{name}", modules::FOLDER);
+    let is_embedded = |name: &String| cfg!(feature = "math") || !name.starts_with("math_");
+    for name in templates::all(&root)?.into_iter().filter(is_embedded) {
+        let path = format!("/{}/{name}.ptx", templates::FOLDER);
         writeln!(
             table,
             r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), {path:?}))),"#
         )?;
     }
-    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("images.rs"), table + "]")?)
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("templates.rs"), table + "]")?)
 }

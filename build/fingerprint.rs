@@ -8,8 +8,11 @@ use std::{fs, io};
 pub const INPUTS: [&str; 4] =
     ["kernels/src", "kernels/Cargo.toml", "build/compile.rs", "build/text.rs"];
 
-/// The header line of a module that was built from the sources now under `root`.
-pub fn header_line(root: &Path) -> io::Result<String> {
+/// The one generated file that records what the templates were built from, in their folder.
+pub const MANIFEST: &str = "manifest.txt";
+
+/// The manifest's line for templates that were built from the sources now under `root`.
+pub fn line(root: &Path) -> io::Result<String> {
     let mut files = Vec::new();
     for input in INPUTS {
         collect(root.join(input), &mut files)?;
@@ -22,7 +25,7 @@ pub fn header_line(root: &Path) -> io::Result<String> {
     let manifest = fs::read_to_string(root.join("Cargo.toml"))?;
     let profile = manifest.lines().skip_while(|line| *line != "[profile.ptx]");
     bytes.extend(profile.take_while(|line| !line.is_empty()).flat_map(str::bytes));
-    Ok(format!("// Sources: {:016x}", fnv1a(&bytes)))
+    Ok(format!("sources: {:016x}", fnv1a(&bytes)))
 }
 
 fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {

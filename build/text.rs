@@ -1,4 +1,4 @@
-//! Turns the compiler's output into small modules whose text does not depend on where it was built.
+//! Turns the compiler's output into small templates whose text does not depend on where it was built.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -27,31 +27,28 @@ pub fn tidy(ptx: &str) -> String {
     tidied
 }
 
-/// A module for each entry point, by file name, so that the driver compiles only what is used.
-pub fn split(header: &str, ptx: &str, is_packed: bool) -> BTreeMap<OsString, String> {
+/// A template for each entry point, by file name, so that the driver compiles only what is used. The
+/// loader gives each its version and target.
+pub fn split(ptx: &str) -> BTreeMap<OsString, String> {
     const START: &str = ".visible .entry ";
     let mut sections = ptx.split(START);
     let (tables, declarations): (Vec<_>, Vec<_>) = (sections.next().unwrap_or_default())
         .split_inclusive('\n')
+        .filter(|line| !line.starts_with(".version") && !line.starts_with(".target"))
         .partition(|line| line.starts_with(".global"));
-    let module = |(number, entry): (usize, &str)| {
+    let template = |(number, entry): (usize, &str)| {
         let name = entry.split('(').next().unwrap_or_default();
-        // Rust cannot say that a kernel's registers must leave room for 1024 threads. A patch may
-        // have that many. A tile of packed values just fits too, which keeps more warps in flight.
-        let bound = match name.split('_').next() {
-            Some("patches") => "\n)\n.maxntid 1024\n",
-            Some("tiles") if is_packed => "\n)\n.maxntid 1024\n",
-            _ => "\n)\n",
-        };
         let entry = entry
-            .replacen("\n)\n", bound, 1)
+            // Rust cannot say how many threads a kernel's registers must leave room for.
+            .replacen("\n)\n", "\n)\n#launch_bounds\n", 1)
             // The parameter's name is in every load from it, and the entry's number in every label.
             .replace(&format!("{name}_param_0"), "args")
-            .replace(&format!("$L__BB{number}_"), "$L");
+            .replace(&format!("$L__BB{number}_"), "$L")
+            .replace(&format!("__local_depot{number}"), "depot");
         let body = with_tables(&tables, name, format!("{START}{entry}"));
-        (format!("{name}.ptx").into(), header.to_owned() + &declarations.concat() + &body)
+        (format!("{name}.ptx").into(), declarations.concat() + &body)
     };
-    sections.enumerate().map(module).collect()
+    sections.enumerate().map(template).collect()
 }
 
 /// Puts before an entry the tables that it uses, named after it in the order of their use.

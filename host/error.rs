@@ -145,6 +145,11 @@ pub enum Error {
     #[non_exhaustive]
     TooLargeToLaunch { threads: u64 },
 
+    /// The GPU back end has no kernel for a format or a shape of block.
+    #[error("there is no GPU kernel for {kernel}")]
+    #[non_exhaustive]
+    NoKernel { kernel: String },
+
     /// The driver could not load a PTX module.
     #[error("the driver cannot load {module}: {name} ({code}); its log says: {log}")]
     #[non_exhaustive]

@@ -91,6 +91,7 @@ forward! {
     cuInit(flags: c_uint);
     cuDriverGetVersion(version: Pointer);
     cuGetErrorName(code: u32, name: Pointer);
+    cuGetProcAddress(name: *const c_char, function: Pointer, version: c_int, flags: u64);
     cuDeviceGet(device: Pointer, ordinal: c_int);
     cuDeviceGetCount(count: Pointer);
     cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
@@ -135,6 +136,12 @@ forward! {
     cuStreamSynchronize(stream: Pointer);
     cuStreamWaitEvent(stream: Pointer, event: Pointer, flags: c_uint);
     cuStreamDestroy_v2(stream: Pointer);
+    cuStreamBeginCapture_v2(stream: Pointer, mode: c_int);
+    cuStreamEndCapture(stream: Pointer, graph: Pointer);
+    cuGraphInstantiateWithFlags(executable: Pointer, graph: Pointer, flags: u64);
+    cuGraphLaunch(executable: Pointer, stream: Pointer);
+    cuGraphExecDestroy(executable: Pointer);
+    cuGraphDestroy(graph: Pointer);
     cuEventCreate(event: Pointer, flags: c_uint);
     cuEventRecord(event: Pointer, stream: Pointer);
     cuEventQuery(event: Pointer);

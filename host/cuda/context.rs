@@ -1,6 +1,6 @@
 //! A device's primary context, held for as long as anything made in it lives.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 
 use super::driver::{self, Handle, call};
@@ -67,6 +67,35 @@ impl Context {
         // SAFETY: the context is retained.
         unsafe { call!(cuCtxPushCurrent_v2(self.handle)) }?;
         Ok(Entered { context: self, on_this_thread: PhantomData })
+    }
+
+    /// Whether a stream, whose context is `owner`, is of a green context on this device. Such a context
+    /// is this one with a share of the multiprocessors, and has the same memory and modules.
+    ///
+    /// # Safety
+    /// The stream must be live.
+    #[cold]
+    pub unsafe fn has_green_stream(&self, stream: Handle, owner: Handle) -> Result<bool> {
+        type GetGreenContext = unsafe extern "C" fn(Handle, *mut Handle) -> u32;
+        let (mut function, mut green, mut device, mut popped) =
+            (std::ptr::null_mut::<c_void>(), Handle::NULL, -1, Handle::NULL);
+        // SAFETY: each pointer is to a local, and the function has this signature in CUDA 12.4. The
+        // stream keeps its context alive.
+        unsafe {
+            // It is looked up, since naming it would stop a program from linking to an older driver.
+            let found = call!(cuGetProcAddress(c"cuStreamGetGreenCtx".as_ptr(), &mut function, 12_040, 0));
+            if found.is_err() || function.is_null() {
+                return Ok(false);
+            }
+            let get = std::mem::transmute::<*mut c_void, GetGreenContext>(function);
+            driver::check("cuStreamGetGreenCtx", get(stream, &mut green))?;
+            if green == Handle::NULL {
+                return Ok(false);
+            }
+            call!(cuCtxPushCurrent_v2(owner))?;
+            call!(cuCtxGetDevice(&mut device)).and(call!(cuCtxPopCurrent_v2(&mut popped)))?;
+        }
+        Ok(device == self.device.raw)
     }
 
     /// Frees a resource from `Drop`, which has nobody to report a failure to.

@@ -1,10 +1,8 @@
 //! Dequantizing on the GPU.
 
-use mxcast_kernels::internal::DequantizeArgs;
-
 use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu, plan};
-use crate::{Quantized, Recipe, Result, Storage, Value};
+use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
+use crate::{Quantized, Result, Storage, Value};
 
 impl Gpu {
     /// Allocates the result, and queues the decoding of a matrix.
@@ -31,9 +29,9 @@ impl Gpu {
         let (plane, read) = queue.plane(&input.map(AsDeviceView::view))?;
         Region::check_all_apart(&read, &[Some(values)])?;
 
-        let scaler = Recipe::new(input.layout.scheme()).scaler(T::KIND);
         let values = input.layout.shape().at(values.address);
+        let launch = queue.planner.dequantize(input.layout.scheme(), plane, values)?;
         // SAFETY: the regions are live, apart and of the layout's sizes.
-        unsafe { plan::dequantize(&queue, DequantizeArgs { values, plane, scaler, scale: 0 }) }
+        unsafe { queue.launch(&launch) }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use mxcast_kernels::internal::BLOCK_THREADS;
+use mxcast_kernels::internal::{BLOCK_THREADS, Key};
 
 use super::context::{Context, Device};
-use super::modules::Modules;
-use super::{Tier, probe};
+use super::loader::Loader;
+use super::{Tier, driver, probe};
 use crate::{Error, Result};
 
 /// One GPU, and the kernels loaded on it. It can be shared between threads.
@@ -20,7 +20,7 @@ pub struct Gpu {
     pub(super) context: Arc<Context>,
     tier: Tier,
     fallback: Option<Error>,
-    pub(super) modules: Modules,
+    pub(super) loader: Loader,
     pub(super) block_threads: u32,
 }
 
@@ -31,18 +31,23 @@ impl Gpu {
     }
 
     /// Opens a GPU with the newest tier that it can run, and checks that on a small input. If the tier
-    /// fails to load or differs from the reference, the portable one is used, and
-    /// [`fallback`](Self::fallback) says why.
+    /// fails to load or differs from the reference, the next older one is tried, and so on down to the
+    /// portable one; [`fallback`](Self::fallback) then says why. Any other failure, such as running out of
+    /// memory, is an error.
     pub fn new(ordinal: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
-        let newest = Tier::ALL.iter().rfind(|tier| tier.runs_on(device.capability));
-        let mut gpu = Self::open(device, newest.copied().unwrap_or(Tier::Portable))?;
-        match if gpu.tier == Tier::Portable { Ok(()) } else { probe::check(&gpu) } {
-            Err(reason @ (Error::Jit { .. } | Error::ProbeDiffers { .. })) => {
-                gpu.modules.unload(&gpu.context);
-                (gpu.tier, gpu.fallback) = (Tier::Portable, Some(reason));
+        let capability = device.capability;
+        let mut gpu = Self::open(device, Tier::Portable)?;
+        for &tier in Tier::ALL.iter().rev().filter(|tier| tier.runs_on(capability)) {
+            gpu.tier = tier;
+            match if tier == Tier::Portable { Ok(()) } else { probe::check(&gpu) } {
+                Ok(()) => break,
+                Err(reason) if is_the_tiers_fault(&reason) => {
+                    gpu.loader.unload(&gpu.context);
+                    gpu.fallback.get_or_insert(reason);
+                }
+                Err(error) => return Err(error),
             }
-            result => result?,
         }
         Ok(gpu)
     }
@@ -63,7 +68,7 @@ impl Gpu {
             context: Arc::new(Context::retain(device)?),
             tier,
             fallback: None,
-            modules: Modules::default(),
+            loader: Loader::default(),
             block_threads: BLOCK_THREADS,
         })
     }
@@ -77,6 +82,12 @@ impl Gpu {
     pub fn set_block_threads(&mut self, threads: u32) {
         let [smallest, .., largest] = Self::BLOCK_SIZES;
         self.block_threads = threads.clamp(smallest, largest).next_power_of_two();
+    }
+
+    /// The kernels that have been loaded, for tests to tell their budgets. This is not public API.
+    #[doc(hidden)]
+    pub fn loaded_kernels(&self) -> Vec<Key> {
+        self.loader.keys()
     }
 
     /// Why [`Gpu::new`] did not use the newest tier, if it did not.
@@ -95,8 +106,16 @@ impl Gpu {
     }
 }
 
+/// Running out of memory says nothing about a tier, and may not last.
+fn is_the_tiers_fault(error: &Error) -> bool {
+    match error {
+        Error::Jit { code, .. } => *code != driver::OUT_OF_MEMORY,
+        _ => matches!(error, Error::ProbeDiffers { .. }),
+    }
+}
+
 impl Drop for Gpu {
     fn drop(&mut self) {
-        self.modules.unload(&self.context);
+        self.loader.unload(&self.context);
     }
 }

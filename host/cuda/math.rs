@@ -1,10 +1,11 @@
 //! Elementary functions on the GPU.
 
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, LookUpArgs, MathArgs, ROUNDS, look_up_bytes_per_thread,
+    BLOCK_THREADS, Kernel, LookUpArgs, MathArgs, SLOTS, TABLE_BYTES, kernels, look_up_bytes_per_thread,
 };
 
-use super::launch::{Kernel, Launch};
+use super::plan::Launch;
+use super::queue::Queue;
 use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
 use crate::error::check_length;
@@ -45,7 +46,7 @@ impl Gpu {
 
         let args = MathArgs { input: input.address, out: out.address, second: 0, len: len as u64 };
         // SAFETY: the regions are live, apart, and of `len` aligned values.
-        unsafe { queue.launch(computing(function.name(), args), args) }
+        unsafe { queue.launch(&computing(&queue, kernels::computing(function), args)) }
     }
 
     /// Allocates the sines and the cosines of angles in radians, and queues their computation.
@@ -81,7 +82,7 @@ impl Gpu {
         let [input, out, second] = [input, sines, cosines].map(|region| region.address);
         let args = MathArgs { input, out, second, len: len as u64 };
         // SAFETY: the regions are live, apart, and of `len` aligned values.
-        unsafe { queue.launch(computing("sincos", args), args) }
+        unsafe { queue.launch(&computing(&queue, kernels::SINCOS, args)) }
     }
 
     /// Allocates the results, and queues [`hypot_f16`](crate::math::hypot_f16) of each pair from two buffers of
@@ -119,7 +120,7 @@ impl Gpu {
         let args =
             MathArgs { input: x.address, out: out.address, second: y.address, len: len as u64 };
         // SAFETY: the regions are live and of `len` aligned values, and the output is apart.
-        unsafe { queue.launch(computing("hypot", args), args) }
+        unsafe { queue.launch(&computing(&queue, kernels::HYPOT, args)) }
     }
 
     /// Allocates the results, and queues a function of `len` packed codes of a signed 4-, 6- or 8-bit
@@ -163,21 +164,20 @@ impl Gpu {
             table: bytemuck::cast(table.entries),
             last_mask: table.last_mask.into(),
         };
-        let kind = if table.index_bits == 6 { "look_up_fp6" } else { "look_up_bytes" };
+        let kernel = if table.index_bits == 6 { kernels::LOOK_UP_FP6 } else { kernels::LOOK_UP_BYTES };
         let threads = args.bytes.div_ceil(look_up_bytes_per_thread(table.index_bits));
         let launch =
-            Launch { shared_bytes: size_of_val(&args.table) as u32, ..covering(kind, threads) };
+            Launch { shared_bytes: TABLE_BYTES, ..covering(&queue, kernel, threads, args) };
         // SAFETY: the regions are live, apart and of that length, and the table has its shared memory.
-        unsafe { queue.launch(launch, args) }
+        unsafe { queue.launch(&launch) }
     }
 }
 
-fn computing(kind: &'static str, args: MathArgs) -> Launch {
+fn computing(queue: &Queue<'_>, kernel: Kernel<MathArgs>, args: MathArgs) -> Launch<MathArgs> {
     // Thread blocks are whole warps, so the last elements have all the lanes that they are spread over.
-    covering(kind, args.len.div_ceil(ROUNDS.into()))
+    covering(queue, kernel, args.len.div_ceil(SLOTS.into()), args)
 }
 
-fn covering(kind: &'static str, threads: u64) -> Launch {
-    let kernel = Kernel { family: "math", kinds: [kind; 2], shared_limit: 0 };
-    Launch::covering(kernel, threads, BLOCK_THREADS)
+fn covering<A>(queue: &Queue<'_>, kernel: Kernel<A>, threads: u64, args: A) -> Launch<A> {
+    Launch::covering(kernel, queue.planner.constants(), threads, BLOCK_THREADS, args)
 }

@@ -56,8 +56,9 @@ byte_len!(DeviceVec<u8>);
 impl<T> Drop for DeviceVec<T> {
     fn drop(&mut self) {
         if self.bytes() > 0 {
-            // SAFETY: the allocation is ours, and the driver waits for queued work before it frees.
-            self.context.clean_up(|| unsafe { call!(cuMemFree_v2(self.address)) });
+            // SAFETY: the allocation is ours. Freeing only "may" wait for queued work, so this waits first.
+            // If that fails, the context runs nothing more or a capture is lost, and freeing is still due.
+            self.context.clean_up(|| unsafe { call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(self.address))) });
         }
     }
 }

@@ -18,29 +18,30 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 
+mod bind;
 mod cast;
 mod context;
 mod dequantize;
 mod driver;
 mod gpu;
-mod launch;
+mod loader;
 #[cfg(feature = "math")]
 mod math;
 mod memory;
-mod modules;
 mod plan;
 mod probe;
 mod quantize;
 mod queue;
 mod region;
 mod stream;
+mod tier;
 mod view;
 
 /// The version of `cust` whose buffers and streams this module takes.
 pub use cust;
 pub use gpu::Gpu;
 pub use memory::DeviceVec;
-pub use modules::Tier;
 pub use quantize::DeviceMatrix;
 pub use stream::{AsStream, ForeignStream, Stream};
+pub use tier::Tier;
 pub use view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};

@@ -30,10 +30,11 @@ pub fn check(gpu: &Gpu) -> Result<()> {
         let mut got = gpu.zeroed_quantized(expected.layout(), &stream)?;
         gpu.quantize_into(&recipe, DeviceMatrix::new(&input, ROWS, 32)?, &mut got, &stream)?;
         let mut agrees = gpu.download_quantized(&got, &stream)? == expected;
-        if recipe.scheme == Scheme::Mxfp4 {
-            agrees &= decodes_alike::<bf16>(gpu, &got, &expected, &stream)?
-                && decodes_alike::<f16>(gpu, &got, &expected, &stream)?;
-        }
+        agrees &= match recipe.scheme {
+            Scheme::Mxfp4 => decodes_alike::<bf16>(gpu, &got, &expected, &stream)?,
+            Scheme::Mxfp8E4m3 => decodes_alike::<f16>(gpu, &got, &expected, &stream)?,
+            _ => true,
+        };
         if !agrees {
             return Err(Error::ProbeDiffers {
                 tier: gpu.tier().to_string(),

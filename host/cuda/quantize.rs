@@ -1,21 +1,28 @@
 //! Quantizing on the GPU.
 
-use mxcast_kernels::internal::{Plane, QuantizeArgs, Values};
+use mxcast_kernels::internal::Values;
 
-use super::plan;
+use super::plan::{GlobalScale, QuantizePlan, QuantizeRequest};
 use super::queue::Queue;
 use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
 use crate::error::check_length;
 use crate::matrix::Shape;
-use crate::{Quantized, Recipe, Result, Seed, Storage, Value};
+use crate::{Quantized, Recipe, Result, Storage, Value};
 
 /// A row-major matrix in device memory. See [`Matrix`](crate::Matrix).
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceMatrix<'a, T> {
     values: DeviceView<'a, T>,
     shape: Shape,
-    global_scale: Option<DeviceView<'a, f32>>,
+    global_scale: Option<(Given, DeviceView<'a, f32>)>,
+}
+
+/// What an `f32` in device memory says about the global scale.
+#[derive(Clone, Copy, Debug)]
+enum Given {
+    Scale,
+    Amax,
 }
 
 impl<'a, T: Value> DeviceMatrix<'a, T> {
@@ -45,7 +52,15 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     pub fn global_scale(self, scale: &'a impl AsDeviceView<f32>) -> Result<Self> {
         let scale = scale.view();
         check_length("the global scale", 1, scale.len())?;
-        Ok(Self { global_scale: Some(scale), ..self })
+        Ok(Self { global_scale: Some((Given::Scale, scale)), ..self })
+    }
+
+    /// The same for [`Recipe::global_scale_for`]: the `f32` is a largest magnitude, such as [`Gpu::amax`]
+    /// gives. If it is negative or not finite, all output decodes to NaN.
+    pub fn global_scale_for(self, amax: &'a impl AsDeviceView<f32>) -> Result<Self> {
+        let amax = amax.view();
+        check_length("the largest magnitude", 1, amax.len())?;
+        Ok(Self { global_scale: Some((Given::Amax, amax)), ..self })
     }
 
     /// The number of rows.
@@ -150,7 +165,7 @@ impl Gpu {
             (queue.region(&input.values, "the values")?, queue.region(&out.view(), "the output")?);
         values.check_apart(out)?;
         // SAFETY: both regions are live, apart, and of the sizes that the shape needs.
-        unsafe { plan::amax(&queue, input.shape.at(values.address), out.address) }
+        unsafe { queue.amax_pass(&queue.planner.amax(input.shape.at(values.address), out.address)) }
     }
 }
 
@@ -162,33 +177,43 @@ fn quantize<T: Value>(
     outputs: [Option<Buffers<'_>>; 2],
 ) -> Result<()> {
     let values = queue.region(&input.values, "the values")?;
-    let given = input
-        .global_scale
-        .map(|scale| recipe.check_takes_global_scale().and(queue.region(&scale, "the given scale")))
-        .transpose()?;
-    let (mut planes, mut written) = ([Plane::default(); 2], [None; 6]);
+    let (global_scale, given) = match input.global_scale {
+        None => (recipe.global_scale.map_or(GlobalScale::Computed, GlobalScale::Given), None),
+        Some((meaning, given)) => {
+            recipe.check_takes_global_scale()?;
+            let given = queue.region(&given, "the given scale")?;
+            match meaning {
+                Given::Scale => (GlobalScale::At(given.address), Some(given)),
+                Given::Amax => (GlobalScale::ForAmaxAt(given.address), Some(given)),
+            }
+        }
+    };
+    let (mut planes, mut written) = ([None; 2], [None; 6]);
     for ((plane, regions), out) in planes.iter_mut().zip(written.as_chunks_mut().0).zip(&outputs) {
         if let Some(out) = out {
-            (*plane, *regions) = queue.plane(out)?;
+            let (described, checked) = queue.plane(out)?;
+            (*plane, *regions) = (Some(described), checked);
         }
     }
     Region::check_all_apart(&[Some(values), given], &written)?;
 
     if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
-        planes.iter_mut().for_each(|plane| plane.global_scale = plane.scales);
+        planes.iter_mut().flatten().for_each(|plane| plane.global_scale = plane.scales);
     }
-    let args = QuantizeArgs {
+    let QuantizePlan { amax, scales, lone_global_scales, quantize } = &queue.planner.quantize(&QuantizeRequest {
         values: input.shape.at(values.address),
         by_rows: planes[0],
         by_columns: planes[1],
         scaler: recipe.scaler(T::KIND),
-        seed: recipe.seed.unwrap_or(Seed::new(0)),
-        is_stochastic: recipe.seed.is_some().into(),
-        global_bits: recipe.global_scale.filter(|_| given.is_none()).map_or(0, f32::to_bits),
-        global_from: given.map_or(0, |given| given.address),
-    };
+        seed: recipe.seed,
+        global_scale,
+    })?;
     // SAFETY: the regions are live, apart, and of the sizes that the shape and the layouts need.
-    unsafe { plan::quantize(queue, args) }
+    unsafe {
+        amax.iter().try_for_each(|pass| queue.amax_pass(pass))?;
+        scales.iter().chain(lone_global_scales.iter().flatten()).try_for_each(|launch| queue.launch(launch))?;
+        quantize.iter().try_for_each(|launch| queue.launch(launch))
+    }
 }
 
 impl Shape {

@@ -4,7 +4,7 @@ use mxcast_kernels::internal::Plane;
 
 use super::context::Entered;
 use super::driver::{Handle, call};
-use super::launch::Launch;
+use super::plan::{AmaxPass, Launch, Planner};
 use super::region::Region;
 use super::{AsStream, DeviceView, Gpu};
 use crate::value::ValueKind;
@@ -15,26 +15,22 @@ pub struct Queue<'a> {
     gpu: &'a Gpu,
     entered: Entered<'a>,
     stream: Handle,
-    pub value: ValueKind,
+    pub planner: Planner,
 }
 
 impl Gpu {
     pub(super) fn queue<'a>(
         &'a self,
         stream: &'a impl AsStream,
-        value: ValueKind,
+        values: ValueKind,
     ) -> Result<Queue<'a>> {
         let (entered, stream) = self.enter_on(stream)?;
-        Ok(Queue { gpu: self, entered, stream, value })
+        let planner = Planner { generation: self.tier().generation(), values, block_threads: self.block_threads };
+        Ok(Queue { gpu: self, entered, stream, planner })
     }
 }
 
 impl Queue<'_> {
-    /// The size of a thread block, where a kernel leaves that open.
-    pub fn block_threads(&self) -> u32 {
-        self.gpu.block_threads
-    }
-
     pub fn region<T>(&self, view: &DeviceView<'_, T>, what: &'static str) -> Result<Region> {
         view.region(&self.entered, what)
     }
@@ -63,24 +59,23 @@ impl Queue<'_> {
     }
 
     /// # Safety
-    /// The bytes must be live, and the caller's to write.
-    pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
-        if bytes == 0 {
-            return Ok(());
+    /// As for [`Self::launch`].
+    pub unsafe fn amax_pass(&self, AmaxPass { zeroed_bytes, launch }: &AmaxPass) -> Result<()> {
+        // SAFETY: by the caller's promise, the scales are the launch's to write; the stream is borrowed.
+        unsafe {
+            if *zeroed_bytes > 0 {
+                call!(cuMemsetD8Async(launch.args.plane.scales, 0, *zeroed_bytes as usize, self.stream))?;
+            }
+            self.launch(launch)
         }
-        // SAFETY: by the caller's promise; the stream is borrowed.
-        unsafe { call!(cuMemsetD8Async(address, 0, bytes, self.stream)) }
     }
 
     /// Queues a kernel, unless it has nothing to do.
     ///
     /// # Safety
-    /// `args` must be the kernel's argument type, and keep its contract.
-    pub unsafe fn launch<A: Copy>(
-        &self,
-        Launch { kernel, blocks, threads, shared_bytes }: Launch,
-        mut args: A,
-    ) -> Result<()> {
+    /// The launch must keep the contract of its argument.
+    pub unsafe fn launch<A>(&self, launch: &Launch<A>) -> Result<()> {
+        let Launch { blocks, threads, shared_bytes, .. } = *launch;
         let grid = match i32::try_from(blocks) {
             Ok(0) => return Ok(()),
             Ok(grid) => grid as u32,
@@ -90,10 +85,9 @@ impl Queue<'_> {
                 });
             }
         };
-        let function =
-            self.gpu.modules.function(&self.entered, self.gpu.tier(), kernel, self.value)?;
-        let (mut pointers, extra) = ([(&raw mut args).cast()], std::ptr::null_mut());
-        // SAFETY: by the caller's promise; the stream is borrowed. The driver copies the argument.
+        let function = self.gpu.loader.function(&self.entered, self.gpu.tier(), &launch.key())?;
+        let (mut pointers, extra) = ([(&raw const launch.args).cast_mut().cast()], std::ptr::null_mut());
+        // SAFETY: by the caller's promise; the stream is borrowed. The driver only copies the argument.
         unsafe {
             call!(cuLaunchKernel(
                 function,

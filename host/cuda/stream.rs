@@ -112,13 +112,14 @@ impl Gpu {
         Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 
-    /// Enters this GPU's context, and checks that the stream belongs to it.
+    /// Enters this GPU's context, and checks that the stream belongs to it, or to a green context of it.
     pub(super) fn enter_on(&self, stream: &impl AsStream) -> Result<(Entered<'_>, Handle)> {
         let entered = self.context.enter()?;
         let mut owner = Handle::NULL;
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
         unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
-        if owner != self.context.handle {
+        // SAFETY: as above.
+        if owner != self.context.handle && !unsafe { self.context.has_green_stream(stream.raw(), owner) }? {
             return Err(Error::WrongContext {
                 what: "the stream",
                 ordinal: self.context.device.ordinal,

@@ -19,6 +19,10 @@ use crate::{Error, Result};
 ///
 /// `cust` cannot hold `half`'s types, so its buffers of `u16` serve for both: name the type, as in
 /// `DeviceMatrix::<bf16>::new(&buffer, rows, cols)`.
+///
+/// Wait for the stream before dropping a buffer of `cust`'s. The driver does not promise that freeing
+/// waits for queued work, and for memory from a pool it does not wait. A kernel may then fault, or
+/// write to whichever device buffer gets that memory next. A [`DeviceVec`](super::DeviceVec) always waits.
 pub trait AsDeviceView<T> {
     /// Borrows all of it.
     fn view(&self) -> DeviceView<'_, T>;
@@ -186,15 +190,13 @@ macro_rules! stored_as {
 
         impl AsDeviceView<$type> for DeviceBuffer<$bits> {
             fn view(&self) -> DeviceView<'_, $type> {
-                // SAFETY: the buffer owns its memory and is borrowed, and dropping it waits for the GPU.
-                unsafe { DeviceView::from_slice(self) }
+                DeviceView::new(self.as_device_ptr().as_raw(), self.len(), Handle::NULL)
             }
         }
 
         impl AsDeviceViewMut<$type> for DeviceBuffer<$bits> {
             fn view_mut(&mut self) -> DeviceViewMut<'_, $type> {
-                // SAFETY: as in `view`, and the borrow is exclusive.
-                unsafe { DeviceViewMut::from_slice(self) }
+                DeviceViewMut::new(AsDeviceView::<$type>::view(self))
             }
         }
     )+};

@@ -18,7 +18,7 @@ pub struct Geometry {
     pub row_shift: u32,
     /// The same for its column.
     pub col_shift: u32,
-    /// 1 if scales are in cuBLAS's tiles of 128 by 4, or 0.
+    /// 1 if scales are in cuBLAS's order, which keeps each 128 rows of 4 together, or 0.
     pub swizzled: u32,
 }
 

@@ -24,6 +24,7 @@
 #![cfg_attr(mxcast_ptx, feature(abi_ptx, asm_experimental_arch, core_intrinsics, stdarch_nvptx))]
 #![cfg_attr(mxcast_ptx, allow(internal_features))]
 
+mod abi;
 mod codec;
 mod decimal;
 #[cfg(mxcast_ptx)]

@@ -2,8 +2,6 @@
 //!
 //! A scale is passed as its stored bits: a byte, or for scaled FP8 an `f32`'s.
 
-#[cfg(mxcast_tier = "sm_90")]
-use crate::device::sm90::{e4m3_code, e4m3_value, normal_sixth};
 use crate::f32_bits::{EXPONENT, MANTISSA_BITS, NAN, power_of_two};
 use crate::scale::scale_from_carry;
 use crate::spec::Spec;
@@ -15,12 +13,20 @@ use crate::{Format, Scale, ScaleRule, Scheme};
 pub enum Method {
     /// MX.
     PowerOfTwo,
-    /// NVFP4 whose global scale multiplies.
+    /// NVFP4 by torchao's convention: decoding multiplies by the global scale.
     Multiplier,
-    /// NVFP4 whose global scale divides.
+    /// NVFP4 by compressed-tensors' convention: decoding divides by the global scale.
     Divisor,
     /// Scaled FP8.
     Float,
+}
+
+impl Method {
+    /// Whether this is either of NVFP4's conventions.
+    #[inline(always)]
+    pub const fn is_nvfp4(self) -> bool {
+        matches!(self, Self::Multiplier | Self::Divisor)
+    }
 }
 
 const E4M3: Spec = Format::E4m3fn.spec();
@@ -105,6 +111,11 @@ impl Scaler {
     /// A block's scale before any search.
     #[inline(always)]
     pub fn default_scale(&self, amax_bits: u32, global: f32) -> u32 {
+        self.default_scale_on(Software, amax_bits, global)
+    }
+
+    #[inline(always)]
+    pub(crate) fn default_scale_on(&self, on: impl ScaleArithmetic, amax_bits: u32, global: f32) -> u32 {
         let amax = f32::from_bits(amax_bits);
         let code = match self.method {
             Method::PowerOfTwo => {
@@ -112,8 +123,8 @@ impl Scaler {
             }
             Method::Float => return self.float_scale(amax_bits),
             // Under the least global scale, a subnormal sixth is still below the lowest code.
-            Method::Multiplier => e4m3_code((normal_sixth(amax) / global).max(E4M3.min_normal())),
-            Method::Divisor => match e4m3_code(global * (amax / FP4_MAX)) {
+            Method::Multiplier => on.e4m3_code((on.normal_sixth(amax) / global).max(E4M3.min_normal())),
+            Method::Divisor => match on.e4m3_code(global * (amax / FP4_MAX)) {
                 0 => DIVISOR_ZERO_BLOCK,
                 code => code,
             },
@@ -124,10 +135,15 @@ impl Scaler {
     /// What decoding multiplies an element by.
     #[inline(always)]
     pub fn step(&self, scale: u32, global: f32) -> f32 {
+        self.step_on(Software, scale, global)
+    }
+
+    #[inline(always)]
+    pub(crate) fn step_on(&self, on: impl ScaleArithmetic, scale: u32, global: f32) -> f32 {
         match self.method {
             Method::PowerOfTwo => Scale::from_bits(scale as u8).to_f32(),
-            Method::Multiplier => e4m3_value(scale) * global,
-            Method::Divisor => e4m3_value(scale) / global,
+            Method::Multiplier => on.e4m3_value(scale) * global,
+            Method::Divisor => on.e4m3_value(scale) / global,
             Method::Float => f32::from_bits(scale),
         }
     }
@@ -141,10 +157,15 @@ impl Scaler {
     /// What encoding scales a value with. NaN for the NaN scale.
     #[inline(always)]
     pub fn operand(&self, scale: u32, global: f32) -> f32 {
+        self.operand_on(Software, scale, global)
+    }
+
+    #[inline(always)]
+    pub(crate) fn operand_on(&self, on: impl ScaleArithmetic, scale: u32, global: f32) -> f32 {
         match self.method {
             Method::PowerOfTwo => Scale::from_bits(scale as u8).recip().to_f32(),
-            Method::Multiplier => 1.0 / global / e4m3_value(scale),
-            Method::Divisor | Method::Float => self.step(scale, global),
+            Method::Multiplier => 1.0 / global / on.e4m3_value(scale),
+            Method::Divisor | Method::Float => self.step_on(on, scale, global),
         }
     }
 
@@ -166,7 +187,7 @@ impl Scaler {
             (
                 scale,
                 finite.contains(&scale) && finite.contains(&default),
-                e4m3_value(scale) / e4m3_value(default),
+                Software.e4m3_value(scale) / Software.e4m3_value(default),
             )
         }
     }
@@ -192,20 +213,33 @@ impl Scaler {
     }
 }
 
-#[cfg(not(mxcast_tier = "sm_90"))]
-#[inline(always)]
-fn normal_sixth(amax: f32) -> f32 {
-    amax / FP4_MAX
+/// The steps of NVFP4's formulas for which a GPU may have a faster way to the same scale.
+pub(crate) trait ScaleArithmetic: Copy {
+    /// `amax / 6`. It need be exact only if it is normal.
+    fn normal_sixth(self, amax: f32) -> f32;
+    /// The saturated E4M3 code nearest to a value that is not NaN.
+    fn e4m3_code(self, value: f32) -> u32;
+    /// The value of the E4M3 code in the low byte.
+    fn e4m3_value(self, code: u32) -> f32;
 }
 
-#[cfg(not(mxcast_tier = "sm_90"))]
-#[inline(always)]
-fn e4m3_code(value: f32) -> u32 {
-    E4M3.round(value, E4M3.max())
-}
+/// Plain `f32` and integer arithmetic.
+#[derive(Clone, Copy)]
+pub(crate) struct Software;
 
-#[cfg(not(mxcast_tier = "sm_90"))]
-#[inline(always)]
-fn e4m3_value(code: u32) -> f32 {
-    f32::from_bits(E4M3.decode(code, Scale::ONE))
+impl ScaleArithmetic for Software {
+    #[inline(always)]
+    fn normal_sixth(self, amax: f32) -> f32 {
+        amax / FP4_MAX
+    }
+
+    #[inline(always)]
+    fn e4m3_code(self, value: f32) -> u32 {
+        E4M3.round(value, E4M3.max())
+    }
+
+    #[inline(always)]
+    fn e4m3_value(self, code: u32) -> f32 {
+        f32::from_bits(E4M3.decode(code, Scale::ONE))
+    }
 }

@@ -1,0 +1,166 @@
+//! Each kernel's one argument, and the contract that a launch must keep.
+//!
+//! Addresses are in global memory. Every kernel needs whole warps, and ignores spare threads.
+
+use super::sizes::{OCTET, TABLE_BYTES};
+use crate::Seed;
+use crate::encoder::Encoder;
+use crate::geometry::Geometry;
+
+/// The argument of the kernels that encode a slice. A dense one takes a thread for each unit, aligned
+/// values and codes (tf32's as values are), and a stream whose offset is whole octets. The general one
+/// takes a thread for each octet, and any address.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct EncodeArgs {
+    /// The address of the wide values.
+    pub values: u64,
+    /// The address of the packed codes.
+    pub codes: u64,
+    /// The number of values, which for a dense kernel must be whole units.
+    pub len: u64,
+    /// The options. Its format, and whether it is stochastic, must be the constants'.
+    pub encoder: Encoder,
+}
+
+/// A matrix of wide values, and how a kernel's threads cover it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Values {
+    /// The address of the first.
+    pub address: u64,
+    /// The number of rows.
+    pub rows: u64,
+    /// The values in a row.
+    pub cols: u64,
+    /// The values from the start of a row to that of the next.
+    pub stride: u64,
+    /// In a general kernel, the threads for each row, which cover whole blocks and the scales'
+    /// padding. Where thread blocks take tiles or patches, those side by side. It is not zero.
+    pub per_row: u64,
+}
+
+impl Values {
+    /// One row, as a dense or general kernel takes it.
+    #[inline(always)]
+    pub const fn row(address: u64, len: u64) -> Self {
+        Self { address, rows: 1, cols: len, stride: len, per_row: len.div_ceil(OCTET) }
+    }
+}
+
+/// A quantized matrix. Addresses of `f32`s must be aligned for them.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Plane {
+    /// The address of the codes, or zero for an output that is not wanted.
+    pub codes: u64,
+    /// The address of the scales.
+    pub scales: u64,
+    /// The address of the one `f32` for the whole matrix, or zero. Per-tensor FP8's is its `scales`.
+    pub global_scale: u64,
+    /// The shape. A kernel takes that of a block from its constants.
+    pub geometry: Geometry,
+}
+
+/// The argument of the kernels that quantize. All but the general ones need aligned rows of codes,
+/// have no search, and need a stream whose offset and rows are whole octets.
+///
+/// - A dense kernel takes one row of whole units and blocks, with linear scales, aligned values, and
+///   a thread for each unit. Its scales are of short blocks, or there is one.
+/// - A tile kernel takes a thread block for each tile, of 32 to 512 threads and a power of two.
+///   For columns it needs a tile of values in shared memory; the general one, a tile of `f32`.
+/// - A patch kernel takes a thread block for each scale, whose elements its patch must hold, and
+///   shared memory for a reduction.
+///
+/// For the others, scales that are neither global nor of short blocks must be there beforehand.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct QuantizeArgs {
+    /// The input.
+    pub values: Values,
+    /// The input quantized.
+    pub by_rows: Plane,
+    /// Its transpose quantized, where thread blocks take tiles.
+    pub by_columns: Plane,
+    /// The stream, if rounding is stochastic.
+    pub seed: Seed,
+    /// The MX rule: see `ScaleRule::carry`.
+    pub carry: u32,
+    /// The bits of the global scale, if `global_from` is zero, or else zero.
+    pub global_bits: u32,
+    /// The address of the global scale, which may be an output's own, or zero.
+    pub global_from: u64,
+}
+
+/// The argument of the kernels that dequantize, or decode a slice as one row. A dense one takes
+/// what it does for [`QuantizeArgs`], except that scaled FP8's plane may have any rows of whole
+/// units. A patch kernel needs rows of whole, aligned vectors, and codes that start aligned.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct DequantizeArgs {
+    /// The output.
+    pub values: Values,
+    /// The input. If its `scales` is zero, `scale` serves for all. No padding code is read.
+    pub plane: Plane,
+    /// A scale byte, or zero if there are scales.
+    pub scale: u32,
+}
+
+/// The argument of the kernel that finds largest magnitudes. Each of its patches must lie within one
+/// block, and it needs shared memory for a reduction.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct AmaxArgs {
+    /// The input.
+    pub values: Values,
+    /// Its `scales`, which start as zeros, each get the bits of their elements' largest magnitude.
+    pub plane: Plane,
+}
+
+/// The argument of the kernel that makes `f32` scales. It takes a thread for each.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ScalesArgs {
+    /// The address of the inputs, which may be `out`, or zero to take `given`.
+    pub from: u64,
+    /// The address of the scales.
+    pub out: u64,
+    /// The number of scales.
+    pub count: u64,
+    /// The bits of a scale: see `from`.
+    pub given: u32,
+    /// 1 if the inputs are largest magnitudes, or 0 if they are a caller's scales.
+    pub from_amax: u32,
+}
+
+/// The argument of the kernels that compute a function. They take whole warps, with a thread for each
+/// four elements. Addresses must be aligned for an element.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct MathArgs {
+    /// The address of the operands.
+    pub input: u64,
+    /// The address of the results.
+    pub out: u64,
+    /// The address of `hypot`'s second operands, or of `sincos`'s cosines.
+    pub second: u64,
+    /// The number of elements.
+    pub len: u64,
+}
+
+/// The argument of the kernels that look codes up. They take any address, a thread for each sixteen
+/// indices, and shared memory for the table.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct LookUpArgs {
+    /// The address of the packed codes.
+    pub codes: u64,
+    /// The address of the packed results.
+    pub out: u64,
+    /// The length of each.
+    pub bytes: u64,
+    /// A byte for each index: an FP6 code, or else a byte of codes.
+    pub table: [u32; TABLE_BYTES as usize / 4],
+    /// The bits of the last byte that are not padding.
+    pub last_mask: u32,
+}

@@ -1,0 +1,22 @@
+//! What the host and the device agree on: which kernels exist, and each one's argument, constants and
+//! launch bounds. `docs/architecture.md` has a glossary.
+
+mod arguments;
+mod constants;
+mod key;
+mod sizes;
+mod specialize;
+mod table;
+
+pub use arguments::*;
+pub use constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
+pub use key::{Bounds, Kernel, KernelId, Key, Template, kernels};
+pub use sizes::*;
+
+/// What the device needs to define the entry points.
+#[cfg(mxcast_ptx)]
+pub(crate) mod for_device {
+    pub(crate) use super::constants::{Word, with_placeholders};
+    pub(crate) use super::specialize::*;
+    pub(crate) use super::table::with_kernels;
+}

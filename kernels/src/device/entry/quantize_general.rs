@@ -1,0 +1,116 @@
+//! The general kernels that quantize: any scheme, option, shape and alignment.
+//!
+//! A lane holds one octet, and neighbouring lanes hold one block.
+
+use crate::abi::{BLOCK_THREADS, Constants, LANES_ACROSS, Plane, QuantizeArgs, ValueKind};
+use crate::device::isa::{shared, thread};
+use crate::device::lane::octet::Octet;
+use crate::device::lane::operand::Operand;
+use crate::device::lane::random::{self, Halves};
+use crate::device::partition::tile;
+use crate::device::partition::window::{Corner, Place, Spans, Window};
+use crate::device::stage::scale_memory::{self, ScaleWindow};
+use crate::device::stage::{encode, load, reduce, search, store, transform, transpose};
+use crate::device::unroll::unrolled;
+use crate::scaler::Method;
+
+/// # Safety
+/// The launch must keep the contract of [`QuantizeArgs`].
+pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
+    let corner = Corner::of_thread(&args.values);
+    let halves = || random::any_halves(args.seed, corner.row * args.values.cols + corner.col);
+    // SAFETY: by the launch's contract; no lane has left.
+    unsafe {
+        let (octet, global) = (load_as_f32(constants, &args, corner), scale_memory::global(constants, &args));
+        quantize(constants, args.carry, &args.by_rows, global, corner, octet, halves)
+    }
+}
+
+/// A thread block reads a tile once, quantizing its rows if they are wanted, and keeps it in shared
+/// memory. It then quantizes the columns as the rows of the transpose. Each team takes one row at a time.
+///
+/// # Safety
+/// The launch must keep the contract of [`QuantizeArgs`], and have the tile's shared memory.
+pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
+    let (mut tile_corner, mut place) =
+        (tile::corner(&args.values), Place { row: tile::team(), col: tile::first_col() });
+    let (mut plane, mut is_transposed) = (args.by_rows, false);
+    // SAFETY: by the launch's contract. Each shared word is written by one thread, and read only
+    // after the barrier, which every thread reaches in the same turn of this loop.
+    unsafe {
+        let global = scale_memory::global(constants, &args);
+        loop {
+            let Corner { row, col } = tile_corner;
+            let corner = Corner { row: row + u64::from(place.row), col: col + u64::from(place.col) };
+            let octet = if is_transposed {
+                Octet::of_f32(unrolled(|index| {
+                    let kept = Place { row: place.col + index as u32, col: place.row };
+                    f32::from_bits(shared::load32(transpose::offset(ValueKind::F32, kept))[0])
+                }))
+            } else {
+                let octet = load_as_f32(constants, &args, corner);
+                transpose::keep(place, octet);
+                octet
+            };
+            if plane.codes != 0 {
+                let cols = args.values.cols;
+                let halves = || match is_transposed {
+                    false => random::any_halves(args.seed, corner.row * cols + corner.col),
+                    true => random::strided_halves(args.seed, corner.col * cols + corner.row, cols),
+                };
+                quantize(constants, args.carry, &plane, global, corner, octet, halves);
+            }
+            place.row += BLOCK_THREADS / LANES_ACROSS;
+            if place.row >= tile::SIDE {
+                if is_transposed {
+                    return;
+                }
+                thread::barrier();
+                place.row -= tile::SIDE;
+                (plane, tile_corner, is_transposed) = (args.by_columns, tile_corner.transposed(), true);
+            }
+        }
+    }
+}
+
+/// The octet that starts at a corner, padded with zeros.
+///
+/// # Safety
+/// The values must be readable.
+unsafe fn load_as_f32(constants: &Constants, args: &QuantizeArgs, corner: Corner) -> Octet {
+    let spans = Spans::Any([corner.span(&args.values, constants.values)]);
+    // SAFETY: the span is of values that exist.
+    Octet::of_f32(unsafe { load::octets(constants.values, spans) }[0].widen())
+}
+
+/// Writes a lane's codes, and its block's scale if it is the block's first. Padding gets zeros.
+///
+/// # Safety
+/// The whole warp must call this, and the plane must be writable.
+unsafe fn quantize(
+    constants: &Constants,
+    carry: u32,
+    plane: &Plane,
+    global: f32,
+    corner: Corner,
+    octet: Octet,
+    halves: impl FnOnce() -> Halves,
+) {
+    let (input, lanes) = (transform::apply(constants, [octet]), constants.block.lanes());
+    let (form, bits) = (input.form, constants.format.bits);
+    // SAFETY: by the caller's promise. Whether blocks are short is the same for all lanes.
+    unsafe {
+        let choose = || {
+            let amax_bits = form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
+            match constants.scaler(carry).default_scale_on(constants.generation, amax_bits, global) {
+                default if constants.method == Method::Float => default,
+                default => search::best_scale(constants, input.octets[0].widen(), default, global),
+            }
+        };
+        let is_first = thread::lane() & (lanes - 1) == 0;
+        let scale = ScaleWindow::new(constants, plane, corner).settle(global, Place::default(), is_first, choose);
+        let codes = encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
+        let (address, room) = Window::of_codes(plane, bits, corner).at(Place::default());
+        store::bytes(address, codes, room.min(bits))
+    }
+}

@@ -1,0 +1,87 @@
+//! Global memory.
+
+use core::arch::asm;
+use core::intrinsics::is_val_statically_known;
+
+/// Defines a load and a store of one size in global memory. One that may be disabled is predicated,
+/// which costs less than a branch around it and lets a thread's accesses share an address register.
+macro_rules! access {
+    ($load:ident, $store:ident, $type:literal, $registers:literal, $($word:ident)+) => {
+        /// Gives zeros unless `enabled`.
+        ///
+        /// # Safety
+        /// If `enabled`, the address must be readable and aligned, and the kernel must not write it.
+        pub unsafe fn $load(address: u64, enabled: bool) -> [u32; [$(stringify!($word)),+].len()] {
+            $(let mut $word = 0;)+
+            // SAFETY: by the caller's promise.
+            unsafe {
+                if is_val_statically_known(enabled) && enabled {
+                    asm!(
+                        concat!("ld.global.nc.", $type, " ", $registers, ", [{}];"),
+                        $(out(reg32) $word,)+ in(reg64) address, options(readonly, nostack),
+                    );
+                    return [$($word),+];
+                }
+                asm!(
+                    "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+                    concat!("@p ld.global.nc.", $type, " ", $registers, ", [{}]; }}"),
+                    in(reg32) u32::from(enabled), $(inout(reg32) $word,)+ in(reg64) address,
+                    options(readonly, nostack),
+                )
+            };
+            [$($word),+]
+        }
+
+        /// # Safety
+        /// If `enabled`, the address must be writable and aligned.
+        pub unsafe fn $store(address: u64, [$($word),+]: [u32; [$(stringify!($word)),+].len()], enabled: bool) {
+            // SAFETY: by the caller's promise.
+            unsafe {
+                if is_val_statically_known(enabled) && enabled {
+                    return asm!(
+                        concat!("st.global.", $type, " [{}], ", $registers, ";"),
+                        in(reg64) address, $(in(reg32) $word,)+ options(nostack),
+                    );
+                }
+                asm!(
+                    "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+                    concat!("@p st.global.", $type, " [{}], ", $registers, "; }}"),
+                    in(reg32) u32::from(enabled), in(reg64) address, $(in(reg32) $word,)+
+                    options(nostack),
+                )
+            };
+        }
+    };
+}
+
+access!(load8, store8, "u8", "{}", a);
+access!(load16, store16, "u16", "{}", a);
+access!(load32, store32, "b32", "{}", a);
+access!(load64, store64, "v2.b32", "{{{}, {}}}", a b);
+access!(load128, store128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
+
+/// [`load32`] for an address that the kernel may write.
+///
+/// # Safety
+/// The address must be readable and aligned.
+pub unsafe fn load_written(address: u64) -> u32 {
+    let word;
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!("ld.global.b32 {}, [{}];", out(reg32) word, in(reg64) address, options(readonly, nostack))
+    };
+    word
+}
+
+/// # Safety
+/// If `enabled`, the address must be writable and aligned.
+pub unsafe fn atomic_max(address: u64, value: u32, enabled: bool) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+            "@p red.global.max.u32 [{}], {}; }}",
+            in(reg32) u32::from(enabled), in(reg64) address, in(reg32) value, options(nostack),
+        )
+    };
+}

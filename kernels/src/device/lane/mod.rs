@@ -1,0 +1,16 @@
+//! One lane's arithmetic on what is in its registers. Where generations differ, each way is here, and
+//! all give the same bits.
+
+pub mod class;
+pub mod decode;
+pub mod encode;
+pub mod fp4;
+pub mod fp4_table;
+pub mod fp8;
+pub mod narrow;
+pub mod octet;
+pub mod operand;
+pub mod pack;
+pub mod peak;
+pub mod random;
+pub mod stochastic;

@@ -1,0 +1,48 @@
+//! Scaling a block's values by its scale.
+
+use crate::abi::Constants;
+use crate::device::isa::arithmetic::{fma, mul_toward_zero, negate};
+use crate::device::unroll::OCTET;
+use crate::f32_bits::{EXPONENT, MANTISSA, NAN};
+
+/// What a block's values are scaled with: a factor, and then, if the scheme divides, a divisor.
+///
+/// A divisor is held between 2 and 4, and the factor is the power of two that makes up for that. No
+/// step of the division can then overflow, or underflow where it could change a code.
+#[derive(Clone, Copy, Default)]
+pub struct Operand {
+    /// NaN for a NaN block.
+    pub factor: f32,
+    pub divisor: f32,
+    pub reciprocal: f32,
+}
+
+impl Operand {
+    pub fn new(constants: &Constants, scale: u32, global: f32) -> Self {
+        let scaler = constants.scaler(0);
+        let operand = scaler.operand_on(constants.generation, scale, global);
+        if !scaler.divides() {
+            return Self { factor: operand, ..Self::default() };
+        }
+        // The limits on scales leave an operand normal or Inf, whose factor is zero.
+        let bits = operand.to_bits();
+        let factor = if operand.is_nan() { NAN } else { EXPONENT - (bits & EXPONENT) };
+        let divisor = f32::from_bits(bits & MANTISSA | 2_f32.to_bits());
+        Self { factor: f32::from_bits(factor), divisor, reciprocal: 1.0 / divisor }
+    }
+
+    /// Scales finite values. A quotient that overflows comes out above 2^125 instead.
+    pub fn apply(self, constants: &Constants, values: [f32; OCTET]) -> [f32; OCTET] {
+        if !constants.scaler(0).divides() {
+            return values.map(|value| value * self.factor);
+        }
+        values.map(|value| {
+            // With a correctly rounded reciprocal, one correction by the remainder gives the
+            // correctly rounded quotient (Markstein). Taking it as an excess keeps the sign of -0.
+            let dividend = mul_toward_zero(value, self.factor);
+            let estimate = dividend * self.reciprocal;
+            let excess = fma(estimate, self.divisor, negate(dividend));
+            fma(excess, negate(self.reciprocal), estimate)
+        })
+    }
+}

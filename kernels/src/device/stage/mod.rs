@@ -1,0 +1,20 @@
+//! The stages after the partition, in the order in which a kernel that quantizes runs them:
+//!
+//! ```text
+//! partition -> load -> transform -> scale -> encode -> store
+//!                          |
+//!                          +-> reduce: the amax pass
+//! ```
+//!
+//! By columns, `transpose` stands in for the load. Dequantizing loads codes and scales, decodes, and
+//! stores values.
+
+pub mod encode;
+pub mod load;
+pub mod reduce;
+pub mod scale;
+pub mod scale_memory;
+pub mod search;
+pub mod store;
+pub mod transform;
+pub mod transpose;

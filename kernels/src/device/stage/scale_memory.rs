@@ -1,0 +1,148 @@
+//! Scales in global memory.
+
+use crate::abi::{BlockShape, Constants, DequantizeArgs, OCTET, Plane, QuantizeArgs, TILE};
+use crate::device::isa::{memory, thread};
+use crate::device::partition::window::{Corner, Place, remaining};
+use crate::geometry::Geometry;
+use crate::scaler::Method;
+
+/// The one `f32` scale of a matrix that is being quantized, which the first thread also writes to
+/// the outputs. Junk if the scheme has none.
+///
+/// # Safety
+/// The launch must keep the contract of [`QuantizeArgs`].
+pub unsafe fn global(constants: &Constants, args: &QuantizeArgs) -> f32 {
+    if !constants.method.is_nvfp4() && constants.block != BlockShape::WHOLE {
+        return 0.0;
+    }
+    // SAFETY: by the launch's contract. The word that other threads load is not written.
+    unsafe {
+        let [loaded] = memory::load32(args.global_from, args.global_from != 0);
+        let bits = constants.scaler(0).given_scale(loaded | args.global_bits);
+        if thread::block_index() | thread::thread_in_block() == 0 {
+            core::hint::cold_path();
+            for to in [args.by_rows.global_scale, args.by_columns.global_scale] {
+                memory::store32(to, [bits], to != 0 && to != args.global_from);
+            }
+        }
+        f32::from_bits(bits)
+    }
+}
+
+/// NVFP4's global scale as it is stored; junk for other schemes.
+///
+/// # Safety
+/// The plane must be readable.
+pub unsafe fn stored_global(method: Method, plane: &Plane) -> f32 {
+    if !method.is_nvfp4() {
+        return 0.0;
+    }
+    // SAFETY: by the caller's promise.
+    f32::from_bits(unsafe { memory::load32(plane.global_scale, true) }[0])
+}
+
+/// The address of scale number `index`.
+pub fn address(method: Method, scales: u64, index: u64) -> u64 {
+    scales + index * if method == Method::Float { 4 } else { 1 }
+}
+
+/// Gives zero unless `enabled`.
+///
+/// # Safety
+/// If `enabled`, the address must be that of a scale.
+pub unsafe fn load(method: Method, address: u64, enabled: bool) -> u32 {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        match method {
+            Method::Float => memory::load32(address, enabled)[0],
+            _ => memory::load8(address, enabled)[0],
+        }
+    }
+}
+
+/// Scale number `index`, in a kernel that also decodes slices, which have one scale in the argument.
+///
+/// # Safety
+/// That scale must exist, if there are any.
+pub unsafe fn load_or_given(method: Method, args: &DequantizeArgs, index: u64) -> u32 {
+    let (may_be_slice, scales) = (method == Method::PowerOfTwo, args.plane.scales);
+    // SAFETY: by the caller's promise.
+    let stored = unsafe { load(method, address(method, scales, index), !may_be_slice || scales != 0) };
+    if may_be_slice { stored | args.scale } else { stored }
+}
+
+/// # Safety
+/// If `enabled`, the address must be that of a writable scale.
+pub unsafe fn store(method: Method, address: u64, scale: u32, enabled: bool) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        match method {
+            Method::Float => memory::store32(address, [scale], enabled),
+            _ => memory::store8(address, [scale], enabled),
+        }
+    }
+}
+
+/// A plane's geometry, with all that is bound made constant.
+pub fn geometry(constants: &Constants, plane: &Plane) -> Geometry {
+    let swizzled = if constants.method == Method::Float { 0 } else { plane.geometry.swizzled };
+    Geometry { swizzled, ..constants.block.in_geometry(plane.geometry) }
+}
+
+/// A matrix's scales, from a corner on.
+#[derive(Clone, Copy)]
+pub struct ScaleWindow {
+    /// That of the corner's scale.
+    pub address: u64,
+    method: Method,
+    geometry: Geometry,
+    /// The elements that are left, and the short blocks, padding included.
+    elements: Place,
+    blocks: Place,
+}
+
+impl ScaleWindow {
+    pub fn new(constants: &Constants, plane: &Plane, corner: Corner) -> Self {
+        let (method, geometry) = (constants.method, geometry(constants, plane));
+        let left = |rows: u64, cols: u64, col: u64| Place {
+            row: remaining(rows, corner.row),
+            col: remaining(cols, col),
+        };
+        Self {
+            address: address(method, plane.scales, geometry.scale_index_of(corner.row, corner.col)),
+            method,
+            geometry,
+            elements: left(geometry.rows, geometry.cols, corner.col),
+            blocks: left(geometry.scale_rows, geometry.scale_cols, corner.col >> geometry.col_shift),
+        }
+    }
+
+    /// The address of the scale of a place. Each of its coordinates must be below a power of two of
+    /// which the corner's is a multiple, so that adding them carries nowhere; its row is below 128.
+    pub fn at(&self, place: Place) -> u64 {
+        let row = u64::from(place.row % TILE as u32);
+        address(self.method, self.address, self.geometry.scale_index_of(row, place.col.into()))
+    }
+
+    /// The scale of the elements at a place. A short block's comes from `choose`, and the lane that
+    /// `stores` writes it, or a zero in the padding; any other was found beforehand.
+    ///
+    /// # Safety
+    /// The plane must keep the contract of [`QuantizeArgs`].
+    pub unsafe fn settle(&self, global: f32, place: Place, stores: bool, choose: impl FnOnce() -> u32) -> u32 {
+        let (shape, address) = (BlockShape::of(&self.geometry), self.at(place));
+        let width = shape.lanes() * OCTET as u32;
+        let exists = (place.row < self.elements.row) & (place.col & !(width - 1) < self.elements.col);
+        if shape == BlockShape::WHOLE {
+            return global.to_bits();
+        } else if !shape.is_short() {
+            // SAFETY: a block that exists has a scale.
+            return unsafe { load(self.method, address, exists) };
+        }
+        let in_plane = (place.row < self.blocks.row) & (place.col >> shape.col_shift < self.blocks.col);
+        let scale = choose();
+        // SAFETY: the store is enabled only within the plane.
+        unsafe { store(self.method, address, if exists { scale } else { 0 }, stores & in_plane) };
+        scale
+    }
+}

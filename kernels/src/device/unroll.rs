@@ -1,0 +1,22 @@
+//! Arrays that stay in registers.
+
+/// The length of an octet's array.
+pub const OCTET: usize = crate::abi::OCTET as usize;
+/// The length of an array with an entry for each of a lane's slots.
+pub const SLOTS: usize = crate::abi::SLOTS as usize;
+
+/// `core::array::from_fn`, but certain to be unrolled: an array that is indexed at run time goes
+/// to local memory.
+pub fn unrolled<T: Copy + Default, const N: usize>(mut element: impl FnMut(usize) -> T) -> [T; N] {
+    const { assert!(N <= 8) };
+    let mut array = [T::default(); N];
+    macro_rules! fill {
+        ($($index:literal)*) => {$(
+            if let Some(slot) = array.get_mut($index) {
+                *slot = element($index);
+            }
+        )*};
+    }
+    fill!(0 1 2 3 4 5 6 7);
+    array
+}

@@ -27,6 +27,7 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+mod float_mode;
 pub mod ggml;
 mod layout;
 #[cfg(feature = "math")]
@@ -41,6 +42,8 @@ pub mod verify;
 
 pub use cast::packed_len;
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use float_mode::with_default_float_mode;
 pub use half::{bf16, f16};
 pub use layout::{Layout, ScaleLayout};
 pub use matrix::Matrix;

@@ -3,7 +3,7 @@
 use mxcast_kernels::internal::{Method, Scaler};
 
 use crate::value::ValueKind;
-use crate::{Error, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed};
+use crate::{Error, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode};
 
 /// Which way blocks run through the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -85,7 +85,9 @@ impl Recipe {
     /// among several matrices, or among the pieces of one.
     #[must_use]
     pub fn global_scale_for(self, amax: f32) -> Self {
-        self.global_scale(f32::from_bits(self.scaler(ValueKind::F32).float_scale(amax.to_bits())))
+        let scaler = self.scaler(ValueKind::F32);
+        let bits = with_default_float_mode(|| scaler.float_scale(amax.to_bits()));
+        self.global_scale(f32::from_bits(bits))
     }
 
     /// Sets the order of the scales.
@@ -116,7 +118,8 @@ impl Recipe {
         }
         if let Some(scale) = self.global_scale {
             self.check_takes_global_scale()?;
-            if !(scale.is_finite() && scale > 0.0) {
+            // In another mode, a subnormal scale may compare equal to zero.
+            if !with_default_float_mode(|| scale.is_finite() && scale > 0.0) {
                 return Err(Error::GlobalScale { given: scale });
             }
         }

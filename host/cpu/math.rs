@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use super::{Cpu, threads};
 use crate::error::{check_length, zeroed_vec};
 use crate::math::{self, CodeTable, Function};
-use crate::{Format, Result, f16};
+use crate::{Format, Result, f16, with_default_float_mode};
 
 /// The values that a thread takes at a time.
 const VALUES_PER_PART: usize = 1 << 14;
@@ -169,12 +169,14 @@ impl Cpu {
 
     /// Calls `work` with each part, on the calling thread and as many of the pool's as are of use.
     fn share<P>(&self, parts: impl ExactSizeIterator<Item = P> + Send, work: impl Fn(P) + Sync) {
-        let Some(count) = threads::count(self, parts.len() / MIN_PARTS_PER_THREAD) else {
-            return parts.for_each(work);
-        };
-        let parts = Mutex::new(parts);
-        let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
-        threads::run(count, || std::iter::from_fn(next).for_each(&work));
+        with_default_float_mode(|| {
+            let Some(count) = threads::count(self, parts.len() / MIN_PARTS_PER_THREAD) else {
+                return parts.for_each(work);
+            };
+            let parts = Mutex::new(parts);
+            let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+            threads::run(count, || std::iter::from_fn(next).for_each(&work));
+        });
     }
 }
 

@@ -40,7 +40,9 @@ pub use math::{
 use self::input::Input;
 use crate::cast::check_codes;
 use crate::error::zeroed_vec;
-use crate::{Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len};
+use crate::{
+    Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len, with_default_float_mode,
+};
 
 /// Quantizes a matrix.
 pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
@@ -191,7 +193,8 @@ impl Cpu {
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
         out.check_holds(recipe, input.shape)?;
-        quantize::quantize(self, recipe, Input::new(input), recipe.oriented(out.as_mut()));
+        let outputs = recipe.oriented(out.as_mut());
+        with_default_float_mode(|| quantize::quantize(self, recipe, Input::new(input), outputs));
         Ok(())
     }
 
@@ -219,18 +222,15 @@ impl Cpu {
     ) -> Result<()> {
         by_columns.check_holds(&recipe.both()[1], input.shape)?;
         by_rows.check_holds(&recipe.both()[0], input.shape)?;
-        quantize::quantize(
-            self,
-            recipe,
-            Input::new(input),
-            [Some(by_rows.as_mut()), Some(by_columns.as_mut())],
-        );
+        let outputs = [Some(by_rows.as_mut()), Some(by_columns.as_mut())];
+        with_default_float_mode(|| quantize::quantize(self, recipe, Input::new(input), outputs));
         Ok(())
     }
 
     /// See [`amax`].
     pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
-        f32::from_bits(amax::of_matrix(self, Input::new(input), f32::INFINITY.to_bits()))
+        let (input, ignore_from) = (Input::new(input), f32::INFINITY.to_bits());
+        f32::from_bits(with_default_float_mode(|| amax::of_matrix(self, input, ignore_from)))
     }
 
     /// See [`dequantize()`].
@@ -250,12 +250,8 @@ impl Cpu {
         out: &mut [T],
     ) -> Result<()> {
         input.check_fills(out.len())?;
-        dequantize::dequantize(
-            self,
-            &input.map(AsRef::as_ref),
-            T::KIND,
-            bytemuck::cast_slice_mut(out),
-        );
+        let (input, out) = (input.map(AsRef::as_ref), bytemuck::cast_slice_mut(out));
+        with_default_float_mode(|| dequantize::dequantize(self, &input, T::KIND, out));
         Ok(())
     }
 
@@ -269,7 +265,8 @@ impl Cpu {
     /// See [`encode_into`].
     pub fn encode_into<T: Value>(&self, codec: &Codec, input: &[T], out: &mut [u8]) -> Result<()> {
         check_codes(codec, input.len(), out.len())?;
-        cast::encode(self, codec, T::KIND, bytemuck::cast_slice(input), out);
+        let input = bytemuck::cast_slice(input);
+        with_default_float_mode(|| cast::encode(self, codec, T::KIND, input, out));
         Ok(())
     }
 
@@ -284,7 +281,8 @@ impl Cpu {
     /// See [`decode_into`].
     pub fn decode_into<T: Value>(&self, codec: &Codec, codes: &[u8], out: &mut [T]) -> Result<()> {
         check_codes(codec, out.len(), codes.len())?;
-        cast::decode(self, codec, codes, T::KIND, bytemuck::cast_slice_mut(out));
+        let out = bytemuck::cast_slice_mut(out);
+        with_default_float_mode(|| cast::decode(self, codec, codes, T::KIND, out));
         Ok(())
     }
 }

@@ -97,11 +97,13 @@ unsafe extern "C" {
     pub fn cuEventDestroy_v2(event: Handle) -> u32;
 }
 
-/// Makes a driver call, and turns its code into a `Result`.
+/// Makes a driver call, and turns its code into a `Result`. The driver's host code, like the simulator
+/// that stands in for it, computes in the thread's floating-point mode.
 macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
-        $crate::cuda::driver::check(stringify!($name), $crate::cuda::driver::$name($($argument),*))
-    };
+    ($name:ident($($argument:expr),* $(,)?)) => {{
+        let code = $crate::with_default_float_mode(|| $crate::cuda::driver::$name($($argument),*));
+        $crate::cuda::driver::check(stringify!($name), code)
+    }};
 }
 pub(super) use call;
 

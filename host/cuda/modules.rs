@@ -161,8 +161,9 @@ fn load(_: &Entered<'_>, description: &str, text: &str) -> Result<Handle> {
     let mut options = [driver::JIT_ERROR_LOG_BUFFER, driver::JIT_ERROR_LOG_BUFFER_SIZE];
     let mut values =
         [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len())];
+    // The driver compiles on this thread, and may fold constants with the host's arithmetic.
     // SAFETY: the text ends in a zero, each option has its value, and the log outlives the call.
-    let code = unsafe {
+    let code = crate::with_default_float_mode(|| unsafe {
         driver::cuModuleLoadDataEx(
             &mut module,
             text.as_ptr().cast(),
@@ -170,7 +171,7 @@ fn load(_: &Entered<'_>, description: &str, text: &str) -> Result<Handle> {
             options.as_mut_ptr(),
             values.as_mut_ptr(),
         )
-    };
+    });
     match code {
         0 => Ok(module),
         _ => Err(Error::Jit {

@@ -3,7 +3,7 @@
 use crate::cast::last_byte_mask;
 use crate::error::check_length;
 use crate::math::Function;
-use crate::{Codec, Error, Format, Overflow, Result, packed_len};
+use crate::{Codec, Error, Format, Overflow, Result, packed_len, with_default_float_mode};
 
 /// A function's results, and the size of the slice that they are for.
 pub struct CodeTable {
@@ -31,9 +31,11 @@ impl CodeTable {
         check_length("the results", input_bytes, out_bytes)?;
 
         let mut entries = [0; 256];
-        for (code, entry) in (0..1 << bits).zip(&mut entries) {
-            *entry = result(function, format, code);
-        }
+        with_default_float_mode(|| {
+            for (code, entry) in (0..1 << bits).zip(&mut entries) {
+                *entry = result(function, format, code);
+            }
+        });
         if bits == 4 {
             entries = std::array::from_fn(|byte| entries[byte >> 4] << 4 | entries[byte & 0xf]);
         }

@@ -2,7 +2,8 @@
 //!
 //! The functions here take one value, and are those that a kernel can call from `mxcast-kernels`.
 //! [`abs`], [`sqrt`] and [`hypot_f16`] are correctly rounded, and the others are within one ULP. Every NaN
-//! result has all bits set but the sign.
+//! result has all bits set but the sign. They need the thread to be in the default floating-point mode;
+//! the calls on slices do not.
 //!
 //! For slices see [`cpu::apply`](crate::cpu::apply), [`cpu::apply_codes`](crate::cpu::apply_codes),
 //! [`cpu::sincos`](crate::cpu::sincos) and [`cpu::hypot_f16`](crate::cpu::hypot_f16), and the methods of the

@@ -7,21 +7,32 @@ use super::{get_code, narrow, put_code};
 use crate::error::zeroed_vec;
 use crate::{
     Layout, Matrix, Orientation, Overflow, Quantized, Recipe, Result, Rounding, ScaleLayout,
-    Storage, Value,
+    Storage, Value, with_default_float_mode,
 };
 
 /// The largest magnitude among a matrix's finite values; zero if there is none.
 pub fn amax<T: Value>(input: Matrix<'_, T>) -> f32 {
     let (shape, rows) = (input.shape, if input.shape.cols == 0 { 0 } else { input.shape.rows });
     let values = (0..rows).flat_map(|row| &input.values[row * shape.stride..][..shape.cols]);
-    values
-        .map(|&value| value.into().abs())
-        .filter(|value: &f32| value.is_finite())
-        .fold(0.0, f32::max)
+    with_default_float_mode(|| {
+        values
+            .map(|&value| value.into().abs())
+            .filter(|value: &f32| value.is_finite())
+            .fold(0.0, f32::max)
+    })
 }
 
 /// Quantizes a matrix.
 pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
+    with_default_float_mode(|| quantize_blocks(recipe, input))
+}
+
+/// Decodes a matrix.
+pub fn dequantize<T: Value>(input: &Quantized<impl Storage + AsRef<[u8]>>) -> Result<Vec<T>> {
+    with_default_float_mode(|| dequantize_blocks(input))
+}
+
+fn quantize_blocks<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
     let layout = recipe.layout(input.shape.rows, input.shape.cols)?;
     let (mut out, mut scales) = (Quantized::zeroed(layout)?, Scales::of(recipe.scheme));
     let given = recipe.global_scale.map(|scale| scales.held(scale));
@@ -69,8 +80,7 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     Ok(out)
 }
 
-/// Decodes a matrix.
-pub fn dequantize<T: Value>(input: &Quantized<impl Storage + AsRef<[u8]>>) -> Result<Vec<T>> {
+fn dequantize_blocks<T: Value>(input: &Quantized<impl Storage + AsRef<[u8]>>) -> Result<Vec<T>> {
     let (layout, mut scales) = (input.layout, Scales::of(input.layout.scheme()));
     let little_endian =
         |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));

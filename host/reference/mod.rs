@@ -25,34 +25,37 @@ use self::scales::mx_value;
 use crate::cast::check_codes;
 use crate::error::zeroed_vec;
 use crate::value::ValueKind;
-use crate::{Codec, Result, Value, packed_len};
+use crate::{Codec, Result, Value, packed_len, with_default_float_mode};
 
 /// Encodes a slice to a narrow format's packed codes.
 pub fn encode<T: Value>(codec: &Codec, input: &[T]) -> Result<Vec<u8>> {
     let mut out = zeroed_vec(packed_len(codec.format(), input.len())?)?;
-    let (table, (scale, overflow, rounding)) = (Table::of(codec.format()), options(*codec));
-    for (index, &value) in input.iter().enumerate() {
-        let code = table.encode(
-            f64::from(value.into()) / mx_value(scale.to_bits()),
-            rounding,
-            overflow,
-            index,
-        );
-        put_code(&mut out, index, table.width, code);
-    }
+    with_default_float_mode(|| {
+        let (table, (scale, overflow, rounding)) = (Table::of(codec.format()), options(*codec));
+        for (index, &value) in input.iter().enumerate() {
+            let code = table.encode(
+                f64::from(value.into()) / mx_value(scale.to_bits()),
+                rounding,
+                overflow,
+                index,
+            );
+            put_code(&mut out, index, table.width, code);
+        }
+    });
     Ok(out)
 }
 
 /// Decodes `len` packed codes.
 pub fn decode<T: Value>(codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<T>> {
     check_codes(codec, len, codes.len())?;
-    let (table, (scale, ..)) = (Table::of(codec.format()), options(*codec));
     let mut out = zeroed_vec(len)?;
-    for (index, value) in out.iter_mut().enumerate() {
-        *value = narrow(
-            (table.decode(get_code(codes, index, table.width)) * mx_value(scale.to_bits())) as f32,
-        );
-    }
+    with_default_float_mode(|| {
+        let (table, (scale, ..)) = (Table::of(codec.format()), options(*codec));
+        for (index, value) in out.iter_mut().enumerate() {
+            let unscaled = table.decode(get_code(codes, index, table.width));
+            *value = narrow((unscaled * mx_value(scale.to_bits())) as f32);
+        }
+    });
     Ok(out)
 }
 

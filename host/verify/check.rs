@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::inputs::buffer;
 use super::{Input, Inputs, Outcome, Scalar, Tolerance};
+use crate::with_default_float_mode;
 
 /// Any error of the reference or of the code under test.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -24,7 +25,8 @@ pub fn each<I: Input, O: Scalar>(
 /// Inputs, and the options for comparing results on them.
 ///
 /// Batches are shared among the threads of rayon's current pool. Each thread holds one batch of inputs
-/// and two of results, however many cases there are.
+/// and two of results, however many cases there are. It works in the default floating-point mode, so
+/// code that is to be checked in another must set that mode itself, and put the old one back.
 #[derive(Clone, Debug)]
 pub struct Check<I> {
     inputs: Inputs<I>,
@@ -147,7 +149,7 @@ fn share(
     };
     let on_one_thread = |_| {
         let mut outcomes = vec![Outcome::default(); subjects];
-        work(&mut std::iter::from_fn(next_start), &mut outcomes)
+        with_default_float_mode(|| work(&mut std::iter::from_fn(next_start), &mut outcomes))
             .inspect_err(|_| has_failed.store(true, Relaxed))
             .map(|()| outcomes)
     };

@@ -26,12 +26,15 @@ HEAD = 32
 VOCABULARY = 200
 EXPERTS = 4
 MAX_PARAMETERS = 40_000_000  # More means that a rule missed; building it could exhaust memory.
+WEIGHT_STD = 0.06  # At these widths the usual 0.02 leaves a layer almost no effect on the output.
 
 # A pattern for a field's whole name, and the field's new value. The first match wins.
 SIZES = [
-    (r"(.*_)?vocab_size(_per_layer_input)?", VOCABULARY),
+    (r"(.*_)?vocab_size(_per_layer_input|_base)?|.*_group_vocab", VOCABULARY),
+    (r".*_(layer_period|sparse_step)", 2),
+    (r".*_layer_offset|num_res_blocks|word_(timestamp|boundary)_layer", 1),
     (r"(.*_)?(experts_per_tok(en)?|top_?k_experts|moe_top_?k|moe_k|num_selected_experts)", 2),
-    (r".*(n|num)_shared_experts?|n_groups?|num_expert_groups?|topk_group|mamba_n_groups", 1),
+    (r".*(n|num)_shared_experts?|n_groups?|num_expert_groups?|topk_group|mamba_n_?groups", 1),
     (r"(.*_)?(n|num)_(\w+_)?experts", EXPERTS),
     (r"(moe|expert)_(\w+_)?(intermediate|hidden|ffn)_(size|dim)", EXPERT),
     (r".*shared?_.*(intermediate_size|expert_dim)", INTERMEDIATE),
@@ -41,23 +44,41 @@ SIZES = [
     (r"kv_lora_rank|.*(dt|step|laurel|gate)_rank|hc_lowrank", 32),
     (r".*lora_rank", 96),
     (r"mamba_(n|num)_heads", 2 * HIDDEN // HEAD),
+    (r"mamba_d_ssm|dim_ff|feed_forward_size", INTERMEDIATE),
     (r"(.*_)?(heads|n_head|num_head)(_global)?", HEADS),
     (r".*(intermediate_(size|dim)|ffn_(hidden_)?(dim|size)|feed_?forward\w*_(dim|size)).*", 128),
     (r"(.*_)?(d_ff|dff|d_inner|n_inner|mlp_dim|linear_units|dim_feedforward|ff_dim)", 128),
     (r".*(hidden_(size|dim)|embed(ding)?_(dim|size)|emb_dim|d_model|n_embd|d_embed).*", HIDDEN),
     (r".*(proj(ect|ection|ector)?|output|input|adapter_in|adapter_out)_(dims?|size)", HIDDEN),
     (r"(.*_)?(width|channels|feature_size)|dim|(vit|model|codebook|codevector)_dim", HIDDEN),
-    (r"codebook_size|num_embeddings|num_codevectors_per_group", VOCABULARY),
+    (r"(condition|decoder|quantization|bottleneck)_(dim|features)|d_latents", HIDDEN),
+    (r"upsample_(initial_channel|groups)|(true_hidden|intra_bottleneck)_size", HIDDEN),
+    (r"num_embeddings|num_embeds|num_codevectors_per_group", VOCABULARY),
+    (r"codebook_size", 32),  # Audio codecs insist on a power of two.
     (r"num_conv_pos_embeddings|num_queries|num_filters", 16),
-    (r"num_conv_pos_embedding_groups|hc_sinkhorn_iters", 2),
+    (r"num_conv_pos_embedding_groups|(hc_)?sinkhorn_iter(ation)?s|num_self_attends_per_block", 2),
 ]
+# Fields that some default configs leave empty, although their model needs them.
+REQUIRED = {
+    "vocab_size": VOCABULARY,
+    "head_dim": HEAD,
+    "num_key_value_heads": HEADS,
+    "num_experts": EXPERTS,
+    "n_routed_experts": EXPERTS,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
+    "top_k_experts": 2,
+    "moe_intermediate_size": EXPERT,
+}
 LAYER_COUNT = r"(.*_)?(n_layer|(n|num)_(\w+_)?layers|(en|de)coder_layers)|depth|layers|num_blocks"
 NOT_LAYER_COUNT = r".*(feat_extract|dense|shared|nextn|mtp).*"
-STAGE_DEPTHS = r"depths?|.*blocks_per_stage|num_block_repeats|stage_numb?_(blocks|of_layers)"
+STAGE_DEPTHS = r"depths|.*blocks_per_stage|num_block_repeats|stage_numb?_(blocks|of_layers)"
 STAGE_WIDTHS = r".*(hidden_sizes|channels)|conv_dim|tdnn_dim"
 LAYER_INDICES = r".*(_indexes|_indices|_idxs|attention_blocks|feature_layers?|attention_layers)"
 FIRST_LAYERS = r"first_k_dense_replace|num_dense_layers|moe_layer_start_index"
-TOKEN_ID = r".*(token_(id|index|ids)|_(start|end|patch|pad|eos|bos)_id|pad_index|padding_idx)"
+TOKEN_ID = (
+    r".*(token_(id|index|ids)|nothink_id|_(start|end|patch|pad|eos|bos)_id|pad_index|padding_idx)"
+)
 
 # Where to look for a model's class, from the fullest to the barest.
 TASKS = """IMAGE_TEXT_TO_TEXT MULTIMODAL_LM SPEECH_SEQ_2_SEQ SEQ_TO_SEQ_CAUSAL_LM MASKED_LM
@@ -92,12 +113,26 @@ def build(model_type):
         model = architecture(config).float().eval()
     finally:
         torch.use_deterministic_algorithms(was_deterministic)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            is_blank_matrix = parameter.ndim >= 2 and not parameter.any()
-            if parameter.is_floating_point() and (is_blank_matrix or parameter.isnan().any()):
-                parameter.normal_(std=0.02)
+    strengthen(model)
     return model
+
+
+@torch.no_grad()
+def strengthen(model):
+    """Redraws weights that start blank or so faint that an error in a layer would not show."""
+    for module_name, module in model.named_modules():
+        is_linear = isinstance(module, torch.nn.Linear | transformers.Conv1D)
+        for name, weight in module.named_parameters(module_name, recurse=False):
+            if not weight.is_floating_point() or not weight.numel():
+                continue
+            largest = weight.abs().max()
+            if largest.isnan() or (weight.ndim >= 2 and largest < 1e-6):
+                weight.normal_(std=WEIGHT_STD)
+            elif weight.ndim >= 2 and (is_linear or "expert" in name):
+                if weight.std() < WEIGHT_STD:
+                    weight.normal_(std=WEIGHT_STD)
+            elif re.search("layer_?scale|lambda_?[12]|gamma", name) and 0 < largest <= 0.1:
+                weight.fill_(0.5)  # A factor on the whole output of a block.
 
 
 def is_alias(model_type):
@@ -151,6 +186,7 @@ def shrink(config):
     """A small copy of a config and of the configs inside it."""
     original = config.to_dict()
     fields = {name: shrink_field(name, value) for name, value in original.items()}
+    fields |= {name: size for name, size in REQUIRED.items() if original.get(name, size) is None}
     shrink_layers(original, fields)
     shrink_heads(config, original, fields)
     shrink_images(original, fields)
@@ -209,7 +245,7 @@ def shrink_layers(original, fields):
             for name, value in original.items()
             if isinstance(value, list | tuple)
             and len(value) == count
-            and re.search("layer|types|pattern|intermediate_size", name)
+            and re.search("layer|types|pattern|intermediate_size|limit|windows", name)
         }
         kinds = [
             str([values[layer] for values in per_layer.values() if not is_numbering(values)])
@@ -218,6 +254,10 @@ def shrink_layers(original, fields):
         kept = sorted({kinds.index(kind) for kind in kinds})
         if len(kept) == 1:
             kept = [0, 1]
+        if original.get("num_kv_shared_layers"):
+            # The last layers reuse the keys and values of earlier layers of their kind.
+            fields["num_kv_shared_layers"] = len(kept)
+            kept *= 2
         fields[count_name] = len(kept)
         for name, values in per_layer.items():
             small = shrink_field(name, values)
@@ -239,8 +279,10 @@ def shrink_layers(original, fields):
             fields["out_features"] = None
             fields.pop("stage_names", None)
     for name, value in original.items():
-        if re.fullmatch(FIRST_LAYERS, name) and value:
+        if re.fullmatch(FIRST_LAYERS, name) and value is not None:
             fields[name] = 1
+        elif name == "mlp_only_layers" and value:
+            fields[name] = [0]
         elif re.fullmatch(LAYER_INDICES, name) and is_int_list(value) and name != "out_indices":
             fields[name] = [1]
 
@@ -258,7 +300,7 @@ def shrink_heads(config, original, fields):
     if original.get("kv_lora_rank") and shared_heads:
         fields["num_key_value_heads"] = HEADS  # Latent attention has no shared heads.
     rope = fields.get("rope_parameters")
-    if isinstance(rope, dict) and "vocab_size" in fields and uses_mrope(config):
+    if rope and "vocab_size" in fields and uses_mrope(config):
         # The sections for time, height and width add up to the number of rotary frequencies.
         frequencies = int(HEAD * rope.get("partial_rotary_factor", 1)) // 2
         third = frequencies // 3
@@ -270,7 +312,7 @@ def uses_mrope(config):
 
 
 def shrink_images(original, fields):
-    if "depths" in original and "embed_dim" in original and "num_heads" in original:
+    if "depths" in original and type(original.get("embed_dim")) is int and "num_heads" in original:
         # As in Swin: the width doubles at each stage, so it has to start lower.
         fields["embed_dim"] = 32
         if "hidden_size" in original:
@@ -278,6 +320,8 @@ def shrink_images(original, fields):
     elif type(original.get("image_size")) is int and type(original.get("patch_size")) is int:
         if original["patch_size"] >= 8:
             fields["image_size"] = min(original["image_size"], 4 * original["patch_size"])
+    if original.get("mm_tokens_per_image"):
+        fields["mm_tokens_per_image"] = 4  # Pooled from the 16 patches that are left.
 
 
 def shrink_token_ids(fields):

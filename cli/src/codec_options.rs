@@ -32,7 +32,7 @@ enum RoundingName {
 pub struct EncodeOptions {
     #[command(flatten)]
     pub scale: ScaleOption,
-    /// What overflow and Inf give: saturate or non-finite [default: saturate, unless both formats are wide]
+    /// What overflow and Inf give: saturate or non-finite [default: saturate, but non-finite into f16, bf16, f32 and f64]
     #[arg(long, value_name = "POLICY")]
     overflow: Option<Overflow>,
     /// How to round [default: rne, but up for e8m0fnu]

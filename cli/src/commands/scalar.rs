@@ -36,7 +36,9 @@ pub struct DecodeArgs {
 }
 
 pub fn encode(args: &EncodeArgs) -> Result<()> {
-    let codec = args.options.codec(args.format, Overflow::Saturate)?;
+    // As in `cast`, Inf stays Inf in a wide format.
+    let overflow = if args.format.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
+    let codec = args.options.codec(args.format, overflow)?;
     let digits = args.format.bits().div_ceil(4) as usize;
     let entry = |(index, text): (u64, &String)| {
         let code = codec

@@ -52,6 +52,28 @@ fn one_result_a_line() {
 }
 
 #[test]
+fn wide_formats_keep_inf_unless_told_otherwise() {
+    let folder = Folder::new();
+    for (format, infinities, largest) in [
+        ("f16", "0x7c00 0xfc00", "0x7bff 0xfbff"),
+        ("bf16", "0x7f80 0xff80", "0x7f7f 0xff7f"),
+        ("f32", "0x7f800000 0xff800000", "0x7f7fffff 0xff7fffff"),
+        ("f64", "0x7ff0000000000000 0xfff0000000000000", "0x7fefffffffffffff 0xffefffffffffffff"),
+    ] {
+        for values in ["inf -inf", "1e300 -1e300 --scale-exp -100"] {
+            for (flags, expected) in [("", infinities), (" --overflow saturate", largest)] {
+                let arguments = format!("encode {format} {values}{flags}");
+                let expected = expected.replace(' ', "\n") + "\n";
+                assert_eq!(folder.run(&arguments), expected, "{arguments}");
+            }
+        }
+    }
+    // These two have Inf, but are narrow.
+    assert_eq!(folder.run("encode e5m2 inf"), "0x7b\n");
+    assert_eq!(folder.run("encode tf32 inf"), "0x3fbff\n");
+}
+
+#[test]
 fn each_value_takes_its_own_random_word() {
     let seed = mxcast::Seed::new(7);
     // 0.25 is halfway to code 1, so a word's top bit is the code.

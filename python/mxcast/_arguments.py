@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from ._native import Codec, Format
+from ._native import Codec, Format, with_default_float_mode
 
 Array = TypeVar("Array")
 Shape = tuple[int, ...]
@@ -107,4 +107,5 @@ def number(value: Any, what: str) -> float:
     """`float(value)`, which would also parse text."""
     if not isinstance(value, SupportsFloat) or math.prod(getattr(value, "shape", ())) != 1:
         raise TypeError(f"{what} must be one number, not {type(value).__name__}")
-    return float(value.item() if hasattr(value, "item") else value)
+    # In the caller's mode, a subnormal float32 might widen to zero.
+    return with_default_float_mode(lambda: float(value.item() if hasattr(value, "item") else value))

@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import TypeAlias, final
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar, final
 
 __all__ = [
     "FORMATS",
@@ -15,12 +15,14 @@ __all__ = [
     "dequantize",
     "encode",
     "quantize",
+    "with_default_float_mode",
 ]
 
 VERSION: str
 FORMATS: list[str]
 SCHEMES: list[str]
 
+_Result = TypeVar("_Result")
 _Rounding: TypeAlias = tuple[str | None, int | None, int]
 _Place: TypeAlias = tuple[int | None, int | None]
 _Values: TypeAlias = tuple[Tensor, str]
@@ -97,3 +99,4 @@ def dequantize(place: _Place, parts: _Parts, out: _Values) -> None: ...
 def amax(place: _Place, x: _Values, out: Tensor) -> None: ...
 def encode(place: _Place, codec: Codec, x: _Values, out: Tensor) -> None: ...
 def decode(place: _Place, codec: Codec, codes: Tensor, out: _Values) -> None: ...
+def with_default_float_mode(work: Callable[[], _Result]) -> _Result: ...

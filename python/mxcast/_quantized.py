@@ -7,7 +7,7 @@ from typing import Any, Generic, SupportsFloat
 
 from ._arguments import Array, Shape, check_holds, check_shape, number, shape_of, value_dtype
 from ._libraries import library_of
-from ._native import Layout
+from ._native import Layout, with_default_float_mode
 
 
 def as_matrix(shape: Shape) -> tuple[int, int]:
@@ -59,7 +59,8 @@ class Quantized(Generic[Array]):
             needs = "needs a" if layout.has_global_scale else "has no"
             raise ValueError(f"{layout.scheme} {needs} global scale")
         if global_scale is not None and not library.owns(global_scale):
-            global_scale = library.scalar(number(global_scale, "global_scale"))
+            value = number(global_scale, "global_scale")
+            global_scale = with_default_float_mode(lambda: library.scalar(value))
 
         codes_shape, scales_shape = layout.shapes(shape[:-1])
         parts: list[tuple[str, Any, str | None, list[int]]] = [

@@ -21,6 +21,12 @@ mod _native {
     #[pymodule_export]
     use crate::tensor::Tensor;
 
+    /// Calls `work`, for Python code that converts a float: NumPy and PyTorch do that in the thread's mode.
+    #[pyfunction]
+    fn with_default_float_mode<'py>(work: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        mxcast::with_default_float_mode(|| work.call0())
+    }
+
     #[pymodule_init]
     fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;

@@ -2,7 +2,9 @@
 
 use std::str::FromStr;
 
-use mxcast::{CodecError, Orientation, Rounding, ScaleLayout, Seed, UnknownName};
+use mxcast::{
+    CodecError, Orientation, Rounding, ScaleLayout, Seed, UnknownName, with_default_float_mode,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
@@ -99,11 +101,11 @@ impl Codec {
     }
 
     fn encode(&self, value: f64) -> Result<u64> {
-        Ok(self.0.try_encode(value)?)
+        Ok(with_default_float_mode(|| self.0.try_encode(value))?)
     }
 
     fn encode_text(&self, text: &str) -> Result<u64> {
-        Ok(self.0.try_encode_text(text)?)
+        Ok(with_default_float_mode(|| self.0.try_encode_text(text))?)
     }
 
     fn decode(&self, code: &Bound<'_, PyInt>) -> Result<f64> {
@@ -122,8 +124,8 @@ impl Recipe {
         scheme: &str,
         scale_rule: Option<&str>,
         rounding: RoundingOptions,
-        global_scale: Option<f32>,
-        global_amax: Option<f32>,
+        global_scale: Option<f64>,
+        global_amax: Option<f64>,
         scale_layout: &str,
         orientation: &str,
     ) -> Result<Self> {
@@ -133,10 +135,12 @@ impl Recipe {
         if let Some(name) = scale_rule {
             recipe = recipe.scale_rule(parse(name)?);
         }
+        // PyO3 would round an `f32` argument in the caller's floating-point mode.
+        let nearest = |value: f64| with_default_float_mode(|| value as f32);
         if let Some(scale) = global_scale {
-            recipe = recipe.global_scale(scale);
+            recipe = recipe.global_scale(nearest(scale));
         } else if let Some(amax) = global_amax {
-            recipe = recipe.global_scale_for(amax);
+            recipe = recipe.global_scale_for(nearest(amax));
         }
         match rounding.rounding()? {
             None | Some(Rounding::NearestEven) => Ok(Self(recipe)),

@@ -20,11 +20,15 @@ def encode_float(
 ) -> int:
     """The code for a number. The options are those of `cast`.
 
+    In float16, bfloat16, float32 and float64, `overflow` is "non-finite" by default, so Inf stays
+    Inf. In every other format it is "saturate".
+
     >>> encode_float(1.5, "e2m1")
     3
 
     Raises:
-        ValueError: For NaN in a format with none, or a negative value in an unsigned one.
+        ValueError: For NaN in a format with none, or a negative value in an unsigned one. The
+            second is an `OverflowError` too.
         TypeError: For a value that is not a number, or a format that is not a float.
     """
     codec = codec_of(

@@ -4,6 +4,9 @@ use mxcast::{CodecError, Error};
 use pyo3::PyErr;
 use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyRuntimeError, PyValueError};
 
+// Only Python can define a class with two bases.
+pyo3::import_exception!(mxcast._errors, NegativeValueError);
+
 pub type Result<T> = std::result::Result<T, Exception>;
 
 /// A `PyErr` that `?` can make of the library's errors.
@@ -36,7 +39,10 @@ impl From<Error> for Exception {
 
 impl From<CodecError> for Exception {
     fn from(error: CodecError) -> Self {
-        Error::from(error).into()
+        match error {
+            CodecError::Negative(_) => Self(NegativeValueError::new_err(error.to_string())),
+            _ => Error::from(error).into(),
+        }
     }
 }
 

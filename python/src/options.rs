@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use mxcast::{
-    CodecError, Orientation, Rounding, ScaleLayout, Seed, UnknownName, with_default_float_mode,
+    CodecError, Orientation, Overflow, Rounding, ScaleLayout, Seed, UnknownName,
+    with_default_float_mode,
 };
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
@@ -95,7 +96,9 @@ impl Codec {
         overflow: Option<&str>,
         rounding: RoundingOptions,
     ) -> Result<Self> {
-        let overflow = overflow.map(parse).transpose()?.unwrap_or_default();
+        // Inf stays Inf in a wide format, as in any language's cast.
+        let default = if format.0.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
+        let overflow = overflow.map_or(Ok(default), parse)?;
         let codec = mxcast::Codec::new(format.0).scale_exponent(scale_exp).overflow(overflow);
         Ok(Self(rounding.rounding()?.map_or(Ok(codec), |rounding| codec.rounding(rounding))?))
     }

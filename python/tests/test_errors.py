@@ -1,6 +1,7 @@
 """Bad requests, and the strict codec."""
 
 import math
+import pickle
 
 import jax
 import ml_dtypes
@@ -116,3 +117,35 @@ def test_the_options_of_one_value():
     assert [encode_float(5, "e8m0", rounding=name) for name in (None, "zero")] == [130, 129]
     # Through a float, this would be a tie, and go down.
     assert encode_float(2**60 + 2**36 + 1, "float32") == 0x5D800001
+
+
+@pytest.mark.parametrize(
+    ("format", "infinity", "sign"),
+    [
+        ("f16", 0x7C00, 1 << 15),
+        ("bf16", 0x7F80, 1 << 15),
+        ("f32", 0x7F80_0000, 1 << 31),
+        ("f64", 0x7FF << 52, 1 << 63),
+    ],
+)
+def test_a_wide_format_keeps_inf_unless_told_otherwise(format, infinity, sign):
+    assert encode_float(math.inf, format) == infinity
+    assert encode_float(-math.inf, format) == sign | infinity
+    assert decode_float(infinity, format) == math.inf
+    for overflows in [1e300, 10**300]:
+        assert encode_float(overflows, format, scale_exp=-100) == infinity
+    assert encode_float(math.inf, format, overflow="saturate") == infinity - 1
+
+
+def test_a_narrow_format_saturates_even_if_it_has_inf():
+    assert [encode_float(math.inf, format) for format in ("e5m2", "tf32")] == [0x7B, 0x3FBFF]
+
+
+@pytest.mark.parametrize("format", ["e8m0fnu", "e5m3fnu"])
+@pytest.mark.parametrize("value", [-1, -0.5, -math.inf, np.float16(-2)])
+def test_a_negative_value_raises_both_errors(format, value):
+    with pytest.raises(OverflowError, match=f"{format} is unsigned") as caught:
+        encode_float(value, format)
+    assert isinstance(caught.value, ValueError)
+    # A process pool sends an exception back this way.
+    assert type(pickle.loads(pickle.dumps(caught.value))) is caught.type

@@ -35,6 +35,7 @@ def quantize(
             default) or "search" for NVFP4.
         rounding: "rne" (the default), or "sr" for stochastic.
         seed: Rounds stochastically. Element `i` takes word `seed_offset + i` of the seed's stream.
+            Give each call its own; "sr" with none uses 0, and warns.
         global_scale: NVFP4's global scale, or the scale of "fp8_tensor". A float32 array on x's GPU
             is read there, with no wait.
         global_amax: Gives the global scale that a tensor with this largest magnitude would get.

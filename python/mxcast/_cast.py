@@ -58,6 +58,7 @@ def cast(
         rounding: "rne", "sr", or for e8m0fnu and e5m3fnu "zero" or "up". The default is "rne", but
             "up" for e8m0fnu.
         seed: Rounds stochastically. Element `i` takes word `seed_offset + i` of the seed's stream.
+            Give each call its own; "sr" with none uses 0, and warns.
         threads: The most CPU threads to use.
         out: Filled and returned, in place of a new array.
     """

@@ -2,14 +2,15 @@
 
 import math
 import pickle
+import warnings
 
 import jax
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from kinds import to_jax
-from mxcast import Quantized, cast, decode_float, dequantize, encode_float, quantize
+from kinds import bits, contents, to_jax
+from mxcast import Quantized, cast, decode_float, dequantize, encode_float, quantize, quantize_both
 
 X = np.ones((2, 64), np.float32)
 Q = quantize(X, "mxfp4")
@@ -149,3 +150,24 @@ def test_a_negative_value_raises_both_errors(format, value):
     assert isinstance(caught.value, ValueError)
     # A process pool sends an exception back this way.
     assert type(pickle.loads(pickle.dumps(caught.value))) is caught.type
+
+
+BETWEEN_CODES = np.linspace(1, 6, 64, dtype=np.float32)
+STOCHASTIC = [
+    lambda **options: bits(cast(BETWEEN_CODES, "e2m1", **options)),
+    lambda **options: contents(quantize(BETWEEN_CODES, "mxfp4", **options)),
+    lambda **options: contents(quantize_both(BETWEEN_CODES, "mxfp4", **options)[0]),
+    lambda **options: encode_float(1.25, "e2m1", **options),
+]
+
+
+@pytest.mark.parametrize("call", STOCHASTIC)
+def test_stochastic_rounding_with_no_seed_warns_and_uses_zero(call):
+    with pytest.warns(UserWarning, match="no seed") as caught:
+        unseeded = call(rounding="sr")
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert call(rounding="sr", seed=0) == call(seed=0) == unseeded
+        call(rounding="rne")
+        call()

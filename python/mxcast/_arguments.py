@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
@@ -71,7 +72,19 @@ def check_holds(array: Any, format: str | None, what: str) -> None:
         raise TypeError(f"{what} must be {' or '.join(allowed)}, not {dtype_of(array)}")
 
 
+def check_unmasked(x: object, what: str) -> None:
+    """Refuses a NumPy masked array that hides values. Its memory holds them as if they counted."""
+    # NumPy imports this module on first use, and until then there is no masked array.
+    masked: Any = sys.modules.get("numpy.ma")
+    if isinstance(x, getattr(masked, "MaskedArray", ())) and masked.is_masked(x):
+        raise ValueError(
+            f"{what} has masked values, and mxcast has no masks: "
+            "pass its .filled(0), or its .data to ignore the mask"
+        )
+
+
 def integer(value: SupportsIndex, what: str, lowest: int, highest: int) -> int:
+    check_unmasked(value, what)
     value = operator.index(value)
     if not lowest <= value <= highest:
         raise OverflowError(f"{what} must be from {lowest} to {highest}")
@@ -115,5 +128,6 @@ def number(value: Any, what: str) -> float:
     """`float(value)`, which would also parse text."""
     if not isinstance(value, SupportsFloat) or math.prod(getattr(value, "shape", ())) != 1:
         raise TypeError(f"{what} must be one number, not {type(value).__name__}")
+    check_unmasked(value, what)
     # In the caller's mode, a subnormal float32 might widen to zero.
     return with_default_float_mode(lambda: float(value.item() if hasattr(value, "item") else value))

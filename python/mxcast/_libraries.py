@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ._arguments import Shape
+from ._arguments import Shape, check_unmasked
 
 
 class Library(ABC):
@@ -64,6 +64,7 @@ class NumPy(Library):
     name, array_class = "numpy", "ndarray"
 
     def export(self, x: Any) -> object | None:
+        check_unmasked(x, "an array")
         if not x.dtype.isnative:
             return None
         # NumPy exports none of ml_dtypes' types, and before 2.1 no read-only array.

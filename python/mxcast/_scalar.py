@@ -4,7 +4,7 @@ import operator
 from numbers import Integral
 from typing import SupportsFloat, SupportsIndex
 
-from ._arguments import codec_of, format_of, number, rounding_of
+from ._arguments import check_unmasked, codec_of, format_of, number, rounding_of
 from ._native import Format
 
 
@@ -51,6 +51,7 @@ def decode_float(code: SupportsIndex, format: object, *, scale_exp: int = 0) -> 
         ValueError: For a code that is negative, or wider than the format.
         TypeError: For a code that is not an int, or a format that is not a float.
     """
+    check_unmasked(code, "code")
     return codec_of(float_format(format), scale_exp).decode(operator.index(code))
 
 

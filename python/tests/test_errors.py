@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 import torch
 from kinds import bits, contents, to_jax
-from mxcast import Quantized, cast, decode_float, dequantize, encode_float, quantize, quantize_both
+from mxcast import (
+    Quantized,
+    amax,
+    cast,
+    decode_float,
+    dequantize,
+    encode_float,
+    quantize,
+    quantize_both,
+)
 
 X = np.ones((2, 64), np.float32)
 Q = quantize(X, "mxfp4")
@@ -171,3 +180,41 @@ def test_stochastic_rounding_with_no_seed_warns_and_uses_zero(call):
         assert call(rounding="sr", seed=0) == call(seed=0) == unseeded
         call(rounding="rne")
         call()
+
+
+def first_hidden(x):
+    return np.ma.array(x, mask=np.arange(np.size(x)).reshape(np.shape(x)) == 0, copy=True)
+
+
+NVFP4 = quantize(X, "nvfp4")
+MASKED = [
+    lambda: quantize(first_hidden(X), "mxfp4"),
+    lambda: quantize(first_hidden(X).T, "mxfp4"),
+    lambda: quantize(first_hidden(X.astype(">f4")), "mxfp4"),
+    lambda: quantize_both(first_hidden(X), "mxfp4"),
+    lambda: amax(first_hidden(X)),
+    lambda: cast(first_hidden(X), "e2m1"),
+    lambda: cast(first_hidden(Q.codes), "f32", source="e2m1"),
+    lambda: dequantize(Q, out=first_hidden(X)),
+    lambda: dequantize(Quantized("mxfp4", X.shape, first_hidden(Q.codes), Q.scales)),
+    lambda: dequantize(Quantized("mxfp4", X.shape, Q.codes, first_hidden(Q.scales))),
+    lambda: dequantize(
+        Quantized("nvfp4", X.shape, NVFP4.codes, NVFP4.scales, first_hidden(NVFP4.global_scale))
+    ),
+    lambda: quantize(X, "nvfp4", global_scale=first_hidden(1.0)),
+    lambda: quantize(ONES, "nvfp4", global_amax=np.ma.masked),
+    lambda: cast(X, "e2m1", scale_exp=first_hidden(1)),
+    lambda: encode_float(np.ma.masked, "e2m1"),
+    lambda: decode_float(first_hidden(1), "e2m1"),
+]
+
+
+@pytest.mark.parametrize("call", MASKED)
+def test_a_mask_that_hides_values_is_refused(call):
+    with pytest.raises(ValueError, match="has masked values"):
+        call()
+
+
+@pytest.mark.parametrize("mask", [np.ma.nomask, False])
+def test_a_mask_that_hides_nothing_is_no_obstacle(mask):
+    assert cast(np.ma.array(X, mask=mask), "e4m3fn").tolist() == [[0x38] * 64] * 2

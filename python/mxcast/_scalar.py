@@ -4,7 +4,7 @@ import operator
 from numbers import Integral
 from typing import SupportsFloat, SupportsIndex
 
-from ._arguments import codec_of, format_of, number, rounding_of
+from ._arguments import check_unmasked, codec_of, format_of, number, rounding_of
 from ._native import Format
 
 
@@ -20,11 +20,15 @@ def encode_float(
 ) -> int:
     """The code for a number. The options are those of `cast`.
 
+    In float16, bfloat16, float32 and float64, `overflow` is "non-finite" by default, so Inf stays
+    Inf. In every other format it is "saturate".
+
     >>> encode_float(1.5, "e2m1")
     3
 
     Raises:
-        ValueError: For NaN in a format with none, or a negative value in an unsigned one.
+        ValueError: For NaN in a format with none, or a negative value in an unsigned one. The
+            second is an `OverflowError` too.
         TypeError: For a value that is not a number, or a format that is not a float.
     """
     codec = codec_of(
@@ -47,6 +51,7 @@ def decode_float(code: SupportsIndex, format: object, *, scale_exp: int = 0) -> 
         ValueError: For a code that is negative, or wider than the format.
         TypeError: For a code that is not an int, or a format that is not a float.
     """
+    check_unmasked(code, "code")
     return codec_of(float_format(format), scale_exp).decode(operator.index(code))
 
 

@@ -1,14 +1,25 @@
 """Bad requests, and the strict codec."""
 
 import math
+import pickle
+import warnings
 
 import jax
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from kinds import to_jax
-from mxcast import Quantized, cast, decode_float, dequantize, encode_float, quantize
+from kinds import bits, contents, to_jax
+from mxcast import (
+    Quantized,
+    amax,
+    cast,
+    decode_float,
+    dequantize,
+    encode_float,
+    quantize,
+    quantize_both,
+)
 
 X = np.ones((2, 64), np.float32)
 Q = quantize(X, "mxfp4")
@@ -116,3 +127,94 @@ def test_the_options_of_one_value():
     assert [encode_float(5, "e8m0", rounding=name) for name in (None, "zero")] == [130, 129]
     # Through a float, this would be a tie, and go down.
     assert encode_float(2**60 + 2**36 + 1, "float32") == 0x5D800001
+
+
+@pytest.mark.parametrize(
+    ("format", "infinity", "sign"),
+    [
+        ("f16", 0x7C00, 1 << 15),
+        ("bf16", 0x7F80, 1 << 15),
+        ("f32", 0x7F80_0000, 1 << 31),
+        ("f64", 0x7FF << 52, 1 << 63),
+    ],
+)
+def test_a_wide_format_keeps_inf_unless_told_otherwise(format, infinity, sign):
+    assert encode_float(math.inf, format) == infinity
+    assert encode_float(-math.inf, format) == sign | infinity
+    assert decode_float(infinity, format) == math.inf
+    for overflows in [1e300, 10**300]:
+        assert encode_float(overflows, format, scale_exp=-100) == infinity
+    assert encode_float(math.inf, format, overflow="saturate") == infinity - 1
+
+
+def test_a_narrow_format_saturates_even_if_it_has_inf():
+    assert [encode_float(math.inf, format) for format in ("e5m2", "tf32")] == [0x7B, 0x3FBFF]
+
+
+@pytest.mark.parametrize("format", ["e8m0fnu", "e5m3fnu"])
+@pytest.mark.parametrize("value", [-1, -0.5, -math.inf, np.float16(-2)])
+def test_a_negative_value_raises_both_errors(format, value):
+    with pytest.raises(OverflowError, match=f"{format} is unsigned") as caught:
+        encode_float(value, format)
+    assert isinstance(caught.value, ValueError)
+    # A process pool sends an exception back this way.
+    assert type(pickle.loads(pickle.dumps(caught.value))) is caught.type
+
+
+BETWEEN_CODES = np.linspace(1, 6, 64, dtype=np.float32)
+STOCHASTIC = [
+    lambda **options: bits(cast(BETWEEN_CODES, "e2m1", **options)),
+    lambda **options: contents(quantize(BETWEEN_CODES, "mxfp4", **options)),
+    lambda **options: contents(quantize_both(BETWEEN_CODES, "mxfp4", **options)[0]),
+    lambda **options: encode_float(1.25, "e2m1", **options),
+]
+
+
+@pytest.mark.parametrize("call", STOCHASTIC)
+def test_stochastic_rounding_with_no_seed_warns_and_uses_zero(call):
+    with pytest.warns(UserWarning, match="no seed") as caught:
+        unseeded = call(rounding="sr")
+    assert [warning.filename for warning in caught] == [__file__]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert call(rounding="sr", seed=0) == call(seed=0) == unseeded
+        call(rounding="rne")
+        call()
+
+
+def first_hidden(x):
+    return np.ma.array(x, mask=np.arange(np.size(x)).reshape(np.shape(x)) == 0, copy=True)
+
+
+NVFP4 = quantize(X, "nvfp4")
+MASKED = [
+    lambda: quantize(first_hidden(X), "mxfp4"),
+    lambda: quantize(first_hidden(X).T, "mxfp4"),
+    lambda: quantize(first_hidden(X.astype(">f4")), "mxfp4"),
+    lambda: quantize_both(first_hidden(X), "mxfp4"),
+    lambda: amax(first_hidden(X)),
+    lambda: cast(first_hidden(X), "e2m1"),
+    lambda: cast(first_hidden(Q.codes), "f32", source="e2m1"),
+    lambda: dequantize(Q, out=first_hidden(X)),
+    lambda: dequantize(Quantized("mxfp4", X.shape, first_hidden(Q.codes), Q.scales)),
+    lambda: dequantize(Quantized("mxfp4", X.shape, Q.codes, first_hidden(Q.scales))),
+    lambda: dequantize(
+        Quantized("nvfp4", X.shape, NVFP4.codes, NVFP4.scales, first_hidden(NVFP4.global_scale))
+    ),
+    lambda: quantize(X, "nvfp4", global_scale=first_hidden(1.0)),
+    lambda: quantize(ONES, "nvfp4", global_amax=np.ma.masked),
+    lambda: cast(X, "e2m1", scale_exp=first_hidden(1)),
+    lambda: encode_float(np.ma.masked, "e2m1"),
+    lambda: decode_float(first_hidden(1), "e2m1"),
+]
+
+
+@pytest.mark.parametrize("call", MASKED)
+def test_a_mask_that_hides_values_is_refused(call):
+    with pytest.raises(ValueError, match="has masked values"):
+        call()
+
+
+@pytest.mark.parametrize("mask", [np.ma.nomask, False])
+def test_a_mask_that_hides_nothing_is_no_obstacle(mask):
+    assert cast(np.ma.array(X, mask=mask), "e4m3fn").tolist() == [[0x38] * 64] * 2

@@ -33,7 +33,8 @@ impl Gpu {
             (queue.region(&input, "the values")?, queue.region(&out.view(), "the codes")?);
         values.check_apart(codes)?;
 
-        let plan = queue.planner.encode(codec, input.len() as u64, values.address, codes.address)?;
+        let plan =
+            queue.planner.encode(codec, input.len() as u64, values.address, codes.address)?;
         // SAFETY: the regions are live, apart and of matching lengths.
         plan.iter().try_for_each(|launch| unsafe { queue.launch(launch) })
     }

@@ -83,7 +83,8 @@ impl Context {
         // stream keeps its context alive.
         unsafe {
             // It is looked up, since naming it would stop a program from linking to an older driver.
-            let found = call!(cuGetProcAddress(c"cuStreamGetGreenCtx".as_ptr(), &mut function, 12_040, 0));
+            let found =
+                call!(cuGetProcAddress(c"cuStreamGetGreenCtx".as_ptr(), &mut function, 12_040, 0));
             if found.is_err() || function.is_null() {
                 return Ok(false);
             }

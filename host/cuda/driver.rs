@@ -42,7 +42,12 @@ pub const POINTER_RANGE_SIZE: c_int = 12;
 unsafe extern "C" {
     pub fn cuInit(flags: c_uint) -> u32;
     fn cuGetErrorName(code: u32, name: *mut *const c_char) -> u32;
-    pub fn cuGetProcAddress(name: *const c_char, function: *mut *mut c_void, version: c_int, flags: u64) -> u32;
+    pub fn cuGetProcAddress(
+        name: *const c_char,
+        function: *mut *mut c_void,
+        version: c_int,
+        flags: u64,
+    ) -> u32;
     pub fn cuDeviceGetCount(count: *mut c_int) -> u32;
     pub fn cuDeviceGet(device: *mut c_int, ordinal: c_int) -> u32;
     pub fn cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int) -> u32;

@@ -39,7 +39,8 @@ impl Loader {
 
     /// The kernel's function, which stays valid until [`Self::unload`].
     pub fn function(&self, entered: &Entered<'_>, tier: Tier, key: &Key) -> Result<Handle> {
-        let found = self.all().iter().find(|loaded| loaded.key == *key).map(|loaded| loaded.function);
+        let found =
+            self.all().iter().find(|loaded| loaded.key == *key).map(|loaded| loaded.function);
         // The lock is not held while compiling, so that other threads' warm calls go on. Two threads
         // may then load the same kernel, which is harmless.
         found.map_or_else(|| self.load(entered, tier, *key), Ok)
@@ -48,7 +49,8 @@ impl Loader {
     #[cold]
     fn load(&self, entered: &Entered<'_>, tier: Tier, key: Key) -> Result<Handle> {
         let bind::Module { entry, text } = bind::module(tier, &key).ok_or(NoKernel(key))?;
-        let [entry, text] = [entry.to_owned(), text].map(|text| CString::new(text).map_err(|_| NoKernel(key)));
+        let [entry, text] =
+            [entry.to_owned(), text].map(|text| CString::new(text).map_err(|_| NoKernel(key)));
         let (entry, module) = (entry?, compile(entered, &format!("{tier}/{key}"), &text?)?);
         let (mut function, shared_bytes) = (Handle::NULL, key.kernel.bounds().shared_bytes);
         // SAFETY: the module is loaded and unused, and both pointers are to locals.
@@ -56,7 +58,11 @@ impl Loader {
             call!(cuModuleGetFunction(&mut function, module, entry.as_ptr()))
                 .and_then(|()| match shared_bytes {
                     ..=DEFAULT_SHARED_BYTES => Ok(()),
-                    bytes => call!(cuFuncSetAttribute(function, driver::MAX_DYNAMIC_SHARED_BYTES, bytes as i32)),
+                    bytes => call!(cuFuncSetAttribute(
+                        function,
+                        driver::MAX_DYNAMIC_SHARED_BYTES,
+                        bytes as i32
+                    )),
                 })
                 .inspect_err(|_| _ = call!(cuModuleUnload(module)))?;
         }

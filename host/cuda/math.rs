@@ -1,7 +1,8 @@
 //! Elementary functions on the GPU.
 
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, Kernel, LookUpArgs, MathArgs, SLOTS, TABLE_BYTES, kernels, look_up_bytes_per_thread,
+    BLOCK_THREADS, Kernel, LookUpArgs, MathArgs, SLOTS, TABLE_BYTES, kernels,
+    look_up_bytes_per_thread,
 };
 
 use super::plan::Launch;
@@ -164,7 +165,8 @@ impl Gpu {
             table: bytemuck::cast(table.entries),
             last_mask: table.last_mask.into(),
         };
-        let kernel = if table.index_bits == 6 { kernels::LOOK_UP_FP6 } else { kernels::LOOK_UP_BYTES };
+        let kernel =
+            if table.index_bits == 6 { kernels::LOOK_UP_FP6 } else { kernels::LOOK_UP_BYTES };
         let threads = args.bytes.div_ceil(look_up_bytes_per_thread(table.index_bits));
         let launch =
             Launch { shared_bytes: TABLE_BYTES, ..covering(&queue, kernel, threads, args) };

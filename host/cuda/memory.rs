@@ -58,7 +58,9 @@ impl<T> Drop for DeviceVec<T> {
         if self.bytes() > 0 {
             // SAFETY: the allocation is ours. Freeing only "may" wait for queued work, so this waits first.
             // If that fails, the context runs nothing more or a capture is lost, and freeing is still due.
-            self.context.clean_up(|| unsafe { call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(self.address))) });
+            self.context.clean_up(|| unsafe {
+                call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(self.address)))
+            });
         }
     }
 }

@@ -200,18 +200,22 @@ fn quantize<T: Value>(
     if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
         planes.iter_mut().flatten().for_each(|plane| plane.global_scale = plane.scales);
     }
-    let QuantizePlan { amax, scales, lone_global_scales, quantize } = &queue.planner.quantize(&QuantizeRequest {
-        values: input.shape.at(values.address),
-        by_rows: planes[0],
-        by_columns: planes[1],
-        scaler: recipe.scaler(T::KIND),
-        seed: recipe.seed,
-        global_scale,
-    })?;
+    let QuantizePlan { amax, scales, lone_global_scales, quantize } =
+        &queue.planner.quantize(&QuantizeRequest {
+            values: input.shape.at(values.address),
+            by_rows: planes[0],
+            by_columns: planes[1],
+            scaler: recipe.scaler(T::KIND),
+            seed: recipe.seed,
+            global_scale,
+        })?;
     // SAFETY: the regions are live, apart, and of the sizes that the shape and the layouts need.
     unsafe {
         amax.iter().try_for_each(|pass| queue.amax_pass(pass))?;
-        scales.iter().chain(lone_global_scales.iter().flatten()).try_for_each(|launch| queue.launch(launch))?;
+        scales
+            .iter()
+            .chain(lone_global_scales.iter().flatten())
+            .try_for_each(|launch| queue.launch(launch))?;
         quantize.iter().try_for_each(|launch| queue.launch(launch))
     }
 }

@@ -25,7 +25,11 @@ impl Gpu {
         values: ValueKind,
     ) -> Result<Queue<'a>> {
         let (entered, stream) = self.enter_on(stream)?;
-        let planner = Planner { generation: self.tier().generation(), values, block_threads: self.block_threads };
+        let planner = Planner {
+            generation: self.tier().generation(),
+            values,
+            block_threads: self.block_threads,
+        };
         Ok(Queue { gpu: self, entered, stream, planner })
     }
 }
@@ -64,7 +68,12 @@ impl Queue<'_> {
         // SAFETY: by the caller's promise, the scales are the launch's to write; the stream is borrowed.
         unsafe {
             if *zeroed_bytes > 0 {
-                call!(cuMemsetD8Async(launch.args.plane.scales, 0, *zeroed_bytes as usize, self.stream))?;
+                call!(cuMemsetD8Async(
+                    launch.args.plane.scales,
+                    0,
+                    *zeroed_bytes as usize,
+                    self.stream
+                ))?;
             }
             self.launch(launch)
         }
@@ -86,7 +95,8 @@ impl Queue<'_> {
             }
         };
         let function = self.gpu.loader.function(&self.entered, self.gpu.tier(), &launch.key())?;
-        let (mut pointers, extra) = ([(&raw const launch.args).cast_mut().cast()], std::ptr::null_mut());
+        let (mut pointers, extra) =
+            ([(&raw const launch.args).cast_mut().cast()], std::ptr::null_mut());
         // SAFETY: by the caller's promise; the stream is borrowed. The driver only copies the argument.
         unsafe {
             call!(cuLaunchKernel(

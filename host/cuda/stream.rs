@@ -119,7 +119,9 @@ impl Gpu {
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
         unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
         // SAFETY: as above.
-        if owner != self.context.handle && !unsafe { self.context.has_green_stream(stream.raw(), owner) }? {
+        if owner != self.context.handle
+            && !unsafe { self.context.has_green_stream(stream.raw(), owner) }?
+        {
             return Err(Error::WrongContext {
                 what: "the stream",
                 ordinal: self.context.device.ordinal,

@@ -36,8 +36,15 @@ struct Row {
 
 impl Tier {
     /// Every tier, oldest first.
-    pub const ALL: &'static [Self] =
-        &[Self::Portable, Self::Sm80, Self::Sm89, Self::Sm90, Self::Sm100, Self::Sm110, Self::Sm120];
+    pub const ALL: &'static [Self] = &[
+        Self::Portable,
+        Self::Sm80,
+        Self::Sm89,
+        Self::Sm90,
+        Self::Sm100,
+        Self::Sm110,
+        Self::Sm120,
+    ];
 
     fn row(self) -> Row {
         let (capability, target, ptx_version, generation) = match self {

@@ -115,7 +115,12 @@ impl Scaler {
     }
 
     #[inline(always)]
-    pub(crate) fn default_scale_on(&self, on: impl ScaleArithmetic, amax_bits: u32, global: f32) -> u32 {
+    pub(crate) fn default_scale_on(
+        &self,
+        on: impl ScaleArithmetic,
+        amax_bits: u32,
+        global: f32,
+    ) -> u32 {
         let amax = f32::from_bits(amax_bits);
         let code = match self.method {
             Method::PowerOfTwo => {
@@ -123,7 +128,9 @@ impl Scaler {
             }
             Method::Float => return self.float_scale(amax_bits),
             // Under the least global scale, a subnormal sixth is still below the lowest code.
-            Method::Multiplier => on.e4m3_code((on.normal_sixth(amax) / global).max(E4M3.min_normal())),
+            Method::Multiplier => {
+                on.e4m3_code((on.normal_sixth(amax) / global).max(E4M3.min_normal()))
+            }
             Method::Divisor => match on.e4m3_code(global * (amax / FP4_MAX)) {
                 0 => DIVISOR_ZERO_BLOCK,
                 code => code,

@@ -22,12 +22,23 @@ struct Part {
 
 impl Planner {
     /// `values` and `codes` are addresses, here and in [`Self::decode`].
-    pub fn encode(&self, codec: &Codec, len: u64, values: u64, codes: u64) -> Result<[Launch<EncodeArgs>; 2], NoKernel> {
+    pub fn encode(
+        &self,
+        codec: &Codec,
+        len: u64,
+        values: u64,
+        codes: u64,
+    ) -> Result<[Launch<EncodeArgs>; 2], NoKernel> {
         let (format, seed) = (codec.format().spec(), Encoder::new(*codec).stream());
         let constants = Constants { format, is_stochastic: seed.is_some(), ..self.constants() };
         check_format(kernels::ENCODE_GENERAL, constants)?;
-        let dense = if format.is_element() { kernels::ENCODE_DENSE } else { kernels::ENCODE_DENSE_NON_ELEMENTS };
-        let has_dense = format.is_element() || Key { kernel: dense.id(), constants }.template().is_some();
+        let dense = if format.is_element() {
+            kernels::ENCODE_DENSE
+        } else {
+            kernels::ENCODE_DENSE_NON_ELEMENTS
+        };
+        let has_dense =
+            format.is_element() || Key { kernel: dense.id(), constants }.template().is_some();
         let has_aligned_words = seed.is_none_or(|seed| seed.offset().is_multiple_of(OCTET));
         let whole = Part { first: 0, len, values, codes };
         let parts = self.split(codec.format(), whole, has_dense && has_aligned_words);
@@ -38,7 +49,13 @@ impl Planner {
     }
 
     /// A slice decodes as one row of MX in which every block has the same scale.
-    pub fn decode(&self, codec: &Codec, len: u64, values: u64, codes: u64) -> Result<[Launch<DequantizeArgs>; 2], NoKernel> {
+    pub fn decode(
+        &self,
+        codec: &Codec,
+        len: u64,
+        values: u64,
+        codes: u64,
+    ) -> Result<[Launch<DequantizeArgs>; 2], NoKernel> {
         let (format, scale) = (codec.format(), options(*codec).0.to_bits().into());
         let block = BlockShape { row_shift: 0, col_shift: MX_BLOCK.ilog2() };
         let constants = Constants { format: format.spec(), block, ..self.constants() };
@@ -75,7 +92,13 @@ impl Planner {
     ) -> [Launch<A>; 2] {
         [
             Launch::covering(dense, constants, units.len / UNIT, self.block_threads, args(units)),
-            Launch::covering(general, constants, rest.len.div_ceil(OCTET), self.block_threads, args(rest)),
+            Launch::covering(
+                general,
+                constants,
+                rest.len.div_ceil(OCTET),
+                self.block_threads,
+                args(rest),
+            ),
         ]
     }
 }

@@ -23,8 +23,21 @@ pub struct NoKernel(pub Key);
 
 impl<A> Launch<A> {
     /// At least `all_threads`, in thread blocks of `threads`.
-    pub fn covering(kernel: Kernel<A>, constants: Constants, all_threads: u64, threads: u32, args: A) -> Self {
-        Self { kernel, constants, blocks: all_threads.div_ceil(threads.into()), threads, shared_bytes: 0, args }
+    pub fn covering(
+        kernel: Kernel<A>,
+        constants: Constants,
+        all_threads: u64,
+        threads: u32,
+        args: A,
+    ) -> Self {
+        Self {
+            kernel,
+            constants,
+            blocks: all_threads.div_ceil(threads.into()),
+            threads,
+            shared_bytes: 0,
+            args,
+        }
     }
 
     pub fn key(&self) -> Key {

@@ -12,7 +12,8 @@ use super::launch::{Launch, NoKernel, Patch, check_scheme, cover};
 use super::matrix::{FEWEST_TILED, any_patch, is_dense, join_rows, row_patch};
 
 /// The patch that is one block of 128 by 128.
-const SQUARE: Patch = Patch { shape: PatchShape::Stack, threads: TILE as u32 * LANES_ACROSS / SLOTS };
+const SQUARE: Patch =
+    Patch { shape: PatchShape::Stack, threads: TILE as u32 * LANES_ACROSS / SLOTS };
 
 /// A matrix to quantize. An output that is not wanted is `None`.
 #[derive(Clone, Copy, Debug)]
@@ -99,7 +100,9 @@ impl Planner {
         if values.rows == 0 || values.cols == 0 {
             plan.lone_global_scales = [args.by_rows, args.by_columns].map(|plane| {
                 let (from, out, given) = (args.global_from, plane.global_scale, args.global_bits);
-                (out != 0).then(|| self.scales(&scaler, ScalesArgs { from, out, count: 1, given, from_amax: 0 }))
+                (out != 0).then(|| {
+                    self.scales(&scaler, ScalesArgs { from, out, count: 1, given, from_amax: 0 })
+                })
             });
         } else if request.by_columns.is_some() {
             plan.quantize = Some(self.by_columns(constants, args));
@@ -115,13 +118,20 @@ impl Planner {
     }
 
     /// Tells `args` where its global scale is. One that must be made first is made at `out`.
-    fn find_global_scale(&self, plan: &mut QuantizePlan, request: &QuantizeRequest, out: u64, args: &mut QuantizeArgs) {
+    fn find_global_scale(
+        &self,
+        plan: &mut QuantizePlan,
+        request: &QuantizeRequest,
+        out: u64,
+        args: &mut QuantizeArgs,
+    ) {
         match request.global_scale {
             GlobalScale::Given(scale) => args.global_bits = scale.to_bits(),
             GlobalScale::At(address) => args.global_from = address,
             GlobalScale::ForAmaxAt(from) => {
                 let from_amax = ScalesArgs { from, out, count: 1, given: 0, from_amax: 1 };
-                (plan.scales, args.global_from) = (Some(self.scales(&request.scaler, from_amax)), out);
+                (plan.scales, args.global_from) =
+                    (Some(self.scales(&request.scaler, from_amax)), out);
             }
             GlobalScale::Computed => {
                 self.find_scales(plan, request, whole_matrix(out));
@@ -175,10 +185,17 @@ impl Planner {
         let geometry = joined.by_rows.geometry;
         if !needs_general(&constants, &joined) && is_dense(&joined.values, &geometry) {
             let units = joined.values.cols / UNIT;
-            return Launch::covering(kernels::QUANTIZE_DENSE, constants, units, self.block_threads, joined);
+            return Launch::covering(
+                kernels::QUANTIZE_DENSE,
+                constants,
+                units,
+                self.block_threads,
+                joined,
+            );
         }
         // Swizzling pads the rows to whole tiles in any case.
-        let fills_tiles = args.values.rows.min(args.values.cols) >= FEWEST_TILED || geometry.swizzled != 0;
+        let fills_tiles =
+            args.values.rows.min(args.values.cols) >= FEWEST_TILED || geometry.swizzled != 0;
         if fills_tiles && !needs_general(&constants, &args) {
             return self.tiles(constants, args, 0);
         }
@@ -193,12 +210,23 @@ impl Planner {
 
     fn by_columns(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         match needs_general(&constants, &args) {
-            true => over_tiles(kernels::QUANTIZE_GENERAL_COLUMNS, constants, BLOCK_THREADS, TILE_BYTES, args),
+            true => over_tiles(
+                kernels::QUANTIZE_GENERAL_COLUMNS,
+                constants,
+                BLOCK_THREADS,
+                TILE_BYTES,
+                args,
+            ),
             false => self.tiles(constants, args, (TILE * TILE) as u32 * self.values.size() as u32),
         }
     }
 
-    fn tiles(&self, constants: Constants, args: QuantizeArgs, shared_bytes: u32) -> Launch<QuantizeArgs> {
+    fn tiles(
+        &self,
+        constants: Constants,
+        args: QuantizeArgs,
+        shared_bytes: u32,
+    ) -> Launch<QuantizeArgs> {
         let kernel = match constants.is_stochastic {
             true => kernels::QUANTIZE_TILES_STOCHASTIC,
             false => kernels::QUANTIZE_TILES,
@@ -224,11 +252,21 @@ fn over_tiles(
     shared_bytes: u32,
     mut args: QuantizeArgs,
 ) -> Launch<QuantizeArgs> {
-    Launch { kernel, constants, blocks: cover(&mut args.values, TILE, TILE), threads, shared_bytes, args }
+    Launch {
+        kernel,
+        constants,
+        blocks: cover(&mut args.values, TILE, TILE),
+        threads,
+        shared_bytes,
+        args,
+    }
 }
 
 /// The launch that reads each FP8 row or square once, if a thread block can hold one.
-fn patch_for_each_scale(constants: Constants, mut args: QuantizeArgs) -> Option<Launch<QuantizeArgs>> {
+fn patch_for_each_scale(
+    constants: Constants,
+    mut args: QuantizeArgs,
+) -> Option<Launch<QuantizeArgs>> {
     let (kernel, cols) = (kernels::QUANTIZE_PATCHES, args.values.cols);
     let most = kernel.id().bounds().threads;
     let patch = match constants.block.row_shift {

@@ -15,7 +15,11 @@ use crate::{Format, Scale};
 
 /// The argument's encoder, with all that is bound made constant.
 fn encoder(constants: &Constants, args: &EncodeArgs) -> Encoder {
-    Encoder { spec: constants.format, is_stochastic: constants.is_stochastic.into(), ..args.encoder }
+    Encoder {
+        spec: constants.format,
+        is_stochastic: constants.is_stochastic.into(),
+        ..args.encoder
+    }
 }
 
 /// To an element format.
@@ -26,7 +30,8 @@ pub unsafe fn dense_elements(constants: &Constants, args: EncodeArgs) {
     let Constants { generation, values: kind, format, is_stochastic, .. } = *constants;
     let (run, encoder) = (Run::of_thread(args.len), args.encoder);
     // SAFETY: by the launch's contract.
-    let input = transform::apply(constants, unsafe { load::octets(kind, run.spans(args.values, kind)) });
+    let input =
+        transform::apply(constants, unsafe { load::octets(kind, run.spans(args.values, kind)) });
     let factor = encoder.scale().recip().to_f32();
     let ceiling = if format.has_nan() { format.value_of(encoder.ceiling) } else { format.max() };
     // The hardware's conversions saturate, so if overflow is to give NaN or Inf, software redoes an
@@ -52,11 +57,14 @@ pub unsafe fn dense_elements(constants: &Constants, args: EncodeArgs) {
         if !is_plain {
             core::hint::cold_path();
             let scaled = scaled();
-            let numbers = if may_redo { encode::in_software(format, scaled, ceiling) } else { codes };
+            let numbers =
+                if may_redo { encode::in_software(format, scaled, ceiling) } else { codes };
             codes = with_nans(numbers, format, |index| scaled[index].is_nan());
         }
         // SAFETY: all lanes are here, and the rest is the launch's contract.
-        unsafe { store::codes(run.octet_in(args.codes, format.bits, slot), format.bits, codes, true) };
+        unsafe {
+            store::codes(run.octet_in(args.codes, format.bits, slot), format.bits, codes, true)
+        };
     });
 }
 
@@ -65,7 +73,8 @@ pub unsafe fn dense_elements(constants: &Constants, args: EncodeArgs) {
 /// # Safety
 /// The launch must keep the contract of [`EncodeArgs`] for a dense kernel.
 pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
-    let (run, encoder, kind) = (Run::of_thread(args.len), encoder(constants, &args), constants.values);
+    let (run, encoder, kind) =
+        (Run::of_thread(args.len), encoder(constants, &args), constants.values);
     // SAFETY: by the launch's contract.
     let mut octets = unsafe { load::octets(kind, run.spans(args.values, kind)) };
     // The octets move down, so that one copy of this large body serves all slots.
@@ -79,7 +88,8 @@ pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
                 unrolled(|index| random::word(halves, index))
             }
         };
-        let quick: [(u32, bool); OCTET] = unrolled(|index| encoder.encode_normal(bits[index], addends[index]));
+        let quick: [(u32, bool); OCTET] =
+            unrolled(|index| encoder.encode_normal(bits[index], addends[index]));
         let mut codes = quick.map(|(code, _)| code);
         if !quick.iter().fold(true, |all, (_, applies)| all & applies) {
             core::hint::cold_path();
@@ -91,7 +101,8 @@ pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
                 let packed = pack(encoder.spec, |index| codes[index]);
                 store::codes(run.octet_in(args.codes, 8, slot), 8, packed, true);
             } else {
-                let (address, stored) = (run.octet_in(args.codes, 32, slot), codes.map(|code| code << TF32_PADDING));
+                let (address, stored) =
+                    (run.octet_in(args.codes, 32, slot), codes.map(|code| code << TF32_PADDING));
                 memory::store128(address, unrolled(|index| stored[index]), true);
                 memory::store128(address + 16, unrolled(|index| stored[index + 4]), true);
             }
@@ -104,9 +115,11 @@ pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
 /// # Safety
 /// The launch must keep the contract of [`EncodeArgs`].
 pub unsafe fn general(constants: &Constants, args: EncodeArgs) {
-    let (thread, encoder, format) = (thread::thread_index(), encoder(constants, &args), constants.format);
+    let (thread, encoder, format) =
+        (thread::thread_index(), encoder(constants, &args), constants.format);
     let first = thread * OCTET as u64;
-    let span @ (_, count) = Corner { row: 0, col: first }.span(&Values::row(args.values, args.len), constants.values);
+    let span @ (_, count) =
+        Corner { row: 0, col: first }.span(&Values::row(args.values, args.len), constants.values);
     // SAFETY: by the launch's contract.
     let values = unsafe { load::octets(constants.values, Spans::Any([span])) }[0].widen();
     let halves = encoder.stream().map_or([0; _], |seed| random::any_halves(seed, first));
@@ -115,9 +128,14 @@ pub unsafe fn general(constants: &Constants, args: EncodeArgs) {
     // SAFETY: there is room for the codes of the first `count` values.
     unsafe {
         if format.bits > 8 {
-            store::tf32_codes(args.codes + 4 * first, codes.map(|code| code << TF32_PADDING), count);
+            store::tf32_codes(
+                args.codes + 4 * first,
+                codes.map(|code| code << TF32_PADDING),
+                count,
+            );
         } else {
-            let packed = pack(format, |index| if (index as u32) < count { codes[index] } else { 0 });
+            let packed =
+                pack(format, |index| if (index as u32) < count { codes[index] } else { 0 });
             let address = args.codes + thread * u64::from(format.bits);
             store::bytes(address, packed, (count * format.bits).div_ceil(8));
         }
@@ -128,7 +146,8 @@ pub unsafe fn general(constants: &Constants, args: EncodeArgs) {
 /// The launch must keep the contract of [`DequantizeArgs`], with one row of tf32 and no scales.
 pub unsafe fn decode_tf32(constants: &Constants, args: DequantizeArgs) {
     let corner = Corner { row: 0, col: thread::thread_index() * OCTET as u64 };
-    let ((address, count), scale) = (corner.span(&args.values, constants.values), Scale::from_bits(args.scale as u8));
+    let ((address, count), scale) =
+        (corner.span(&args.values, constants.values), Scale::from_bits(args.scale as u8));
     // SAFETY: the first `count` values and their codes exist.
     unsafe {
         let stored = load::tf32_codes(args.plane.codes + 4 * corner.col, count);

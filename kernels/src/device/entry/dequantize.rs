@@ -51,14 +51,19 @@ unsafe fn dense_in<const VECTORS: usize>(constants: &Constants, args: Dequantize
     let codes = Codes::new(run.offset(args.plane.codes, vectors * bytes, bytes, 0), bytes);
     let has_halves = block.col_shift < UNIT.ilog2();
     let (per_unit, owners) = if has_halves { (2, vectors / 2) } else { (1, vectors) };
-    let own_piece = run.start(per_unit) + u64::from(lane % owners * (WARP / owners) + lane / owners);
-    let has_table = method.is_nvfp4() & (kind != ValueKind::F32) & (generation >= Generation::Ampere);
+    let own_piece =
+        run.start(per_unit) + u64::from(lane % owners * (WARP / owners) + lane / owners);
+    let has_table =
+        method.is_nvfp4() & (kind != ValueKind::F32) & (generation >= Generation::Ampere);
 
     // SAFETY: by the launch's contract. No lane leaves, and all of a run's units exist.
     unsafe {
-        let codes: [u64; VECTORS] = unrolled(|slot| codes.load(slot as u64 * u64::from(WARP), true));
+        let codes: [u64; VECTORS] =
+            unrolled(|slot| codes.load(slot as u64 * u64::from(WARP), true));
         let global = scale_memory::stored_global(method, &args.plane);
-        let load = |piece| scale_memory::load_or_given(method, &args, scale_of_piece(constants, &args, piece));
+        let load = |piece| {
+            scale_memory::load_or_given(method, &args, scale_of_piece(constants, &args, piece))
+        };
         let first = load(own_piece);
         let last = if has_halves { load(own_piece + u64::from(WARP)) } else { first };
         let steps = [first, last].map(|scale| step(constants, scale, global));
@@ -66,12 +71,17 @@ unsafe fn dense_in<const VECTORS: usize>(constants: &Constants, args: Dequantize
             let step = steps[usize::from(slot >= VECTORS / 2)];
             let from_owner = |word: u32| thread::from_lane(word, slot as u32 % owners, owners);
             let vector = if has_table {
-                Fp4Table(Fp4Table::new(kind, step).0.map(from_owner)).look_up(kind, codes[slot] as u32)
+                Fp4Table(Fp4Table::new(kind, step).0.map(from_owner))
+                    .look_up(kind, codes[slot] as u32)
             } else {
                 decode::vector(constants, codes[slot], f32::from_bits(from_owner(step.to_bits())))
             };
             let size = VECTOR_BYTES as u32;
-            memory::store128(run.offset(args.values.address, vectors * size, size, slot), vector, true);
+            memory::store128(
+                run.offset(args.values.address, vectors * size, size, slot),
+                vector,
+                true,
+            );
         });
     }
 }
@@ -86,7 +96,8 @@ fn scale_of_piece(constants: &Constants, args: &DequantizeArgs, piece: u64) -> u
     }
     // Scaled FP8 keeps its rows apart. There are no more scales than units, so 32 bits hold all of this.
     let (unit, per_row) = (piece as u32, ((geometry.cols / UNIT) as u32).max(1));
-    let (down, shifted) = (unit / per_row, |index: u32, shift: u32| (u64::from(index) >> shift) as u32);
+    let (down, shifted) =
+        (unit / per_row, |index: u32, shift: u32| (u64::from(index) >> shift) as u32);
     let (row, col) = (shifted(down, block.row_shift), shifted(unit - down * per_row, col_shift));
     (row * geometry.scale_cols as u32 + col).into()
 }
@@ -129,12 +140,14 @@ pub unsafe fn general(constants: &Constants, args: DequantizeArgs) {
     }
     // SAFETY: the first `count` values, their codes and their scale exist.
     unsafe {
-        let index = scale_memory::geometry(constants, &plane).scale_index_of(corner.row, corner.col);
+        let index =
+            scale_memory::geometry(constants, &plane).scale_index_of(corner.row, corner.col);
         let scale = scale_memory::load_or_given(method, &args, index);
         let step = step(constants, scale, scale_memory::stored_global(method, &plane));
         let (from, _) = Window::of_codes(&plane, format.bits, corner).at(Place::default());
         let codes = load::bytes(from, (count * format.bits).div_ceil(8));
-        let decoded = decode::in_software(format, codes).map(|value| narrow::canonical_bits(value * step));
+        let decoded =
+            decode::in_software(format, codes).map(|value| narrow::canonical_bits(value * step));
         store::values(kind, address, decoded, count);
     }
 }

@@ -28,7 +28,8 @@ pub unsafe fn fp6(_: &Constants, args: LookUpArgs) {
     // SAFETY: a share is loaded and stored as words only if it is whole and aligned to them.
     unsafe {
         let is_words = share.is_whole_and_aligned(4);
-        let [a, b, c] = unrolled(|index| memory::load32(share.codes + 4 * index as u64, is_words)[0]);
+        let [a, b, c] =
+            unrolled(|index| memory::load32(share.codes + 4 * index as u64, is_words)[0]);
         share_table::<64>(args);
         if is_words {
             // Three words are four sets of four indices.

@@ -15,7 +15,9 @@ pub unsafe fn unary(MathArgs { input, out, len, .. }: MathArgs, function: impl F
         for_each(
             len,
             |index, enabled| memory::load32(input + 4 * index, enabled)[0],
-            |index, x| memory::store32(out + 4 * index, [function(f32::from_bits(x)).to_bits()], true),
+            |index, x| {
+                memory::store32(out + 4 * index, [function(f32::from_bits(x)).to_bits()], true)
+            },
         );
     }
 }
@@ -44,7 +46,9 @@ pub unsafe fn hypot(_: &Constants, MathArgs { input, out, second, len }: MathArg
     unsafe {
         for_each(
             len,
-            |index, enabled| [input, second].map(|from| memory::load16(from + 2 * index, enabled)[0]),
+            |index, enabled| {
+                [input, second].map(|from| memory::load16(from + 2 * index, enabled)[0])
+            },
             |index, pair| {
                 let [x, y] = pair.map(|bits| f16::from_bits(bits as u16));
                 memory::store16(out + 2 * index, [math::hypot_f16(x, y).to_bits().into()], true);

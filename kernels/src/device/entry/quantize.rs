@@ -24,9 +24,14 @@ pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
         let input = transform::apply(constants, octets);
         let operands = if block.is_short() {
             scale::of_short_blocks(constants, &input, global, |slot, amax_bits| {
-                let scale = constants.scaler(args.carry).default_scale_on(generation, amax_bits, global);
+                let scale =
+                    constants.scaler(args.carry).default_scale_on(generation, amax_bits, global);
                 // A unit is four lanes' octets, so it has several blocks or is part of one.
-                let first = if lanes == 2 { run.start(2) } else { run.start(1) >> (lanes / 4).trailing_zeros() };
+                let first = if lanes == 2 {
+                    run.start(2)
+                } else {
+                    run.start(1) >> (lanes / 4).trailing_zeros()
+                };
                 let index = first + u64::from((slot * WARP + thread::lane()) / lanes);
                 let address = scale_memory::address(method, plane.scales, index);
                 scale_memory::store(method, address, scale, scale::is_first_owner(constants));
@@ -69,7 +74,9 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                     let places = tile::by_rows(task);
                     let octets = load::octets(kind, values.spans(places));
                     if has_columns {
-                        unrolled::<(), SLOTS>(|slot| transpose::keep(places.of_slot(slot as u32), octets[slot]));
+                        unrolled::<(), SLOTS>(|slot| {
+                            transpose::keep(places.of_slot(slot as u32), octets[slot])
+                        });
                     }
                     (places, octets)
                 };
@@ -77,11 +84,17 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                     continue;
                 }
                 let input = transform::apply(constants, octets);
-                let operands = scale::of_short_blocks(constants, &input, global, |slot, amax_bits| {
-                    let scaler = constants.scaler(args.carry);
-                    let choose = || scaler.default_scale_on(generation, amax_bits, global);
-                    scales.settle(global, places.of_slot(slot), scale::is_first_owner(constants), choose)
-                });
+                let operands =
+                    scale::of_short_blocks(constants, &input, global, |slot, amax_bits| {
+                        let scaler = constants.scaler(args.carry);
+                        let choose = || scaler.default_scale_on(generation, amax_bits, global);
+                        scales.settle(
+                            global,
+                            places.of_slot(slot),
+                            scale::is_first_owner(constants),
+                            choose,
+                        )
+                    });
                 let halves = match constants.is_stochastic {
                     true => transpose::halves(&args, corner, places, is_transposed),
                     false => Default::default(),
@@ -106,7 +119,8 @@ pub unsafe fn patches(constants: &Constants, args: QuantizeArgs) {
     let (corner, places) = patch::of_thread(constants.patch, &args.values, OCTET as u32);
     // SAFETY: by the launch's contract; no thread leaves, and the corner has a scale.
     unsafe {
-        let octets = load::octets(kind, Window::of_values(&args.values, kind, corner).spans(places));
+        let octets =
+            load::octets(kind, Window::of_values(&args.values, kind, corner).spans(places));
         let input = transform::apply(constants, octets);
         let scale = constants.scaler(0).float_scale(reduce::thread_block_max(input.amax_bits));
         let address = ScaleWindow::new(constants, &plane, corner).address;

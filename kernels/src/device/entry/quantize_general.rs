@@ -21,7 +21,8 @@ pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
     let halves = || random::any_halves(args.seed, corner.row * args.values.cols + corner.col);
     // SAFETY: by the launch's contract; no lane has left.
     unsafe {
-        let (octet, global) = (load_as_f32(constants, &args, corner), scale_memory::global(constants, &args));
+        let (octet, global) =
+            (load_as_f32(constants, &args, corner), scale_memory::global(constants, &args));
         quantize(constants, args.carry, &args.by_rows, global, corner, octet, halves)
     }
 }
@@ -41,7 +42,8 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
         let global = scale_memory::global(constants, &args);
         loop {
             let Corner { row, col } = tile_corner;
-            let corner = Corner { row: row + u64::from(place.row), col: col + u64::from(place.col) };
+            let corner =
+                Corner { row: row + u64::from(place.row), col: col + u64::from(place.col) };
             let octet = if is_transposed {
                 Octet::of_f32(unrolled(|index| {
                     let kept = Place { row: place.col + index as u32, col: place.row };
@@ -67,7 +69,8 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
                 }
                 thread::barrier();
                 place.row -= tile::SIDE;
-                (plane, tile_corner, is_transposed) = (args.by_columns, tile_corner.transposed(), true);
+                (plane, tile_corner, is_transposed) =
+                    (args.by_columns, tile_corner.transposed(), true);
             }
         }
     }
@@ -101,15 +104,23 @@ unsafe fn quantize(
     // SAFETY: by the caller's promise. Whether blocks are short is the same for all lanes.
     unsafe {
         let choose = || {
-            let amax_bits = form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
-            match constants.scaler(carry).default_scale_on(constants.generation, amax_bits, global) {
+            let amax_bits =
+                form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
+            match constants.scaler(carry).default_scale_on(constants.generation, amax_bits, global)
+            {
                 default if constants.method == Method::Float => default,
                 default => search::best_scale(constants, input.octets[0].widen(), default, global),
             }
         };
         let is_first = thread::lane() & (lanes - 1) == 0;
-        let scale = ScaleWindow::new(constants, plane, corner).settle(global, Place::default(), is_first, choose);
-        let codes = encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
+        let scale = ScaleWindow::new(constants, plane, corner).settle(
+            global,
+            Place::default(),
+            is_first,
+            choose,
+        );
+        let codes =
+            encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
         let (address, room) = Window::of_codes(plane, bits, corner).at(Place::default());
         store::bytes(address, codes, room.min(bits))
     }

@@ -35,8 +35,16 @@ pub unsafe fn make(constants: &Constants, args: ScalesArgs) {
     if index < args.count {
         // SAFETY: the index is in range, and is this thread's alone.
         unsafe {
-            let input = if args.from == 0 { args.given } else { memory::load_written(args.from + 4 * index) };
-            let scale = if args.from_amax == 0 { scaler.given_scale(input) } else { scaler.float_scale(input) };
+            let input = if args.from == 0 {
+                args.given
+            } else {
+                memory::load_written(args.from + 4 * index)
+            };
+            let scale = if args.from_amax == 0 {
+                scaler.given_scale(input)
+            } else {
+                scaler.float_scale(input)
+            };
             memory::store32(args.out + 4 * index, [scale], true);
         }
     }

@@ -62,7 +62,8 @@ fn to_bf16(format: Spec, codes: u64) -> Pairs {
     };
     let fields = 0x8000 | (format.magnitude_mask() as u32) << (7 - format.mantissa_bits);
     unrolled(|pair| {
-        let ((low, low_byte), (high, high_byte)) = (align(2 * pair as u32), align(2 * pair as u32 + 1));
+        let ((low, low_byte), (high, high_byte)) =
+            (align(2 * pair as u32), align(2 * pair as u32 + 1));
         // Each byte, sign-extended to a half, so that the shift leaves the sign on top.
         let extended = permute(low, high, 0xc480 + low_byte * 0x0011 + high_byte * 0x1100);
         let placed = (extended << format.exponent_bits()) & (fields * 0x0001_0001);

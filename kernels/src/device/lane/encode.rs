@@ -90,7 +90,9 @@ pub fn in_software(format: Spec, scaled: [f32; OCTET], ceiling: f32) -> u64 {
     // Rounding tells only these three apart, and a float that is an element has a sign.
     match format.encoding {
         Encoding::Integer => with(Spec { encoding: Encoding::Integer, ..format }),
-        Encoding::NanForNegativeZero => with(Spec { encoding: Encoding::NanForNegativeZero, ..format }),
+        Encoding::NanForNegativeZero => {
+            with(Spec { encoding: Encoding::NanForNegativeZero, ..format })
+        }
         _ => with(Spec { encoding: Encoding::Finite, sign_bits: 1, ..format }),
     }
 }

@@ -53,10 +53,13 @@ pub fn from_bf16(pairs: Pairs, factor: f32) -> u32 {
 /// Melquiond, "Emulation of FMA and correctly rounded sums").
 pub fn through_bf16(scaled: [f32; OCTET]) -> u32 {
     let halves = |selector: u32| -> Pairs {
-        unrolled(|pair| permute(scaled[2 * pair].to_bits(), scaled[2 * pair + 1].to_bits(), selector))
+        unrolled(|pair| {
+            permute(scaled[2 * pair].to_bits(), scaled[2 * pair + 1].to_bits(), selector)
+        })
     };
     let (kept, dropped) = (halves(0x7632), halves(0x5410));
-    let magnitudes = unrolled(|pair| kept[pair] & MAGNITUDES | min_u16x2(dropped[pair], 0x0001_0001));
+    let magnitudes =
+        unrolled(|pair| kept[pair] & MAGNITUDES | min_u16x2(dropped[pair], 0x0001_0001));
     from_magnitudes(magnitudes, SLOPES.map(constant_bf16x2), kept)
 }
 

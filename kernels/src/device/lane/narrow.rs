@@ -58,7 +58,9 @@ pub fn pairs(kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
 /// Makes each NaN the canonical one, by a maximum with -Inf, below which is nothing. It needs Ampere.
 pub fn canonical_pairs(kind: ValueKind, pairs: [u32; 4]) -> [u32; 4] {
     match kind {
-        ValueKind::Bf16 => pairs.map(|pair| max_or_nan_bf16x2(pair, constant_bf16x2(f32::NEG_INFINITY))),
+        ValueKind::Bf16 => {
+            pairs.map(|pair| max_or_nan_bf16x2(pair, constant_bf16x2(f32::NEG_INFINITY)))
+        }
         _ => pairs.map(|pair| max_or_nan_f16x2(pair, 0xfc00_fc00)),
     }
 }

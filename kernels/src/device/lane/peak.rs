@@ -82,7 +82,9 @@ impl PeakForm {
             (ValueKind::F32, false) => peak,
             (ValueKind::F32, true) => peak & !SIGN,
             (ValueKind::F16, false) => f16(peak >> 1).to_bits(),
-            (ValueKind::F16, true) => f16(larger_magnitude_f16x2(peak, peak << 16) & !SIGN).to_bits(),
+            (ValueKind::F16, true) => {
+                f16(larger_magnitude_f16x2(peak, peak << 16) & !SIGN).to_bits()
+            }
             (ValueKind::Bf16, false) => bf16(peak >> 1),
             (ValueKind::Bf16, true) => bf16(larger_magnitude_bf16x2(peak, peak << 16)),
         }

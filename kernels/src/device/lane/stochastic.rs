@@ -19,7 +19,8 @@ pub fn encode(format: Spec, scaled: [f32; OCTET], ceiling: f32, halves: Halves) 
         false => scaled.map(|value| value.abs().min(ceiling)),
     };
     let sums: [u32; OCTET] = unrolled(|index| {
-        let placed = mul_toward_zero(held[index], f32::MIN_POSITIVE * power_of_two(format.bias - 1));
+        let placed =
+            mul_toward_zero(held[index], f32::MIN_POSITIVE * power_of_two(format.bias - 1));
         // The code moves to the top byte, which pushes out any sign, and the word goes below it.
         let selector = if index.is_multiple_of(2) { 0x5104 } else { 0x5324 };
         (placed.to_bits() << (format.mantissa_bits + 1))

@@ -23,9 +23,11 @@ pub fn of_thread(shape: PatchShape, values: &Values, per_slot: u32) -> (Corner, 
     let (thread, threads) = (thread::thread_in_block(), thread::block_threads());
     let (row, across, apart) = match shape {
         PatchShape::Row => (0, thread, Place { row: 0, col: threads * per_slot }),
-        PatchShape::Stack => {
-            (thread / LANES_ACROSS, thread % LANES_ACROSS, Place { row: threads / LANES_ACROSS, col: 0 })
-        }
+        PatchShape::Stack => (
+            thread / LANES_ACROSS,
+            thread % LANES_ACROSS,
+            Place { row: threads / LANES_ACROSS, col: 0 },
+        ),
     };
     let corner = Corner::of_thread_block(values, shape.size(threads, per_slot));
     (corner, Places { first: Place { row, col: across * per_slot }, apart })

@@ -40,7 +40,8 @@ impl Run {
     /// Where this lane's slot is, in an array from `base` of which a unit takes `unit_size` and a slot
     /// `size`.
     pub fn offset(self, base: u64, unit_size: u32, size: u32, slot: usize) -> u64 {
-        let of_lane = mul_wide_add(self.first_unit, unit_size, mul_wide_add(thread::lane(), size, base));
+        let of_lane =
+            mul_wide_add(self.first_unit, unit_size, mul_wide_add(thread::lane(), size, base));
         of_lane + u64::from(slot as u32 * WARP * size)
     }
 

@@ -90,7 +90,8 @@ impl Window {
     }
 
     pub fn of_codes(plane: &Plane, bits: u32, corner: Corner) -> Self {
-        let (row_bytes, offset) = (plane.geometry.code_row_bytes, corner.col / 4 * u64::from(bits / 2));
+        let (row_bytes, offset) =
+            (plane.geometry.code_row_bytes, corner.col / 4 * u64::from(bits / 2));
         Self {
             address: plane.codes + corner.row * row_bytes + offset,
             row_bytes,
@@ -132,6 +133,9 @@ impl Places {
     }
 
     pub fn of_slot(self, slot: u32) -> Place {
-        Place { row: self.first.row + slot * self.apart.row, col: self.first.col + slot * self.apart.col }
+        Place {
+            row: self.first.row + slot * self.apart.row,
+            col: self.first.col + slot * self.apart.col,
+        }
     }
 }

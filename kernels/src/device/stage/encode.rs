@@ -18,7 +18,8 @@ pub fn slot<const N: usize>(
     operand: Operand,
     halves: impl FnOnce() -> Halves,
 ) -> u64 {
-    let (Constants { generation, format, method, block, .. }, octet) = (*constants, input.octets[slot]);
+    let (Constants { generation, format, method, block, .. }, octet) =
+        (*constants, input.octets[slot]);
     let values = octet.widen();
     let mut codes = if constants.is_stochastic {
         stochastic::encode(format, operand.apply(constants, values), format.max(), halves())

@@ -47,8 +47,9 @@ unsafe fn words<const SIZE: u64, const N: usize>(spans: Spans<N>) -> [[u32; OCTE
         let (start, count) = spans[slot];
         let load = if SIZE == 4 { memory::load32 } else { memory::load16 };
         // SAFETY: the load is enabled only for a value that exists.
-        let bits: [u32; OCTET] =
-            unrolled(|index| unsafe { load(start + index as u64 * SIZE, (index as u32) < count)[0] });
+        let bits: [u32; OCTET] = unrolled(|index| unsafe {
+            load(start + index as u64 * SIZE, (index as u32) < count)[0]
+        });
         unrolled(|word| match (SIZE, word) {
             (4, _) => bits[word],
             (_, ..4) => permute(bits[2 * word], bits[2 * word + 1], 0x5410),

@@ -10,7 +10,12 @@ use crate::device::unroll::unrolled;
 ///
 /// # Safety
 /// The whole warp must call this.
-pub unsafe fn across(mut value: u32, done: u32, lanes: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
+pub unsafe fn across(
+    mut value: u32,
+    done: u32,
+    lanes: u32,
+    combine: impl Fn(u32, u32) -> u32,
+) -> u32 {
     unrolled::<(), 5>(|step| {
         if (done..lanes).contains(&(1 << step)) {
             // SAFETY: by the caller's promise.

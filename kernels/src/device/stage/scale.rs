@@ -31,7 +31,8 @@ pub unsafe fn of_short_blocks(
     scale: impl Fn(u32, u32) -> u32,
 ) -> [Operand; SLOTS] {
     let (Input { peaks: [a, b, c, d], form, .. }, lanes) = (*input, constants.block.lanes());
-    let own = |slot: u32, peak: u32| Operand::new(constants, scale(slot, form.amax_bits(peak)), global);
+    let own =
+        |slot: u32, peak: u32| Operand::new(constants, scale(slot, form.amax_bits(peak)), global);
     // SAFETY: by the caller's promise; all lanes take the same branches.
     unsafe {
         let mut peaks = [share_out(form, [a, b], 1), share_out(form, [c, d], 1)];
@@ -56,7 +57,8 @@ pub fn is_first_owner(constants: &Constants) -> bool {
 /// The whole warp must call this.
 unsafe fn from_lane(constants: &Constants, operand: Operand, lane: u32, width: u32) -> Operand {
     // SAFETY: by the caller's promise.
-    let fetch = |part: f32| f32::from_bits(unsafe { thread::from_lane(part.to_bits(), lane, width) });
+    let fetch =
+        |part: f32| f32::from_bits(unsafe { thread::from_lane(part.to_bits(), lane, width) });
     let factor = fetch(operand.factor);
     if !constants.scaler(0).divides() {
         return Operand { factor, ..operand };

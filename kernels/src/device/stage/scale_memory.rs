@@ -67,7 +67,8 @@ pub unsafe fn load(method: Method, address: u64, enabled: bool) -> u32 {
 pub unsafe fn load_or_given(method: Method, args: &DequantizeArgs, index: u64) -> u32 {
     let (may_be_slice, scales) = (method == Method::PowerOfTwo, args.plane.scales);
     // SAFETY: by the caller's promise.
-    let stored = unsafe { load(method, address(method, scales, index), !may_be_slice || scales != 0) };
+    let stored =
+        unsafe { load(method, address(method, scales, index), !may_be_slice || scales != 0) };
     if may_be_slice { stored | args.scale } else { stored }
 }
 
@@ -113,7 +114,11 @@ impl ScaleWindow {
             method,
             geometry,
             elements: left(geometry.rows, geometry.cols, corner.col),
-            blocks: left(geometry.scale_rows, geometry.scale_cols, corner.col >> geometry.col_shift),
+            blocks: left(
+                geometry.scale_rows,
+                geometry.scale_cols,
+                corner.col >> geometry.col_shift,
+            ),
         }
     }
 
@@ -129,17 +134,25 @@ impl ScaleWindow {
     ///
     /// # Safety
     /// The plane must keep the contract of [`QuantizeArgs`].
-    pub unsafe fn settle(&self, global: f32, place: Place, stores: bool, choose: impl FnOnce() -> u32) -> u32 {
+    pub unsafe fn settle(
+        &self,
+        global: f32,
+        place: Place,
+        stores: bool,
+        choose: impl FnOnce() -> u32,
+    ) -> u32 {
         let (shape, address) = (BlockShape::of(&self.geometry), self.at(place));
         let width = shape.lanes() * OCTET as u32;
-        let exists = (place.row < self.elements.row) & (place.col & !(width - 1) < self.elements.col);
+        let exists =
+            (place.row < self.elements.row) & (place.col & !(width - 1) < self.elements.col);
         if shape == BlockShape::WHOLE {
             return global.to_bits();
         } else if !shape.is_short() {
             // SAFETY: a block that exists has a scale.
             return unsafe { load(self.method, address, exists) };
         }
-        let in_plane = (place.row < self.blocks.row) & (place.col >> shape.col_shift < self.blocks.col);
+        let in_plane =
+            (place.row < self.blocks.row) & (place.col >> shape.col_shift < self.blocks.col);
         let scale = choose();
         // SAFETY: the store is enabled only within the plane.
         unsafe { store(self.method, address, if exists { scale } else { 0 }, stores & in_plane) };

@@ -36,13 +36,13 @@ pub unsafe fn codes(address: u64, bits: u32, codes: u64, in_range: bool) {
                 let moved = if position == 1 { 0x5432 } else { 0x3210 };
                 let bytes = [
                     permute(first, high, moved),
-                    permute(
-                        second,
-                        next_low,
-                        (0x1076_7654_3210_u64 >> (16 * position)) as u32,
-                    ),
+                    permute(second, next_low, (0x1076_7654_3210_u64 >> (16 * position)) as u32),
                 ];
-                memory::store64(address + u64::from(2 * position), bytes, in_range & (position < 3));
+                memory::store64(
+                    address + u64::from(2 * position),
+                    bytes,
+                    in_range & (position < 3),
+                );
             }
         }
     }
@@ -83,7 +83,11 @@ pub unsafe fn tf32_codes(address: u64, words: [u32; OCTET], count: u32) {
         }
         unrolled::<(), 4>(|pair| {
             let both = u64::from(words[2 * pair]) | u64::from(words[2 * pair + 1]) << 32;
-            bytes(address + 8 * pair as u64, both, 4 * count.saturating_sub(2 * pair as u32).min(2));
+            bytes(
+                address + 8 * pair as u64,
+                both,
+                4 * count.saturating_sub(2 * pair as u32).min(2),
+            );
         });
     }
 }
@@ -103,16 +107,20 @@ pub unsafe fn values(kind: ValueKind, address: u64, bits: [u32; OCTET], count: u
                 memory::store128(address, unrolled(|index| narrowed[index]), true);
                 memory::store128(address + 16, unrolled(|index| narrowed[index + 4]), true);
             }
-            (ValueKind::F32, false) => _ = unrolled::<(), OCTET>(|index| {
-                memory::store32(address + 4 * index as u64, [narrowed[index]], exists(index))
-            }),
+            (ValueKind::F32, false) => {
+                _ = unrolled::<(), OCTET>(|index| {
+                    memory::store32(address + 4 * index as u64, [narrowed[index]], exists(index))
+                })
+            }
             (_, true) => {
                 let pairs = unrolled(|pair| narrowed[2 * pair] | narrowed[2 * pair + 1] << 16);
                 memory::store128(address, pairs, true);
             }
-            (_, false) => _ = unrolled::<(), OCTET>(|index| {
-                memory::store16(address + 2 * index as u64, [narrowed[index]], exists(index))
-            }),
+            (_, false) => {
+                _ = unrolled::<(), OCTET>(|index| {
+                    memory::store16(address + 2 * index as u64, [narrowed[index]], exists(index))
+                })
+            }
         }
     }
 }

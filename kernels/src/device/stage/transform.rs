@@ -2,9 +2,9 @@
 //! all come through here, so they see the same values.
 
 use crate::abi::{Constants, Transform, ValueKind};
+use crate::device::isa::arithmetic::permute;
 use crate::device::lane::octet::Octet;
 use crate::device::lane::peak::PeakForm;
-use crate::device::isa::arithmetic::permute;
 use crate::device::unroll::unrolled;
 use crate::f32_bits::EXPONENT;
 
@@ -46,9 +46,9 @@ fn zero_non_finite(octet: Octet) -> Octet {
         Octet::of_pairs(octet.kind, octet.pairs().map(zeroed))
     };
     match octet.kind {
-        ValueKind::F32 => {
-            Octet::of_f32(octet.widen().map(|value| if value.abs() < f32::INFINITY { value } else { 0.0 }))
-        }
+        ValueKind::F32 => Octet::of_f32(
+            octet.widen().map(|value| if value.abs() < f32::INFINITY { value } else { 0.0 }),
+        ),
         ValueKind::F16 => in_pairs(0x7c00_7c00, 0x0400_0400),
         ValueKind::Bf16 => in_pairs(0x7f80_7f80, 0x0080_0080),
     }

@@ -36,7 +36,8 @@ pub unsafe fn keep(place: Place, Octet { kind, words }: Octet) {
 /// They must have been kept, and the places be from `tile::by_columns`.
 pub unsafe fn load(kind: ValueKind, places: Places) -> [Octet; SLOTS] {
     let first = Place { row: places.first.col, col: places.first.row };
-    let row = |kind: ValueKind, down: usize| offset(kind, first) + (down * kind.size()) as u32 * SIDE;
+    let row =
+        |kind: ValueKind, down: usize| offset(kind, first) + (down * kind.size()) as u32 * SIDE;
     // SAFETY: by the caller's promise.
     let words = unsafe {
         if kind == ValueKind::F32 {
@@ -80,14 +81,20 @@ pub fn halves_at(args: &QuantizeArgs, corner: Corner, place: Place) -> Halves {
 ///
 /// # Safety
 /// The whole warp must call this.
-pub unsafe fn halves(args: &QuantizeArgs, corner: Corner, places: Places, is_transposed: bool) -> [Halves; SLOTS] {
+pub unsafe fn halves(
+    args: &QuantizeArgs,
+    corner: Corner,
+    places: Places,
+    is_transposed: bool,
+) -> [Halves; SLOTS] {
     let is_upper = thread::lane() >= LANES_ACROSS;
     let sources = if is_transposed {
         Places::down(places.first.col + if is_upper { 4 } else { 0 }, places.first.row & !7, 1)
     } else {
         places
     };
-    let made: [Halves; SLOTS] = unrolled(|slot| halves_at(args, corner, sources.of_slot(slot as u32)));
+    let made: [Halves; SLOTS] =
+        unrolled(|slot| halves_at(args, corner, sources.of_slot(slot as u32)));
     if !is_transposed {
         return made;
     }
@@ -96,7 +103,9 @@ pub unsafe fn halves(args: &QuantizeArgs, corner: Corner, places: Places, is_tra
         unrolled(|word| {
             let (left, right) = (made[down][word], made[down][word + 2]);
             // SAFETY: by the caller's promise.
-            let got = unsafe { thread::lane_xor(if is_upper { left } else { right }, LANES_ACROSS, WARP) };
+            let got = unsafe {
+                thread::lane_xor(if is_upper { left } else { right }, LANES_ACROSS, WARP)
+            };
             if is_upper { [got, right] } else { [left, got] }
         })
     });

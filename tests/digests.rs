@@ -1,6 +1,6 @@
 //! Every f32 but the NaNs, to every format, against the golden digests.
 
-mod common;
+pub mod common;
 
 use common::golden::{encode_digests, unpacked};
 use common::machine::{announce, describe, real_gpu, tiers_of};

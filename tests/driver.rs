@@ -1,7 +1,7 @@
 //! How the host code treats the driver. These need other devices and failures on demand, so they
 //! run on the simulator even where there is a GPU.
 
-mod common;
+pub mod common;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -9,7 +9,7 @@ use common::message;
 use mxcast::cuda::cust::context::Context;
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::cust::memory::DeviceBuffer;
-use mxcast::cuda::{DeviceMatrix, DeviceVec, Gpu, Tier, cust};
+use mxcast::cuda::{DeviceMatrix, DeviceVec, ForeignStream, Gpu, Tier, cust};
 use mxcast::{Codec, Error, Format, Orientation, Quantized, Recipe, Scheme};
 use mxcast_sim as sim;
 
@@ -38,10 +38,12 @@ fn each_device_gets_the_newest_tier_that_it_can_run() {
     let _turn = simulator();
     for (capability, tier) in [
         ((7, 5), Tier::Portable),
-        ((8, 9), Tier::Portable),
+        ((8, 0), Tier::Sm80),
+        ((8, 9), Tier::Sm89),
         ((9, 0), Tier::Sm90),
+        ((10, 1), Tier::Sm90),
         ((10, 3), Tier::Sm100),
-        ((11, 0), Tier::Sm90),
+        ((11, 0), Tier::Sm110),
         ((12, 0), Tier::Sm120),
     ] {
         let gpu = Gpu::new(sim::DEVICES.iter().position(|&device| device == capability).unwrap())
@@ -56,22 +58,93 @@ fn each_device_gets_the_newest_tier_that_it_can_run() {
 }
 
 #[test]
-fn a_tier_that_does_not_load_or_differs_falls_back_visibly() {
+fn a_tier_that_does_not_load_or_differs_gives_way_to_the_next_visibly() {
     let _turn = simulator();
     // A launch that reports success and does nothing stands for a wrong instruction.
     for (call, code, reason) in [
-        ("jit", 222, "cannot load sm_100f/bf16/quantize_fp4.ptx"),
+        ("jit", 222, "cannot load sm_120f/quantize_dense-bf16-e2m1-1x32"),
         ("cuLaunchKernel", 0, "the sm_120f kernels differ from the reference"),
     ] {
         sim::fail_next(call, code);
         let gpu = Gpu::new(3).unwrap();
         assert!(
-            gpu.tier() == Tier::Portable && gpu.fallback().unwrap().to_string().contains(reason),
+            gpu.tier() == Tier::Sm90 && gpu.fallback().unwrap().to_string().contains(reason),
             "{gpu:?}"
         );
         // No kernel of the refused tier is left to be found.
-        assert_eq!(sim::live_objects(3), 1);
-        quantize_zeros(&gpu).unwrap();
+        let record = sim::record(|| drop(quantize_zeros(&gpu).unwrap()));
+        assert!(record.launches[0].module.contains(".target sm_90"));
+        let held = sim::live_objects(3);
+        drop(gpu);
+        let _hopper = Gpu::new(0).inspect(|gpu| drop(quantize_zeros(gpu).unwrap())).unwrap();
+        assert_eq!(held, sim::live_objects(0));
+    }
+}
+
+#[test]
+fn an_old_driver_gets_the_newest_tier_that_it_knows() {
+    let _turn = simulator();
+    for (ptx, tier) in [((8, 7), Tier::Sm90), ((7, 8), Tier::Sm80), ((6, 5), Tier::Portable)] {
+        sim::with_newest_ptx(ptx, || {
+            let gpu = Gpu::new(3).unwrap();
+            assert_eq!(gpu.tier(), tier);
+            assert!(matches!(gpu.fallback(), Some(Error::Jit { code: 222, .. })), "{gpu:?}");
+            quantize_zeros(&gpu).unwrap();
+        });
+    }
+}
+
+#[test]
+fn running_out_of_memory_is_no_reason_to_fall_back() {
+    let _turn = simulator();
+    for call in ["cuMemAlloc_v2", "jit"] {
+        sim::fail_next(call, 2);
+        assert!(message(Gpu::new(0)).contains("CUDA_ERROR_OUT_OF_MEMORY"), "{call}");
+    }
+}
+
+#[test]
+fn a_green_contexts_stream_serves_and_another_contexts_does_not() {
+    let _turn = simulator();
+    let stream_of = |ordinal: u32, is_green| {
+        let _current = Context::new(Device::get_device(ordinal).unwrap()).unwrap();
+        // SAFETY: the stream lasts as long as its device's `Gpu`.
+        unsafe {
+            ForeignStream::new(std::ptr::without_provenance_mut(sim::stream_of_new_context(
+                is_green,
+            )))
+        }
+    };
+    let [gpu, _other] = [0, 1].map(|ordinal| Gpu::new(ordinal).unwrap());
+    let amax = |stream: ForeignStream| {
+        let values = gpu.upload(&[1.0_f32, -3.0], &stream)?;
+        gpu.download(&gpu.amax(DeviceMatrix::new(&values, 1, 2)?, &stream)?, &stream)
+    };
+    assert_eq!(amax(stream_of(0, true)), Ok(vec![3.0]));
+    for stream in [stream_of(0, false), stream_of(1, true)] {
+        assert!(matches!(amax(stream), Err(Error::WrongContext { .. })));
+    }
+}
+
+#[test]
+fn a_kernel_without_its_barrier_races() {
+    let _turn = simulator();
+    for recipe in [
+        Recipe::new(Scheme::Mxfp4).orientation(Orientation::Columns),
+        Recipe::new(Scheme::Fp8Tile128x128),
+    ] {
+        let quantize = || {
+            let gpu = Gpu::with_tier(0, Tier::Sm90)?;
+            let stream = gpu.stream()?;
+            let input = gpu.zeroed::<f32>(128 * 128, &stream)?;
+            gpu.quantize(&recipe, DeviceMatrix::new(&input, 128, 128)?, &stream).map(drop)
+        };
+        quantize().unwrap();
+        let outcome = sim::with_planted_fault("barrier.sync 0;", "", quantize);
+        assert!(
+            matches!(outcome, Err(Error::Driver { call: "cuLaunchKernel", code: 719, .. })),
+            "{outcome:?}"
+        );
     }
 }
 
@@ -159,7 +232,7 @@ fn a_failed_load_keeps_the_jit_log_and_can_be_tried_again() {
     sim::fail_next("jit", 222);
     assert_eq!(
         message(quantize_zeros(&gpu)),
-        "the driver cannot load sm_90/f32/quantize_fp4.ptx: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
+        "the driver cannot load sm_90/quantize_dense-f32-e2m1-1x32: CUDA_ERROR_UNSUPPORTED_PTX_VERSION (222); \
          its log says: line 1: a test asked for this failure"
     );
     quantize_zeros(&gpu).unwrap();

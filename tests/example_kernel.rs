@@ -1,6 +1,6 @@
 //! Builds `examples/kernel`, a crate outside the workspace, and runs its kernels through `cust`.
 
-mod common;
+pub mod common;
 
 use std::path::Path;
 use std::process::Command;

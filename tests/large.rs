@@ -1,6 +1,6 @@
 //! Indexing beyond 2^32 elements. The matrices are zero but for their last rows.
 
-mod common;
+pub mod common;
 
 use common::backend::assemble;
 use common::machine::{announce, describe, real_gpu, simulated_gpus, tiers_of};

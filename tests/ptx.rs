@@ -2,40 +2,51 @@
 
 #[path = "../build/fingerprint.rs"]
 mod fingerprint;
-#[path = "../build/modules.rs"]
-mod modules;
+#[path = "../build/templates.rs"]
+mod templates;
 
 use std::fs;
 use std::path::Path;
+
+use mxcast_kernels::internal::KernelId;
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+fn read(file: &str) -> String {
+    fs::read_to_string(root().join(templates::FOLDER).join(file)).unwrap()
+}
+
+/// Each template's text and name.
 fn shipped() -> impl Iterator<Item = (String, String)> {
-    let (folder, names) = (root().join(modules::FOLDER), modules::all(root()).unwrap());
-    assert!(names.len() > 250, "{names:?}");
-    names.into_iter().map(move |name| (fs::read_to_string(folder.join(&name)).unwrap(), name))
+    templates::all(root()).unwrap().into_iter().map(|name| (read(&format!("{name}.ptx")), name))
 }
 
 #[test]
 fn the_ptx_is_not_stale() {
-    let expected = fingerprint::header_line(root()).unwrap();
-    for (text, path) in shipped() {
-        assert_eq!(
-            text.lines().nth(1),
-            Some(&*expected),
-            "{path} is stale: run `cargo build --features rebuild-ptx`"
-        );
-    }
+    assert_eq!(
+        read(fingerprint::MANIFEST).lines().last(),
+        Some(&*fingerprint::line(root()).unwrap()),
+        "run `cargo build --features rebuild-ptx`"
+    );
 }
 
 #[test]
-fn modules_are_small_enough_to_compile_on_first_use() {
-    for (text, path) in shipped() {
-        assert!(text.len() < 200_000, "{path} has {} bytes", text.len());
+fn the_templates_are_those_of_the_table() {
+    let templates = KernelId::ALL.iter().flat_map(|kernel| kernel.templates());
+    let mut declared: Vec<_> = templates.map(|template| template.name).collect();
+    declared.sort();
+    assert_eq!(templates::all(root()).unwrap(), declared);
+}
+
+#[test]
+fn templates_are_few_and_small_enough_to_compile_on_first_use() {
+    for (text, name) in shipped() {
+        assert!(text.len() < 250_000, "{name} has {} bytes", text.len());
     }
-    assert!(shipped().map(|(text, _)| text.len()).sum::<usize>() < 8_000_000);
+    assert!(shipped().count() <= 250);
+    assert!(shipped().map(|(text, _)| text.len()).sum::<usize>() <= 8_000_000);
 }
 
 /// Whether a GPU could give other bits than the simulator: `ptxas` fuses arithmetic that has no
@@ -49,14 +60,19 @@ fn is_inexact(opcode: &str) -> bool {
     has(&["ftz", "approx", "full"]) || is_arithmetic && is_float && !has(&["rn", "rz", "rm", "rp"])
 }
 
+fn first_inexact(text: &str) -> Option<&str> {
+    text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.')
+        .find(|word| is_inexact(word))
+}
+
 #[test]
 fn float_arithmetic_is_exactly_specified() {
-    assert!(
-        ["mul.f32", "add.bf16x2", "min.ftz.f32", "div.full.f32", "ex2.approx.f32"]
-            .into_iter()
-            .all(is_inexact)
-    );
-    for (text, path) in shipped() {
-        assert_eq!(text.split_whitespace().find(|word| is_inexact(word)), None, "{path}");
+    for opcode in ["mul.f32", "add.bf16x2", "min.ftz.f32", "div.full.f32", "ex2.approx.f32"] {
+        for before in ["", "{", "{.reg .pred p;", "$L1:", "@p ", "#from:80 "] {
+            assert_eq!(first_inexact(&format!("{before}{opcode} r1,r2,r3;")), Some(opcode));
+        }
+    }
+    for (text, name) in shipped() {
+        assert_eq!(first_inexact(&text), None, "{name}");
     }
 }

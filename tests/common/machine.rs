@@ -23,16 +23,17 @@ pub fn real_gpu() -> Result<Gpu, Error> {
     }
 }
 
-/// The simulator, posing as a device of each tier.
-pub fn simulated_gpus() -> Vec<Gpu> {
+/// The simulator, posing as the first of its devices that can run a tier.
+pub fn simulated_gpu(tier: Tier) -> Gpu {
     mxcast_sim::install();
-    let gpus = [1, 0, 5, 3]
-        .into_iter()
-        .zip(Tier::ALL)
-        .map(|(ordinal, &tier)| Gpu::with_tier(ordinal, tier).unwrap());
-    let gpus: Vec<_> = gpus.collect();
-    assert_eq!(gpus.len(), Tier::ALL.len());
-    gpus
+    (0..mxcast_sim::DEVICES.len()).find_map(|ordinal| Gpu::with_tier(ordinal, tier).ok()).unwrap()
+}
+
+/// One for each set of instructions. The later Blackwell tiers differ from the first only in their
+/// modules' headers, as `tests/kernel_use.rs` shows.
+pub fn simulated_gpus() -> Vec<Gpu> {
+    let tiers = Tier::ALL.iter().filter(|tier| !matches!(tier, Tier::Sm110 | Tier::Sm120));
+    tiers.copied().map(simulated_gpu).collect()
 }
 
 /// The first GPU, once for each tier that it can run.

@@ -1,11 +1,10 @@
 //! What the integration tests share: the back ends, and ways to compare them with the reference.
 
-#![allow(dead_code, reason = "each test binary uses its own share")]
-
 pub mod backend;
 pub mod check;
 pub mod golden;
 pub mod kernels;
+pub mod launches;
 pub mod machine;
 
 use std::fmt::Debug;

@@ -86,7 +86,7 @@ fn the_size_of_a_thread_block_changes_nothing() {
     let values = finite_sample::<f16>(&mut rng(4), 160 * 280);
     let schemes = [Scheme::Nvfp4, Scheme::Fp8Tile1x128];
     let requests = schemes.map(|scheme| specialized(scheme, [9, 256], [160, 280])).concat();
-    for (threads, tier) in Gpu::BLOCK_SIZES.into_iter().zip(GPUS.iter().take(2).cycle()) {
+    for (threads, tier) in Gpu::BLOCK_SIZES.into_iter().zip(GPUS.iter().take(4).cycle()) {
         let mut gpu = Gpu::with_tier(0, tier.tier()).unwrap();
         gpu.set_block_threads(threads);
         let tuned = Backend::Gpu(Box::leak(Box::new(gpu)));

@@ -5,7 +5,7 @@ mod cases;
 mod casts;
 mod codec;
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 mod cpu_paths;
 mod device;
 mod exhaustive;

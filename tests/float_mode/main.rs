@@ -3,7 +3,7 @@
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 mod guard;
 mod mode;
 mod pools;

@@ -1,7 +1,7 @@
 //! The elementary functions: against mpmath's values, and on a GPU against the host's bits.
 
 #[path = "../common/mod.rs"]
-mod common;
+pub mod common;
 mod devices;
 mod narrow;
 mod requests;

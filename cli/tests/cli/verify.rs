@@ -127,7 +127,7 @@ fn auto_checks_the_gpu_too_and_names_it() {
         report.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
     assert!(lines[0].starts_with("On the CPU ("), "{report}");
     assert!(lines[4].contains("simulator") && lines[4].contains(", driver "), "{report}");
-    assert!(lines[4].ends_with(": sm_75, sm_90"), "{report}");
+    assert!(lines[4].ends_with(": sm_75, sm_80, sm_89, sm_90"), "{report}");
     // Four formats have 256 codes, two have 64 and one has 16.
     assert_eq!([&lines[2], &lines[6]], ["math/tanh/narrow 1168 0 equal bits -"; 2]);
     assert_eq!(lines[8], "Passed: 2 suites.");
@@ -161,7 +161,7 @@ fn a_wrong_instruction_fails_its_own_tier() {
     );
     let report: Value = serde_json::from_str(&report).unwrap();
     let suite = &report["devices"][0]["suites"][0];
-    let [portable, hopper] = [0, 1].map(|tier| &suite["results"][tier]);
+    let [portable, hopper] = [0, 3].map(|tier| &suite["results"][tier]);
     assert_eq!([&report["passed"], &suite["passed"]], [false; 2]);
     assert_eq!((&portable["failures"], &hopper["back_end"]), (&json!(0), &json!("sm_90")));
     assert_ne!(hopper["failures"], 0);

@@ -14,6 +14,11 @@ pub fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static)
     Box::new(move |a, b, c| std::array::from_fn(|lane| compute(a[lane], b[lane], c[lane])))
 }
 
+/// The lanes whose bits are set.
+pub fn lanes(mask: u32) -> impl Iterator<Item = usize> {
+    (0..LANES).filter(move |lane| mask >> lane & 1 == 1)
+}
+
 pub fn low_bits(value: u64, bits: u32) -> u64 {
     value & u64::MAX >> (64 - bits)
 }
@@ -118,6 +123,7 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
         (["clz"], 1) => {
             each_lane(move |a, _, _| (low_bits(a, bits).leading_zeros() + bits - 64).into())
         }
+        (["popc"], 1) => each_lane(move |a, _, _| low_bits(a, bits).count_ones().into()),
         (["and"], 2) => exact!(|a, b, _| a & b),
         (["or"], 2) => exact!(|a, b, _| a | b),
         (["xor"], 2) => exact!(|a, b, _| a ^ b),
@@ -133,6 +139,9 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
         (["mul", "wide"], 2) if bits < 64 => {
             each_lane(move |a, b, _| low_bits((kind.read(a) * kind.read(b)) as u64, 2 * bits))
         }
+        (["mad", "wide"], 3) if bits < 64 => each_lane(move |a, b, c| {
+            low_bits(((kind.read(a) * kind.read(b)) as u64).wrapping_add(c), 2 * bits)
+        }),
         (["shl"], 2) => {
             each_lane(move |a, b, _| low_bits((u128::from(a) << count(b)) as u64, bits))
         }

@@ -1,17 +1,12 @@
-//! The CUDA driver functions that mxcast and its tests call. Work on a stream is done at once.
+//! The CUDA driver functions that mxcast and its tests call.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::slice;
 use std::sync::Arc;
 
 use crate::state::{CONTEXTS, Handle, Object, current_context, lock};
-use crate::{CONTROLS, DEVICES, MEMORY_BYTES, Result, code, fault, note, parse, warp};
-
-thread_local! {
-    /// The simulator has no clock: an event counts a millisecond for each launch or copy before it.
-    static LAUNCHES: Cell<u64> = const { Cell::new(0) };
-}
+use crate::stream::{Hazard, LAUNCHES, Work, submit};
+use crate::{CONTROLS, DEVICES, MEMORY_BYTES, NEWEST_PTX, Result, code, fault, grid, note, parse};
 
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)+) => {
@@ -73,6 +68,13 @@ fn event_launches(event: Handle) -> Result<u64> {
     }
 }
 
+fn graph_work(graph: Handle) -> Result<Vec<Work>> {
+    match lock().get(graph)? {
+        Object::Graph(work) => Ok(work.clone()),
+        _ => fault(code::INVALID_HANDLE, "not a graph"),
+    }
+}
+
 functions! {
     fn cuInit(_flags: u32) {}
     fn cuDriverGetVersion(version: *mut i32) {
@@ -81,6 +83,10 @@ functions! {
     fn cuGetErrorName(error: u32, name: *mut *const u8) {
         let Some(known) = code::name(error) else { return fault(code::INVALID_VALUE, "an unknown code") };
         *name = known.as_ptr();
+    }
+    fn cuGetProcAddress(name: *const c_char, function: *mut *const (), _version: i32, _flags: u64) {
+        let Some(found) = resolve(&CStr::from_ptr(name).to_string_lossy()) else { return fault(code::NOT_FOUND, "no such function") };
+        *function = found;
     }
     fn cuDeviceGetCount(count: *mut i32) {
         *count = DEVICES.len() as i32;
@@ -131,13 +137,22 @@ functions! {
         lock().current_device()?;
         *context = CONTEXTS.with_borrow_mut(Vec::pop).unwrap_or(0);
     }
+    fn cuCtxGetDevice(device: *mut i32) {
+        *device = lock().current_device()? as i32;
+    }
     fn cuCtxSynchronize() {
-        lock().current_device()?;
+        let device = lock().current_device()?;
+        lock().permit(Hazard::DeviceWait(device))?;
     }
 
     fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_char, count: u32, options: *const i32, values: *const usize) {
         let device = lock().current_device()?;
-        let kernels = parse::module(&CStr::from_ptr(image).to_string_lossy(), DEVICES[device]);
+        let mut text = CStr::from_ptr(image).to_string_lossy().into_owned();
+        let (edit, newest) = CONTROLS.with_borrow(|controls| (controls.edit, controls.newest_ptx));
+        if let Some([right, wrong]) = edit {
+            text = text.replace(right, wrong);
+        }
+        let kernels = parse::module(&text, DEVICES[device], newest.unwrap_or(NEWEST_PTX));
         // An injected failure skips this function, so it has a name of its own for testing the log.
         let injected = CONTROLS.with_borrow_mut(|controls| controls.failure.take_if(|(name, _)| *name == "jit"));
         let kernels = injected.map_or(kernels, |(_, code)| fault(code, "line 1: a test asked for this failure"));
@@ -170,21 +185,18 @@ functions! {
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Handle, arguments: *const *const u8, extra: *const c_void,
     ) {
-        let memory = lock().memory_on(stream)?;
         let kernel = match lock().get(function)? {
             Object::Function { kernel, shared_limit, .. } if shared_bytes <= *shared_limit => Arc::clone(kernel),
             _ => return fault(code::INVALID_VALUE, "not a function, or more shared memory than it may have"),
         };
-        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=kernel.max_threads).contains(&block_x);
-        if !in_limits || [grid_y, grid_z, block_y, block_z] != [1; 4] || !extra.is_null() {
-            return fault(code::INVALID_VALUE, "the launch is out of limits, or not one-dimensional");
+        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=0xffff).contains(&grid_y) && (1..=kernel.max_threads).contains(&block_x);
+        if !in_limits || [grid_z, block_y, block_z] != [1; 3] || !extra.is_null() {
+            return fault(code::INVALID_VALUE, "the launch is out of limits, or has too many dimensions");
         }
         let sizes = kernel.parameters.iter().enumerate();
-        let arguments: Vec<_> = sizes.map(|(index, (_, size))| slice::from_raw_parts(*arguments.add(index), *size)).collect();
-        let last = CONTROLS.with_borrow(|controls| controls.last_blocks).unwrap_or(grid_x);
-        let shape = warp::Shape { blocks: grid_x.saturating_sub(last)..grid_x, threads: block_x, shared_bytes };
-        warp::launch(&kernel, shape, &arguments, &memory)?;
-        LAUNCHES.set(LAUNCHES.get() + 1);
+        let arguments = sizes.map(|(index, (_, size))| slice::from_raw_parts(*arguments.add(index), *size).to_vec()).collect();
+        let shape = grid::Shape { blocks: [grid_x, grid_y], threads: block_x, shared_bytes };
+        submit(stream, Work::Launch { kernel, shape, arguments })?;
     }
 
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize) {
@@ -194,28 +206,25 @@ functions! {
         lock().free(address)?;
     }
     fn cuMemsetD8_v2(address: u64, byte: u8, count: usize) {
-        lock().memory()?.fill(address, count, byte)?;
+        lock().memory_after(0)?.fill(address, count, byte)?;
     }
     fn cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Handle) {
-        lock().memory_on(stream)?.fill(address, count, byte)?;
+        submit(stream, Work::Fill { address, len: count, byte })?;
     }
     fn cuMemcpyHtoD_v2(to: u64, from: *const u8, bytes: usize) {
-        lock().memory()?.write(to, slice::from_raw_parts(from, bytes))?;
+        lock().memory_after(0)?.write(to, slice::from_raw_parts(from, bytes))?;
     }
     fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle) {
-        lock().memory_on(stream)?.write(to, slice::from_raw_parts(from, bytes))?;
+        lock().memory_after(stream)?.write(to, slice::from_raw_parts(from, bytes))?;
     }
     fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, bytes: usize) {
-        lock().memory()?.read(from, slice::from_raw_parts_mut(to, bytes))?;
+        lock().memory_after(0)?.read(from, slice::from_raw_parts_mut(to, bytes))?;
     }
     fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle) {
-        lock().memory_on(stream)?.read(from, slice::from_raw_parts_mut(to, bytes))?;
+        lock().memory_after(stream)?.read(from, slice::from_raw_parts_mut(to, bytes))?;
     }
     fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) {
-        let (memory, mut copy) = (lock().memory_on(stream)?, vec![0; bytes]);
-        memory.read(from, &mut copy)?;
-        memory.write(to, &copy)?;
-        LAUNCHES.set(LAUNCHES.get() + 1);
+        submit(stream, Work::Copy { to, from, len: bytes })?;
     }
     fn cuPointerGetAttributes(count: u32, attributes: *const i32, values: *const *mut c_void, address: u64) {
         // The driver succeeds on an unknown address, and leaves the range attributes alone.
@@ -233,21 +242,46 @@ functions! {
         }
     }
 
-    fn cuStreamCreateWithPriority(stream: *mut Handle, _flags: u32, _priority: i32) {
-        *stream = lock().create(Object::Stream)?;
+    fn cuStreamCreateWithPriority(stream: *mut Handle, flags: u32, _priority: i32) {
+        *stream = lock().create_stream(current_context(), flags)?;
     }
-    fn cuStreamCreate(stream: *mut Handle, _flags: u32) {
-        *stream = lock().create(Object::Stream)?;
+    fn cuStreamCreate(stream: *mut Handle, flags: u32) {
+        *stream = lock().create_stream(current_context(), flags)?;
     }
     fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
         event_launches(event)?;
         lock().stream_device(stream)?;
     }
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle) {
-        *context = lock().stream_device(stream)? + 1;
+        *context = lock().stream_context(stream)?;
+    }
+    fn cuStreamGetGreenCtx(stream: Handle, green: *mut Handle) {
+        let context = lock().stream_context(stream)?;
+        *green = if lock().is_green(context) { context } else { 0 };
     }
     fn cuStreamSynchronize(stream: Handle) {
-        lock().stream_device(stream)?;
+        let device = lock().stream_device(stream)?;
+        lock().permit(if stream == 0 { Hazard::DefaultStream(device) } else { Hazard::StreamWait(stream) })?;
+    }
+    fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) {
+        lock().begin_capture(stream, mode as usize)?;
+    }
+    fn cuStreamEndCapture(stream: Handle, graph: *mut Handle) {
+        let work = lock().end_capture(stream)?;
+        *graph = lock().create(Object::Graph(work))?;
+    }
+    fn cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, _flags: u64) {
+        let work = graph_work(graph)?;
+        *executable = lock().create(Object::Graph(work))?;
+    }
+    fn cuGraphLaunch(executable: Handle, stream: Handle) {
+        graph_work(executable)?.into_iter().try_for_each(|work| submit(stream, work))?;
+    }
+    fn cuGraphExecDestroy(executable: Handle) {
+        lock().destroy(executable)?;
+    }
+    fn cuGraphDestroy(graph: Handle) {
+        lock().destroy(graph)?;
     }
     fn cuStreamDestroy_v2(stream: Handle) {
         lock().destroy(stream)?;
@@ -257,7 +291,8 @@ functions! {
     }
     fn cuEventRecord(event: Handle, stream: Handle) {
         event_launches(event)?;
-        lock().memory_on(stream)?;
+        // A captured event has no time, and time is all that these are for.
+        lock().memory_after(stream)?;
         *lock().get(event)? = Object::Event { launches: LAUNCHES.get() };
     }
     fn cuEventSynchronize(event: Handle) {

@@ -2,26 +2,35 @@
 //! code on the shipped PTX. It shares no code with the kernels, and is never used for a timing.
 //!
 //! It knows only the instructions that mxcast emits, and refuses a module with any other. A launch
-//! fails on an access that is out of bounds or misaligned, on a read of unwritten memory, and on a
-//! shuffle or barrier that a named lane does not reach. Where the PTX ISA leaves a NaN's bits open, they are
+//! fails on an access that is out of bounds or misaligned, on a read of unwritten memory, on a data race, and
+//! on a shuffle or barrier that a named lane does not reach. Where the PTX ISA leaves a NaN's bits open, they are
 //! scrambled; registers start as junk.
 
 mod alu;
+mod collective;
 mod double;
 mod driver;
 mod float;
+mod grid;
 mod memory;
 mod parse;
+mod races;
 mod state;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod variables;
 mod warp;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 /// The simulated devices' compute capabilities, by ordinal.
-pub const DEVICES: [(u32, u32); 7] = [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0)];
+pub const DEVICES: [(u32, u32); 9] =
+    [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0), (8, 0), (10, 1)];
+
+/// The last version of PTX that CUDA 13.0 knows.
+const NEWEST_PTX: (u32, u32) = (9, 0);
 
 /// Each device's memory. It is only backed where it is written.
 pub const MEMORY_BYTES: usize = 80 << 30;
@@ -38,6 +47,8 @@ pub fn install() {
 struct Controls {
     failure: Option<(&'static str, u32)>,
     last_blocks: Option<u32>,
+    edit: Option<[&'static str; 2]>,
+    newest_ptx: Option<(u32, u32)>,
     record: Option<Record>,
 }
 
@@ -59,11 +70,11 @@ pub struct Record {
 pub struct Launch {
     /// The entry point's name.
     pub kernel: String,
-    /// What its module was compiled for.
-    pub target: String,
+    /// The text of its module, as the driver was given it.
+    pub module: Arc<str>,
     /// For each warp, the 32-byte sectors of global memory that it touched: the address of each, and
     /// how many of its bytes were used.
-    pub sectors: Vec<(u64, u32)>,
+    pub sectors: Vec<Vec<(u64, u32)>>,
 }
 
 fn note(add: impl FnOnce(&mut Record)) {
@@ -83,6 +94,33 @@ pub fn fail_next(function: &'static str, code: u32) {
 /// Makes this thread's launches run only their last thread blocks.
 pub fn run_only_last_blocks(blocks: u32) {
     CONTROLS.with_borrow_mut(|controls| controls.last_blocks = Some(blocks));
+}
+
+/// Does some work, in which each module that this thread loads has `wrong` in the place of `right`.
+pub fn with_planted_fault<T>(
+    right: &'static str,
+    wrong: &'static str,
+    work: impl FnOnce() -> T,
+) -> T {
+    CONTROLS.with_borrow_mut(|controls| controls.edit = Some([right, wrong]));
+    let result = work();
+    CONTROLS.with_borrow_mut(|controls| controls.edit = None);
+    result
+}
+
+/// Does some work, in which this thread's driver knows no later version of PTX.
+pub fn with_newest_ptx<T>(version: (u32, u32), work: impl FnOnce() -> T) -> T {
+    CONTROLS.with_borrow_mut(|controls| controls.newest_ptx = Some(version));
+    let result = work();
+    CONTROLS.with_borrow_mut(|controls| controls.newest_ptx = None);
+    result
+}
+
+/// A stream of a new context on the current device. It lasts as long as the primary context.
+pub fn stream_of_new_context(is_green: bool) -> usize {
+    let mut state = state::lock();
+    let context = state.create(state::Object::Context { is_green });
+    context.and_then(|context| state.create_stream(context, 1)).expect("a context is current")
 }
 
 /// Records what `work` does on this thread.
@@ -134,8 +172,13 @@ codes! {
     INVALID_PTX = 218,
     UNSUPPORTED_PTX_VERSION = 222,
     INVALID_HANDLE = 400,
+    ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
     ILLEGAL_ADDRESS = 700,
     MISALIGNED_ADDRESS = 716,
     LAUNCH_FAILED = 719,
+    STREAM_CAPTURE_UNSUPPORTED = 900,
+    STREAM_CAPTURE_INVALIDATED = 901,
+    STREAM_CAPTURE_IMPLICIT = 906,
+    STREAM_CAPTURE_WRONG_THREAD = 908,
 }

@@ -81,11 +81,12 @@ impl Memory {
         Ok(())
     }
 
-    /// `red.max.u32`. Only one thread ever runs a kernel, so this is atomic.
-    pub fn raise_to(&self, address: u64, value: u32) -> Result<()> {
-        let mut old = [0; 4];
-        self.read(address, &mut old)?;
-        self.write(address, &u32::from_le_bytes(old).max(value).to_le_bytes())
+    /// Changes a word, and returns what it was. Only one thread ever runs a kernel, so this is atomic.
+    pub fn update(&self, address: u64, change: impl FnOnce(u32) -> u32) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.read(address, &mut bytes)?;
+        let old = u32::from_le_bytes(bytes);
+        self.write(address, &change(old).to_le_bytes()).map(|()| old)
     }
 
     pub fn fill(&self, address: u64, len: usize, byte: u8) -> Result<()> {

@@ -1,8 +1,10 @@
 //! PTX text to a list of instructions on numbered registers.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use crate::alu::{self, Operation};
+use crate::collective::Collective;
 use crate::memory::Memory;
 use crate::variables::{self, LOCAL_WINDOW};
 use crate::{Result, code, fault};
@@ -11,11 +13,12 @@ use crate::{Result, code, fault};
 pub type Slot = usize;
 
 pub const THREAD_ID: Slot = 0;
-pub const BLOCK_ID: Slot = 1;
+/// Along x and y, as is `GRID_BLOCKS`.
+pub const BLOCK_ID: [Slot; 2] = [1, 5];
 pub const BLOCK_THREADS: Slot = 2;
 /// Where a result that is written to `_` goes, and what fills an unused operand.
 const SINK: Slot = 3;
-pub const GRID_BLOCKS: Slot = 4;
+pub const GRID_BLOCKS: [Slot; 2] = [4, 6];
 
 /// What fits a multiprocessor if each thread takes 128 registers.
 const UNBOUNDED_MAX_THREADS: u32 = 512;
@@ -25,7 +28,8 @@ const UNROLL_HINT: &str = r#".pragma "nounroll""#;
 
 pub struct Kernel {
     pub name: String,
-    pub target: String,
+    /// The whole text that it came from.
+    pub module: Arc<str>,
     /// Each parameter's name and size.
     pub parameters: Vec<(String, usize)>,
     /// The largest thread block that it is certain to have the registers for.
@@ -47,17 +51,66 @@ pub struct Instruction {
 }
 
 pub enum Action {
-    Compute { operation: Operation, out: Slot, inputs: [Slot; 3] },
-    Split { outs: [Slot; 2], input: Slot, half_bits: u32 },
-    LoadParameter { outs: Vec<Slot>, bytes: usize, parameter: usize, offset: usize },
-    Load { space: Space, outs: Vec<Slot>, bytes: usize, signed: bool, base: Slot, offset: u64 },
-    Store { space: Space, inputs: Vec<Slot>, bytes: usize, base: Slot, offset: u64 },
-    Shuffle { mode: Shuffle, out: Slot, inputs: [Slot; 4] },
-    Join { out: Slot, inputs: Vec<Slot>, bits: u32 },
-    AtomicMax { base: Slot, offset: u64, input: Slot },
+    Compute {
+        operation: Operation,
+        out: Slot,
+        inputs: [Slot; 3],
+    },
+    Split {
+        outs: [Slot; 2],
+        input: Slot,
+        half_bits: u32,
+    },
+    LoadParameter {
+        outs: Vec<Slot>,
+        bytes: usize,
+        parameter: usize,
+        offset: usize,
+    },
+    Load {
+        space: Space,
+        outs: Vec<Slot>,
+        bytes: usize,
+        signed: bool,
+        is_read_only: bool,
+        base: Slot,
+        offset: u64,
+    },
+    Store {
+        space: Space,
+        inputs: Vec<Slot>,
+        bytes: usize,
+        base: Slot,
+        offset: u64,
+    },
+    Collective {
+        kind: Collective,
+        outs: Vec<Slot>,
+        inputs: Vec<Slot>,
+    },
+    LoadMatrices {
+        outs: Vec<Slot>,
+        base: Slot,
+        offset: u64,
+    },
+    Join {
+        out: Slot,
+        inputs: Vec<Slot>,
+        bits: u32,
+    },
+    Atomic {
+        update: fn(u32, u32) -> u32,
+        out: Slot,
+        base: Slot,
+        offset: u64,
+        input: Slot,
+    },
     Barrier,
     Branch(usize),
-    BranchIndexed { index: Slot, targets: Vec<usize> },
+    BranchIndexed {
+        index: Slot,
+        targets: Vec<usize>,
+    },
     Return,
 }
 
@@ -68,14 +121,9 @@ pub enum Space {
     Local,
 }
 
-#[derive(Clone, Copy)]
-pub enum Shuffle {
-    Down,
-    Butterfly,
-    Index,
-}
-
-pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
+/// `newest` is the last version of PTX that the driver knows.
+pub fn module(text: &str, capability: (u32, u32), newest: (u32, u32)) -> Result<Vec<Kernel>> {
+    let whole = Arc::from(text);
     let (table_lines, lines): (Vec<_>, Vec<_>) = (text.lines())
         .map(|line| line.split("//").next().unwrap_or_default())
         .partition(|line| line.starts_with(".global"));
@@ -85,10 +133,19 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
     let text = lines.join("\n");
     let mut sections = text.split(".visible .entry");
     let header: Vec<_> = sections.next().unwrap_or_default().split_whitespace().collect();
-    let [".version", _, ".target", target, ".address_size", "64", ref rest @ ..] = header[..]
+    let [".version", version, ".target", target, ".address_size", "64", ref rest @ ..] = header[..]
     else {
         return fault(code::INVALID_PTX, format!("unknown header: {header:?}"));
     };
+    let numbers = version
+        .split_once('.')
+        .and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+    if numbers.is_none_or(|numbers| numbers > newest) {
+        return fault(
+            code::UNSUPPORTED_PTX_VERSION,
+            format!("this driver does not know PTX {version}"),
+        );
+    }
     let shared = match rest {
         [] => None,
         [".extern", ".shared", ".align", "16", ".b8", array] => array.strip_suffix("[];"),
@@ -96,19 +153,20 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
     };
     let starts = tables.0.iter().map(|table| table.start);
     let symbols: Vec<_> = names.into_iter().zip(starts).chain(shared.zip(Some(0))).collect();
-    // A target that ends in `f` is for one family alone.
+    // A target that ends in `f` is for one family alone, and 10.1 is not of that of 10.0.
     match target
         .strip_prefix("sm_")
         .and_then(|number| number.trim_end_matches('f').parse::<u32>().ok())
     {
         Some(number)
             if (number / 10, number % 10) <= capability
-                && (!target.ends_with('f') || number / 10 == capability.0) => {}
+                && (!target.ends_with('f')
+                    || number / 10 == capability.0 && capability != (10, 1)) => {}
         _ => return fault(code::INVALID_PTX, format!("this device cannot run {target}")),
     }
     sections
         .map(|entry| {
-            kernel(entry, target, &symbols, &tables)
+            kernel(entry, &whole, &symbols, &tables)
                 .or_else(|message| fault(code::INVALID_PTX, message))
         })
         .collect()
@@ -116,7 +174,7 @@ pub fn module(text: &str, capability: (u32, u32)) -> Result<Vec<Kernel>> {
 
 fn kernel(
     entry: &str,
-    target: &str,
+    module: &Arc<str>,
     symbols: &[(&str, u64)],
     tables: &Memory,
 ) -> std::result::Result<Kernel, String> {
@@ -136,10 +194,12 @@ fn kernel(
 
     let special = [
         ("%tid.x", THREAD_ID),
-        ("%ctaid.x", BLOCK_ID),
+        ("%ctaid.x", BLOCK_ID[0]),
+        ("%ctaid.y", BLOCK_ID[1]),
         ("%ntid.x", BLOCK_THREADS),
         ("_", SINK),
-        ("%nctaid.x", GRID_BLOCKS),
+        ("%nctaid.x", GRID_BLOCKS[0]),
+        ("%nctaid.y", GRID_BLOCKS[1]),
     ];
     let mut scope = Scope {
         parameters,
@@ -187,7 +247,7 @@ fn kernel(
     let instructions = statements.into_iter().map(decode).collect::<std::result::Result<_, _>>()?;
     Ok(Kernel {
         name: name.trim().to_owned(),
-        target: target.to_owned(),
+        module: Arc::clone(module),
         parameters: scope.parameters,
         max_threads,
         tables: Memory(tables.0.clone()),
@@ -314,17 +374,53 @@ impl Scope {
         Some((self.vector(registers).filter(|slots| slots.len() == count)?, access_bytes(kind)?))
     }
 
+    fn atomic(&mut self, name: &str, out: &str, to: &str, input: &str) -> Option<Action> {
+        let update = match name {
+            "max" => u32::max,
+            "add" => u32::wrapping_add,
+            _ => return None,
+        };
+        let ((base, offset), out, input) = (address(to)?, self.slot(out)?, self.slot(input)?);
+        Some(Action::Atomic { update, out, base: self.slot(base)?, offset, input })
+    }
+
     fn action(&mut self, opcode: &[&str], operands: &[&str]) -> Option<Action> {
         let space = match opcode.get(1) {
             Some(&"shared") => Space::Shared,
             Some(&"local") => Space::Local,
             _ => Space::Global,
         };
+        if let (Some((kind, out_count, input_count)), [outs, inputs @ ..]) =
+            (Collective::decode(opcode), operands)
+        {
+            let inputs =
+                inputs.iter().map(|input| self.vector(input)).collect::<Option<Vec<_>>>()?.concat();
+            let outs = self.vector(outs)?;
+            let fits = (outs.len(), inputs.len()) == (out_count, input_count);
+            return fits.then_some(Action::Collective { kind, outs, inputs });
+        }
         Some(match (opcode, operands) {
             (["barrier", "sync"], ["0"]) => Action::Barrier,
-            (["red", "global", "max", "u32"], [to, input]) => {
-                let (base, offset) = address(to)?;
-                Action::AtomicMax { base: self.slot(base)?, offset, input: self.slot(input)? }
+            (["red", "global", name, "u32"], [to, input]) => self.atomic(name, "_", to, input)?,
+            // Threads run one at a time, which is the strongest order.
+            (["atom", "acq_rel", "gpu", "global", name, "u32"], [out, to, input]) => {
+                self.atomic(name, out, to, input)?
+            }
+            (
+                [
+                    "ldmatrix",
+                    "sync",
+                    "aligned",
+                    "m8n8",
+                    count @ ("x1" | "x2" | "x4"),
+                    "shared",
+                    "b16",
+                ],
+                [outs, from],
+            ) => {
+                let (outs, (base, offset)) = (self.vector(outs)?, address(from)?);
+                let fits = count[1..].parse() == Ok(outs.len());
+                fits.then_some(Action::LoadMatrices { outs, base: self.slot(base)?, offset })?
             }
             (["ret"], []) => Action::Return,
             (["bra"] | ["bra", "uni"], [label]) => Action::Branch(*self.labels.get(*label)?),
@@ -363,6 +459,7 @@ impl Scope {
                     outs,
                     bytes,
                     signed: shape.last()?.starts_with('s'),
+                    is_read_only: opcode.contains(&"nc"),
                     base: self.slot(base)?,
                     offset,
                 }
@@ -379,16 +476,6 @@ impl Scope {
                 let (base, offset) = (self.slot(base)?, offset.wrapping_sub(LOCAL_WINDOW));
                 Action::Store { space: Space::Local, inputs, bytes, base, offset }
             }
-            (["shfl", "sync", mode, "b32"], [out, inputs @ ..]) => Action::Shuffle {
-                mode: match *mode {
-                    "down" => Shuffle::Down,
-                    "bfly" => Shuffle::Butterfly,
-                    "idx" => Shuffle::Index,
-                    _ => return None,
-                },
-                out: self.slot(out)?,
-                inputs: self.vector(&inputs.join(","))?.try_into().ok()?,
-            },
             (["mov", kind], [outs, input]) if outs.starts_with('{') => Action::Split {
                 outs: self.vector(outs)?.try_into().ok()?,
                 input: self.slot(input)?,

@@ -6,16 +6,36 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::memory::{Allocation, Memory};
 use crate::parse::Kernel;
+use crate::stream::{Capture, Hazard, Work};
 use crate::{DEVICES, MEMORY_BYTES, Result, code, fault, note};
 
-/// A context's handle is its device's ordinal plus one. Other handles count up from above those.
+/// A primary context's handle is its device's ordinal plus one. Other handles count up from above those.
 pub type Handle = usize;
 
 pub enum Object {
     Module(Vec<Arc<Kernel>>),
-    Function { module: Handle, kernel: Arc<Kernel>, shared_limit: u32 },
-    Stream,
-    Event { launches: u64 },
+    Function {
+        module: Handle,
+        kernel: Arc<Kernel>,
+        shared_limit: u32,
+    },
+    Stream(Stream),
+    Event {
+        launches: u64,
+    },
+    /// A graph, or one that is ready to launch.
+    Graph(Vec<Work>),
+    /// A context other than the primary one. Only its streams can be used.
+    Context {
+        is_green: bool,
+    },
+}
+
+pub struct Stream {
+    pub context: Handle,
+    /// Whether it is ordered with the default stream.
+    pub is_blocking: bool,
+    pub capture: Option<Capture>,
 }
 
 pub struct State {
@@ -52,7 +72,10 @@ impl State {
     pub fn device_of(&self, context: Handle) -> Result<usize> {
         match self.references.get(context.wrapping_sub(1)) {
             Some(1..) => Ok(context - 1),
-            _ => fault(code::INVALID_CONTEXT, "no live context is current"),
+            _ => match self.objects.get(&context) {
+                Some(&(device, Object::Context { .. })) => Ok(device),
+                _ => fault(code::INVALID_CONTEXT, "no live context is current"),
+            },
         }
     }
 
@@ -87,9 +110,31 @@ impl State {
         }
     }
 
+    pub fn create_stream(&mut self, context: Handle, flags: u32) -> Result<Handle> {
+        self.create(Object::Stream(Stream { context, is_blocking: flags == 0, capture: None }))
+    }
+
+    pub fn stream(&mut self, handle: Handle) -> Result<&mut Stream> {
+        match self.objects.get_mut(&handle) {
+            Some((_, Object::Stream(stream))) => Ok(stream),
+            _ => fault(code::INVALID_HANDLE, "not a live stream"),
+        }
+    }
+
+    pub fn stream_context(&mut self, stream: Handle) -> Result<Handle> {
+        match stream {
+            0 => self.current_device().map(|_| current_context()),
+            _ => Ok(self.stream(stream)?.context),
+        }
+    }
+
+    pub fn is_green(&self, context: Handle) -> bool {
+        matches!(self.objects.get(&context), Some((_, Object::Context { is_green: true })))
+    }
+
     pub fn stream_device(&self, stream: Handle) -> Result<usize> {
         match self.objects.get(&stream) {
-            Some((device, Object::Stream)) => Ok(*device),
+            Some((device, Object::Stream(_))) => Ok(*device),
             None if stream == 0 => self.current_device(),
             _ => fault(code::INVALID_HANDLE, "not a live stream"),
         }
@@ -104,6 +149,7 @@ impl State {
 
     pub fn allocate(&mut self, len: usize) -> Result<u64> {
         let device = self.current_device()?;
+        self.permit(Hazard::Allocation)?;
         let used: usize = self.memory()?.0.iter().map(|allocation| allocation.len).sum();
         if len == 0 {
             return fault(code::INVALID_VALUE, "an allocation of no bytes");
@@ -119,6 +165,7 @@ impl State {
 
     pub fn free(&mut self, address: u64) -> Result<()> {
         self.current_device()?;
+        self.permit(Hazard::Allocation)?;
         let Some(index) =
             self.allocations.iter().position(|allocation| allocation.start == address)
         else {
@@ -140,13 +187,22 @@ impl State {
         ))
     }
 
-    /// [`Self::memory`], for work on a stream, which must be of the current context.
-    pub fn memory_on(&self, stream: Handle) -> Result<Memory> {
+    /// [`Self::memory`], for work on a stream, which must be of the current device.
+    pub fn memory_on(&mut self, stream: Handle) -> Result<Memory> {
         note(|record| record.streams.push(stream));
         if self.stream_device(stream)? != self.current_device()? {
             return fault(code::INVALID_HANDLE, "the stream is of another context");
         }
+        if stream == 0 {
+            self.permit(Hazard::DefaultStream(self.current_device()?))?;
+        }
         self.memory()
+    }
+
+    /// The same for work that the host waits for, which no graph can hold.
+    pub fn memory_after(&mut self, stream: Handle) -> Result<Memory> {
+        self.permit(Hazard::StreamWait(stream))?;
+        self.memory_on(stream)
     }
 
     pub fn live_objects(&self, device: usize) -> usize {

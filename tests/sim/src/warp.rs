@@ -1,143 +1,78 @@
-//! Runs a kernel, one warp at a time.
+//! Runs one warp.
 //!
 //! Each lane has its own position. The lanes that are furthest behind run together, so those that
-//! took different branches meet again where the branches join. Lanes at a shuffle wait for the rest.
+//! took different branches meet again where the branches join. Lanes at an instruction that spans
+//! the warp wait for the rest.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use crate::alu::{LANES, Lanes, low_bits};
-use crate::memory::{Allocation, Memory};
-use crate::parse::{
-    Action, BLOCK_ID, BLOCK_THREADS, GRID_BLOCKS, Kernel, Shuffle, Slot, Space, THREAD_ID,
-};
-use crate::{Fault, Launch, Result, code, fault, note};
+use crate::alu::{LANES, Lanes, lanes, low_bits};
+use crate::collective::check_arrival;
+use crate::grid::unwritten;
+use crate::memory::Memory;
+use crate::parse::{Action, Kernel, Slot, Space};
+use crate::races::{Access, Actor, History};
+use crate::{Fault, Result, code, fault, note};
 
 /// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
 const MAX_STEPS: usize = 1_000_000;
 
 const SECTOR: u64 = 32;
 
-/// The thread blocks to run, which end with the grid, and what each has.
-pub struct Shape {
-    pub blocks: Range<u32>,
-    pub threads: u32,
-    pub shared_bytes: u32,
-}
-
-pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[&[u8]], memory: &Memory) -> Result<()> {
-    let junk = |slot: usize, lane: usize| {
-        ((slot * LANES + lane + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    };
-    let slots = kernel.slots.iter().enumerate();
-    let mut fresh: Vec<Lanes> = slots
-        .map(|(slot, constant)| std::array::from_fn(|lane| constant.unwrap_or(junk(slot, lane))))
-        .collect();
-    fresh[BLOCK_THREADS] = [shape.threads.into(); LANES];
-    fresh[GRID_BLOCKS] = [shape.blocks.end.into(); LANES];
-    let memory = &Memory([&memory.0[..], &kernel.tables.0].concat());
-    let unwritten = |bytes: usize| Memory(vec![Allocation::new(0, 0, bytes).into()]);
-    let local_lanes = if kernel.local_bytes == 0 { 1 } else { LANES };
-    let mut is_recorded = false;
-    note(|record| {
-        let (kernel, target) = (kernel.name.clone(), kernel.target.clone());
-        record.launches.push(Launch { kernel, target, sectors: Vec::new() });
-        is_recorded = true;
-    });
-    for block in shape.blocks {
-        let shared = unwritten(shape.shared_bytes as usize);
-        let start = |first: u32| {
-            let mut registers = fresh.clone();
-            registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(first) + lane as u64);
-            registers[BLOCK_ID] = [block.into(); LANES];
-            let mask = u32::MAX >> (LANES as u32).saturating_sub(shape.threads - first);
-            Warp {
-                number: first / 32,
-                registers,
-                groups: vec![(0, mask)],
-                mask,
-                arguments,
-                memory,
-                shared: &shared,
-                local: (0..local_lanes).map(|_| unwritten(kernel.local_bytes)).collect(),
-                sectors: is_recorded.then(BTreeMap::new),
-            }
-        };
-        let starts = (0..shape.threads).step_by(LANES);
-        let mut waiting = run_to_barrier(kernel, block, starts.clone().map(start))?;
-        while !waiting.is_empty() {
-            if waiting.len() < starts.len() {
-                return fault(
-                    code::LAUNCH_FAILED,
-                    format!("{}: some warps never reach a barrier", kernel.name),
-                );
-            }
-            waiting = run_to_barrier(kernel, block, waiting.into_iter())?;
-        }
-    }
-    Ok(())
-}
-
-/// Runs each warp as far as it can go, and returns those that stopped at a barrier.
-fn run_to_barrier<'a>(
-    kernel: &Kernel,
-    block: u32,
-    warps: impl Iterator<Item = Warp<'a>>,
-) -> Result<Vec<Warp<'a>>> {
-    let mut waiting = Vec::new();
-    for mut warp in warps {
-        let place = |fault: Fault, warp: u32| Fault {
-            message: format!("{}, block {block}, warp {warp}: {}", kernel.name, fault.message),
-            ..fault
-        };
-        warp.run(kernel).map_err(|fault| place(fault, warp.number))?;
-        if !warp.groups.is_empty() {
-            waiting.push(warp);
-        } else if let Some(sectors) = warp.sectors {
-            let used = sectors.iter().map(|(&address, bytes)| (address, bytes.count_ones()));
-            note(|record| {
-                record
-                    .launches
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|launch| launch.sectors.extend(used.clone()))
-            });
-        }
-    }
-    Ok(waiting)
-}
-
-fn lanes(mask: u32) -> impl Iterator<Item = usize> {
-    (0..LANES).filter(move |lane| mask >> lane & 1 == 1)
+/// Memory that several threads reach, and their accesses so far.
+pub struct Watched {
+    pub memory: Memory,
+    pub history: RefCell<History>,
 }
 
 fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
-struct Warp<'a> {
-    number: u32,
+pub struct Warp<'a> {
+    /// Its first lane.
+    pub first: Actor,
     registers: Vec<Lanes>,
     /// Positions, each with its lanes, the furthest behind last.
     groups: Vec<(usize, u32)>,
     /// All the lanes that started.
     mask: u32,
-    arguments: &'a [&'a [u8]],
-    memory: &'a Memory,
-    shared: &'a Memory,
+    arguments: &'a [Vec<u8>],
+    global: &'a Watched,
+    shared: &'a Watched,
     /// Each lane's, or one of no size for all.
     local: Vec<Memory>,
     /// While recording, a bit for each byte used of each sector.
-    sectors: Option<BTreeMap<u64, u32>>,
+    pub sectors: Option<BTreeMap<u64, u32>>,
 }
 
-impl Warp<'_> {
+impl<'a> Warp<'a> {
+    pub fn new(
+        kernel: &Kernel,
+        first: Actor,
+        mask: u32,
+        registers: Vec<Lanes>,
+        arguments: &'a [Vec<u8>],
+        [global, shared]: [&'a Watched; 2],
+        is_recorded: bool,
+    ) -> Self {
+        let local_lanes = if kernel.local_bytes == 0 { 1 } else { LANES };
+        let local = (0..local_lanes).map(|_| unwritten(kernel.local_bytes)).collect();
+        let (groups, sectors) = (vec![(0, mask)], is_recorded.then(BTreeMap::new));
+        Self { first, registers, groups, mask, arguments, global, shared, local, sectors }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.groups.is_empty()
+    }
+
     /// Runs to the end, or to just past a barrier.
-    fn run(&mut self, kernel: &Kernel) -> Result<()> {
+    pub fn run(&mut self, kernel: &Kernel) -> Result<()> {
         let mut groups = std::mem::take(&mut self.groups);
         for _ in 0..MAX_STEPS {
             let Some(last) = groups.len().checked_sub(1) else { return Ok(()) };
-            // If all are waiting, the shuffle reports which lanes are missing.
+            // If all are waiting, the instruction reports which lanes are missing.
             let next =
                 groups.iter().rposition(|&(position, mask)| !self.waits(kernel, position, mask));
             let (position, mask) = groups.remove(next.unwrap_or(last));
@@ -145,10 +80,11 @@ impl Warp<'_> {
                 return fault(code::LAUNCH_FAILED, "ran past the last instruction");
             };
             let active = instruction.guard.map_or(mask, |(predicate, wanted)| {
-                lanes(mask)
-                    .filter(|&lane| (self.registers[predicate][lane] & 1 == 1) == wanted)
-                    .map(|lane| 1 << lane)
-                    .sum()
+                let set = self.registers[predicate]
+                    .iter()
+                    .rev()
+                    .fold(0, |all, value| all << 1 | *value as u32 & 1);
+                mask & if wanted { set } else { !set }
             });
             let mut resume = |position: usize, mask: u32| match groups
                 .binary_search_by(|group| position.cmp(&group.0))
@@ -160,6 +96,7 @@ impl Warp<'_> {
             match instruction.action {
                 Action::Barrier if active == self.mask => {
                     self.groups = vec![(position + 1, mask)];
+                    self.first.phase += 1;
                     return Ok(());
                 }
                 Action::Barrier => {
@@ -198,9 +135,11 @@ impl Warp<'_> {
 
     fn waits(&self, kernel: &Kernel, position: usize, mask: u32) -> bool {
         match kernel.instructions.get(position).map(|instruction| &instruction.action) {
-            Some(&Action::Shuffle { inputs: [.., members], .. }) => {
-                lanes(mask).any(|lane| self.registers[members][lane] as u32 & !mask != 0)
+            Some(Action::Collective { kind, inputs, .. }) => {
+                let last = &self.registers[inputs[inputs.len() - 1]];
+                lanes(mask).any(|lane| kind.members(last[lane]) & !mask != 0)
             }
+            Some(Action::LoadMatrices { .. }) => mask != u32::MAX,
             Some(Action::Barrier) => mask != self.mask,
             _ => false,
         }
@@ -208,8 +147,8 @@ impl Warp<'_> {
 
     fn space(&self, space: Space, lane: usize) -> &Memory {
         match space {
-            Space::Global => self.memory,
-            Space::Shared => self.shared,
+            Space::Global => &self.global.memory,
+            Space::Shared => &self.shared.memory,
             Space::Local => &self.local[lane % self.local.len()],
         }
     }
@@ -222,13 +161,14 @@ impl Warp<'_> {
         }
     }
 
-    /// The address of a lane's access, which is noted if it is recorded.
+    /// The address of a lane's access, which must race with no other.
     fn access(
         &mut self,
         space: Space,
         (base, offset): (Slot, u64),
         lane: usize,
         size: usize,
+        access: Access,
     ) -> Result<u64> {
         let address = self.registers[base][lane].wrapping_add(offset);
         if !address.is_multiple_of(size as u64) {
@@ -241,7 +181,16 @@ impl Warp<'_> {
             *sectors.entry(address - address % SECTOR).or_default() |=
                 u32::MAX >> (32 - size) << (address % SECTOR);
         }
-        Ok(address)
+        let watched = match space {
+            Space::Global => self.global,
+            Space::Shared => self.shared,
+            Space::Local => return Ok(address),
+        };
+        let actor = Actor { thread: self.first.thread + lane as u32, ..self.first };
+        match watched.history.borrow_mut().add(actor, address, size, access) {
+            Ok(()) => Ok(address),
+            Err(reason) => fault(code::LAUNCH_FAILED, format!("a race at {address:#x}: {reason}")),
+        }
     }
 
     fn execute(&mut self, action: &Action, active: u32) -> Result<()> {
@@ -267,7 +216,8 @@ impl Warp<'_> {
                     self.set(out, &[little_endian(field); LANES], active);
                 }
             }
-            Action::Load { space, ref outs, bytes, signed, base, offset } => {
+            Action::Load { space, ref outs, bytes, signed, is_read_only, base, offset } => {
+                let access = if is_read_only { Access::ReadOnlyLoad } else { Access::Load };
                 let buffer = &mut buffer[..outs.len() * bytes];
                 if space == Space::Global {
                     note(|record| {
@@ -275,7 +225,7 @@ impl Warp<'_> {
                     });
                 }
                 for lane in lanes(active) {
-                    let address = self.access(space, (base, offset), lane, buffer.len())?;
+                    let address = self.access(space, (base, offset), lane, buffer.len(), access)?;
                     self.space(space, lane).read(address, buffer)?;
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
                         let spare = if signed { 64 - 8 * bytes } else { 0 };
@@ -290,7 +240,13 @@ impl Warp<'_> {
                     for (&input, field) in inputs.iter().zip(buffer.chunks_mut(bytes)) {
                         field.copy_from_slice(&self.registers[input][lane].to_le_bytes()[..bytes]);
                     }
-                    let address = self.access(space, (base, offset), lane, buffer.len())?;
+                    let address = self.access(
+                        space,
+                        (base, offset),
+                        lane,
+                        buffer.len(),
+                        Access::Store(buffer),
+                    )?;
                     self.space(space, lane).write(address, buffer)?;
                 }
             }
@@ -302,52 +258,40 @@ impl Warp<'_> {
                 };
                 self.set(out, &std::array::from_fn(joined), active);
             }
-            Action::AtomicMax { base, offset, input } => {
+            Action::Atomic { update, out, base, offset, input } => {
                 for lane in lanes(active) {
-                    let address = self.access(Space::Global, (base, offset), lane, 4)?;
-                    self.memory.raise_to(address, self.registers[input][lane] as u32)?;
+                    let address =
+                        self.access(Space::Global, (base, offset), lane, 4, Access::Atomic)?;
+                    let operand = self.registers[input][lane] as u32;
+                    self.registers[out][lane] =
+                        self.global.memory.update(address, |old| update(old, operand))?.into();
                 }
             }
-            Action::Shuffle { mode, out, inputs } => {
-                let values = self.shuffle(mode, inputs, active)?;
-                self.set(out, &values, active);
+            Action::Collective { kind, ref outs, ref inputs } => {
+                let inputs: Vec<_> = inputs.iter().map(|&input| &self.registers[input]).collect();
+                let results = (0..outs.len()).map(|output| kind.compute(&inputs, output, active));
+                for (&out, values) in outs.iter().zip(results.collect::<Result<Vec<_>>>()?) {
+                    self.set(out, &values, active);
+                }
+            }
+            // Lane `8m + r` names row `r` of matrix `m`, whose four words go to lanes `4r` on.
+            Action::LoadMatrices { ref outs, base, offset } => {
+                check_arrival(u32::MAX, 0, active)?;
+                let mut words = Vec::new();
+                for lane in 0..8 * outs.len() {
+                    let address =
+                        self.access(Space::Shared, (base, offset), lane, 16, Access::Load)?;
+                    self.shared.memory.read(address, &mut buffer[..16])?;
+                    words.extend(buffer[..16].chunks(4).map(little_endian));
+                }
+                for (&out, values) in outs.iter().zip(words.as_chunks().0) {
+                    self.set(out, values, active);
+                }
             }
             Action::Barrier | Action::Branch(_) | Action::BranchIndexed { .. } | Action::Return => {
                 unreachable!("`run` handles control flow")
             }
         }
         Ok(())
-    }
-
-    fn shuffle(
-        &self,
-        mode: Shuffle,
-        [values, b, c, members]: [Slot; 4],
-        active: u32,
-    ) -> Result<Lanes> {
-        let mut out = [0; LANES];
-        for lane in lanes(active) {
-            let operand = |slot: Slot| self.registers[slot][lane] as usize;
-            let members = operand(members) as u32;
-            if members & !active != 0 || members >> lane & 1 == 0 {
-                return fault(
-                    code::LAUNCH_FAILED,
-                    format!("lanes {members:#x} are named, but {active:#x} arrive"),
-                );
-            }
-            let (b, clamp, segment) = (operand(b) & 31, operand(c) & 31, operand(c) >> 8 & 31);
-            let last = lane & segment | clamp & !segment;
-            let source = match mode {
-                Shuffle::Down => lane + b,
-                Shuffle::Butterfly => lane ^ b,
-                Shuffle::Index => lane & segment | b & !segment,
-            };
-            let source = if source <= last { source } else { lane };
-            if members >> source & 1 == 0 {
-                return fault(code::LAUNCH_FAILED, format!("lane {source} is read, but not named"));
-            }
-            out[lane] = self.registers[values][source];
-        }
-        Ok(out)
     }
 }

@@ -1,0 +1,132 @@
+//! Capturing calls in a CUDA graph. A capture restricts every thread, so these take turns.
+
+pub mod common;
+
+use std::ffi::c_void;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use common::machine::GPUS;
+use common::{assert_same, assert_same_quantized, finite_sample, rng};
+use mxcast::cuda::cust::context::Context;
+use mxcast::cuda::cust::device::Device;
+use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
+use mxcast::{Codec, Error, Format, Matrix, Recipe, Scheme, reference};
+
+type Handle = *mut c_void;
+
+unsafe extern "C" {
+    fn cuStreamBeginCapture_v2(stream: Handle, mode: i32) -> u32;
+    fn cuStreamEndCapture(stream: Handle, graph: *mut Handle) -> u32;
+    fn cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64) -> u32;
+    fn cuGraphLaunch(executable: Handle, stream: Handle) -> u32;
+    fn cuGraphExecDestroy(executable: Handle) -> u32;
+    fn cuGraphDestroy(graph: Handle) -> u32;
+}
+
+const CAPTURE_UNSUPPORTED: u32 = 900;
+const CAPTURE_INVALIDATED: u32 = 901;
+const SHAPE: [usize; 2] = [72, 160];
+
+fn turn() -> (MutexGuard<'static, ()>, &'static Gpu, Context) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    (turn, &GPUS[0], Context::new(Device::get_device(0).unwrap()).unwrap())
+}
+
+struct Graph(Handle);
+
+impl Graph {
+    /// Captures in the strictest mode. An error is the code that ending the capture gave.
+    fn capture(stream: &Stream, work: impl FnOnce()) -> Result<Self, u32> {
+        let (mut graph, mut executable) = (std::ptr::null_mut(), std::ptr::null_mut());
+        // SAFETY: the stream is borrowed, each pointer is to a local, and the graph is used while it lives.
+        unsafe {
+            assert_eq!(cuStreamBeginCapture_v2(stream.as_raw(), 0), 0);
+            work();
+            if let code @ 1.. = cuStreamEndCapture(stream.as_raw(), &mut graph) {
+                return Err(code);
+            }
+            assert_eq!(
+                [cuGraphInstantiateWithFlags(&mut executable, graph, 0), cuGraphDestroy(graph)],
+                [0; 2]
+            );
+        }
+        Ok(Self(executable))
+    }
+
+    /// # Safety
+    /// The buffers of the captured calls must be live.
+    unsafe fn replay(&self, stream: &Stream) {
+        // SAFETY: by the caller's promise; both handles are borrowed.
+        assert_eq!(unsafe { cuGraphLaunch(self.0, stream.as_raw()) }, 0);
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours.
+        unsafe { cuGraphExecDestroy(self.0) };
+    }
+}
+
+#[test]
+fn a_graph_of_warm_calls_converts_what_the_input_holds_when_it_is_replayed() {
+    let (_turn, gpu, _context) = turn();
+    let (stream, [rows, cols], codec) = (gpu.stream().unwrap(), SHAPE, Codec::new(Format::E2m3));
+    for scheme in [Scheme::Mxfp4, Scheme::Nvfp4, Scheme::Fp8Tensor, Scheme::Fp8Row] {
+        let recipe = Recipe::new(scheme);
+        let [mut input, mut values] =
+            [(); 2].map(|()| gpu.zeroed::<f32>(rows * cols, &stream).unwrap());
+        let matrix = DeviceMatrix::new(&input, rows, cols).unwrap();
+        let mut q = gpu.quantize(&recipe, matrix, &stream).unwrap();
+        let mut codes = gpu.encode(&codec, &input, &stream).unwrap();
+        gpu.dequantize_into(&q, &mut values, &stream).unwrap();
+        let graph = Graph::capture(&stream, || {
+            gpu.quantize_into(&recipe, matrix, &mut q, &stream).unwrap();
+            gpu.dequantize_into(&q, &mut values, &stream).unwrap();
+            gpu.encode_into(&codec, &input, &mut codes, &stream).unwrap();
+        });
+        // The second input is the smaller, so a largest magnitude that was kept would show.
+        for (seed, size) in [(1, 1.0), (2, 0.01)] {
+            let fresh: Vec<_> = finite_sample::<f32>(&mut rng(seed), rows * cols)
+                .iter()
+                .map(|x| x * size)
+                .collect();
+            gpu.copy_into(&gpu.upload(&fresh, &stream).unwrap(), &mut input, &stream).unwrap();
+            // SAFETY: the buffers outlive the downloads, which wait for the stream.
+            unsafe { graph.as_ref().unwrap().replay(&stream) };
+            let expected =
+                reference::quantize(&recipe, Matrix::new(&fresh, rows, cols).unwrap()).unwrap();
+            assert_same_quantized(
+                &gpu.download_quantized(&q, &stream).unwrap(),
+                &expected,
+                &scheme,
+            );
+            assert_same(
+                &gpu.download(&values, &stream).unwrap(),
+                &reference::dequantize(&expected).unwrap(),
+                &scheme,
+            );
+            assert_eq!(gpu.download(&codes, &stream), reference::encode(&codec, &fresh));
+        }
+    }
+}
+
+#[test]
+fn allocating_or_waiting_fails_and_spoils_the_capture() {
+    let (_turn, gpu, _context) = turn();
+    let stream = gpu.stream().unwrap();
+    let input = gpu.zeroed::<f32>(1024, &stream).unwrap();
+    let allocate = || {
+        gpu.quantize(&Recipe::new(Scheme::Mxfp4), DeviceMatrix::new(&input, 1, 1024)?, &stream)
+            .map(drop)
+    };
+    let calls: [&dyn Fn() -> mxcast::Result<()>; 2] = [&allocate, &|| gpu.synchronize(&stream)];
+    for call in calls {
+        let graph = Graph::capture(&stream, || {
+            assert!(matches!(call(), Err(Error::Driver { code: CAPTURE_UNSUPPORTED, .. })));
+        });
+        assert_eq!(graph.err(), Some(CAPTURE_INVALIDATED));
+        call().unwrap();
+    }
+}

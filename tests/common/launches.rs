@@ -1,0 +1,95 @@
+//! What the simulator sees when requests are made of a GPU.
+
+use mxcast::cuda::{AsDeviceView, DeviceMatrix, Gpu};
+use mxcast::math::Function;
+use mxcast::{Format, Scheme, bf16, f16};
+use mxcast_sim::{Launch, Record};
+
+use super::Sample;
+use super::kernels::{Request, codecs};
+
+/// The launches for each scheme's requests, for each cast of `cast_len` values, and for each function.
+pub fn launches(
+    gpu: &Gpu,
+    requests: impl Fn(Scheme) -> Vec<Request> + Copy,
+    cast_len: usize,
+) -> Vec<Launch> {
+    let records = [
+        run::<f32>(gpu, requests, cast_len),
+        run::<f16>(gpu, requests, cast_len),
+        run::<bf16>(gpu, requests, cast_len),
+        vec![run_math(gpu, cast_len)],
+    ];
+    records.into_iter().flatten().flat_map(|record| record.launches).collect()
+}
+
+/// The tier and the key, which the loader puts in a module's first line.
+pub fn module_name(launch: &Launch) -> &str {
+    launch.module.lines().next().unwrap().strip_prefix("// ").unwrap()
+}
+
+fn keep_sectors(launch: &mut Launch, is_kept: impl Fn(u64) -> bool) {
+    launch.sectors.iter_mut().for_each(|warp| warp.retain(|&(address, _)| is_kept(address)));
+}
+
+/// A record for each call, less its accesses to scales.
+fn run<T: Sample>(
+    gpu: &Gpu,
+    requests: impl Fn(Scheme) -> Vec<Request>,
+    cast_len: usize,
+) -> Vec<Record> {
+    let (stream, mut records) = (gpu.stream().unwrap(), Vec::new());
+    for (recipe, [rows, cols], gap) in Scheme::ALL.iter().flat_map(|&scheme| requests(scheme)) {
+        let mut values = gpu.zeroed::<T>(rows * (cols + gap), &stream).unwrap();
+        let mut q = gpu.zeroed_quantized(recipe.layout(rows, cols).unwrap(), &stream).unwrap();
+        let kept = [
+            (values.view().address(), size_of::<T>() * values.len()),
+            (q.codes().view().address(), q.codes().len()),
+        ];
+        let matrix = DeviceMatrix::strided(&values, rows, cols, cols + gap).unwrap();
+        let quantized =
+            mxcast_sim::record(|| gpu.quantize_into(&recipe, matrix, &mut q, &stream).unwrap());
+        let mut out =
+            mxcast::cuda::AsDeviceViewMut::view_mut(&mut values).slice(..rows * cols).unwrap();
+        let dequantized =
+            mxcast_sim::record(|| gpu.dequantize_into(&q, &mut out, &stream).unwrap());
+        for mut record in [quantized, dequantized] {
+            let is_kept = |address| {
+                kept.iter().any(|&(start, len)| (start..start + len as u64).contains(&address))
+            };
+            record.launches.iter_mut().for_each(|launch| keep_sectors(launch, is_kept));
+            records.push(record);
+        }
+    }
+    let values = gpu.zeroed::<T>(cast_len, &stream).unwrap();
+    records.extend(codecs().map(|codec| {
+        mxcast_sim::record(|| {
+            let codes = gpu.encode(&codec, &values, &stream).unwrap();
+            gpu.decode::<T>(&codec, &codes, cast_len, &stream).unwrap();
+        })
+    }));
+    records
+}
+
+/// A call of each elementary function on so many elements, less its accesses to libm's tables.
+fn run_math(gpu: &Gpu, len: usize) -> Record {
+    let stream = gpu.stream().unwrap();
+    let (singles, halves) = (gpu.zeroed(len, &stream).unwrap(), gpu.zeroed(len, &stream).unwrap());
+    let mut record = mxcast_sim::record(|| {
+        for &function in Function::ALL {
+            gpu.apply(function, &singles, &stream).unwrap();
+        }
+        gpu.sincos(&singles, &stream).unwrap();
+        gpu.hypot_f16(&halves, &halves, &stream).unwrap();
+        for format in [Format::E2m3, Format::E4m3fn] {
+            let codes = gpu.zeroed(mxcast::packed_len(format, len).unwrap(), &stream).unwrap();
+            gpu.apply_codes(Function::Exp, format, &codes, len, &stream).unwrap();
+        }
+    });
+    // The simulator puts tables below all allocations, and later allocations above earlier ones.
+    let first = AsDeviceView::<f32>::view(&singles).address();
+    for launch in &mut record.launches {
+        keep_sectors(launch, |address| address >= first);
+    }
+    record
+}

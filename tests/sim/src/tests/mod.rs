@@ -1,0 +1,5 @@
+//! The simulator's own tests.
+
+mod arithmetic;
+mod kernels;
+mod spanning;

@@ -1,0 +1,60 @@
+//! The instructions that span a warp.
+
+use super::kernels::{START, run_on};
+
+fn words<const N: usize>(body: &str, input: &[u8], from: usize) -> [u32; N] {
+    let mut bytes = vec![0; 4 * N];
+    run_on(body, [1, 1], 32, input).unwrap().read(START + from as u64, &mut bytes).unwrap();
+    std::array::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word]))
+}
+
+#[test]
+fn votes_and_reductions_count_the_named_lanes() {
+    let body = "setp.ge.u32 %p0, %r0, 8; @%p0 ret; setp.gt.u32 %p0, %r0, 5;
+                vote.sync.ballot.b32 %r1, %p0, 0xff;
+                vote.sync.any.pred %p1, %p0, 0xff; selp.b32 %r2, 2, 0, %p1;
+                vote.sync.all.pred %p1, %p0, 0xff; selp.b32 %r3, 1, 0, %p1; add.s32 %r2, %r2, %r3;
+                redux.sync.max.u32 %r3, %r0, 0xff; redux.sync.add.u32 %r4, %r0, 0xff;
+                st.global.v4.b32 [%rd0], {%r1, %r2, %r3, %r4};";
+    assert_eq!(words(body, &[0; 16], 0), [0xc0, 2, 7, 28]);
+}
+
+/// `A` is 16 rows of 32 bytes, which `ldmatrix` deals out, and `B` is 8 columns of 32.
+#[test]
+fn a_matrix_multiply_gives_the_plain_product() {
+    let input: Vec<u8> = (0..768_u32).map(|index| (index * index / 7 + index) as u8).collect();
+    let load = "mad.wide.u32 %rd1, %r0, 16, %rd0; ld.global.v4.b32 {%r1, %r2, %r3, %r4}, [%rd1];
+                shl.b32 %r5, %r0, 4; st.shared.v4.b32 [%r5], {%r1, %r2, %r3, %r4}; barrier.sync 0;
+                and.b32 %r5, %r0, 15; and.b32 %r6, %r0, 16; mad.lo.s32 %r5, %r5, 32, %r6;
+                ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r1, %r2, %r3, %r4}, [%r5];
+                shr.u32 %r7, %r0, 2; and.b32 %r8, %r0, 3;
+                mad.wide.u32 %rd1, %r7, 32, %rd0; mad.wide.u32 %rd1, %r8, 4, %rd1;
+                ld.global.b32 %r5, [%rd1+512]; ld.global.b32 %r6, [%rd1+528];";
+    let store = "mad.wide.u32 %rd1, %r8, 4, %rd1;
+                 st.global.v2.b32 [%rd1+768], {%r9, %r10}; st.global.v2.b32 [%rd1+1024], {%r11, %r12};";
+    for (depth, factors) in [(32, "{%r1, %r2, %r3, %r4}, {%r5, %r6}"), (16, "{%r1, %r2}, {%r5}")] {
+        let body = format!(
+            "{load} mma.sync.aligned.m16n8k{depth}.row.col.s32.s8.s8.s32 {{%r9, %r10, %r11, %r12}}, {factors}, {{9, 9, 9, 9}}; {store}"
+        );
+        let at = |index: usize| i32::from(input[index] as i8);
+        let expected = std::array::from_fn(|index| {
+            let terms = (0..depth).map(|k| at(index / 8 * 32 + k) * at(512 + index % 8 * 32 + k));
+            (9 + terms.sum::<i32>()) as u32
+        });
+        assert_eq!(words::<128>(&body, &input, 768), expected);
+    }
+}
+
+#[test]
+fn each_needs_the_whole_warp() {
+    for instruction in [
+        "vote.sync.any.pred %p1, %p0, -1",
+        "redux.sync.max.u32 %r1, %r0, -1",
+        "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [0]",
+        "mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%r1, %r2, %r3, %r4}, {0, 0}, {0}, {0, 0, 0, 0}",
+    ] {
+        let body = format!("setp.eq.b32 %p0, %r0, 5; @%p0 ret; {instruction};");
+        let fault = run_on(&body, [1, 1], 32, &[0]).err().expect(instruction);
+        assert!(fault.message.contains("are named"), "{fault:?}");
+    }
+}

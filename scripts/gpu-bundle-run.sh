@@ -25,8 +25,18 @@ verify() {
 }
 
 python() {
-    PYTHONPATH=$here/python python3 "$here/python-tests.py" PyTorch &&
-        PYTHONPATH=$here/python python3 "$here/peers/package.py" --device cuda:0
+    local status=0 library
+    local -x PYTHONPATH=$here/python
+    python3 "$here/python-tests.py" PyTorch || status=1
+    for library in CuPy Jax; do
+        if python3 -c "import ${library,,}" 2>/dev/null; then
+            python3 "$here/python-tests.py" "$library" || status=1
+        else
+            echo "NOT TESTED: ${library,,} is not installed"
+        fi
+    done
+    python3 "$here/peers/package.py" --device cuda:0 || status=1
+    return $status
 }
 
 # The suites come in runs of two, three and six, which a prime number of parts deals out evenly.
@@ -42,6 +52,7 @@ sanitize() {
     local status=0 tool
     for tool in memcheck initcheck synccheck racecheck; do
         compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: || status=1
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/math" anywhere slices_have || status=1
     done
     return $status
 }

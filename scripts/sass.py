@@ -81,21 +81,18 @@ def main_path(code: list[Instruction]) -> int:
     sys.exit("a kernel has no path to an exit")
 
 
-def assemble(modules: list[Path]) -> tuple[list[dict[str, Kernel]], float]:
-    """Each module's kernels by name, and the mean of the seconds that `ptxas` took over one."""
-    found, seconds = [], 0.0
+def assemble(module: Path) -> tuple[dict[str, Kernel], float]:
+    """A module's kernels by name, and the seconds that `ptxas` took."""
+    target = re.findall(r"\.target (\w+)", module.read_text())[0]
     with tempfile.TemporaryDirectory() as scratch:
-        cubin = Path(scratch, "module.cubin")
-        for module in modules:
-            target = re.findall(r"\.target (\w+)", module.read_text())[0]
-            start = time.perf_counter()
-            report = run("ptxas", "--verbose", f"--gpu-name={target}", module, "-o", cubin)
-            seconds += time.perf_counter() - start
-            sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
-            sass = dict(zip(sections[1::2], sections[2::2], strict=True))
-            pattern = r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*?Used (\d+) reg"
-            found.append({
-                name: Kernel(int(used), int(stack), int(spill), instructions(sass[name]))
-                for name, stack, spill, used in re.findall(pattern, report, re.DOTALL)
-            })
-    return found, seconds / len(modules)
+        cubin, start = Path(scratch, "module.cubin"), time.perf_counter()
+        report = run("ptxas", "--verbose", f"--gpu-name={target}", module, "-o", cubin)
+        seconds = time.perf_counter() - start
+        sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
+    sass = dict(zip(sections[1::2], sections[2::2], strict=True))
+    pattern = r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*?Used (\d+) reg"
+    kernels = {
+        name: Kernel(int(used), int(stack), int(spill), instructions(sass[name]))
+        for name, stack, spill, used in re.findall(pattern, report, re.DOTALL)
+    }
+    return kernels, seconds

@@ -9,7 +9,12 @@ use mxcast::verify::Inputs;
 use mxcast::{Codec, Format};
 use rayon::prelude::*;
 
-fn check(chunk: u64, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
+/// Each chunk of values is loaded once, and then encoded with every codec.
+fn check<Loaded>(
+    chunk: u64,
+    load: impl Fn(Vec<f32>) -> Loaded + Sync,
+    encode: impl Fn(&Codec, &Loaded) -> Vec<u8> + Sync,
+) {
     let digests: Vec<_> = encode_digests().filter(|(case, _)| case.source == Format::F32).collect();
     assert_eq!(digests.len(), 32);
     // The digests take the positive numbers and then the negative ones, each from zero to Inf.
@@ -20,12 +25,13 @@ fn check(chunk: u64, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
     let chunks: Vec<_> = chunks.map(|bits| Inputs::<f32>::all().slice(bits).unwrap()).collect();
     let hash_chunk = |inputs: &Inputs<f32>| {
         let values = inputs.to_vec().unwrap();
+        let (len, loaded) = (values.len(), load(values));
         let hash = |codec: &Codec| {
             let mut hasher = crc32fast::Hasher::new();
-            hasher.update(&unpacked(codec.format(), encode(codec, &values), values.len()));
+            hasher.update(&unpacked(codec.format(), encode(codec, &loaded), len));
             hasher
         };
-        (values.len() as u64, digests.iter().map(|(case, _)| hash(&case.codec)).collect::<Vec<_>>())
+        (len as u64, digests.iter().map(|(case, _)| hash(&case.codec)).collect::<Vec<_>>())
     };
     let (count, hashers) = chunks
         .par_iter()
@@ -45,7 +51,7 @@ fn check(chunk: u64, encode: impl Fn(&Codec, &[f32]) -> Vec<u8> + Sync) {
 fn on_the_cpu() {
     let cpu = Cpu::new();
     announce(&format!("the f32 digests run on {}", cpu.simd_level()));
-    check(1 << 16, |codec, values| cpu.encode(codec, values).unwrap());
+    check(1 << 16, |values| values, |codec, values| cpu.encode(codec, values).unwrap());
 }
 
 #[test]
@@ -53,10 +59,12 @@ fn on_the_cpu() {
 fn on_the_gpu() {
     for gpu in tiers_of(real_gpu().expect("the simulator would take days")) {
         announce(&format!("the f32 digests run on {}", describe(&gpu)));
-        check(1 << 23, |codec, values| {
+        let upload = |values: Vec<f32>| {
             let stream = gpu.stream().unwrap();
-            let codes = gpu.encode(codec, &gpu.upload(values, &stream).unwrap(), &stream).unwrap();
-            gpu.download(&codes, &stream).unwrap()
+            (gpu.upload(&values, &stream).unwrap(), stream)
+        };
+        check(1 << 23, upload, |codec, (values, stream)| {
+            gpu.download(&gpu.encode(codec, values, stream).unwrap(), stream).unwrap()
         });
     }
 }

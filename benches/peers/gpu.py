@@ -135,7 +135,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--resume", action="store_true", help="leave out the cases that --json already has")
     add("--library", type=Path, help="default: beside this script, or in target/release")
     add("--workers", type=int, default=max(len(os.sched_getaffinity(0)) - 1, 1), help="compilers")
-    add("--compile-limit", type=float, default=120, metavar="SECONDS", help="0 skips compiling")
+    add("--compile-limit", type=float, default=900, metavar="SECONDS", help="0 skips compiling")
     add("--tune", action="store_true", help="let Inductor search launch shapes, which is slow")
     args = parser.parse_args()
     if args.resume and not (args.json and args.json.exists()):

@@ -11,7 +11,7 @@ use serde::Serialize;
 pub struct Style {
     /// Report as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Style {

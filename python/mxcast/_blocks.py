@@ -4,7 +4,16 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 from . import _native
-from ._arguments import Array, Shape, check_holds, check_shape, number, rounding_of, storage_dtype
+from ._arguments import (
+    Array,
+    Shape,
+    check_holds,
+    check_shape,
+    dtype_of,
+    number,
+    rounding_of,
+    storage_dtype,
+)
 from ._call import Call
 from ._native import Layout, Recipe, Tensor
 from ._quantized import Quantized, as_matrix
@@ -39,6 +48,7 @@ def quantize(
         global_scale: NVFP4's global scale, or the scale of "fp8_tensor". A float32 array on x's GPU
             is read there, with no wait.
         global_amax: Gives the global scale that a tensor with this largest magnitude would get.
+            It too may be a float32 array on x's GPU.
         scale_layout: "linear", or "swizzled" for cuBLAS.
         orientation: "columns" quantizes the transpose of x, with its leading axes joined.
         threads: The most CPU threads to use.
@@ -111,9 +121,9 @@ def convert(
     values, (rows, cols) = call.read_matrix(x), as_matrix(tuple(x.shape))
     if scale is not None and amax is not None:
         raise ValueError("global_scale and global_amax cannot both be given")
-    on_gpu = scale_on_gpu(call, scale) if values[0].is_cuda else None
+    on_gpu = given_on_gpu(call, scale, amax) if values[0].is_cuda else None
     scale = None if scale is None or on_gpu else number(scale, "global_scale")
-    amax = None if amax is None else number(amax, "global_amax")
+    amax = None if amax is None or on_gpu else number(amax, "global_amax")
 
     results, parts = [], []
     for orientation, out in outs.items():
@@ -135,12 +145,15 @@ def convert(
     return results
 
 
-def scale_on_gpu(call: Call, scale: Any) -> Tensor | None:
-    if not call.library.owns(scale):
+def given_on_gpu(call: Call, scale: Any, amax: Any) -> tuple[Tensor, bool] | None:
+    """Whichever of the two the GPU can read where it is, and whether that is `amax`."""
+    if call.library.owns(scale):
+        check_holds(scale, "f32", "global_scale")
+    elif not (call.library.owns(amax) and dtype_of(amax) == "float32"):
+        # An amax of another type is read by the host, as a number is.
         return None
-    check_holds(scale, "f32", "global_scale")
-    tensor = call.read(scale)
-    return tensor if tensor.is_cuda else None
+    tensor = call.read(amax if scale is None else scale)
+    return (tensor, scale is None) if tensor.is_cuda else None
 
 
 def empty(

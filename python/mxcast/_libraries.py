@@ -1,5 +1,6 @@
 """What differs between the array libraries. One is used only if the caller has imported it."""
 
+import ctypes
 import importlib
 import sys
 from abc import ABC, abstractmethod
@@ -118,7 +119,10 @@ class PyTorch(Library):
         return self.module.empty(shape, dtype=getattr(self.module, dtype), device=self.like.device)
 
     def scalar(self, value: float) -> Any:
-        return self.module.tensor(value, dtype=self.module.float32, device=self.like.device)
+        # A fill can be captured in a CUDA graph, and a copy from the host cannot. It refuses a
+        # value that overflows, so that is rounded first.
+        rounded = ctypes.c_float(value).value
+        return self.module.full((), rounded, dtype=self.module.float32, device=self.like.device)
 
     def prepare_to_write(self, out: Any) -> None:
         if out.requires_grad and self.module.is_grad_enabled():
@@ -189,7 +193,7 @@ class CuPy(Library):
 
     def scalar(self, value: float) -> Any:
         with self.like.device:
-            return self.module.array(value, "float32")
+            return self.module.full((), value, "float32")
 
     def prepare_to_write(self, out: Any) -> None:
         """Every CuPy array is writable."""

@@ -91,7 +91,7 @@ def quantize(
     place: _Place,
     recipe: Recipe,
     x: _Values,
-    given_scale: Tensor | None,
+    given: tuple[Tensor, bool] | None,
     out: _Parts,
     by_columns: _Parts | None,
 ) -> None: ...

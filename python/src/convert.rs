@@ -31,6 +31,10 @@ macro_rules! typed {
 #[derive(FromPyObject)]
 pub struct Values(Py<Tensor>, String);
 
+/// One `f32` on a GPU, and whether it is a largest magnitude, and not the global scale itself.
+#[derive(FromPyObject)]
+pub struct Given(Py<Tensor>, bool);
+
 /// A layout, and its codes, scales and global scale.
 #[derive(FromPyObject)]
 pub struct Parts(Py<Layout>, Py<Tensor>, Py<Tensor>, Option<Py<Tensor>>);
@@ -63,21 +67,23 @@ fn device_matrix<'a, T: Value>(
     Ok(DeviceMatrix::strided(values, input.tensor.rows, input.tensor.cols, input.stride)?)
 }
 
-/// Fills `out`; or with `by_columns`, both orientations. Only a GPU takes `given_scale`.
+/// Fills `out`; or with `by_columns`, both orientations. Only a GPU takes `given`.
 #[pyfunction]
 pub fn quantize(
     py: Python<'_>,
     place: Place,
     recipe: &Recipe,
     x: Values,
-    given_scale: Option<&Tensor>,
+    given: Option<Given>,
     out: Parts,
     by_columns: Option<Parts>,
 ) -> Result<()> {
     let (recipe, x, dtype) = (&recipe.0, x.0.get(), &x.1);
     place.run(py, x.device, |lender, engine| {
         let input = lender.matrix(x, "the values")?;
-        let given = given_scale.map(|scale| lender.input(scale, "the given scale")).transpose()?;
+        let is_amax = matches!(given, Some(Given(_, true)));
+        let given = given.as_ref().map(|given| lender.input(given.0.get(), "the given scale"));
+        let given = given.transpose()?;
         match engine {
             Engine::Cpu(_) if given.is_some() => Err(value_error("the CPU takes a scale by value")),
             Engine::Cpu(cpu) => {
@@ -100,7 +106,11 @@ pub fn quantize(
                 typed!(dtype, T => {
                     let values = input.device::<T>()?;
                     let matrix = device_matrix(&input, &values)?;
-                    let matrix = given.as_ref().map_or(Ok(matrix), |scale| matrix.global_scale(scale))?;
+                    let matrix = match &given {
+                        None => matrix,
+                        Some(amax) if is_amax => matrix.global_scale_for(amax)?,
+                        Some(scale) => matrix.global_scale(scale)?,
+                    };
                     match by_columns {
                         None => gpu.quantize_into(recipe, matrix, &mut out, stream),
                         Some(mut other) => gpu.quantize_both_into(recipe, matrix, &mut out, &mut other, stream),

@@ -8,6 +8,7 @@ use std::{process, ptr};
 
 use mxcast::cpu::Cpu;
 use mxcast::cuda::{ForeignStream, Gpu};
+use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 
 use crate::borrow::Lender;
@@ -69,7 +70,16 @@ fn gpu(ordinal: usize) -> Result<&'static Gpu> {
     if let Some(gpu) = open.get(&ordinal) {
         return Ok(gpu);
     }
-    let gpu = Box::leak(Box::new(Gpu::new(ordinal)?));
+    let gpu: &Gpu = Box::leak(Box::new(Gpu::new(ordinal)?));
     open.insert(ordinal, gpu);
+    // A warning runs Python code, which may call mxcast.
+    drop(open);
+    if let Some(reason) = gpu.fallback() {
+        let text = format!("mxcast is using its slower {} kernels: {reason}", gpu.tier());
+        Python::attach(|py| {
+            let category = py.get_type::<PyRuntimeWarning>();
+            py.import("warnings")?.call_method1("warn", (text, category)).map(drop)
+        })?;
+    }
     Ok(gpu)
 }

@@ -1,9 +1,11 @@
 """A GPU gives the CPU's bits. It needs only NumPy and the array library, as GPU machines have.
 
-usage: gpu.py PyTorch | CuPy | Simulator
+usage: gpu.py PyTorch | CuPy | Jax | Simulator
 """
 
+import functools
 import itertools
+import subprocess
 import sys
 import unittest
 
@@ -34,6 +36,14 @@ class SameBits:
         self.check_quantize("nvfp4", orientation="columns", global_scale=0.5)
         self.check(lambda x, _: sum(map(parts, mxcast.quantize_both(x, "nvfp4")), []))
         self.check(lambda x, _: parts(mxcast.quantize(x, "nvfp4", global_scale=mxcast.amax(x))))
+
+    def test_an_amax_on_the_device(self):
+        def halved(x, make, scheme):
+            return parts(mxcast.quantize(x, scheme, global_amax=mxcast.amax(make(X / 2))))
+
+        for scheme in ["nvfp4", "nvfp4_compressed_tensors", "fp8_tensor"]:
+            with self.subTest(scheme=scheme):
+                self.check(functools.partial(halved, scheme=scheme))
 
     def test_shapes_and_strides(self):
         for index in [np.s_[..., 3:70], np.s_[:, :5], np.s_[..., ::2], np.s_[:0]]:
@@ -72,6 +82,21 @@ class CuPy(SameBits, unittest.TestCase):
         return x.get()
 
 
+class Jax(SameBits, unittest.TestCase):
+    def upload(self, x):
+        import jax
+
+        return jax.device_put(x, jax.devices("gpu")[0])
+
+    def download(self, x):
+        return np.asarray(x)
+
+    def test_out(self):
+        x = self.upload(X)
+        with self.assertRaisesRegex(TypeError, "a JAX array cannot change"):
+            mxcast.dequantize(mxcast.quantize(x, "mxfp4"), out=x)
+
+
 class Simulator(CuPy):
     @classmethod
     def setUpClass(cls):
@@ -86,6 +111,19 @@ class Simulator(CuPy):
         self.cupy.call("cuStreamDestroy_v2", self.cupy.c_void_p(stream.ptr))
         with self.assertRaisesRegex(RuntimeError, "cuStreamGetCtx failed"):
             mxcast.amax(x)
+
+    def test_a_slower_tier_is_warned_of_once(self):
+        code = "import gpu; gpu.Simulator.setUpClass(); gpu.Simulator().use_an_old_driver()"
+        command = [sys.executable, "-Walways", "-c", code]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        warning = "RuntimeWarning: mxcast is using its slower sm_80 kernels: the driver cannot load"
+        self.assertEqual(done.stderr.count(warning), 1, done.stderr)
+
+    def use_an_old_driver(self):
+        """A GPU is opened once, so this needs a process of its own."""
+        self.cupy.DRIVER.mxcast_sim_set_newest_ptx(7, 8)
+        for scheme in ["mxfp4", "mxfp8"]:
+            self.check_quantize(scheme)
 
 
 class PyTorch(SameBits, unittest.TestCase):
@@ -110,6 +148,20 @@ class PyTorch(SameBits, unittest.TestCase):
         x.copy_(self.upload(X))
         graph.replay()
         self.assertTrue(q.codes.cpu().equal(mxcast.quantize(x.cpu(), "nvfp4").codes))
+
+    def test_a_graph_captures_an_amax_and_a_scale_by_value(self):
+        x = self.torch.zeros(X.shape, device="cuda")
+
+        def doubled(x):
+            q = mxcast.quantize(x, "nvfp4", global_amax=mxcast.amax(x))
+            return mxcast.dequantize(mxcast.Quantized("nvfp4", q.shape, q.codes, q.scales, 2.0))
+
+        doubled(x)
+        with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
+            found = doubled(x)
+        x.copy_(self.upload(X))
+        graph.replay()
+        self.assertTrue(found.cpu().equal(doubled(x.cpu())))
 
     def test_devices_do_not_mix(self):
         with self.assertRaisesRegex(ValueError, "is on the CPU, but the call is for CUDA device"):

@@ -107,3 +107,7 @@ def array(values, dtype=None):
     made.host[...] = values
     made.transfer("cuMemcpyHtoD_v2", 1)
     return made
+
+
+def full(shape, value, dtype):
+    return array(np.full(shape, value, dtype))

@@ -1,5 +1,7 @@
 //! What the integration tests share: the back ends, and ways to compare them with the reference.
 
+#![allow(missing_docs, reason = "it is public only because each test binary uses its own share")]
+
 pub mod backend;
 pub mod check;
 pub mod golden;

@@ -108,6 +108,12 @@ pub fn with_planted_fault<T>(
     result
 }
 
+/// [`with_newest_ptx`] from now on, for a test that loads the simulator as a library.
+#[unsafe(no_mangle)]
+pub extern "C" fn mxcast_sim_set_newest_ptx(major: u32, minor: u32) {
+    CONTROLS.with_borrow_mut(|controls| controls.newest_ptx = Some((major, minor)));
+}
+
 /// Does some work, in which this thread's driver knows no later version of PTX.
 pub fn with_newest_ptx<T>(version: (u32, u32), work: impl FnOnce() -> T) -> T {
     CONTROLS.with_borrow_mut(|controls| controls.newest_ptx = Some(version));

@@ -14,18 +14,20 @@ const BATCH: u32 = 10;
 struct GpuTimer {
     gpu: Gpu,
     stream: Stream,
+    /// The size of a thread block, if it is not the library's.
+    threads: Option<u32>,
 }
 
 /// One table, or one for each launch shape.
 pub fn measure_all(args: &Args, gpu: Gpu) -> Result<Vec<Table>> {
-    let mut timer = GpuTimer { stream: gpu.stream()?, gpu };
+    let mut timer = GpuTimer { stream: gpu.stream()?, gpu, threads: None };
     if !args.launch_shapes {
         return Ok(vec![measure(args, &timer)?]);
     }
     let with_shape = |threads| {
         timer.gpu.set_block_threads(threads);
-        let table = measure(args, &timer)?;
-        Ok(Table { device: format!("{}, {threads} threads a block", table.device), ..table })
+        timer.threads = Some(threads);
+        measure(args, &timer)
     };
     Gpu::BLOCK_SIZES.into_iter().map(with_shape).collect()
 }
@@ -41,7 +43,8 @@ impl Timer for GpuTimer {
     type Input<T: Value> = DeviceVec<T>;
 
     fn name(&self) -> String {
-        format!("{} ({} kernels)", self.gpu.name(), self.gpu.tier())
+        let shape = self.threads.map(|threads| format!(", {threads} threads a block"));
+        format!("{} ({} kernels){}", self.gpu.name(), self.gpu.tier(), shape.unwrap_or_default())
     }
 
     fn load<T: Value>(&self, values: Vec<T>) -> Result<DeviceVec<T>> {

@@ -6,6 +6,8 @@ mod gpu;
 mod operation;
 mod table;
 
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -57,6 +59,13 @@ pub struct Args {
     engine: engine::Options,
     #[command(flatten)]
     style: Style,
+}
+
+impl Args {
+    /// Prints a line of the text report. JSON is printed whole, at the end.
+    fn show(&self, line: impl Display) -> io::Result<()> {
+        if self.style.json { Ok(()) } else { writeln!(io::stdout(), "{line}") }
+    }
 }
 
 fn simd_level(text: &str) -> Result<SimdLevel, String> {
@@ -123,10 +132,13 @@ fn measure<D: Timer>(args: &Args, timer: &D) -> Result<Table> {
         copy: &mut timer.copy(&values)?,
         rows: Vec::new(),
     };
+    let table = Table { device: timer.name(), rows, cols, operations: Vec::new() };
+    args.show(table.heading())?;
     for &dtype in or_all(&args.dtype, &Wide::ALL) {
         with_type!(dtype, measure_type(&mut session, dtype))?;
     }
-    Ok(Table { device: timer.name(), rows, cols, operations: session.rows })
+    args.show("")?;
+    Ok(Table { operations: session.rows, ..table })
 }
 
 fn or_all<'a, T>(chosen: &'a [T], all: &'a [T]) -> &'a [T] {
@@ -208,7 +220,7 @@ impl<D> Session<'_, D> {
         let copy_gb_per_s = 2.0 * size_of_val(self.values) as f64 / copy_seconds / 1e9;
         let (of_copy_bandwidth, of_copy_element_rate) =
             (gb_per_s / copy_gb_per_s, copy_seconds / seconds);
-        self.rows.push(Row {
+        let row = Row {
             operation,
             format,
             dtype,
@@ -217,7 +229,9 @@ impl<D> Session<'_, D> {
             copy_gb_per_s,
             of_copy_bandwidth,
             of_copy_element_rate,
-        });
+        };
+        self.args.show(&row)?;
+        self.rows.push(row);
         Ok(())
     }
 }

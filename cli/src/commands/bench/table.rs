@@ -31,24 +31,28 @@ pub struct Report {
     pub devices: Vec<Table>,
 }
 
-impl fmt::Display for Report {
+impl Table {
+    /// The lines before the rows.
+    pub fn heading(&self) -> String {
+        let Self { device, rows, cols, .. } = self;
+        format!(
+            "{device}, {rows}x{cols}. GB/s counts bytes read and written; the copy is of f32.\n\
+             operation            format                    type     GB/s  copy GB/s  bytes vs copy  elements vs copy"
+        )
+    }
+}
+
+impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Table { device, rows, cols, operations } in &self.devices {
-            writeln!(
-                f,
-                "{device}, {rows}x{cols}. GB/s counts bytes read and written; the copy is of f32."
-            )?;
-            writeln!(
-                f,
-                "operation            format                    type     GB/s  copy GB/s  bytes vs copy  elements vs copy"
-            )?;
-            for row in operations {
-                let Row { operation, format, dtype, gb_per_s, copy_gb_per_s, .. } = row;
-                write!(f, "{operation:21}{format:26}{dtype:4}{gb_per_s:9.1}{copy_gb_per_s:11.1}")?;
-                writeln!(f, "{:15.2}{:18.2}", row.of_copy_bandwidth, row.of_copy_element_rate)?;
-            }
-            writeln!(f)?;
-        }
+        let Self { operation, format, dtype, gb_per_s, copy_gb_per_s, .. } = self;
+        write!(f, "{operation:21}{format:26}{dtype:4}{gb_per_s:9.1}{copy_gb_per_s:11.1}")?;
+        write!(f, "{:15.2}{:18.2}", self.of_copy_bandwidth, self.of_copy_element_rate)
+    }
+}
+
+/// Each line was printed when it was known, so that a run that is cut short keeps its figures.
+impl fmt::Display for Report {
+    fn fmt(&self, _: &mut fmt::Formatter<'_>) -> fmt::Result {
         Ok(())
     }
 }

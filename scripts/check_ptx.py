@@ -1,16 +1,18 @@
-"""Write out the modules that the loader hands to the driver, assemble them, and enforce their budgets.
+"""Write out the modules that the loader hands to the driver, assemble them, and check budgets.
 
 Needs NVIDIA's `ptxas` and `nvdisasm`, but no GPU: `pip install -r scripts/requirements.txt`. The
 variable PTXAS names another `ptxas`. The budgets are in tests/write_modules/budget.rs.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "modules"
 # Their modules are sm_100f's under another header.
 REPEATS = ("sm_110f", "sm_120f")
+BATCH = 40
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,16 @@ def is_routine(name: str) -> bool:
     return tier == "sm_90" or "-f16" not in key
 
 
+def assemble_all(names: list[str]) -> Iterator[sass.Kernel]:
+    batches = []
+    for _, of_tier in itertools.groupby(names, lambda name: name.split("/")[0]):
+        paths = [FOLDER / f"{name}.ptx" for name in of_tier]
+        batches += [paths[first : first + BATCH] for first in range(0, len(paths), BATCH)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for kernels in pool.map(sass.assemble_each, batches):
+            yield from kernels
+
+
 def cell(figure: float | None) -> str:
     return " " * 9 if figure is None else f"{figure:9.2f}"
 
@@ -83,16 +96,14 @@ def main() -> int:
     if not names:
         sys.exit(f"that matches no module in {FOLDER}")
 
-    print(f"{'module':84}registers     SASS /element   budget  seconds")
+    print(f"{'module':84}registers     SASS /element   budget")
     failed = 0
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assembled = pool.map(lambda name: sass.assemble(FOLDER / f"{name}.ptx"), names)
-        for name, (kernels, seconds) in zip(names, assembled, strict=True):
-            (kernel,), budget = kernels.values(), budgets[name]
-            costs = "".join(map(cell, [budget.per_element(kernel), budget.instructions, seconds]))
-            faults = budget.faults(kernel)
-            print(f"{name:84}{kernel.registers:9}{len(kernel.code):9}{costs}", *faults, sep="  ")
-            failed += bool(faults)
+    for name, kernel in zip(names, assemble_all(names), strict=True):
+        budget = budgets[name]
+        costs = cell(budget.per_element(kernel)) + cell(budget.instructions)
+        faults = budget.faults(kernel)
+        print(f"{name:84}{kernel.registers:9}{len(kernel.code):9}{costs}", *faults, sep="  ")
+        failed += bool(faults)
     print(f"{len(names) - failed} passed, {failed} failed")
     return int(failed > 0)
 

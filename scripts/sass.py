@@ -7,7 +7,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +54,8 @@ def instructions(sass: str) -> list[Instruction]:
         found.pop()
     code = []
     for guard, opcode, operands in found[:-1]:
-        label = re.search(r"\.L_\w+", operands) if opcode.startswith("BRA") else None
+        # On Ampere a call of a local label is a jump that leaves a loop.
+        label = re.search(r"\.L_\w+", operands) if opcode.startswith(("BRA", "CALL")) else None
         is_guarded = bool(guard) or re.match(r"\s*!?U?P\d", operands) is not None
         is_guarded |= opcode.startswith("BRA.DIV")
         code.append(Instruction(opcode, is_guarded, labels[label[0]] if label else None))
@@ -81,18 +81,36 @@ def main_path(code: list[Instruction]) -> int:
     sys.exit("a kernel has no path to an exit")
 
 
-def assemble(module: Path) -> tuple[dict[str, Kernel], float]:
-    """A module's kernels by name, and the seconds that `ptxas` took."""
-    target = re.findall(r"\.target (\w+)", module.read_text())[0]
+def joined(modules: list[Path]) -> tuple[str, list[str]]:
+    """Modules of one target and one kernel each as one, and their kernels' names, now distinct."""
+    header, bodies, names = "", [], []
+    for number, module in enumerate(modules):
+        header, body = re.split(r"(?m)^(?=\.global|\.visible)", module.read_text(), maxsplit=1)
+        (name,) = re.findall(r"\.entry (\w+)", body)
+        names.append(f"{name}_{number}")
+        # A kernel's tables are named after it.
+        bodies.append(re.sub(rf"\b{name}(?=\(|_table)", names[-1], body))
+    return header + "".join(bodies), names
+
+
+def assemble(ptx: str) -> dict[str, Kernel]:
+    """A module's kernels by name. The tools start slowly, so it pays to give them many."""
+    (target,) = re.findall(r"\.target (\w+)", ptx)
     with tempfile.TemporaryDirectory() as scratch:
-        cubin, start = Path(scratch, "module.cubin"), time.perf_counter()
-        report = run("ptxas", "--verbose", f"--gpu-name={target}", module, "-o", cubin)
-        seconds = time.perf_counter() - start
-        sections = re.split(r"\n\.text\.(\w+):\n", run("nvdisasm", "--print-code", cubin))
+        source, cubin = Path(scratch, "module.ptx"), Path(scratch, "module.cubin")
+        source.write_text(ptx)
+        report = run("ptxas", "--verbose", f"--gpu-name={target}", source, "-o", cubin)
+        listing = run("nvdisasm", "--print-code", "--no-dataflow", cubin)
+    sections = re.split(r"\n\.text\.(\w+):\n", listing)
     sass = dict(zip(sections[1::2], sections[2::2], strict=True))
     pattern = r"properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill.*?Used (\d+) reg"
-    kernels = {
+    return {
         name: Kernel(int(used), int(stack), int(spill), instructions(sass[name]))
         for name, stack, spill, used in re.findall(pattern, report, re.DOTALL)
     }
-    return kernels, seconds
+
+
+def assemble_each(modules: list[Path]) -> list[Kernel]:
+    ptx, names = joined(modules)
+    kernels = assemble(ptx)
+    return [kernels[name] for name in names]

@@ -44,7 +44,8 @@ impl Planner {
         let parts = self.split(codec.format(), whole, has_dense && has_aligned_words);
         Ok(self.launches([dense, kernels::ENCODE_GENERAL], constants, parts, |part| {
             let Part { first, len, values, codes } = part;
-            EncodeArgs { values, codes, len, encoder: Encoder::new(codec.skip(first)) }
+            let encoder = Encoder::new(codec.skip(first));
+            EncodeArgs { values, codes, len, encoder, factor: encoder.scale().recip().to_f32() }
         }))
     }
 

@@ -21,6 +21,8 @@ pub struct EncodeArgs {
     pub len: u64,
     /// The options. Its format, and whether it is stochastic, must be the constants'.
     pub encoder: Encoder,
+    /// One over the encoder's scale, which each thread would otherwise work out.
+    pub factor: f32,
 }
 
 /// A matrix of wide values, and how a kernel's threads cover it.

@@ -158,14 +158,17 @@ impl Key {
     /// The threads that the driver's compiler must leave registers for, where it might not unasked.
     #[inline]
     pub fn threads_to_fit(&self) -> Option<u32> {
-        let Constants { generation, values, .. } = self.constants;
-        // A tile of packed values just fits the 64 registers that this leaves a thread, which keeps
+        let Constants { generation, values, format, method, .. } = self.constants;
+        // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
         // more warps in flight.
-        let is_packed_tile = self.kernel == KernelId::QuantizeTiles
-            && generation >= Generation::Hopper
-            && values != ValueKind::F32;
-        let is_largest = self.kernel.bounds().threads == MAX_BLOCK_THREADS;
-        (is_packed_tile || is_largest).then_some(MAX_BLOCK_THREADS)
+        let fits = match (self.kernel, generation >= Generation::Hopper, values) {
+            (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
+            (KernelId::QuantizeTiles, true, _) => true,
+            (KernelId::QuantizeTiles, false, _) => values != ValueKind::F32 && method.is_nvfp4(),
+            (KernelId::EncodeDenseNonElements, ..) => format.bits > 8,
+            _ => false,
+        };
+        (fits || self.kernel.bounds().threads == MAX_BLOCK_THREADS).then_some(MAX_BLOCK_THREADS)
     }
 }
 

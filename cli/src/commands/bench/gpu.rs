@@ -52,13 +52,13 @@ impl Timer for GpuTimer {
     }
 
     fn copy(&self, values: &[f32]) -> Result<impl Timed> {
-        let Self { gpu, stream } = self;
+        let Self { gpu, stream, .. } = self;
         let (input, mut out) = (gpu.upload(values, stream)?, gpu.zeroed(values.len(), stream)?);
         Ok(move || self.time(|| gpu.copy_into(&input, &mut out, stream)))
     }
 
     fn quantize<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
-        let Self { gpu, stream } = self;
+        let Self { gpu, stream, .. } = self;
         let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
         let outputs = job.layouts().map(|layout| gpu.zeroed_quantized(layout?, stream));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
@@ -73,7 +73,7 @@ impl Timer for GpuTimer {
     }
 
     fn dequantize<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
-        let Self { gpu, stream } = self;
+        let Self { gpu, stream, .. } = self;
         let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
         let input = gpu.quantize(&job.recipe, matrix, stream)?;
         let mut out = gpu.zeroed::<T>(input.layout().elements(), stream)?;
@@ -81,13 +81,13 @@ impl Timer for GpuTimer {
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {
-        let Self { gpu, stream } = self;
+        let Self { gpu, stream, .. } = self;
         let mut out = gpu.zeroed(packed_len(codec.format(), values.len())?, stream)?;
         Ok(move || self.time(|| gpu.encode_into(&codec, values, &mut out, stream)))
     }
 
     fn decode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {
-        let Self { gpu, stream } = self;
+        let Self { gpu, stream, .. } = self;
         let (codes, mut out) =
             (gpu.encode(&codec, values, stream)?, gpu.zeroed::<T>(values.len(), stream)?);
         Ok(move || self.time(|| gpu.decode_into(&codec, &codes, &mut out, stream)))

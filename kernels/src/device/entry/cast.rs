@@ -28,11 +28,10 @@ fn encoder(constants: &Constants, args: &EncodeArgs) -> Encoder {
 /// The launch must keep the contract of [`EncodeArgs`] for a dense kernel.
 pub unsafe fn dense_elements(constants: &Constants, args: EncodeArgs) {
     let Constants { generation, values: kind, format, is_stochastic, .. } = *constants;
-    let (run, encoder) = (Run::of_thread(args.len), args.encoder);
+    let (run, EncodeArgs { encoder, factor, .. }) = (Run::of_thread(args.len), args);
     // SAFETY: by the launch's contract.
     let input =
         transform::apply(constants, unsafe { load::octets(kind, run.spans(args.values, kind)) });
-    let factor = encoder.scale().recip().to_f32();
     let ceiling = if format.has_nan() { format.value_of(encoder.ceiling) } else { format.max() };
     // The hardware's conversions saturate, so if overflow is to give NaN or Inf, software redoes an
     // octet that may have some. No way gives the code of a NaN.

@@ -13,9 +13,10 @@ instruction! {
     /// Written out, because `ptxas` folds this form into the conversions that feed it.
     fn join_halves(low: u16 = reg16, high: u16 = reg16) -> u32 = reg32, "mov.b32 {}, {{{}, {}}};";
 
-    /// `a * b + c`. Given a bound `b`, LLVM would multiply in 64 bits.
+    /// `a * b + c`. Given a bound `b`, LLVM would multiply in 64 bits. `ptxas` makes one instruction of
+    /// these two, but three of a `mad.wide` by a power of two.
     fn mul_wide_add(a: u32 = reg32, b: u32 = reg32, c: u64 = reg64) -> u64 = reg64,
-    "mad.wide.u32 {}, {}, {}, {};";
+    "{{ .reg .b64 wide; mul.wide.u32 wide, {1}, {2}; add.s64 {0}, wide, {3}; }}";
 
     fn fma(a: f32 = reg32, b: f32 = reg32, c: f32 = reg32) -> f32 = reg32, "fma.rn.f32 {}, {}, {}, {};";
 

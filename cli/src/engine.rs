@@ -6,10 +6,11 @@ use std::str::FromStr;
 use anyhow::Result;
 use mxcast::cpu::Cpu;
 #[cfg(feature = "cuda")]
-use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Codec, Matrix, Quantized, Recipe, Value};
+use mxcast::cuda::{Gpu, Stream};
+use mxcast::{Codec, Value};
+use mxcast_checkpoint::Workers;
 
-use crate::workers::Workers;
+use crate::output::canceller;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Device {
@@ -56,8 +57,12 @@ impl Options {
 
     /// Threads that convert pieces side by side, each piece on one thread.
     pub fn workers(&self) -> Result<Workers> {
-        let engine = Self { threads: Some(NonZeroUsize::MIN), ..*self }.open()?;
-        Ok(Workers::new(engine, self.threads().get()))
+        let workers = match self.open()? {
+            Engine::Cpu(_) => Workers::cpu(),
+            #[cfg(feature = "cuda")]
+            Engine::Gpu(gpu, _) => Workers::gpu(gpu)?,
+        };
+        Ok(workers.threads(self.threads()).cancelled_by(canceller()))
     }
 
     /// The engine for data in host memory. The CPU converts that about as fast as it can copy it, so
@@ -96,34 +101,6 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Cpu(cpu) => format!("the CPU ({})", cpu.simd_level()),
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu, _) => format!("{} ({} kernels)", gpu.name(), gpu.tier()),
-        }
-    }
-
-    pub fn quantize<T: Value>(
-        &self,
-        recipe: &Recipe,
-        values: &[T],
-        rows: usize,
-        cols: usize,
-    ) -> Result<Quantized> {
-        Ok(match self {
-            Self::Cpu(cpu) => cpu.quantize(recipe, Matrix::new(values, rows, cols)?)?,
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu, stream) => {
-                let values = gpu.upload(values, stream)?;
-                gpu.download_quantized(
-                    &gpu.quantize(recipe, DeviceMatrix::new(&values, rows, cols)?, stream)?,
-                    stream,
-                )?
-            }
-        })
-    }
-
     pub fn encode<T: Value>(&self, codec: &Codec, values: &[T]) -> Result<Vec<u8>> {
         Ok(match self {
             Self::Cpu(cpu) => cpu.encode(codec, values)?,
@@ -141,17 +118,6 @@ impl Engine {
             Self::Gpu(gpu, stream) => {
                 gpu.download(&gpu.decode(codec, &gpu.upload(codes, stream)?, len, stream)?, stream)?
             }
-        })
-    }
-
-    pub fn dequantize<T: Value>(&self, input: &Quantized) -> Result<Vec<T>> {
-        Ok(match self {
-            Self::Cpu(cpu) => cpu.dequantize(input)?,
-            #[cfg(feature = "cuda")]
-            Self::Gpu(gpu, stream) => gpu.download(
-                &gpu.dequantize(&gpu.upload_quantized(input, stream)?, stream)?,
-                stream,
-            )?,
         })
     }
 }

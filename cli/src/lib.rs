@@ -6,19 +6,19 @@ compile_error!("mxcast reads and writes little-endian values in place");
 #[cfg(not(unix))]
 compile_error!("the mxcast command needs a Unix system; on Windows, use WSL");
 
-mod checkpoint;
 mod codec_options;
 mod commands;
 mod dtype;
 mod engine;
-mod json;
-mod model;
-mod noise;
+mod hints;
+#[cfg(feature = "hub")]
+mod hub;
+mod input;
+mod names;
 mod output;
 mod progress;
 mod report;
 mod selection;
-mod workers;
 
 use std::env;
 use std::ffi::OsString;
@@ -82,7 +82,9 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => commands::verify::run(&args),
         Command::Bench(args) => commands::bench::run(&args),
     };
+    output::wait_if_signalled();
     match result.map_err(|error| {
+        let error = hints::explain(error);
         error.downcast::<clap::Error>().map_or_else(|other| other, |usage| usage.exit())
     }) {
         Ok(()) => ExitCode::SUCCESS,

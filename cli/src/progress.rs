@@ -1,8 +1,12 @@
 //! What a long command is doing, on standard error, and only if that is a terminal.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use mxcast_checkpoint::{Observer, Warning, WarningKind};
+
+use crate::report::{note, warn};
 
 fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are well formed");
@@ -20,4 +24,41 @@ pub fn line(text: String) -> ProgressBar {
     let line = styled(ProgressBar::new_spinner(), "{msg}");
     line.set_message(text);
     line
+}
+
+/// Shows the library's warnings, and a bar for one pass. Dropping it clears that.
+pub struct Terminal {
+    action: &'static str,
+    bar: OnceLock<ProgressBar>,
+}
+
+impl Terminal {
+    pub fn new(action: &'static str) -> Self {
+        Self { action, bar: OnceLock::new() }
+    }
+
+    /// The time since the pass began, which is after any download.
+    pub fn seconds(&self) -> f64 {
+        self.bar.get().map_or(0.0, |bar| bar.elapsed().as_secs_f64())
+    }
+}
+
+impl Observer for Terminal {
+    fn warn(&self, warning: Warning) {
+        let show = || match warning.kind() {
+            WarningKind::UnknownArchitecture | WarningKind::EngineQuantizesActivations => {
+                note(&warning)
+            }
+            _ => warn(&warning),
+        };
+        self.bar.get().map_or_else(show, |bar| bar.suspend(show));
+    }
+
+    fn start(&self, total: u64) {
+        self.bar.get_or_init(|| bytes(total, self.action));
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.bar.get().inspect(|bar| bar.inc(bytes));
+    }
 }

@@ -1,10 +1,12 @@
 //! Results for people, or as JSON.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
+pub use mxcast_checkpoint::internal::count;
+use mxcast_checkpoint::{Noise, internal};
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -16,22 +18,48 @@ pub struct Style {
 
 impl Style {
     pub fn print(&self, report: &(impl Display + Serialize)) -> Result<()> {
-        let text = if self.json {
-            // JSON escapes only some of them, and none but the line break stands outside a string.
-            let escape = |character: char| match character {
-                _ if character == '\n' || !is_active(character) => character.to_string(),
-                _ => format!("\\u{:04x}", u32::from(character)),
-            };
-            serde_json::to_string_pretty(report)?.chars().chain(['\n']).map(escape).collect()
+        let mut out = BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer_pretty(Escaping(&mut out), report).map_err(io::Error::from)?;
+            writeln!(out)?;
         } else {
-            report.to_string()
-        };
-        Ok(io::stdout().write_all(text.as_bytes())?)
+            write!(out, "{report}")?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+/// Escapes the active characters that JSON does not. None but the line break stands outside a string.
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // serde_json writes whole characters.
+        for character in str::from_utf8(bytes).map_err(io::Error::other)?.chars() {
+            match character != '\n' && is_active(character) {
+                true => write!(self.0, "\\u{:04x}", u32::from(character))?,
+                false => self.0.write_all(character.encode_utf8(&mut [0; 4]).as_bytes())?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
 pub fn warn(message: impl Display) {
-    let _ = writeln!(io::stderr(), "warning: {}", plain(&message.to_string()));
+    tell("warning", message);
+}
+
+/// Something worth knowing, about a result that is fine.
+pub fn note(message: impl Display) {
+    tell("note", message);
+}
+
+fn tell(label: &str, message: impl Display) {
+    let _ = writeln!(io::stderr(), "{label}: {}", plain(&message.to_string()));
 }
 
 /// Whether a terminal or a viewer would act on a character rather than show it: controls, line
@@ -55,9 +83,7 @@ pub fn plain(text: &str) -> String {
 
 /// The first few names, and how many more there are.
 pub fn list(names: &[impl AsRef<str>]) -> String {
-    let (first, rest) = names.split_at(if names.len() > 3 { 2 } else { names.len() });
-    let first = first.iter().map(|name| plain(name.as_ref())).collect::<Vec<_>>().join(", ");
-    if rest.is_empty() { first } else { format!("{first} and {} more", rest.len()) }
+    plain(&internal::list(names))
 }
 
 /// A longer cell pushes only its own row aside.
@@ -91,11 +117,6 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// A count with its noun.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The shortest text that reads back as the same `f64`.
 pub fn number(value: f64) -> String {
     match value.abs() {
@@ -118,6 +139,35 @@ pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
+#[cfg(feature = "hub")]
 pub fn cannot_create(path: &Path) -> String {
     format!("cannot create {}", path.display())
+}
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub elements: u64,
+    #[serde(serialize_with = "json_number")]
+    pub sqnr_db: f64,
+    pub max_error: f64,
+    pub non_finite_mismatches: u64,
+}
+
+impl From<Noise> for Summary {
+    fn from(noise: Noise) -> Self {
+        Self {
+            elements: noise.elements(),
+            sqnr_db: noise.sqnr_db(),
+            max_error: noise.max_error(),
+            non_finite_mismatches: noise.non_finite_mismatches(),
+        }
+    }
+}
+
+/// One tensor's error.
+#[derive(Serialize)]
+pub struct ErrorRow<'a> {
+    pub name: &'a str,
+    #[serde(flatten)]
+    pub error: Summary,
 }

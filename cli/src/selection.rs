@@ -16,20 +16,34 @@ pub struct Selection {
 
 impl Selection {
     pub fn takes(&self, name: &str) -> bool {
-        let matches = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(name));
-        (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
+        (self.include.is_empty() || matches(&self.include, name)) && !self.excludes(name)
+    }
+
+    pub fn excludes(&self, name: &str) -> bool {
+        matches(&self.exclude, name)
     }
 
     pub fn has_includes(&self) -> bool {
         !self.include.is_empty()
     }
 
-    /// A pattern that matches nothing is most likely a slip.
-    pub fn warn_of_unused<'a>(&self, names: impl Iterator<Item = &'a String> + Clone) {
-        for pattern in self.include.iter().chain(&self.exclude) {
-            if !names.clone().any(|name| pattern.matches(name)) {
-                warn(format_args!("no tensor's name matches `{pattern}`"));
-            }
+    pub fn warn_of_unused<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) {
+        warn_of_unused(self.include.iter().chain(&self.exclude), names);
+    }
+}
+
+fn matches(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
+}
+
+/// A pattern that matches nothing is most likely a slip.
+pub fn warn_of_unused<'a>(
+    patterns: impl Iterator<Item = &'a Pattern>,
+    names: impl Iterator<Item = impl AsRef<str>> + Clone,
+) {
+    for pattern in patterns {
+        if !names.clone().any(|name| pattern.matches(name.as_ref())) {
+            warn(format_args!("no tensor's name matches `{pattern}`"));
         }
     }
 }

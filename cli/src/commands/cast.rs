@@ -1,16 +1,17 @@
 //! `mxcast cast`
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use mxcast::{Codec, Format, Overflow, Value};
+use mxcast_checkpoint::internal::{Output, Stamp, Target};
 
 use crate::codec_options::{EncodeOptions, usage_error};
 use crate::dtype::{Wide, with_type};
 use crate::engine::{self, Device, Engine};
-use crate::output::{Force, Output, Target};
+use crate::output::{Force, canceller};
 
 /// A multiple of eight, so that a chunk is whole bytes in any format.
 const CHUNK_ELEMENTS: usize = 1 << 20;
@@ -57,10 +58,12 @@ pub fn run(args: &Args) -> Result<()> {
         true => Box::new(io::stdin().lock()),
         false => Box::new(File::open(&args.input).with_context(cannot_read)?),
     };
+    let path = if is_standard(&args.input) { "/dev/stdin".into() } else { args.input.clone() };
+    let stamp = path.metadata().ok().filter(Metadata::is_file).map(|status| Stamp::of(&status));
     let output = (!is_standard(&args.output))
         .then(|| {
-            Target::file(&args.output, std::slice::from_ref(&args.input), args.force.existing())
-                .and_then(Output::create)
+            Target::file(&args.output, std::slice::from_ref(&path), args.force.existing())
+                .and_then(|target| Output::create(target, canceller()))
         })
         .transpose()?;
 
@@ -91,12 +94,13 @@ pub fn run(args: &Args) -> Result<()> {
             )?,
         };
         match &output {
-            Some(output) => output.files[0].write(|mut file| file.write_all(&converted))?,
+            Some(output) => output.write(0, |mut file| file.write_all(&converted))?,
             None => io::stdout().write_all(&converted).and_then(|()| io::stdout().flush())?,
         }
         done += len as u64;
         if len < CHUNK_ELEMENTS {
-            return output.map_or(Ok(()), Output::commit);
+            stamp.map_or(Ok(()), |stamp| stamp.check(&path))?;
+            return Ok(output.map_or(Ok(()), Output::commit)?);
         }
     }
 }

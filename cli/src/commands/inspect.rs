@@ -5,10 +5,12 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde::Serialize;
+use mxcast_checkpoint::Tensor;
+use serde::{Serialize, Serializer};
 
-use crate::checkpoint::{Checkpoint, Form, Origin};
-use crate::report::{Style, count, size, table};
+use crate::input;
+use crate::names::grouped;
+use crate::report::{Style, count, size, table, warn};
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
@@ -22,54 +24,74 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let checkpoint = Checkpoint::open(&args.path)?;
-    args.selection.warn_of_unused(checkpoint.tensors.keys());
-    let mut report = Report::default();
-    for (name, tensor) in checkpoint.tensors.iter().filter(|(name, _)| args.selection.takes(name)) {
-        let (format, bytes) = (tensor.form.to_string(), checkpoint.bytes_of(name));
-        let total = report.totals.entry(format.clone()).or_default();
+    let checkpoint = input::open(&args.path)?;
+    args.selection.warn_of_unused(checkpoint.tensors().map(|tensor| tensor.name()));
+    if let Err(unknown) = checkpoint.check_decodable() {
+        warn(format_args!("{unknown}; the tensors are listed as they are stored"));
+    }
+    let tensors: Vec<_> =
+        checkpoint.tensors().filter(|tensor| args.selection.takes(tensor.name())).collect();
+    let mut totals = BTreeMap::<_, Total>::new();
+    for tensor in &tensors {
+        let total = totals.entry(format_of(tensor)).or_default();
         total.tensors += 1;
         total.elements += tensor.elements() as u64;
-        total.bytes += bytes;
-        let quantized = match tensor.form {
-            Form::Plain(_) => None,
-            Form::Quantized { original, origin, .. } => Some(Quantized {
-                convention: origin.to_string(),
-                scale_rule: if let Origin::Mxcast(rule) = origin {
-                    Some(rule.name())
-                } else {
-                    None
-                },
-                decodes_to: original.to_string(),
-            }),
-        };
-        let (shape, file) = (tensor.shape.clone(), checkpoint.file_of(name).display().to_string());
-        report.tensors.push(Row { name: name.clone(), shape, format, bytes, file, quantized });
+        total.bytes += tensor.stored_bytes();
     }
-    report.files =
+    let files =
         checkpoint.files().map(|(path, bytes)| (path.display().to_string(), bytes)).collect();
-    args.style.print(&report)
+    args.style.print(&Report { tensors, totals, files })
 }
 
-#[derive(Default, Serialize)]
-struct Report {
-    tensors: Vec<Row>,
+/// A type, or a scheme.
+fn format_of(tensor: &Tensor<'_>) -> String {
+    tensor.scheme().map_or_else(|| type_of(tensor), |scheme| scheme.name().to_owned())
+}
+
+fn type_of(tensor: &Tensor<'_>) -> String {
+    tensor.dtype().to_string().to_lowercase()
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(serialize_with = "as_rows")]
+    tensors: Vec<Tensor<'a>>,
     /// By format.
     totals: BTreeMap<String, Total>,
     /// The size of each.
     files: BTreeMap<String, u64>,
 }
 
+fn as_rows<S: Serializer>(tensors: &[Tensor<'_>], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(tensors.iter().map(Row::of))
+}
+
 #[derive(Serialize)]
-struct Row {
-    name: String,
-    shape: Vec<usize>,
-    /// A type, or a scheme.
+struct Row<'a> {
+    name: &'a str,
+    shape: &'a [usize],
     format: String,
     bytes: u64,
     file: String,
     #[serde(flatten)]
     quantized: Option<Quantized>,
+}
+
+impl<'a> Row<'a> {
+    fn of(tensor: &Tensor<'a>) -> Self {
+        Self {
+            name: tensor.name(),
+            shape: tensor.shape(),
+            format: format_of(tensor),
+            bytes: tensor.stored_bytes(),
+            file: tensor.file().display().to_string(),
+            quantized: tensor.convention().map(|convention| Quantized {
+                convention: convention.to_string(),
+                scale_rule: tensor.scale_rule().map(|rule| rule.name()),
+                decodes_to: type_of(tensor),
+            }),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -86,19 +108,23 @@ struct Total {
     bytes: u64,
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows =
-            self.tensors.iter().map(|Row { name, shape, format, bytes, quantized, .. }| {
+        let rows = self.tensors.iter().map(Row::of).map(
+            |Row { name, shape, format, bytes, quantized, .. }| {
                 let format = match quantized {
                     Some(Quantized { scale_rule: Some(rule), decodes_to, .. }) => {
                         format!("{format} ({rule}, from {decodes_to})")
                     }
                     Some(Quantized { convention, .. }) => format!("{format} ({convention})"),
-                    None => format.clone(),
+                    None => format,
                 };
-                [name.clone(), format!("{shape:?}"), size(*bytes), format]
-            });
+                (name, (shape, bytes, format))
+            },
+        );
+        let rows = grouped(rows).map(|(name, (shape, bytes, format))| {
+            [name, format!("{shape:?}"), size(bytes), format]
+        });
         table(f, ["tensor", "shape", "size", "format"], rows)?;
         writeln!(f)?;
         for (format, &Total { tensors, elements, bytes }) in &self.totals {

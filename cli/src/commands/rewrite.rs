@@ -1,33 +1,29 @@
-//! What `quantize` and `dequantize` share: a new checkpoint in which some tensors have another form.
+//! What `quantize` and `dequantize` share: their files, and carrying out a plan.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::Result;
-use indicatif::ProgressBar;
+use mxcast_checkpoint::{Checkpoint, Fate, Outcome, Plan};
 use serde::Serialize;
 
-use crate::checkpoint::{Checkpoint, Draft, Tensor, Writer};
 use crate::codec_options::usage_error;
-use crate::model::{self, Config};
-use crate::output::{Force, check_may_fill};
-use crate::report::{Style, count, list, size};
-use crate::workers::{Workers, batches};
-use crate::{engine, progress};
+use crate::output::Force;
+use crate::progress::Terminal;
+use crate::report::{Style, count, list, size, warn};
+use crate::{engine, input};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A safetensors file, a model folder, or a Hugging Face id such as OWNER/NAME[@REVISION]
     #[arg(value_name = "IN")]
-    pub input: PathBuf,
+    input: PathBuf,
     /// The file to write or, for a model, the folder
     #[arg(value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
     force: Force,
-    /// Show what would be done, and the final size, with no output. A Hub model is still fetched
+    /// Show what would be done, and the final size, with no output
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -36,87 +32,75 @@ pub struct Args {
     pub style: Style,
 }
 
-/// The means to convert tensors.
-pub struct Job<'a> {
-    pub source: &'a Checkpoint,
-    /// As they are to be.
-    pub tensors: &'a BTreeMap<String, Tensor>,
-    pub writer: &'a Writer<'a>,
-    pub workers: &'a Workers,
-    progress: &'a ProgressBar,
-}
-
-impl Job<'_> {
-    /// Moves the progress bar over some of a tensor's elements.
-    pub fn advance(&self, name: &str, elements: usize) {
-        self.progress.inc(self.source.bytes_of_elements(name, elements));
-    }
-}
-
 impl Args {
     pub fn open(&self) -> Result<Checkpoint> {
         if self.output == Path::new("-") {
             return Err(usage_error("a checkpoint cannot go to standard output; name a file"));
         }
-        if model::hub_id(&self.input).is_some() {
-            // Before a download that may be long.
-            check_may_fill(&self.output, self.force.existing())?;
-        }
-        let source = Checkpoint::open(&self.input)?;
-        if source.folder.is_some()
-            && self.output.extension().is_some_and(|end| end == "safetensors")
-        {
+        let source = input::open(&self.input)?;
+        let ends_in = |wanted: &str| {
+            self.output.extension().is_some_and(|end| end.eq_ignore_ascii_case(wanted))
+        };
+        if source.is_model() && self.output.extension().is_some_and(|end| end == "safetensors") {
             return Err(usage_error("IN is a model, so OUT is a folder, not a safetensors file"));
+        }
+        if ends_in("gguf") {
+            let what =
+                if source.is_model() { "folder of safetensors files" } else { "safetensors file" };
+            warn(format_args!("{} will be a {what}, not a GGUF", self.output.display()));
         }
         Ok(source)
     }
 
-    /// Writes `tensors`, unless this is a dry run. Those whose form changes go through `convert`, and
-    /// the rest are copied.
-    pub fn rewrite<Outcome: Default>(
-        &self,
-        source: &Checkpoint,
-        tensors: &BTreeMap<String, Tensor>,
-        config: Option<&Config>,
-        convert: impl FnOnce(&Job<'_>, &[&str]) -> Result<Outcome>,
-    ) -> Result<(Report, Outcome)> {
-        let (start, draft) = (Instant::now(), Draft::new(source, tensors, config)?);
-        let mut names: Vec<_> = tensors.keys().map(String::as_str).collect();
-        names.sort_by_key(|name| source.position_of(name));
-        let total = names.iter().map(|name| source.bytes_of(name)).sum();
-        let (copied, converted): (Vec<_>, Vec<_>) =
-            names.into_iter().partition(|&name| tensors[name] == source.tensors[name]);
+    /// Writes the output, unless this is a dry run.
+    pub fn carry_out<'a>(&self, plan: &Plan<'a>) -> Result<(Report, Option<Outcome<'a>>)> {
+        let (mut converted, mut copied) = (0, 0);
+        for (tensor, fate) in plan.tensors() {
+            match fate {
+                Fate::Dropped => {}
+                Fate::Copied | Fate::Kept(mxcast_checkpoint::Kept::AlreadyQuantized) => copied += 1,
+                Fate::Kept(_) if tensor.scheme().is_none() => copied += 1,
+                _ => converted += 1,
+            }
+        }
         let mut report = Report {
-            converted: converted.len(),
-            copied: copied.len(),
-            input_bytes: draft.source_bytes,
-            output_bytes: draft.bytes(),
-            files_left_out: draft.left_out.iter().map(|name| name.display().to_string()).collect(),
+            converted,
+            copied,
+            input_bytes: plan.input_bytes(),
+            output_bytes: plan.output_bytes(),
+            files_left_out: plan
+                .files_left_out()
+                .iter()
+                .map(|name| name.display().to_string())
+                .collect(),
             dry_run: self.dry_run,
             run: None,
         };
-        let target = draft.target(&self.output, self.force.existing())?;
+        let (existing, observer) = (self.force.existing(), &Terminal::new("converting"));
         if self.dry_run {
-            return Ok((report, Outcome::default()));
+            plan.check_output(&self.output, existing, observer)?;
+            return Ok((report, None));
         }
-
-        let workers = &self.engine.workers()?;
-        let writer = draft.start(target)?;
-        let progress = &progress::bytes(total, "converting");
-        let outcome =
-            convert(&Job { source, tensors, writer: &writer, workers, progress }, &converted)?;
-        for batch in batches(&copied, |name| source.bytes_of(name)) {
-            let chunks =
-                batch.iter().flat_map(|&name| source.chunks(name).map(move |chunk| (name, chunk)));
-            workers.map(chunks, |(name, chunk)| {
-                writer.copy(name, chunk).map(|bytes| progress.inc(bytes as u64))
-            })?;
-        }
-        writer.finish()?;
-        report.run =
-            Some(Run { seconds: start.elapsed().as_secs_f64(), device: workers.engine.name() });
-        Ok((report, outcome))
+        let workers = self.engine.workers()?;
+        let outcome = plan.write(&self.output, existing, &workers, observer)?;
+        report.run = Some(Run { seconds: observer.seconds(), device: workers.to_string() });
+        Ok((report, Some(outcome)))
     }
+}
+
+/// The tensors of another tool's that the output does without.
+pub fn dropped<'a>(plan: &Plan<'a>) -> Vec<&'a str> {
+    plan.tensors()
+        .filter(|&(_, fate)| fate == Fate::Dropped)
+        .map(|(tensor, _)| tensor.name())
+        .collect()
+}
+
+pub fn write_dropped(f: &mut fmt::Formatter<'_>, names: &[&str]) -> fmt::Result {
+    if names.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "Dropped, as only a quantized model uses them: {}", list(names))
 }
 
 #[derive(Serialize)]
@@ -126,7 +110,7 @@ pub struct Report {
     input_bytes: u64,
     output_bytes: u64,
     files_left_out: Vec<String>,
-    pub dry_run: bool,
+    dry_run: bool,
     /// `None` for a dry run.
     #[serde(flatten)]
     run: Option<Run>,

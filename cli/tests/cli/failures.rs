@@ -159,7 +159,7 @@ fn a_checkpoint_that_is_already_quantized() {
     let shard = format!("quantize q/{} out --scheme fp8", SHARDS[0]);
     folder.refuses(1, &shard, "name them with --include");
     folder.write("q/config.json", "{}");
-    folder.refuses(1, "quantize q out --scheme fp8 --include *", "is mxfp4; dequantize it first");
+    folder.refuses(1, "quantize q out --scheme fp8 --include *", "is mxfp4; pass --requantize");
 
     let gptq = [("a.qweight", tensor(Dtype::I32, &[1, 1], &[0])), ("a.scales", matrix(1, 8, 1.0))];
     folder.save("gptq", &gptq, &[]);
@@ -198,7 +198,7 @@ fn metadata_that_does_not_fit_the_file() {
         ("w_scale", tensor(Dtype::U8, &[1, 1], &[0_u8])),
     ];
     for (version, name, scheme, shape, words) in [
-        ("2", "w", "mxfp4", "[1,32]", "format version 2, and this mxcast reads version 1"),
+        ("3", "w", "mxfp4", "[1,32]", "format version 3, and this mxcast reads versions 1 and 2"),
         ("1", "v", "mxfp4", "[1,32]", "tensor v_packed is missing"),
         ("1", "w", "mxfp3", "[1,32]", "tensor w is `mxfp3`: unknown scheme"),
         (

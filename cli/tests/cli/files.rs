@@ -121,7 +121,7 @@ fn nvfp4_and_fp8_have_the_names_and_types_of_compressed_tensors() {
     assert_eq!(describe("fp8"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [1]");
     assert_eq!(describe("fp8_e5m2_row"), "w F8_E5M2 [2, 70, 130]; w_scale F32 [2, 70, 1]");
     assert_eq!(describe("fp8_1x128"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [2, 70, 2]");
-    assert_eq!(describe("fp8_128x128"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [2, 2]");
+    assert_eq!(describe("fp8_128x128"), "w F8_E4M3 [2, 70, 130]; w_scale F32 [2, 1, 2]");
     assert_eq!(
         describe("nvfp4"),
         "w_global_scale F32 [1]; w_packed U8 [2, 70, 72]; w_scale F8_E4M3 [2, 70, 9]"

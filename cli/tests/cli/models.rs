@@ -29,7 +29,7 @@ fn each_scheme_has_the_config_that_loaders_expect() {
         ("fp8_row", "float-quantized", 8, json!({"strategy": "channel"})),
         ("fp8_128x128", "float-quantized", 8, tiles),
     ] {
-        folder.run(&format!("quantize model {scheme} --scheme {scheme}"));
+        folder.run(&format!("quantize model {scheme} --scheme {scheme} --activations none"));
         let common =
             json!({"type": "float", "num_bits": bits, "symmetric": true, "dynamic": false});
         weights.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
@@ -37,6 +37,7 @@ fn each_scheme_has_the_config_that_loaders_expect() {
         let ignore = config["quantization_config"].as_object_mut().unwrap().remove("ignore");
         let quantization = json!({
             "quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed",
+            "dequantize": true,
             "config_groups": {"group_0": {"targets": ["Linear"], "format": format, "weights": weights}},
         });
         assert_eq!(
@@ -178,12 +179,13 @@ fn only_linear_layers_are_quantized() {
         }
     }
     assert!(ignore.contains(&"lm_head".into()));
+    let patterns = ignore.iter().filter_map(|entry| entry.as_str()?.strip_prefix(r"re:(.*\.)?"));
     assert_eq!(
-        ignore.last().unwrap(),
+        patterns.collect::<Vec<_>>().join(" "),
         concat!(
-            r"re:(.*\.)?(1\.mlp\.gate_proj|2\.mlp\.gate_proj|decoder|double|embed_in|embed_out|gate|",
-            r"generator_lm_head|layer|lm_head|output_projection|proj_out|q_norm|",
-            r"relative_attention_bias|skipped|table|vocab_projector|wte)$"
+            r"1\.mlp\.gate_proj$ 2\.mlp\.gate_proj$ decoder$ double$ embed_in$ embed_out$ gate$ ",
+            r"generator_lm_head$ layer$ lm_head$ output_projection$ proj_out$ q_norm$ ",
+            r"relative_attention_bias$ skipped$ table$ vocab_projector$ wte$"
         )
     );
 }

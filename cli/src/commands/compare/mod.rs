@@ -6,20 +6,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use mxcast_checkpoint::internal::{Output, Target};
+use mxcast_checkpoint::{Difference, Noise, compare};
 use serde::Serialize;
 
 use self::plot::Plot;
-use crate::checkpoint::{Checkpoint, Form, Piece, pieces};
-use crate::dtype::{Float, with_type};
-use crate::engine::{self, Engine};
-use crate::model::check_decodable;
-use crate::noise::{Noise, Row, Summary, overflow_as};
-use crate::output::{Force, Output, Target};
-use crate::progress;
-use crate::report::{Style, WIDEST_CELL, count, plain};
+use crate::names::{by_number, grouped_names};
+use crate::output::{Force, canceller};
+use crate::progress::Terminal;
+use crate::report::{ErrorRow, Style, Summary, WIDEST_CELL, count, plain};
 use crate::selection::Selection;
-use crate::workers::{Workers, batches};
+use crate::{engine, input};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,117 +43,60 @@ fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (a, b) = (&Checkpoint::open(&args.a)?, &Checkpoint::open(&args.b)?);
-    a.folder.iter().chain(&b.folder).try_for_each(check_decodable)?;
-    args.selection.warn_of_unused(a.tensors.keys().chain(b.tensors.keys()));
-    let names = |of: &Checkpoint, other: &Checkpoint, shared: bool| -> Vec<String> {
-        let wanted = |name: &&String| {
-            args.selection.takes(name) && other.tensors.contains_key(*name) == shared
-        };
-        of.tensors.keys().filter(wanted).cloned().collect()
-    };
-    let shared = names(a, b, true);
-    ensure!(!shared.is_empty(), "nothing to compare: the files have no selected tensor in common");
-    for name in &shared {
-        let [of_a, of_b] = [a, b].map(|side| &side.tensors[name].shape);
-        ensure!(of_a == of_b, "tensor {name} has the shape {of_a:?} in A, but {of_b:?} in B");
-    }
+    let (a, b) = (&input::open(&args.a)?, &input::open(&args.b)?);
+    args.selection.warn_of_unused(a.tensors().chain(b.tensors()).map(|tensor| tensor.name()));
     let inputs: Vec<_> = a.files().chain(b.files()).map(|(path, _)| path.to_owned()).collect();
-    let plot = args.plot.as_ref().map(|path| Target::file(path, &inputs, args.force.existing()));
-    let (plot, workers) =
-        (plot.transpose()?.map(Output::create).transpose()?, args.engine.workers()?);
-
-    let mut report = Report {
-        only_in_a: names(a, b, false),
-        only_in_b: names(b, a, false),
-        ..Report::default()
+    let create = |path: &PathBuf| {
+        Output::create(Target::file(path, &inputs, args.force.existing())?, canceller())
     };
-    let measured = measure([a, b], &shared, &workers, &mut report)?;
+    let (plot, workers) = (args.plot.as_ref().map(create).transpose()?, args.engine.workers()?);
+    let is_wanted = |name: &str| args.selection.takes(name);
+    let differences = compare(a, b, is_wanted, &workers, &Terminal::new("comparing"))?;
+
+    let noise = |&(name, difference)| match difference {
+        Difference::Measured(noise) => Some((name, noise)),
+        _ => None,
+    };
+    let measured: BTreeMap<_, _> = differences.iter().filter_map(noise).collect();
     if let Some(output) = plot {
-        output.files[0].write_at(0, Plot::new(&measured).to_string().as_bytes())?;
+        output.write_at(0, 0, Plot::new(&measured).to_string().as_bytes())?;
         output.commit()?;
     }
-    report.pooled = measured.values().copied().sum::<Noise>().summary();
-    let row = |(name, noise): (&str, Noise)| Row { name: name.to_owned(), error: noise.summary() };
-    report.tensors = measured.into_iter().map(row).collect();
-    args.style.print(&report)
+    let names = |wanted| {
+        differences.iter().filter(|&&(_, how)| how == wanted).map(|&(name, _)| name).collect()
+    };
+    args.style.print(&Report {
+        pooled: measured.values().copied().sum::<Noise>().into(),
+        tensors: measured
+            .into_iter()
+            .map(|(name, noise)| ErrorRow { name, error: noise.into() })
+            .collect(),
+        identical: names(Difference::Identical),
+        different_unmeasured: names(Difference::Unmeasured),
+        only_in_a: names(Difference::OnlyInSignal),
+        only_in_b: names(Difference::OnlyInNoisy),
+    })
 }
 
-/// The noise of each tensor that has some to measure. The others go in the report's lists.
-fn measure<'n>(
-    [a, b]: [&Checkpoint; 2],
-    names: &'n [String],
-    workers: &Workers,
-    report: &mut Report,
-) -> Result<BTreeMap<&'n str, Noise>> {
-    let bar = progress::bytes(names.iter().map(|name| a.bytes_of(name)).sum(), "comparing");
-    let is_measurable = |form: Form| form.scheme().is_some() || form.wide().is_some();
-    let mut measured = BTreeMap::new();
-    for batch in batches(names, |name| a.bytes_of(name)) {
-        let alike = workers.map(batch.iter(), |name| a.is_stored_alike(b, name))?;
-        let mut differing = Vec::new();
-        for (name, is_alike) in batch.iter().zip(alike) {
-            if is_alike {
-                report.identical.push(name.clone());
-            } else if [a, b].iter().all(|side| is_measurable(side.tensors[name].form)) {
-                differing.push(name.as_str());
-                measured.insert(name.as_str(), Noise::default());
-            } else {
-                report.different_unmeasured.push(name.clone());
-            }
-        }
-        let pieces = differing.iter().flat_map(|&name| {
-            pieces([a, b].map(|side| &side.tensors[name])).map(move |piece| (name, piece))
-        });
-        let noises = workers.map(pieces, |(name, piece)| {
-            let [signal, noisy] = [a, b].map(|side| as_f32(side, name, piece, &workers.engine));
-            bar.inc(a.bytes_of_elements(name, piece.elements()));
-            Ok((name, Noise::between(&signal?, &noisy?)))
-        })?;
-        noises.into_iter().for_each(|(name, noise)| *measured.entry(name).or_default() += noise);
-        let rest = batch.iter().filter(|name| !measured.contains_key(name.as_str()));
-        bar.inc(rest.map(|name| a.bytes_of(name)).sum());
-    }
-    Ok(measured)
-}
-
-fn as_f32(side: &Checkpoint, name: &str, piece: Piece, engine: &Engine) -> Result<Vec<f32>> {
-    fn widened<T: Float>(side: &Checkpoint, name: &str, piece: Piece) -> Result<Vec<f32>> {
-        let values = side.values::<T>(name, piece)?;
-        let mut wide = vec![0.0; values.len()];
-        T::widen(&values, &mut wide);
-        Ok(wide)
-    }
-    match side.tensors[name].form {
-        Form::Quantized { original, .. } => {
-            let mut values = side.decoded(name, piece, engine)?;
-            overflow_as(original, &mut values);
-            Ok(values)
-        }
-        form => with_type!(form.wide().expect("it is measurable"), widened(side, name, piece)),
-    }
-}
-
-#[derive(Default, Serialize)]
-struct Report {
-    tensors: Vec<Row>,
+#[derive(Serialize)]
+struct Report<'a> {
+    tensors: Vec<ErrorRow<'a>>,
     /// Over `tensors`. Identical copies would only dilute it.
     pooled: Summary,
-    identical: Vec<String>,
-    different_unmeasured: Vec<String>,
-    only_in_a: Vec<String>,
-    only_in_b: Vec<String>,
+    identical: Vec<&'a str>,
+    different_unmeasured: Vec<&'a str>,
+    only_in_a: Vec<&'a str>,
+    only_in_b: Vec<&'a str>,
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.tensors.is_empty() {
             let total = format!("pooled over {}", count(self.tensors.len(), "tensor"));
-            let rows = self
-                .tensors
-                .iter()
-                .map(|row| (plain(&row.name), &row.error))
-                .chain([(total, &self.pooled)]);
+            let mut rows: Vec<_> = self.tensors.iter().collect();
+            rows.sort_by(|a, b| by_number(a.name, b.name));
+            let rows =
+                rows.iter().map(|row| (plain(row.name), &row.error)).chain([(total, &self.pooled)]);
             let width = rows
                 .clone()
                 .map(|(name, _)| name.chars().count())
@@ -183,7 +124,9 @@ impl fmt::Display for Report {
             ("only in A", &self.only_in_a),
             ("only in B", &self.only_in_b),
         ] {
-            names.iter().try_for_each(|name| writeln!(f, "{label}: {}", plain(name)))?;
+            grouped_names(names.iter().copied())
+                .iter()
+                .try_for_each(|name| writeln!(f, "{label}: {}", plain(name)))?;
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::noise::Noise;
+use mxcast_checkpoint::Noise;
+
 use crate::report::plain;
 
 /// Okabe and Ito's colours, which people with colour blindness tell apart too.
@@ -34,7 +35,7 @@ impl Plot {
         }
         let mut series = BTreeMap::<_, BTreeMap<_, _>>::new();
         for ((kind, layer), noise) in pooled {
-            let sqnr = noise.summary().sqnr_db;
+            let sqnr = noise.sqnr_db();
             if sqnr.is_finite() {
                 series.entry(kind).or_default().insert(layer, sqnr);
             }

@@ -1,32 +1,40 @@
 //! `mxcast quantize`
 
-mod convert;
-mod plan;
+mod choices;
 mod report;
 
-use anyhow::Result;
-use mxcast::{Format, Recipe, ScaleRule, Scheme};
+use anyhow::{Result, anyhow};
+use mxcast_checkpoint::{
+    Checkpoint, Convention, Error, ErrorKind, IfQuantized, Plan, QuantizeOptions, Tensor,
+};
 
-use self::convert::Converter;
-use self::plan::Plan;
+use self::choices::Choices;
 use self::report::Report;
 use super::rewrite;
 use crate::codec_options::usage_error;
-use crate::report::{count, warn};
-use crate::selection::Selection;
+use crate::progress::Terminal;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Activations {
+    /// For the FP8 schemes and MXFP8
+    Auto,
+    /// For no scheme: weights only
+    None,
+    /// For every scheme; NVFP4 cannot
+    Dynamic,
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_row, or another that `mxcast formats` lists
-    #[arg(long)]
-    scheme: Scheme,
-    /// How a block's scale is chosen: floor, ceil, even, rceil or search for MX; amax or search for
-    /// NVFP4 [default: search]
-    #[arg(long, value_name = "RULE")]
-    scale_rule: Option<ScaleRule>,
     #[command(flatten)]
-    selection: Selection,
+    choices: Choices,
+    /// Whether a model's config asks engines to quantize activations too
+    #[arg(long, default_value = "auto", ignore_case = true, value_name = "WHEN")]
+    activations: Activations,
+    /// Take a quantized model or file, and write what dequantizing and then quantizing it would
+    #[arg(long)]
+    requantize: bool,
     /// Go on if a weight holds NaN or Inf; its whole block will decode to NaN
     #[arg(long)]
     allow_non_finite: bool,
@@ -35,27 +43,45 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    // Files hold NVFP4 in the convention of compressed-tensors, whose names they use.
-    let scheme =
-        if args.scheme == Scheme::Nvfp4 { Scheme::Nvfp4CompressedTensors } else { args.scheme };
-    let default_rule =
-        if scheme.scale_format() == Format::F32 { ScaleRule::Amax } else { ScaleRule::Search };
-    let scale_rule = args.scale_rule.unwrap_or(default_rule);
-    Recipe::new(args.scheme).scale_rule(scale_rule).layout(0, 0).map_err(usage_error)?;
-
+    args.choices.check()?;
     let source = args.files.open()?;
-    args.selection.warn_of_unused(source.tensors.keys());
-    let plan = Plan::new(&source, scheme, scale_rule, &args.selection)?;
-    let (files, outcomes) =
-        args.files.rewrite(&source, &plan.tensors, plan.config.as_ref(), |job, names| {
-            Converter { job, scheme, scale_rule, allows_non_finite: args.allow_non_finite }
-                .run(names)
-        })?;
-    for (name, outcome) in outcomes.iter().filter(|(_, outcome)| outcome.non_finite > 0) {
-        let places = count(outcome.non_finite, "element");
-        warn(format_args!(
-            "tensor {name} has NaN or Inf in {places}, whose blocks will decode to NaN"
-        ));
+    args.choices.warn_of_unused(&source);
+    let choose = |tensor: Tensor<'_>| args.choices.choose(tensor.name());
+    let plan = Plan::quantize(&source, &args.options(), choose, &Terminal::new("planning"))
+        .map_err(|error| explain(&source, error))?;
+    let (files, outcome) = args.files.carry_out(&plan)?;
+    args.files.style.print(&Report::new(files, args.choices.usual(), &plan, outcome.as_ref()))
+}
+
+impl Args {
+    fn options(&self) -> QuantizeOptions {
+        let activations = match self.activations {
+            Activations::Auto => mxcast_checkpoint::Activations::Auto,
+            Activations::None => mxcast_checkpoint::Activations::None,
+            Activations::Dynamic => mxcast_checkpoint::Activations::Dynamic,
+        };
+        let if_quantized = match self.choices.names_tensors() {
+            _ if self.requantize => IfQuantized::Requantize,
+            true => IfQuantized::Extend,
+            false => IfQuantized::Refuse,
+        };
+        let options =
+            QuantizeOptions::default().activations(activations).if_quantized(if_quantized);
+        options.allow_non_finite(self.allow_non_finite)
     }
-    args.files.style.print(&Report::new(files, &plan, &outcomes))
+}
+
+fn explain(source: &Checkpoint, error: Error) -> anyhow::Error {
+    let is_foreign =
+        |tensor: Tensor<'_>| tensor.convention().is_some_and(|by| by != Convention::Mxcast);
+    match error.kind() {
+        ErrorKind::InvalidRequest => usage_error(error),
+        ErrorKind::AlreadyQuantized if source.is_model() || source.tensors().any(is_foreign) => {
+            anyhow!("{error}; pass --requantize, or dequantize it first")
+        }
+        ErrorKind::AlreadyQuantized => anyhow!(
+            "{error}; to quantize more of its tensors, name them with --include, and to start over, pass --requantize"
+        ),
+        _ => error.into(),
+    }
 }

@@ -1,0 +1,77 @@
+//! Planning to turn a quantized checkpoint into a plain one.
+
+use super::draft::chunks;
+use super::plan::{Action, Plan, Step};
+use crate::checkpoint::Checkpoint;
+use crate::convention::{Leftover, Located, leftover};
+use crate::error::{Result, ensure};
+use crate::float::FloatType;
+use crate::form::{CODES, Form};
+use crate::model::SideFiles;
+
+impl<'a> Plan<'a> {
+    /// Plans to decode every quantized tensor, to `float` or else to the type that it had. Stacked
+    /// experts get their names and shapes back, and the other tensors are copied.
+    ///
+    /// # Errors
+    /// If nothing is quantized, or something is in a way that mxcast cannot decode.
+    pub fn dequantize(source: &'a Checkpoint, float: Option<FloatType>) -> Result<Self> {
+        source.check_decodable()?;
+        let steps = decoding_steps(source, float)?;
+        ensure!(
+            steps.iter().any(|step| step.action == Action::Decode),
+            NothingToConvert,
+            "nothing to dequantize: {} has no quantized tensor",
+            source.path.display()
+        );
+        let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
+        let mut config = config.map(|config| config.with_quantization(None)).transpose()?;
+        if let (Some(config), Some(float)) = (&mut config, float) {
+            *config = config.with_dtype(float)?;
+        }
+        Self::new(source, steps, SideFiles::of(source)?, config.as_ref())
+    }
+}
+
+/// The steps that give the plain checkpoint.
+pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<Vec<Step<'_>>> {
+    let is_foreign = source.has_foreign_tensors();
+    let mut steps = Vec::with_capacity(source.tensors.len());
+    for tensor in &source.tensors {
+        let (form, action) = match &tensor.form {
+            Form::Quantized(from) => {
+                (Form::Plain(float.unwrap_or(from.original).dtype()), Action::Decode)
+            }
+            plain if is_foreign && is_left_over(source, tensor)? => (plain.clone(), Action::Drop),
+            plain => (plain.clone(), Action::Copy),
+        };
+        steps.push(Step { source: tensor, form, action, kept: None });
+    }
+    Ok(steps)
+}
+
+/// Whether another tool's tensor means nothing in a plain model, whose loader would not expect it.
+fn is_left_over(source: &Checkpoint, tensor: &Located) -> Result<bool> {
+    let belongs = |suffix| {
+        let owner = tensor.name.strip_suffix(suffix).and_then(|name| source.find(name));
+        owner.is_some_and(|owner| owner.form.scheme().is_some())
+    };
+    Ok(match leftover(&tensor.name, &source.declared) {
+        None => false,
+        Some(Leftover::Unused | Leftover::OfCache) => true,
+        Some(Leftover::Beside(suffix)) => belongs(suffix),
+        Some(Leftover::ZeroPoint(suffix)) if !belongs(suffix) => false,
+        Some(Leftover::ZeroPoint(_)) => {
+            for runs in chunks(tensor.bytes()) {
+                ensure!(
+                    source.read_runs::<u8>(tensor, CODES, runs)?.iter().all(|&byte| byte == 0),
+                    UnknownConvention,
+                    "tensor {} of {} is not zero, and mxcast decodes only symmetric schemes",
+                    tensor.name,
+                    source.file_of(tensor).display()
+                );
+            }
+            true
+        }
+    })
+}

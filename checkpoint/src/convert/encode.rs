@@ -1,0 +1,208 @@
+//! Quantizing tensors piece by piece, to the bytes that quantizing each one whole would give.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+
+use mxcast::{Codec, Format, Matrix, Quantized, Recipe, Scheme, cpu::Cpu};
+
+use super::job::{Job, Measured};
+use super::noise::{Noise, overflow_as};
+use super::pieces::pieces_of_unit;
+use super::plan::{Action, Step};
+use super::workers::batches;
+use crate::error::{Result, ensure};
+use crate::float::{Float, with_float};
+use crate::form::{CODES, Encoding, GLOBAL_SCALE, SCALES, Stacking, Units};
+use crate::rect::{Rect, Runs, read_transposed, scales_in_row};
+
+/// A piece of a unit of a tensor.
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    index: usize,
+    step: &'a Step<'a>,
+    encoding: &'a Encoding,
+    group: usize,
+    units: Units,
+    unit: usize,
+    piece: Rect,
+}
+
+/// What a first pass finds in the pieces that share an `f32` scale.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    amax: f32,
+    has_non_finite: bool,
+}
+
+impl Task<'_> {
+    /// Names the scale that the piece shares with others, if it does: by group, unit and row.
+    fn shared_scale(&self) -> Option<(usize, usize, usize)> {
+        let scheme = self.encoding.scheme;
+        if scheme.has_global_scale() {
+            // Engines join an expert's projections, as they do a dense model's.
+            let joined = match &self.encoding.stacking {
+                Stacking::Experts(experts) => experts.projections.len(),
+                _ => 1,
+            };
+            return Some((self.group, self.unit / joined, 0));
+        }
+        match scheme.block_shape() {
+            (None, _) => Some((self.group, self.unit, 0)),
+            (_, None) if self.piece.cols < self.units.cols => {
+                Some((self.group, self.unit, self.piece.top))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Job<'_> {
+    /// Quantizes those of these steps that ask for it, and adds what it measures to their totals.
+    pub(super) fn quantize(&self, order: &[usize], totals: &mut [Measured]) -> Result<()> {
+        let groups = self.groups(order);
+        let bytes = |index: &usize| self.plan.steps[*index].source.bytes();
+        for batch in batches(&groups, |group| group.iter().map(bytes).sum()) {
+            let tasks = || batch.iter().flatten().flat_map(|&index| self.tasks(index));
+            let mut extents = HashMap::<_, Extent>::new();
+            let sharing = tasks().filter_map(|task| Some((task.shared_scale()?, task)));
+            let scan = |(key, task): (_, Task<'_>)| {
+                Ok((key, with_float!(task.encoding.original, self.extent(&task))?))
+            };
+            for (key, found) in self.workers.map(sharing, scan)? {
+                let extent = extents.entry(key).or_default();
+                // The order of magnitudes is that of their bits, whatever the thread's float mode.
+                extent.amax = f32::from_bits(extent.amax.to_bits().max(found.amax.to_bits()));
+                extent.has_non_finite |= found.has_non_finite;
+            }
+            let done = self.workers.map(tasks(), |task| {
+                let shared = task.shared_scale().map(|key| extents[&key]);
+                Ok((task.index, with_float!(task.encoding.original, self.encode(&task, shared))?))
+            })?;
+            done.into_iter().for_each(|(index, measured)| totals[index] += measured);
+        }
+        Ok(())
+    }
+
+    /// The steps that share a global scale, each group at the place of its first.
+    fn groups(&self, order: &[usize]) -> Vec<Vec<usize>> {
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for &index in order {
+            if let Action::Quantize { group } = self.plan.steps[index].action {
+                let place = *places.entry(group).or_insert(groups.len());
+                groups.resize(groups.len().max(place + 1), Vec::new());
+                groups[place].push(index);
+            }
+        }
+        groups
+    }
+
+    fn tasks(&self, index: usize) -> impl Iterator<Item = Task<'_>> + Send {
+        let step = &self.plan.steps[index];
+        let (Action::Quantize { group }, Some(encoding)) = (step.action, step.form.encoding())
+        else {
+            unreachable!("only steps that quantize are grouped")
+        };
+        let units = encoding.units(&step.source.shape);
+        (0..units.count).flat_map(move |unit| {
+            pieces_of_unit(units, encoding.scheme).map(move |piece| Task {
+                index,
+                step,
+                encoding,
+                group,
+                units,
+                unit,
+                piece,
+            })
+        })
+    }
+
+    /// A piece's values, and how many of them are NaN or Inf.
+    fn read<T: Float>(&self, task: &Task<'_>) -> Result<(Vec<T>, usize)> {
+        let (source, tensor, Task { units, piece, .. }) =
+            (self.plan.source, task.step.source, task);
+        let read = |rect| source.read_values::<T>(tensor, rect, &self.workers.backend);
+        let rect = Rect { top: task.unit * units.rows + piece.top, ..*piece };
+        let values = match units.transposed_rows {
+            Some(height) => read_transposed(rect, (height, units.cols), read)?,
+            None => read(rect)?,
+        };
+        let non_finite = task.encoding.original.count_non_finite(bytemuck::cast_slice(&values));
+        ensure!(
+            non_finite == 0 || self.plan.allows_non_finite,
+            NonFinite,
+            "tensor {} of {} holds NaN or Inf",
+            tensor.name,
+            source.file_of(tensor).display()
+        );
+        Ok((values, non_finite))
+    }
+
+    fn extent<T: Float>(&self, task: &Task<'_>) -> Result<Extent> {
+        let (values, non_finite) = self.read::<T>(task)?;
+        let cpu = Cpu::new().threads(NonZeroUsize::MIN);
+        let amax = cpu.amax(Matrix::new(&values, 1, values.len())?);
+        Ok(Extent { amax, has_non_finite: non_finite > 0 })
+    }
+
+    fn encode<T: Float>(&self, task: &Task<'_>, shared: Option<Extent>) -> Result<Measured> {
+        let &Task { index, encoding, units, unit, piece, .. } = task;
+        let (scheme, first_part) = (encoding.scheme, unit * encoding.parts_per_unit());
+        let (values, non_finite) = self.read::<T>(task)?;
+        let mut matrices = Vec::new();
+        let mut noise = Noise::default();
+        for values in values.chunks(units.tile_period.min(piece.rows) * piece.cols) {
+            let quantized = self.encode_matrix(encoding, values, piece.cols, shared)?;
+            let mut decoded = self.workers.backend.dequantize::<f32>(&quantized)?;
+            overflow_as(encoding.original, &mut decoded);
+            noise += Noise::between(values, &decoded);
+            matrices.push(quantized);
+        }
+
+        let write = |part, runs, bytes: fn(&Quantized) -> &[u8]| match &matrices[..] {
+            [only] => self.writer.write(index, first_part + part, runs, bytes(only)),
+            all => {
+                let joined: Vec<_> = all.iter().flat_map(bytes).copied().collect();
+                self.writer.write(index, first_part + part, runs, &joined)
+            }
+        };
+        write(CODES, piece.code_runs(scheme, units.cols)?, |matrix| matrix.codes())?;
+        let scales = piece.of_scales(scheme, |row| units.scale_row(row, scheme.block_shape().0));
+        let scale_bytes = scheme.scale_format().bits() as usize / 8;
+        write(SCALES, scales.runs(scales_in_row(scheme, units.cols), scale_bytes), |matrix| {
+            matrix.scales()
+        })?;
+        if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
+            self.writer.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
+        }
+        self.observer.advance(task.step.source.bytes_of_elements(piece.elements()));
+        Ok(Measured { noise, non_finite })
+    }
+
+    fn encode_matrix<T: Float>(
+        &self,
+        encoding: &Encoding,
+        values: &[T],
+        cols: usize,
+        shared: Option<Extent>,
+    ) -> Result<Quantized> {
+        let (scheme, rows) = (encoding.scheme, values.len() / cols);
+        let recipe = match (shared, scheme) {
+            // Part of a row is quantized as a matrix that has the row's scale.
+            (Some(_), Scheme::Fp8Row) => Recipe::new(Scheme::Fp8Tensor),
+            (Some(_), Scheme::Fp8E5m2Row) => Recipe::new(Scheme::Fp8E5m2Tensor),
+            _ => Recipe::new(scheme).scale_rule(encoding.scale_rule.expect("a plan has one")),
+        };
+        match shared {
+            // What shares an FP8 scale is one block, and all of it takes the NaN scale and zero codes.
+            Some(Extent { has_non_finite: true, .. }) if !scheme.has_global_scale() => {
+                let nan = (Codec::new(Format::F32).encode(f64::NAN) as u32).to_le_bytes();
+                let layout = recipe.layout(rows, cols)?;
+                Ok(Quantized::from_parts(layout, vec![0; layout.code_bytes()], nan.into())?)
+            }
+            _ => {
+                let recipe = shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax));
+                self.workers.backend.quantize(&recipe, values, (rows, cols))
+            }
+        }
+    }
+}

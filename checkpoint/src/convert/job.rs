@@ -1,0 +1,125 @@
+//! Carrying out a plan.
+
+use std::ops::AddAssign;
+
+use mxcast::Value;
+
+use super::draft::{Writer, chunks};
+use super::noise::Noise;
+use super::pieces::pieces;
+use super::plan::{Action, Plan};
+use super::workers::{Workers, batches};
+use crate::error::Result;
+use crate::float::{FloatType, with_float};
+use crate::form::{CODES, rows_and_cols};
+use crate::observer::{Observer, warning};
+use crate::prose::count;
+use crate::rect::Rect;
+
+pub struct Job<'a> {
+    pub plan: &'a Plan<'a>,
+    pub writer: &'a Writer<'a>,
+    pub workers: &'a Workers,
+    pub observer: &'a dyn Observer,
+}
+
+/// What converting a tensor found.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measured {
+    pub noise: Noise,
+    /// NaN and Inf that were quantized, or values that were decoded to Inf.
+    pub non_finite: usize,
+}
+
+impl AddAssign for Measured {
+    fn add_assign(&mut self, other: Self) {
+        self.noise += other.noise;
+        self.non_finite += other.non_finite;
+    }
+}
+
+impl Job<'_> {
+    /// Writes every tensor, and returns what it found for each step.
+    pub fn run(&self) -> Result<Vec<Measured>> {
+        let steps = &self.plan.steps;
+        // The order of the files, so that a disk reads straight on.
+        let mut order: Vec<_> = (0..steps.len()).collect();
+        order
+            .sort_by_key(|&index| steps[index].source.parts.first().map(|at| (at.shard, at.start)));
+        self.observer.start(steps.iter().map(|step| step.source.bytes()).sum());
+        let those_that = |action| -> Vec<_> {
+            order.iter().copied().filter(|&index| steps[index].action == action).collect()
+        };
+        let bytes = |&index: &usize| steps[index].source.bytes();
+
+        let mut totals = vec![Measured::default(); steps.len()];
+        self.quantize(&order, &mut totals)?;
+        batches(&those_that(Action::Decode), bytes)
+            .try_for_each(|some| self.decode(some, &mut totals))?;
+        batches(&those_that(Action::Copy), bytes).try_for_each(|some| self.copy(some))?;
+        self.warn_of_non_finite(&totals);
+        Ok(totals)
+    }
+
+    fn decode(&self, batch: &[usize], totals: &mut [Measured]) -> Result<()> {
+        let tasks = batch.iter().flat_map(|&index| {
+            let tensor = self.plan.steps[index].source;
+            let is_transposed = tensor.form.encoding().is_some_and(|from| from.is_transposed());
+            pieces(rows_and_cols(&tensor.shape), tensor.form.scheme(), is_transposed)
+                .map(move |piece| (index, piece))
+        });
+        let infinities = self.workers.map(tasks, |(index, piece)| {
+            let float = self.plan.steps[index].form.float().expect("it is decoded to a float type");
+            Ok((index, with_float!(float, self.decode_piece(index, piece, float))?))
+        })?;
+        infinities.into_iter().for_each(|(index, count)| totals[index].non_finite += count);
+        Ok(())
+    }
+
+    fn decode_piece<T: Value>(&self, index: usize, piece: Rect, float: FloatType) -> Result<usize> {
+        let tensor = self.plan.steps[index].source;
+        let values = self.plan.source.read_values::<T>(tensor, piece, &self.workers.backend)?;
+        let (runs, bytes) = (
+            piece.runs(rows_and_cols(&tensor.shape).1, size_of::<T>()),
+            bytemuck::cast_slice(&values),
+        );
+        self.writer.write(index, CODES, runs, bytes)?;
+        self.observer.advance(tensor.bytes_of_elements(piece.elements()));
+        Ok(float.count_infinities(bytes))
+    }
+
+    fn copy(&self, batch: &[usize]) -> Result<()> {
+        let tasks = batch.iter().flat_map(|&index| {
+            let parts = self.plan.steps[index].source.parts.iter().enumerate();
+            parts.flat_map(move |(part, at)| chunks(at.bytes).map(move |runs| (index, part, runs)))
+        });
+        let copied = self.workers.map(tasks, |(index, part, runs)| {
+            let bytes = self.plan.source.read_runs(self.plan.steps[index].source, part, runs)?;
+            self.writer.write(index, part, runs, &bytes)?;
+            self.observer.advance(runs.len as u64);
+            Ok(())
+        });
+        copied.map(drop)
+    }
+
+    fn warn_of_non_finite(&self, totals: &[Measured]) {
+        for (step, total) in self.plan.steps.iter().zip(totals) {
+            let (name, values) = (&step.source.name, count(total.non_finite, "value"));
+            match step.action {
+                _ if total.non_finite == 0 => {}
+                Action::Decode => warning!(
+                    self.observer,
+                    NonFinite,
+                    "tensor {name} has {values} too large for {}, now Inf",
+                    step.form
+                ),
+                _ => warning!(
+                    self.observer,
+                    NonFinite,
+                    "tensor {name} has NaN or Inf in {}, whose blocks will decode to NaN",
+                    count(total.non_finite, "element")
+                ),
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Turning one checkpoint into another, a piece at a time.
+
+mod backend;
+mod compare;
+mod dequantize;
+mod draft;
+mod encode;
+mod job;
+mod noise;
+mod options;
+mod pieces;
+mod plan;
+mod quantize;
+mod workers;
+
+pub use self::backend::Backend;
+pub use self::compare::{Difference, compare};
+pub use self::noise::Noise;
+pub use self::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
+pub use self::plan::{Fate, Outcome, Plan};
+pub use self::workers::Workers;

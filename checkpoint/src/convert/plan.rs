@@ -1,0 +1,208 @@
+//! What a conversion will do to each tensor, worked out from the headers before anything is written.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::draft::Draft;
+use super::job::{Job, Measured};
+use super::{Noise, TensorRecipe, Workers};
+use crate::checkpoint::{Checkpoint, Tensor};
+use crate::convention::{Located, record};
+use crate::error::{Result, bail};
+use crate::form::Form;
+use crate::model::{Config, ENTRY_POINTS, Folder, Kept, SideFiles, Verdict};
+use crate::observer::Observer;
+use crate::output::{Existing, Output, Target};
+use crate::store::Disk;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Copy,
+    Decode,
+    /// The steps of one group share a global scale, if their scheme has one.
+    Quantize {
+        group: usize,
+    },
+    Drop,
+}
+
+pub struct Step<'a> {
+    pub source: &'a Located,
+    /// As it is to be.
+    pub form: Form,
+    pub action: Action,
+    pub kept: Option<Kept>,
+}
+
+/// What becomes of a tensor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It is quantized.
+    Quantized(TensorRecipe),
+    /// It is not, for this reason. If the model is being requantized, it may be decoded.
+    Kept(Kept),
+    /// It is decoded, with the rest of its checkpoint.
+    Decoded,
+    /// It is plain already, in a checkpoint that is being decoded.
+    Copied,
+    /// It is another tool's, and only a model that that tool quantized has a use for it.
+    Dropped,
+}
+
+/// A conversion that is ready to run. [`Plan::quantize`] and [`Plan::dequantize`] make one.
+///
+/// The files that it writes depend on nothing but the checkpoint and the arguments of those two.
+pub struct Plan<'a> {
+    pub(super) source: &'a Checkpoint,
+    /// In the order of the source's tensors.
+    pub(super) steps: Vec<Step<'a>>,
+    pub(super) allows_non_finite: bool,
+    pub(super) verdicts: Vec<Verdict>,
+    draft: Draft,
+    left_out: Vec<PathBuf>,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(
+        source: &'a Checkpoint,
+        steps: Vec<Step<'a>>,
+        side_files: SideFiles,
+        config: Option<&Config>,
+    ) -> Result<Self> {
+        let mut draft = Draft::of_tensors(source, &steps)?;
+        if let Some(folder) = &source.folder {
+            draft.add_folder(source, folder, &side_files, config)?;
+        }
+        let left_out = side_files.left_out;
+        Ok(Self { source, steps, allows_non_finite: false, verdicts: Vec::new(), draft, left_out })
+    }
+
+    /// Each of the source's tensors, in the order of their names, and what becomes of it.
+    pub fn tensors(&self) -> impl ExactSizeIterator<Item = (Tensor<'a>, Fate)> + Clone {
+        self.steps.iter().map(|step| {
+            let fate = match (step.action, step.kept, &step.form) {
+                (Action::Drop, ..) => Fate::Dropped,
+                (_, Some(reason), _) => Fate::Kept(reason),
+                (Action::Quantize { .. }, _, Form::Quantized(to)) => Fate::Quantized(to.into()),
+                (Action::Decode, ..) => Fate::Decoded,
+                _ => Fate::Copied,
+            };
+            (Tensor { checkpoint: self.source, located: step.source }, fate)
+        })
+    }
+
+    /// Which engines will load the result, if it is a quantized model.
+    pub fn verdicts(&self) -> &[Verdict] {
+        &self.verdicts
+    }
+
+    /// The size of the files that are read.
+    pub fn input_bytes(&self) -> u64 {
+        self.draft.source_bytes
+    }
+
+    /// The exact size of the files that are written.
+    pub fn output_bytes(&self) -> u64 {
+        self.draft.files().map(|(_, bytes)| bytes).sum()
+    }
+
+    /// The files of a model's folder that are not carried over, such as its weights in other formats.
+    pub fn files_left_out(&self) -> &[PathBuf] {
+        &self.left_out
+    }
+
+    /// Makes the checks of [`Plan::write`] on the output's path, and writes nothing.
+    ///
+    /// # Errors
+    /// If the output exists and may not be replaced, or is one of the inputs.
+    pub fn check_output(
+        &self,
+        path: impl AsRef<Path>,
+        existing: Existing,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        self.target(path.as_ref(), existing, observer).map(drop)
+    }
+
+    /// Writes the new checkpoint: a file for a file, and a folder for a model. It appears whole, or
+    /// not at all. Memory does not grow with the size of a tensor.
+    ///
+    /// # Errors
+    /// Those of [`Plan::check_output`], and if reading or writing fails, a weight is NaN or Inf and
+    /// that is not allowed, an input changes meanwhile, or the workers are cancelled.
+    pub fn write(
+        &self,
+        path: impl AsRef<Path>,
+        existing: Existing,
+        workers: &Workers,
+        observer: &dyn Observer,
+    ) -> Result<Outcome<'a>> {
+        let target = self.target(path.as_ref(), existing, observer)?;
+        let writer = self.draft.start(Output::create(target, &workers.canceller)?)?;
+        // Last of all that can fail early, because it may be a download of hours.
+        let inputs: Vec<_> = self.draft.copied_files().chain(self.source.shard_paths()).collect();
+        self.source.store.expect_contents(&inputs)?;
+        let measured = Job { plan: self, writer: &writer, workers, observer }.run()?;
+        writer.finish(self.source, &self.steps, workers)?;
+        Ok(Outcome { source: self.source, measured })
+    }
+
+    fn target(&self, path: &Path, existing: Existing, observer: &dyn Observer) -> Result<Target> {
+        let source = self.source;
+        let mut inputs: Vec<_> = source.shard_paths().collect();
+        if source.folder.is_none() {
+            return Target::file(path, &inputs, existing);
+        }
+        let names: Vec<_> = self.draft.files().map(|(name, _)| name.to_owned()).collect();
+        inputs.extend(names.iter().map(|name| source.path.join(name)));
+        inputs.push(source.path.clone());
+        Target::folder(path, names, &inputs, existing, |names| stale_weights(path, names), observer)
+    }
+}
+
+impl fmt::Debug for Plan<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Plan").field("source", &self.source.path).finish_non_exhaustive()
+    }
+}
+
+/// The files of an earlier output that the new one does not replace, and that a loader would take for
+/// its weights. They may go only if mxcast wrote them.
+fn stale_weights(path: &Path, names: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let is_stale = |name: &&str| path.join(name).exists() && !names.contains(&name.into());
+    let store = Disk::default();
+    let has_record = |shard: &String| {
+        let header = crate::container::Header::read(&store, &path.join(shard));
+        header.is_ok_and(|header| record::is_in(&header.metadata))
+    };
+    let old = Folder::open(&store, path, &()).ok().map(|(folder, _)| folder);
+    let mut ours: Vec<_> = old.iter().flat_map(Folder::weight_files).filter(is_stale).collect();
+    if !ours.is_empty() && !old.iter().flat_map(|old| &old.shards).any(has_record) {
+        ours.clear();
+    }
+    let mut misleading = ENTRY_POINTS.into_iter().filter(is_stale);
+    if let Some(name) = misleading.find(|name| !ours.contains(name)) {
+        bail!(
+            OutputRefused,
+            "{} would stay and be loaded with the new files; remove it, or choose another folder",
+            path.join(name).display()
+        );
+    }
+    Ok(ours.into_iter().map(PathBuf::from).collect())
+}
+
+/// What a conversion measured as it ran.
+#[derive(Debug)]
+pub struct Outcome<'a> {
+    source: &'a Checkpoint,
+    measured: Vec<Measured>,
+}
+
+impl Outcome<'_> {
+    /// The error that quantizing gave the tensor of this name, if it was quantized.
+    pub fn noise(&self, name: &str) -> Option<Noise> {
+        let index = self.source.tensors.binary_search_by(|tensor| (*tensor.name).cmp(name)).ok()?;
+        Some(self.measured[index].noise).filter(|noise| noise.elements() > 0)
+    }
+}

@@ -1,0 +1,227 @@
+//! Planning to quantize a checkpoint.
+
+use std::collections::BTreeMap;
+
+use super::dequantize::decoding_steps;
+use super::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
+use super::plan::{Action, Plan, Step};
+use crate::checkpoint::{Checkpoint, Tensor};
+use crate::convention::Located;
+use crate::error::{Context, Result, bail, ensure, error};
+use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
+use crate::model::{CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable};
+use crate::observer::{Observer, warning};
+use crate::prose::list;
+
+impl<'a> Plan<'a> {
+    /// Plans to quantize a checkpoint, asking `choose` what is wanted for each tensor.
+    ///
+    /// In a model, tensors that engines need plain are kept, and the config gets what they need to
+    /// load the rest. `observer` hears of each engine that will refuse the result.
+    ///
+    /// # Errors
+    /// If nothing would be quantized, the checkpoint is quantized already and the options do not
+    /// allow that, or a model has no config, or none can describe what is asked for.
+    pub fn quantize(
+        source: &'a Checkpoint,
+        options: &QuantizeOptions,
+        mut choose: impl FnMut(Tensor<'a>) -> Choice,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let choices: Vec<_> = source.tensors().map(&mut choose).collect();
+        let config = check_request(source, &choices, options.activations)?;
+        let mut steps = starting_steps(source, options.if_quantized)?;
+        let (mut places, mut weights) = (Vec::new(), Vec::new());
+        for (place, (step, choice)) in steps.iter().zip(choices).enumerate() {
+            if step.action != Action::Drop {
+                let Located { name, shape, .. } = step.source;
+                let decision = decide_alone(step, choice);
+                places.push(place);
+                weights.push(Weight {
+                    name,
+                    shape,
+                    choice,
+                    decision,
+                    stacking: Stacking::Tall,
+                    role: None,
+                });
+            }
+        }
+
+        let side_files = SideFiles::of(source)?;
+        let (new_config, verdicts) = if let Some(config) = config {
+            let model = Model::select(config, weights, options.activations);
+            apply(source, &model.weights, &model.fused, &places, &mut steps)?;
+            let quantization = model.quantization_config(&side_files.matrices);
+            let verdicts = model.judge(observer);
+            warn_if_much_is_kept(&model.weights, observer);
+            (Some(config.with_quantization(Some(&quantization))?), verdicts)
+        } else {
+            weights.iter_mut().for_each(keep_tiles_within_matrices);
+            apply(source, &weights, &[], &places, &mut steps)?;
+            (None, Vec::new())
+        };
+        let mut plan = Self::new(source, steps, side_files, new_config.as_ref())?;
+        (plan.allows_non_finite, plan.verdicts) = (options.allows_non_finite, verdicts);
+        Ok(plan)
+    }
+}
+
+/// Returns the config, if the checkpoint is a model.
+fn check_request<'a>(
+    source: &'a Checkpoint,
+    choices: &[Choice],
+    activations: Activations,
+) -> Result<Option<&'a Config>> {
+    let Some(Folder { path, config, .. }) = &source.folder else {
+        ensure!(
+            activations != Activations::Dynamic,
+            InvalidRequest,
+            "activations are declared in a model's config, and a lone file has none"
+        );
+        return Ok(None);
+    };
+    for choice in choices {
+        if let Choice::Linear(recipe) | Choice::Matrix(recipe) = choice {
+            check_describable(recipe.scheme(), activations)?;
+        }
+    }
+    let path = path.join(CONFIG);
+    let missing = || {
+        error!(
+            Truncated,
+            "{} is missing; to convert tensors alone, name their file",
+            path.display()
+        )
+    };
+    config.as_ref().ok_or_else(missing).map(Some)
+}
+
+/// The steps that give the checkpoint that is to be quantized. Quantizing another tool's codes or
+/// scales would ruin its tensors.
+fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<Step<'_>>> {
+    if let Err(unknown) = source.check_decodable() {
+        bail!(UnknownConvention, "{} is already quantized: {unknown}", source.path.display());
+    }
+    if if_quantized == IfQuantized::Requantize {
+        return decoding_steps(source, None);
+    }
+    let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
+    ensure!(
+        config.and_then(Config::quantization).is_none(),
+        AlreadyQuantized,
+        "the model is already quantized: {} has a quantization_config",
+        source.path.join(CONFIG).display()
+    );
+    let may_extend =
+        if_quantized == IfQuantized::Extend && !source.is_model() && !source.has_foreign_tensors();
+    if let Some(tensor) =
+        source.tensors.iter().find(|tensor| tensor.form.scheme().is_some() && !may_extend)
+    {
+        let (file, Located { name, form, .. }) = (source.file_of(tensor).display(), tensor);
+        bail!(AlreadyQuantized, "{file} is already quantized: tensor {name} is {form}");
+    }
+    let tensors = source.tensors.iter();
+    Ok(tensors
+        .map(|source| Step { source, form: source.form.clone(), action: Action::Copy, kept: None })
+        .collect())
+}
+
+fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {
+    match choice {
+        _ if step.form.scheme().is_some() => Err(Kept::AlreadyQuantized),
+        _ if step.source.shape.len() < 2 => Err(Kept::NotAMatrix),
+        _ if elements(&step.source.shape) == 0 => Err(Kept::Empty),
+        Choice::Keep => Err(Kept::NotSelected),
+        _ if step.form.float().is_none() => Err(Kept::OtherType),
+        Choice::Linear(recipe) | Choice::Matrix(recipe) => Ok(recipe),
+    }
+}
+
+/// Only a stack whose tiles would span two matrices needs the newer version of the format.
+fn keep_tiles_within_matrices(weight: &mut Weight<'_>) {
+    if let (Some(scheme), [stack @ .., rows, _]) = (weight.scheme(), weight.shape)
+        && scheme.block_shape().0.is_some_and(|tile| rows % tile != 0)
+        && stack.iter().any(|&axis| axis > 1)
+    {
+        weight.stacking = Stacking::Separate;
+    }
+}
+
+/// Gives each weight's decision to its step, whose number is in `places`.
+fn apply(
+    source: &Checkpoint,
+    weights: &[Weight<'_>],
+    fused: &[Vec<usize>],
+    places: &[usize],
+    steps: &mut [Step<'_>],
+) -> Result<()> {
+    check_any_is_quantized(source, weights)?;
+    let mut groups: Vec<_> = (0..weights.len()).collect();
+    for members in fused {
+        let has_global_scale = |&&member: &&usize| {
+            weights[member].scheme().is_some_and(|scheme| scheme.has_global_scale())
+        };
+        members
+            .iter()
+            .filter(has_global_scale)
+            .for_each(|&member| groups[member] = members[0] + weights.len());
+    }
+    for ((weight, &place), group) in weights.iter().zip(places).zip(groups) {
+        let step = &mut steps[place];
+        step.kept = weight.decision.err();
+        if let (Ok(recipe), Some(original)) = (weight.decision, step.form.float()) {
+            let encoding = Encoding {
+                scheme: recipe.scheme(),
+                original,
+                convention: Convention::Mxcast,
+                scale_rule: Some(recipe.scale_rule()),
+                stacking: weight.stacking.clone(),
+                scale_order: ScaleOrder::Linear,
+            };
+            encoding.check_fits(weight.shape).in_tensor(weight.name)?;
+            (step.form, step.action) = (Form::Quantized(encoding), Action::Quantize { group });
+        }
+    }
+    Ok(())
+}
+
+fn check_any_is_quantized(source: &Checkpoint, weights: &[Weight<'_>]) -> Result<()> {
+    let (path, mut kept) = (source.path.display(), BTreeMap::<_, Vec<_>>::new());
+    ensure!(!weights.is_empty(), NothingToConvert, "nothing to quantize: {path} has no tensor");
+    for weight in weights {
+        let Err(reason) = weight.decision else { return Ok(()) };
+        kept.entry(reason).or_default().push(weight.name);
+    }
+    let reasons: Vec<_> =
+        kept.iter().map(|(reason, names)| format!("{} ({reason})", list(names))).collect();
+    bail!(
+        NothingToConvert,
+        "nothing to quantize in {path}, whose tensors are all kept: {}",
+        reasons.join("; ")
+    )
+}
+
+/// Embeddings and heads are much of a small model, and nobody expects them to shrink.
+fn warn_if_much_is_kept(weights: &[Weight<'_>], observer: &dyn Observer) {
+    let mut by_reason = BTreeMap::<_, (usize, &str)>::new();
+    for weight in weights {
+        if let Err(reason) = weight.decision
+            && ![Kept::Embedding, Kept::OutputHead, Kept::NotSelected].contains(&reason)
+        {
+            by_reason.entry(reason).or_insert((0, weight.name)).0 += elements(weight.shape);
+        }
+    }
+    let all: usize = weights.iter().map(|weight| elements(weight.shape)).sum();
+    let kept: usize = by_reason.values().map(|&(elements, _)| elements).sum();
+    if let Some((reason, (_, name))) = by_reason.iter().max_by_key(|(_, (elements, _))| elements)
+        && kept >= all / 4
+    {
+        let share = (kept as u128 * 100) / all as u128;
+        warning!(
+            observer,
+            MuchKept,
+            "{share}% of the model's weights are kept as they are, the most like {name} ({reason})"
+        );
+    }
+}

@@ -1,0 +1,63 @@
+//! What transformers makes of each of its architectures, as found by loading them all.
+//! `tests/models/architectures.py` writes the table, and describes its columns.
+
+use super::{Config, ends_in};
+
+const TABLE: &str = include_str!("architectures.tsv");
+
+/// How transformers holds an architecture's experts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ExpertsHeld {
+    /// In stacks, into which it merges a file's separate experts as it loads them.
+    #[default]
+    Merged,
+    /// As linear layers.
+    Modules,
+    /// In stacks, which it reads only as such.
+    Stacked,
+}
+
+/// The rows of a model's type, and of its parts' types.
+#[derive(Default)]
+pub struct Architecture {
+    pub is_known: bool,
+    pub experts: ExpertsHeld,
+    /// The cases in which transformers fails: `packed`, `unpacked` and `mixed`.
+    failures: Vec<&'static str>,
+    /// Modules that pass for linear layers, and cannot be quantized.
+    plain: Vec<&'static str>,
+    /// Linear layers that are kept, under names that only the loaded model has.
+    pub ignored: Vec<&'static str>,
+}
+
+impl Architecture {
+    pub fn of(config: &Config) -> Self {
+        let types = config.model_types();
+        let mut found = Self::default();
+        for row in TABLE.lines().filter(|line| !line.starts_with('#')) {
+            let mut cells = row.split('\t');
+            let Some(name) = cells.next().filter(|name| types.contains(name)) else { continue };
+            let mut next = || cells.next().unwrap_or("").split_whitespace();
+            // What fails is the whole model's matter: its parts may be built in other ways than alone.
+            let is_whole = name == types[0];
+            found.is_known |= is_whole;
+            found.experts = match next().next() {
+                Some("modules") => ExpertsHeld::Modules,
+                Some("stacked") => ExpertsHeld::Stacked,
+                _ => found.experts,
+            };
+            found.failures.extend(next().filter(|_| is_whole));
+            found.plain.extend(next());
+            found.ignored.extend(next());
+        }
+        found
+    }
+
+    pub fn is_plain(&self, module: &str) -> bool {
+        self.plain.iter().any(|ending| ends_in(module, ending))
+    }
+
+    pub fn fails(&self, case: &str) -> bool {
+        self.failures.contains(&case)
+    }
+}

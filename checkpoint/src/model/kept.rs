@@ -1,0 +1,67 @@
+//! Why a tensor is not quantized.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Why a tensor is not quantized. It serializes to its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kept {
+    /// It is an embedding.
+    Embedding,
+    /// It is an output head.
+    OutputHead,
+    /// It chooses among a layer's experts.
+    Router,
+    /// It belongs to GPT-2's `Conv1D`, which holds its weight transposed.
+    Conv1d,
+    /// Its rows are not whole blocks, which loaders need.
+    Ragged,
+    /// Its shape does not suit the engines' kernels for 128x128 tiles.
+    PartialTiles,
+    /// An engine has no quantized form of its layer.
+    BuiltPlain,
+    /// Engines join it with another that is kept.
+    JoinedToKept,
+    /// It is not the weight of a linear layer.
+    NotLinear,
+    /// It belongs to a normalization.
+    Norm,
+    /// It is a bias.
+    Bias,
+    /// It has fewer than two axes.
+    NotAMatrix,
+    /// It is not `f32`, `f16` or `bf16`.
+    OtherType,
+    /// It has no elements.
+    Empty,
+    /// The caller chose to keep it.
+    NotSelected,
+    /// It is quantized already.
+    AlreadyQuantized,
+}
+
+impl fmt::Display for Kept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Embedding => "embedding",
+            Self::OutputHead => "output head",
+            Self::Router => "MoE router",
+            Self::Conv1d => "transposed Conv1D, which loaders do not quantize",
+            Self::Ragged => "ragged: rows are not whole blocks",
+            Self::PartialTiles => "not whole 128x128 tiles, which engines need",
+            Self::BuiltPlain => "engines build this layer plain",
+            Self::JoinedToKept => "engines join it with a kept one",
+            Self::NotLinear => "not a linear layer's weight",
+            Self::Norm => "norm",
+            Self::Bias => "bias",
+            Self::NotAMatrix => "fewer than two axes",
+            Self::OtherType => "not f32, f16 or bf16",
+            Self::Empty => "empty",
+            Self::NotSelected => "left out on request",
+            Self::AlreadyQuantized => "already quantized",
+        })
+    }
+}

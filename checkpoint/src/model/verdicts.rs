@@ -1,0 +1,295 @@
+//! Which engines will load a quantized model. docs/models.md says what each rule rests on.
+
+use std::fmt;
+
+use mxcast::Scheme;
+
+use super::architectures::ExpertsHeld;
+use super::{Kept, Model, Weight};
+use crate::float::FloatType;
+use crate::observer::{Observer, warning};
+
+/// A program that loads models.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Engine {
+    /// Hugging Face's transformers.
+    Transformers,
+    /// vLLM.
+    Vllm,
+    /// SGLang.
+    Sglang,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Transformers => "transformers",
+            Self::Vllm => "vLLM",
+            Self::Sglang => "SGLang",
+        })
+    }
+}
+
+/// Whether an engine takes the way that a model is quantized. It must also have the architecture.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    engine: Engine,
+    refusal: Option<String>,
+}
+
+impl Verdict {
+    /// The engine that it is about.
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Why the engine will fail or compute wrongly, and what works instead. `None` if it will not.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+}
+
+/// `Err` holds a refusal.
+type Ruling = Result<(), String>;
+
+macro_rules! refuse_if {
+    ($condition:expr, $($reason:tt)+) => {
+        if $condition {
+            return Err(format!($($reason)+));
+        }
+    };
+}
+
+impl Model<'_> {
+    /// Returns the verdicts, and tells `observer` of each refusal.
+    pub fn judge(&self, observer: &dyn Observer) -> Vec<Verdict> {
+        if self.config.get("_diffusers_version").is_some() && self.config.model_types().is_empty() {
+            warning!(
+                observer,
+                EngineRefuses,
+                "diffusers has no loader for compressed-tensors; dequantize the component to use it there"
+            );
+            return Vec::new();
+        }
+        let verdict = |engine, ruling: Ruling| Verdict { engine, refusal: ruling.err() };
+        let verdicts = vec![
+            verdict(Engine::Transformers, self.in_transformers()),
+            verdict(Engine::Vllm, self.in_servers().and_then(|()| self.in_vllm())),
+            verdict(Engine::Sglang, self.in_servers().and_then(|()| self.in_sglang())),
+        ];
+        for alike in verdicts.chunk_by(|a, b| a.refusal == b.refusal) {
+            if let Some(reason) = &alike[0].refusal {
+                let engines: Vec<_> =
+                    alike.iter().map(|verdict| verdict.engine.to_string()).collect();
+                warning!(
+                    observer,
+                    EngineRefuses,
+                    "{} will not run this model: {reason}",
+                    engines.join(" and ")
+                );
+            }
+        }
+        self.give_notes(observer);
+        verdicts
+    }
+
+    fn give_notes(&self, observer: &dyn Observer) {
+        if !self.architecture.is_known {
+            let types = self.config.model_types();
+            let what = types.first().map_or("the config has no model_type".into(), |name| {
+                format!("mxcast has not been tried with the model type {name}")
+            });
+            warning!(
+                observer,
+                UnknownArchitecture,
+                "{what}, so the layers were chosen by name and shape alone"
+            );
+        }
+        let has_mxfp4 = self.quantized().any(|(_, scheme)| scheme == Scheme::Mxfp4);
+        if has_mxfp4 && !self.has_blocks() && !self.declares_activations(Scheme::Mxfp4) {
+            warning!(
+                observer,
+                EngineQuantizesActivations,
+                "on Blackwell, vLLM quantizes MXFP4's activations to 4 bits too, whatever the config \
+                 says, which adds much error; it leaves NVFP4's alone"
+            );
+        }
+    }
+
+    fn expert_weights(&self) -> impl Iterator<Item = &Weight<'_>> + Clone {
+        self.experts.values().flatten().map(|&member| &self.weights[member])
+    }
+
+    fn quantized_with_role(&self, role: Kept) -> Option<&str> {
+        self.quantized()
+            .find(|(weight, _)| weight.role == Some(role))
+            .map(|(weight, _)| weight.name)
+    }
+
+    /// Two members of a group that differ in their schemes.
+    fn split<'g>(&self, mut groups: impl Iterator<Item = &'g Vec<usize>>) -> Option<String> {
+        groups.find_map(|group| {
+            let mut members = group.iter().map(|&member| &self.weights[member]);
+            let first = members.next()?;
+            let other = members.find(|other| other.scheme() != first.scheme())?;
+            let describe = |weight: &Weight<'_>| {
+                format!("{} is {}", weight.name, weight.scheme().map_or("kept", Scheme::name))
+            };
+            Some(format!("{} and {}", describe(first), describe(other)))
+        })
+    }
+
+    fn in_any_engine(&self) -> Ruling {
+        if let Some((weight, reason)) = self.overruled {
+            let name = self.weights[weight].name;
+            return Err(format!(
+                "{name} should be kept ({reason}), but then nothing would be quantized"
+            ));
+        }
+        let is_tied = self.config.get("tie_word_embeddings").is_some_and(|tied| tied == true)
+            || !self.weights.iter().any(|weight| weight.role == Some(Kept::OutputHead))
+                && self
+                    .config
+                    .get("architectures")
+                    .is_some_and(|names| names.to_string().contains("ForCausalLM"));
+        let table = self
+            .quantized_with_role(Kept::Embedding)
+            .or(self.quantized_with_role(Kept::OutputHead));
+        if let Some(name) = table.filter(|_| is_tied) {
+            return Err(format!("the embedding and the head share one weight; keep {name}"));
+        }
+        Ok(())
+    }
+
+    fn in_transformers(&self) -> Ruling {
+        self.in_any_engine()?;
+        if self.has_blocks() {
+            return Ok(());
+        }
+        let architecture = &self.architecture;
+        let is_packed = |scheme: Scheme| scheme.element_bits() < 8;
+        let [packed, unpacked] = [true, false]
+            .map(|packed| self.quantized().any(|(_, scheme)| is_packed(scheme) == packed));
+        let [fails_packed, fails_unpacked] =
+            ["packed", "unpacked"].map(|case| architecture.fails(case));
+        refuse_if!(
+            fails_packed && fails_unpacked,
+            "it cannot load this architecture in any scheme; dequantize the model to use it there"
+        );
+        refuse_if!(
+            fails_packed && packed,
+            "it cannot load this architecture in 4 or 6 bits; fp8_row works"
+        );
+        refuse_if!(
+            fails_unpacked && unpacked,
+            "it cannot load this architecture in 8 bits; mxfp4 works"
+        );
+        self.experts_in_transformers()?;
+        if !self.is_decoded_on_loading() {
+            refuse_if!(
+                architecture.fails("mixed"),
+                "it loads this architecture in one scheme, but not in several"
+            );
+            refuse_if!(
+                self.config.dtype().is_some_and(|dtype| dtype != FloatType::Bf16),
+                "it decodes a model with several schemes to bf16; it works with dtype=torch.bfloat16"
+            );
+        }
+        Ok(())
+    }
+
+    fn experts_in_transformers(&self) -> Ruling {
+        let experts = self.expert_weights();
+        let mut schemes = experts.clone().filter_map(Weight::scheme);
+        let (first, has_kept) =
+            (schemes.next(), experts.clone().any(|weight| weight.scheme().is_none()));
+        let is_split = |weight: &Weight<'_>| weight.is_stack() && weight.scheme().is_some();
+        match self.architecture.experts {
+            ExpertsHeld::Stacked => refuse_if!(
+                experts.clone().any(is_split),
+                "it reads this architecture's experts only as plain stacks; it works if they are kept"
+            ),
+            ExpertsHeld::Modules => refuse_if!(
+                experts.clone().any(|weight| weight.is_stack() && weight.scheme().is_none()),
+                "it reads this architecture's experts only one by one; it works if none is kept"
+            ),
+            ExpertsHeld::Merged => {
+                use Scheme::{Fp8Tile128x128, Mxfp8E4m3, Nvfp4CompressedTensors};
+                // It drops NVFP4's global scale without a word, and in a packed scheme takes every
+                // expert to be quantized.
+                let is_misread =
+                    matches!(first, Some(Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128))
+                        || schemes.any(|scheme| Some(scheme) != first)
+                        || has_kept
+                            && self.quantized().any(|(_, scheme)| scheme.element_bits() < 8)
+                            && experts.clone().any(|weight| !weight.is_stack());
+                refuse_if!(
+                    is_misread,
+                    "it misreads MoE experts like these; it loads them all in fp8_row or fp8_tensor, \
+                     or in mxfp4 or mxfp6_e2m3 if none is kept"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// What vLLM and SGLang have in common.
+    fn in_servers(&self) -> Ruling {
+        self.in_any_engine()?;
+        if let Some(name) = self.quantized_with_role(Kept::Embedding) {
+            return Err(format!("embeddings cannot be quantized there; keep {name}"));
+        }
+        if let Some(split) = self.split(self.fused.iter()) {
+            return Err(format!("{split}, and they are joined into one matrix; treat them alike"));
+        }
+        if let Some(split) = self.split(self.experts.values()) {
+            return Err(format!(
+                "{split}, and a layer's experts need one scheme; treat them alike"
+            ));
+        }
+        let is_fp8 = |scheme| matches!(scheme, Scheme::Fp8Row | Scheme::Fp8Tensor);
+        let of_experts =
+            self.expert_weights().filter_map(Weight::scheme).filter(|&scheme| is_fp8(scheme));
+        let tiled = self
+            .quantized()
+            .map(|(_, scheme)| scheme)
+            .filter(|&scheme| scheme == Scheme::Fp8Tile128x128);
+        match tiled.chain(of_experts).find(|&scheme| !self.declares_activations(scheme)) {
+            Some(Scheme::Fp8Tile128x128) => {
+                Err("fp8_128x128 needs dynamic activations there".into())
+            }
+            Some(scheme) => Err(format!("experts in {scheme} need dynamic activations there")),
+            None => Ok(()),
+        }
+    }
+
+    fn has_experts_in(&self, scheme: Scheme) -> bool {
+        self.expert_weights().any(|weight| weight.scheme() == Some(scheme))
+    }
+
+    fn in_vllm(&self) -> Ruling {
+        refuse_if!(
+            self.has_experts_in(Scheme::Mxfp6E2m3),
+            "it has no kernel for experts in MXFP6; nvfp4, mxfp4 and fp8_row work"
+        );
+        Ok(())
+    }
+
+    fn in_sglang(&self) -> Ruling {
+        let has = |wanted| self.quantized().any(|(_, scheme)| scheme == wanted);
+        refuse_if!(
+            has(Scheme::Mxfp6E2m3),
+            "it has no kernel for MXFP6; nvfp4, mxfp4 and fp8_row work"
+        );
+        refuse_if!(
+            self.has_experts_in(Scheme::Mxfp8E4m3),
+            "it has no kernel for experts in MXFP8; nvfp4, mxfp4 and fp8_row work"
+        );
+        refuse_if!(
+            has(Scheme::Mxfp8E4m3) && !self.declares_activations(Scheme::Mxfp8E4m3),
+            "MXFP8 needs dynamic activations there"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! How a caller hears of progress and warnings.
+
+use std::fmt::{self, Display};
+
+/// Hears what the work finds on its way, possibly from several threads at once. `()` ignores it all.
+pub trait Observer: Sync {
+    /// Something that does not stop the work, but that a user should know.
+    fn warn(&self, warning: Warning) {
+        let _ = warning;
+    }
+
+    /// A pass over this many bytes of input starts.
+    fn start(&self, bytes: u64) {
+        let _ = bytes;
+    }
+
+    /// This many more of them are done.
+    fn advance(&self, bytes: u64) {
+        let _ = bytes;
+    }
+}
+
+impl Observer for () {}
+
+/// A sentence for a user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    kind: WarningKind,
+    message: String,
+}
+
+/// What a [`Warning`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WarningKind {
+    /// The input can be read in two ways, and the likelier was taken.
+    Ambiguous,
+    /// An engine will refuse or misread the output.
+    EngineRefuses,
+    /// An engine will quantize activations, though the config does not ask it to.
+    EngineQuantizesActivations,
+    /// The model's type is not among those whose layers mxcast has been checked against.
+    UnknownArchitecture,
+    /// Much of the model stays as it is.
+    MuchKept,
+    /// Values became NaN or Inf.
+    NonFinite,
+    /// Files stay in the output, or go there, that do not fit the new weights.
+    OtherFiles,
+}
+
+impl Warning {
+    pub(crate) fn new(kind: WarningKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> WarningKind {
+        self.kind
+    }
+}
+
+impl Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// Gives an observer a warning of a kind, with a formatted message.
+macro_rules! warning {
+    ($observer:expr, $kind:ident, $($message:tt)+) => {
+        $observer.warn($crate::Warning::new($crate::WarningKind::$kind, format_args!($($message)+)))
+    };
+}
+
+pub(crate) use warning;

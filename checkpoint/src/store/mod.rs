@@ -1,0 +1,70 @@
+//! Where a checkpoint's files are read from.
+
+mod disk;
+mod open_files;
+
+use std::path::{Path, PathBuf};
+
+pub use self::disk::{Disk, Stamp};
+pub use self::open_files::OpenFiles;
+use crate::Result;
+use crate::error::{ensure, error};
+
+/// What a name in a folder stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    /// A file, or a link that is not known to be anything else.
+    File,
+    /// A folder.
+    Folder,
+    /// A link to a folder.
+    LinkedFolder,
+    /// A pipe, a socket or a device.
+    Special,
+}
+
+/// Files that can be read in ranges: a disk's, or a server's. Errors need not name the path.
+pub trait Store: Send + Sync {
+    /// The names in a folder, in any order.
+    fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, Node)>>;
+
+    /// A file's size. It is asked for before the file is read.
+    fn size(&self, file: &Path) -> Result<u64>;
+
+    /// Fills `bytes` from a range that lies within the file.
+    fn read(&self, file: &Path, offset: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Says that these files' headers are read next, so that a slow store can fetch them together.
+    fn expect_headers(&self, files: &[PathBuf]) -> Result<()> {
+        let _ = files;
+        Ok(())
+    }
+
+    /// The same, for all that these files hold.
+    fn expect_contents(&self, files: &[PathBuf]) -> Result<()> {
+        let _ = files;
+        Ok(())
+    }
+
+    /// Fails, and names the path, if a file is not what it was when its size was first asked for.
+    fn check_unchanged(&self, file: &Path) -> Result<()> {
+        let _ = file;
+        Ok(())
+    }
+}
+
+/// A text file's content, without the byte order mark and carriage returns that editors may add.
+pub fn read_text(store: &dyn Store, file: &Path, most_megabytes: u64) -> Result<String> {
+    let size = store.size(file)?;
+    ensure!(
+        size <= most_megabytes * 1_000_000,
+        Malformed,
+        "it takes {size} bytes, and the limit is {most_megabytes} MB"
+    );
+    let mut bytes = vec![0; size as usize];
+    store.read(file, 0, &mut bytes)?;
+    let mut text =
+        String::from_utf8(bytes).map_err(|cause| error!(Malformed, "it is not UTF-8: {cause}"))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
+}

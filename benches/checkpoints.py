@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROJECTIONS = ["gate_proj", "up_proj", "down_proj"]
 Command = Sequence[str | Path]
 
 
@@ -80,17 +81,42 @@ def enlarge(model: Path, scratch: Path) -> dict[str, Path]:
     return {"ten times the model": tenfold, "one 4 GiB tensor": single}
 
 
+def many_tensors(scratch: Path, count: int, shards: int) -> Path:
+    """Makes a model of 16x64 matrices, named as those of a large mixture of experts are."""
+    model, size = scratch / f"{count}-tensors", 16 * 64 * 2
+    model.mkdir()
+    names = [
+        f"model.layers.{at // 1152}.mlp.experts.{at // 3 % 384}.{PROJECTIONS[at % 3]}.weight"
+        for at in range(count)
+    ]
+    weight_map: dict[str, str] = {}
+    for shard in range(shards):
+        file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
+        members = names[shard * count // shards : (shard + 1) * count // shards]
+        header: dict[str, object] = {
+            name: {"dtype": "BF16", "shape": [16, 64], "data_offsets": [at * size, (at + 1) * size]}
+            for at, name in enumerate(members)
+        }
+        write_tensors(model / file, header, bytes(range(32, 64)) * 64, len(members) * size)
+        weight_map |= dict.fromkeys(members, file)
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (model / "config.json").write_text('{"model_type": "deepseek_v3"}')
+    return model
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="mxcast", help="the mxcast to time")
     parser.add_argument("--runs", type=int, default=7, help="of each command; the median counts")
     parser.add_argument("--scratch", default=".", help="a folder on the disk to use")
     arguments = parser.parse_args()
-    listing = subprocess.check_output([arguments.binary, "inspect", MODEL, "--json"])
-    model = Path(next(iter(json.loads(listing)["files"]))).parent
 
     with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
         out = Path(scratch) / "out"
+        # The first fetches the model, and the second says where it is.
+        seconds([arguments.binary, "quantize", MODEL, out, "--scheme", "nvfp4"])
+        listing = subprocess.check_output([arguments.binary, "inspect", MODEL, "--json"])
+        model = Path(next(iter(json.loads(listing)["files"]))).parent
 
         def quantize(source: Path, scheme: str, rule: str) -> Command:
             options = ["--scheme", scheme, "--scale-rule", rule]
@@ -114,12 +140,22 @@ def main() -> None:
             spread = f"{min(all_runs):.3f} to {max(all_runs):.3f}"
             print(f"{name:20} {median:.3f} s ({spread}), {ratio:.2f} times cp")
 
-        for name, source in ({"the model": model} | enlarge(model, Path(scratch))).items():
-            command = quantize(source, "nvfp4", "search")
+        def measure(job: str, command: Command) -> None:
             clear(out)
             peak = peak_memory(command)
             clear(out)
-            print(f"{name:20} {seconds(command):.2f} s to nvfp4, in {peak / 2**20:.1f} MiB")
+            print(f"{job:40} {seconds(command):.2f} s, in {peak / 2**20:.1f} MiB")
+
+        for name, source in ({"the model": model} | enlarge(model, Path(scratch))).items():
+            measure(f"{name} to nvfp4", quantize(source, "nvfp4", "search"))
+        for tensors in (10_000, 100_000):
+            source = many_tensors(Path(scratch), tensors, shards=tensors // 1000)
+            measure(f"inspect {tensors} tensors", [arguments.binary, "inspect", source])
+            measure(f"{tensors} tensors to nvfp4", quantize(source, "nvfp4", "search"))
+        source = many_tensors(Path(scratch), 1500, shards=1500)
+        again: Command = [*quantize(source, "nvfp4", "search"), "--force"]
+        clear(out)
+        print(f"1500 shards to nvfp4: {seconds(again):.2f} s, and over that {seconds(again):.2f} s")
 
 
 if __name__ == "__main__":

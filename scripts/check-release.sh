@@ -4,7 +4,7 @@
 #
 # usage: check-release.sh [PART...]    (default: all of them)
 set -euo pipefail
-parts=(minimum_rust other_targets git_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip)
+parts=(minimum_rust other_targets git_crate checkpoint_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip)
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 url=file://$checkout
 scratch=$(mktemp -d)
@@ -74,6 +74,12 @@ git_crate() {
     cargo run
 }
 
+checkpoint_crate() {
+    new_crate checkpoint/README.md mxcast mxcast-checkpoint --git "$url"
+    cp "$scratch/clone/cli/tests/fixtures/models/fused_pair" --recursive model
+    cargo run
+}
+
 cuda_crate() {
     new_crate docs/gpu.md mxcast --git "$url" --features cuda
     cuda_folder
@@ -81,7 +87,7 @@ cuda_crate() {
 }
 
 packages() {
-    local crates=(mxcast-kernels mxcast-driver mxcast mxcast-cli) crate patches=()
+    local crates=(mxcast-kernels mxcast-driver mxcast mxcast-checkpoint mxcast-cli) crate patches=()
     (cd "$scratch/clone" && cargo package --locked --no-verify "${crates[@]/#/--package=}")
     for crate in "${crates[@]}"; do
         # crates.io takes 10 MB.
@@ -90,7 +96,7 @@ packages() {
         test -s "$crate-$version/LICENSE-MIT"
         patches+=(--config "patch.crates-io.$crate.path='$PWD/$crate-$version'")
     done
-    DOCS_RS=1 cargo install --debug --root . --path "mxcast-cli-$version" --features cuda "${patches[@]:0:6}"
+    DOCS_RS=1 cargo install --debug --root . --path "mxcast-cli-$version" --features cuda "${patches[@]:0:8}"
     cli_job cpu
 }
 

@@ -70,13 +70,14 @@ pub fn recognize(
     let recorded = tensors.len();
 
     let markers = comfyui::Markers::read(store, shards, &unclaimed)?;
-    let mut unknown = declared.unknown.clone().or_else(|| markers.unknown.clone());
-    if unknown.is_none() {
+    let unknown = declared.unknown.clone().or_else(|| markers.unknown.clone()).or_else(|| {
         let clues = namings::Clues { declared, markers: &markers, shards };
-        unknown = namings::claim(&clues, &mut unclaimed, &mut tensors);
-    }
-    let foreign = &tensors[recorded..];
-    let unknown = unknown.or_else(|| signs::find(&unclaimed, foreign, declared, shards));
+        let misfit = namings::claim(&clues, &mut unclaimed, &mut tensors);
+        // The most telling explanation first.
+        signs::of_a_tool(&unclaimed, declared, shards)
+            .or(misfit)
+            .or_else(|| signs::of_any_kind(&unclaimed, &tensors[recorded..], declared, shards))
+    });
 
     tensors.extend(unclaimed.into_plain());
     tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));

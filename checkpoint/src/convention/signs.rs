@@ -34,21 +34,26 @@ const PAIRS: [(&str, &str, &str); 8] = [
 const CORRECTIONS: [&str; 8] =
     ["scale", "quant", "smooth", "zero", "svd", "rot", "hadamard", "perm"];
 
-/// Says what the first sign of an unknown convention is.
-pub fn find(
+/// Says what the first sign is that shows which tool's it is.
+pub fn of_a_tool(unclaimed: &Unclaimed, declared: &Declared, shards: &[Shard]) -> Option<String> {
+    unclaimed.iter().find_map(|stored| {
+        let whose = sign(stored, unclaimed, declared)??;
+        let what = undecodable(&stored.entry.name, &shards[stored.shard]);
+        Some(format!("{what}: the name is {whose}"))
+    })
+}
+
+/// Says what the first sign is. `foreign` are the tensors that namings have claimed.
+pub fn of_any_kind(
     unclaimed: &Unclaimed,
     foreign: &[Located],
     declared: &Declared,
     shards: &[Shard],
 ) -> Option<String> {
-    let alone =
-        unclaimed.iter().find_map(|stored| Some((stored, sign(stored, unclaimed, declared)?)));
-    let (Stored { entry, shard }, whose) = match alone {
-        Some(found) => found,
-        None => (foreign.iter().find_map(|tensor| correction(tensor, unclaimed))?, None),
-    };
-    let what = undecodable(&entry.name, &shards[*shard]);
-    Some(whose.map_or(what.clone(), |whose| format!("{what}: the name is {whose}")))
+    let alone = unclaimed.iter().find(|stored| sign(stored, unclaimed, declared).is_some());
+    let Stored { entry, shard } =
+        alone.or_else(|| foreign.iter().find_map(|tensor| correction(tensor, unclaimed)))?;
+    Some(undecodable(&entry.name, &shards[*shard]))
 }
 
 /// A name's module with its dot, and the rest.

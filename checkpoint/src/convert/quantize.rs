@@ -207,7 +207,7 @@ fn warn_if_much_is_kept(weights: &[Weight<'_>], observer: &dyn Observer) {
     let mut by_reason = BTreeMap::<_, (usize, &str)>::new();
     for weight in weights {
         if let Err(reason) = weight.decision
-            && ![Kept::Embedding, Kept::OutputHead, Kept::NotSelected].contains(&reason)
+            && ![Kept::Embedding, Kept::OutputHead].contains(&reason)
         {
             by_reason.entry(reason).or_insert((0, weight.name)).0 += elements(weight.shape);
         }

@@ -2,16 +2,20 @@
 
 mod bench;
 mod cast;
+mod choices;
 mod compare;
+mod conventions;
 mod devices;
 mod failures;
 mod files;
+mod folders;
 mod foreign;
 mod hub;
 mod inspect;
 mod models;
 mod mutations;
 mod outputs;
+mod stacks;
 mod support;
 mod values;
 mod verify;

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use include_dir::{Dir, DirEntry, include_dir};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
@@ -38,6 +39,9 @@ pub fn matrix(rows: usize, cols: usize, size: f32) -> Tensor {
 pub fn headed(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
+
+/// Built in, because the GPU bundle runs the tests away from the checkout.
+static FIXTURES: Dir = include_dir!("$CARGO_MANIFEST_DIR/tests/fixtures");
 
 pub const SHARDS: [&str; 2] =
     ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
@@ -101,6 +105,19 @@ impl Folder {
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Copies a file or a folder of the fixtures here.
+    pub fn copy_fixture(&self, fixture: &str, name: &str) {
+        match FIXTURES.get_entry(fixture).unwrap() {
+            DirEntry::File(file) => self.write(name, file.contents()),
+            DirEntry::Dir(folder) => {
+                for path in folder.entries().iter().map(DirEntry::path) {
+                    let leaf = path.file_name().unwrap().display();
+                    self.copy_fixture(path.to_str().unwrap(), &format!("{name}/{leaf}"));
+                }
+            }
+        }
     }
 
     pub fn parse(&self, name: &str) -> Value {

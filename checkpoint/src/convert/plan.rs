@@ -1,5 +1,6 @@
 //! What a conversion will do to each tensor, worked out from the headers before anything is written.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -170,7 +171,8 @@ impl fmt::Debug for Plan<'_> {
 /// The files of an earlier output that the new one does not replace, and that a loader would take for
 /// its weights. They may go only if mxcast wrote them.
 fn stale_weights(path: &Path, names: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let is_stale = |name: &&str| path.join(name).exists() && !names.contains(&name.into());
+    let names: HashSet<_> = names.iter().map(PathBuf::as_path).collect();
+    let is_stale = |name: &&str| !names.contains(Path::new(name)) && path.join(name).exists();
     let store = Disk::default();
     let has_record = |shard: &String| {
         let header = crate::container::Header::read(&store, &path.join(shard));

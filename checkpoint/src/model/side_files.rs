@@ -1,7 +1,7 @@
 //! The files of a model other than its weights and its config. All are carried over, but for other
 //! copies of the same weights, and what only training uses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::folder::{PYTORCH_ENDINGS, SAFETENSORS, STEMS};
@@ -46,12 +46,10 @@ impl SideFiles {
             true => part_folders(store, &folder.path.join(MODULES)),
             false => Vec::new(),
         };
-        let is_rewritten = |name: &Path| {
-            name == CONFIG
-                || folder
-                    .weight_files()
-                    .any(|file| folder.path.join(file) == folder.path.join(name))
-        };
+        // Joined to the folder, since an index may write `./name`.
+        let rewritten: HashSet<_> =
+            folder.weight_files().chain([CONFIG]).map(|name| folder.path.join(name)).collect();
+        let is_rewritten = |name: &Path| rewritten.contains(&folder.path.join(name));
         entries.retain(|(name, _)| !is_hidden(name) && !is_rewritten(name));
         for (name, node) in entries {
             let is_part = parts.iter().any(|part| part.starts_with(&name));

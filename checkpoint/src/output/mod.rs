@@ -82,6 +82,13 @@ impl Output {
 
     /// Makes the files durable, and moves them into place.
     pub fn commit(self) -> Result<()> {
+        // The disk then works on all the files at once, rather than waiting for each in turn.
+        for index in 0..self.target.names.len() {
+            self.write(index, |file| {
+                system::start_writeback(file);
+                Ok(())
+            })?;
+        }
         for (index, name) in self.target.names.iter().enumerate() {
             self.write(index, |file| {
                 if let Ok(replaced) = fs::metadata(within(&self.target.path, name)) {

@@ -1,0 +1,93 @@
+"""Saves an architecture as small checkpoints, and finds what transformers makes of their keys."""
+
+import re
+
+import tiny
+import torch
+from isolation import Crash, isolated, remembered
+from safetensors import safe_open
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
+
+# The ending of a stack of experts, and that of the first matrix which mxcast takes from it.
+FIRST_PIECES = {
+    ".experts.gate_up_proj": ".experts.0.gate_proj.weight",
+    ".input_linear.weight": ".experts.0.w1.weight",
+}
+# Stacks that the loader replaces with linear layers in a quantized model.
+REPLACED = {
+    name
+    for name, patch in MODULES_TO_PATCH_FOR_QUANTIZATION.items()
+    if "compressed-tensors" in patch["quantization_methods"]
+}
+
+
+def prepare(work, model_type):
+    """The survey of a model that is saved under `work`, or else {"error": why there is none}."""
+
+    def attempt():
+        try:
+            return isolated(save, work / model_type, model_type)
+        except Crash as crash:
+            return {"error": str(crash)}
+
+    (work / model_type).mkdir(parents=True, exist_ok=True)
+    return remembered(work / model_type / "survey.json", attempt)
+
+
+def save(parent, model_type):
+    model = tiny.build(model_type)
+    model.save_pretrained(parent / "f32")
+    model.to(torch.bfloat16).save_pretrained(parent / "bf16")
+    if stacks_in(model.state_dict()):
+        # Under the names that the model has in memory, as Qwen publishes its experts.
+        model.save_pretrained(parent / "stacks", save_original_format=False)
+    with safe_open(parent / "bf16" / "model.safetensors", "pt") as file:
+        return survey(model, list(file.keys()))
+
+
+def stacks_in(keys):
+    return [(key, end) for key in keys for end in FIRST_PIECES if key.endswith(end)]
+
+
+def survey(model, keys):
+    """How experts are held, and what becomes of the module of each `.weight` in the file."""
+    transforms, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [entry for entry in transforms if isinstance(entry, WeightRenaming)]
+    converters = [entry for entry in transforms if isinstance(entry, WeightConverter)]
+    modules = dict(model.named_modules(remove_duplicate=False))
+
+    def load(key):
+        """The parameter that a key goes to, and whether it is cut or joined on the way."""
+        name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, state)
+        if name in state:
+            return name, pattern is not None
+        return (key if key in state else None), False
+
+    fates = {}
+    for key in keys:
+        name, is_converted = load(key)
+        if key.endswith(".weight") and name:
+            owner, _, parameter = name.rpartition(".")
+            fates[key.removesuffix(".weight")] = {
+                "loaded": owner,
+                "class": type(modules[owner]).__name__,
+                "is_linear": isinstance(modules[owner], torch.nn.Linear) and parameter == "weight",
+                "is_merged": is_converted and state[name].ndim == 3,
+                "is_converted": is_converted,
+            }
+
+    stacks = stacks_in(keys) or stacks_in(state)
+    has_own_keys = (name for name in fates if re.search(r"\.experts\.\d+\.\w+$", name))
+    if any(type(module).__name__ in REPLACED for module in modules.values()):
+        experts = "modules"
+    elif stacks:
+        pieces = [key.removesuffix(end) + FIRST_PIECES[end] for key, end in stacks]
+        experts = "merged" if all(load(piece)[1] for piece in pieces) else "stacked"
+    elif name := next(has_own_keys, None):
+        experts = "merged" if fates[name]["is_merged"] else "modules"
+    else:
+        experts = ""
+    linear = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear)]
+    return {"experts": experts, "modules": fates, "linear": linear}

@@ -1,40 +1,40 @@
-"""Loads model folders in transformers, on the CPU."""
+"""Loads model folders in transformers, on the CPU, and compares what it makes of them."""
 
 import json
 import math
 from pathlib import Path
 
+import samples
 import torch
 import transformers
 
-# The loader computes in bf16, so it rounds a scale and then a product; mxcast rounds once.
+# The loader decodes in bf16, so it rounds a scale and then a product; mxcast rounds once.
 ROUNDING = 3 * 2**-8
+# Of the outputs' norm. Rounding alone seldom moves them further.
+OUTPUT_TOLERANCE = 0.03
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 torch.set_grad_enabled(False)
 
 
-def config_of(folder):
-    return json.loads((folder / "config.json").read_text())
+class Disagreement(Exception):
+    """A model loads and runs, but is not the one that mxcast wrote."""
 
 
 def architecture(folder):
-    return config_of(folder)["architectures"][0]
+    return json.loads((folder / "config.json").read_text())["architectures"][0]
 
 
-def load(folder, **options):
-    """transformers alone would warn of a missing tensor, and go on with random weights."""
-    model, problems = getattr(transformers, architecture(folder)).from_pretrained(
-        folder, dtype=torch.bfloat16, output_loading_info=True, **options
-    )
-    if any(problems.values()):
-        raise ValueError(f"{folder} does not match its model: {problems}")
-    return model
+def load(folder):
+    """As the docs say: with no options."""
+    torch.manual_seed(0)  # For the weights that a checkpoint never had.
+    return getattr(transformers, architecture(folder)).from_pretrained(folder)
 
 
 def perplexity(folder):
-    model, tokenizer = load(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     loss, count = 0.0, 0
     for passage in Path(__file__).with_name("passages.txt").read_text().split("\n\n"):
         ids = tokenizer(" ".join(passage.split()), return_tensors="pt").input_ids
@@ -44,43 +44,35 @@ def perplexity(folder):
     return math.exp(loss / count)
 
 
-def weights(folder):
-    """A model's weights once it has run, which makes the loader decode them."""
-    config, options = config_of(folder), {}
-    if config["model_type"] == "t5" and "quantization_config" in config:
-        # T5's code reads `weight` while loading, which a packed layer lacks.
-        options["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
-    model, ids = load(folder, **options), torch.arange(2, 10)[None]
-    model(ids, **({"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}))
-    return {name: value.float() for name, value in model.state_dict().items()}
+def distance(output, expected):
+    if output.shape != expected.shape:
+        return math.inf
+    return ((output - expected).double().norm() / expected.double().norm().clamp(min=1e-30)).item()
 
 
-def largest_gap(ours, theirs):
-    """Relative to each tensor's largest magnitude."""
-    gaps = [
-        (theirs[name] - value).abs().max() / value.abs().max().clamp(min=1e-30)
-        for name, value in ours.items()
-    ]
-    return torch.stack(gaps).max().item()
+def check_agreement(folder, reference, expected):
+    """Raises unless the quantized `folder` runs as `reference`, whose output is `expected`.
 
-
-def save_random_models(parent):
-    """Two mixtures of experts, in several shards. Real ones are too large to fetch."""
-    sizes = {
-        "vocab_size": 300,
-        "hidden_size": 128,
-        "intermediate_size": 256,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "num_experts_per_tok": 2,
-    }
-    configs = [
-        transformers.MixtralConfig(num_local_experts=4, **sizes),
-        transformers.Qwen3MoeConfig(num_experts=4, moe_intermediate_size=128, **sizes),
-    ]
-    torch.manual_seed(0)
-    for config in configs:
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-        model.save_pretrained(parent / config.model_type, max_shard_size="300KB")
-    return [parent / config.model_type for config in configs]
+    The reference's weights may be changed, by no more than rounding.
+    """
+    model = load(folder)
+    output = samples.run(model)  # This decodes any weight that loading did not.
+    theirs, ours = model.state_dict(), reference.state_dict()
+    # Llama 4's stacks become linear layers, so only the output speaks for those.
+    shared = {name: theirs[name] for name in ours if name in theirs and ours[name].numel()}
+    for name, weight in shared.items():
+        if weight.shape != ours[name].shape or weight.dtype != ours[name].dtype:
+            raise Disagreement(f"{name} is {weight.dtype} {list(weight.shape)}")
+        if not torch.equal(weight, ours[name]):
+            gap = (weight.float() - ours[name].float()).abs().max()
+            if not gap <= ROUNDING * ours[name].float().abs().max():
+                raise Disagreement(f"{name} has other values")
+    if distance(output, expected) <= OUTPUT_TOLERANCE:
+        return
+    # A model that picks experts, boxes or codes can turn rounding into any difference, and the
+    # loader may simulate quantized activations. With both causes removed, none may remain.
+    reference.load_state_dict(shared, strict=False)
+    for module in model.modules():
+        module.quantization_enabled = False
+    if not (gap := distance(samples.run(model), samples.run(reference))) <= OUTPUT_TOLERANCE:
+        raise Disagreement(f"the output differs by {gap:.0%}")

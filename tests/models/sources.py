@@ -65,13 +65,20 @@ def survey(model, keys):
             return name, pattern is not None
         return (key if key in state else None), False
 
+    def other_parts(key, name):
+        """The modules beside `name` that get a piece of the same tensor."""
+        _, pattern = rename_source_key(key, renamings, converters)
+        owners = (converter for converter in converters if pattern in converter.source_patterns)
+        first, *rest = next((converter.target_patterns for converter in owners), [None])
+        return [name.replace(first, target).rpartition(".")[0] for target in rest]
+
     fates = {}
     for key in keys:
         name, is_converted = load(key)
         if key.endswith(".weight") and name:
             owner, _, parameter = name.rpartition(".")
             fates[key.removesuffix(".weight")] = {
-                "loaded": owner,
+                "loaded": [owner, *other_parts(key, name)],
                 "class": type(modules[owner]).__name__,
                 "is_linear": isinstance(modules[owner], torch.nn.Linear) and parameter == "weight",
                 "is_merged": is_converted and state[name].ndim == 3,

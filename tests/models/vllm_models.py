@@ -66,6 +66,8 @@ STACKED = ["qwen3.5-moe", "llama-4", "gpt-oss", "granite-moe"]
 
 
 def save(name, folder):
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     model_type, fields = MODELS[name]
     config = transformers.AutoConfig.for_model(model_type, **TEXT | fields)
     torch.manual_seed(0)

@@ -7,26 +7,23 @@ requirements.txt.
 import argparse
 import json
 import struct
-import subprocess
 import sys
 import tempfile
-from itertools import product
 from pathlib import Path
+
+from command import FOLDER_SCHEMES, Mxcast, refusal
+from isolation import describe
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LINEAR_WEIGHTS = 210
-OTHERS = ["EleutherAI/pythia-70m", "google/flan-t5-small", "sentence-transformers/all-MiniLM-L6-v2"]
-FOLDER_SCHEMES = [
-    "mxfp4",
-    "mxfp6_e2m3",
-    "mxfp8_e4m3",
-    "nvfp4",
-    "fp8_tensor",
-    "fp8_row",
-    "fp8_128x128",
+OTHERS = [
+    "EleutherAI/pythia-70m",
+    "distilbert/distilbert-base-uncased",
+    "google/flan-t5-small",
+    "google/vit-base-patch16-224",
+    "openai/whisper-tiny",
+    "sentence-transformers/all-MiniLM-L6-v2",
 ]
-# transformers misreads experts in the rest: see docs/models.md.
-EXPERT_SCHEMES = ["mxfp4", "mxfp6_e2m3", "fp8_tensor", "fp8_row"]
 # Bounds on the pooled SQNR in dB. The first two hold torchao's figures.
 SQNR = {
     ("mxfp4", "floor"): (18.585, 18.595),
@@ -44,28 +41,21 @@ HIGHEST_PERPLEXITY = {"mxfp4": 22, "nvfp4": 16.9, "mxfp8_e4m3": 15.4, "fp8_row":
 
 class Checks:
     def __init__(self, binary, scratch):
-        self.binary, self.scratch, self.failures = binary, scratch, 0
+        self.mxcast, self.scratch, self.failures = Mxcast(binary), scratch, 0
 
     def expect(self, holds, claim):
         print("ok    " if holds else "FAILED", claim, flush=True)
         self.failures += not holds
 
-    def run(self, *arguments):
-        command = [self.binary, *arguments, "--json"]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
     def quantize(self, model, scheme, *options, into="quantized"):
         folder = self.scratch / Path(model).name / into
         folder.parent.mkdir(exist_ok=True)
-        return folder, self.run("quantize", model, folder, "--force", "--scheme", scheme, *options)
-
-    def dequantize(self, quantized):
-        folder = quantized.with_name(f"{quantized.name}-decoded")
-        self.run("dequantize", quantized, folder, "--force")
-        return folder
+        return folder, self.mxcast.quantize(model, folder, "--scheme", scheme, *options)
 
     def fetch(self, model):
-        return Path(next(iter(self.run("inspect", model)["files"]))).parent
+        """The model's folder in the cache. Only a conversion fetches all of it."""
+        self.quantize(model, "fp8_row")
+        return Path(self.mxcast.run("inspect", model)["tensors"][0]["file"]).parent
 
 
 def shapes(folder):
@@ -85,7 +75,7 @@ def check_files(checks, smol):
     modules = {name.removesuffix(".weight") for name in original}
     for (scheme, rule), (lowest, highest) in SQNR.items():
         folder, report = checks.quantize(smol, scheme, "--scale-rule", rule)
-        sqnr = checks.run("compare", smol, folder)["pooled"]["sqnr_db"]
+        sqnr = checks.mxcast.run("compare", smol, folder)["pooled"]["sqnr_db"]
         checks.expect(
             lowest <= sqnr <= highest and abs(sqnr - report["pooled"]["sqnr_db"]) < 1e-3,
             f"{scheme} with {rule} has {sqnr:.2f} dB, as it reports: {lowest} to {highest}",
@@ -102,7 +92,7 @@ def check_files(checks, smol):
     folder, _ = checks.quantize(smol, "nvfp4")
     alone, _ = checks.quantize(smol, "nvfp4", "--threads", "1", into="alone")
     checks.expect(contents(folder) == contents(alone), "one thread writes the same files")
-    decoded = checks.dequantize(folder)
+    decoded = checks.mxcast.dequantize(folder)
     configs = [json.loads((model / "config.json").read_text()) for model in (smol, decoded)]
     checks.expect(
         shapes(decoded) == original and configs[0] == configs[1],
@@ -112,6 +102,7 @@ def check_files(checks, smol):
 
 def check_loading(checks, smol):
     import loading
+    import samples
 
     print(f"       unquantized, the perplexity is {loading.perplexity(smol):.2f}")
     for scheme in FOLDER_SCHEMES:
@@ -119,16 +110,17 @@ def check_loading(checks, smol):
         highest = HIGHEST_PERPLEXITY.get(scheme, 15.6)
         checks.expect(found <= highest, f"{scheme} has perplexity {found:.2f}: {highest} at most")
 
-    others = [checks.fetch(name) for name in OTHERS]
-    mixtures = loading.save_random_models(checks.scratch / "random")
-    for model, scheme in [*product(others, FOLDER_SCHEMES), *product(mixtures, EXPERT_SCHEMES)]:
-        folder, report = checks.quantize(model, scheme)
-        ours, theirs = (loading.weights(path) for path in (checks.dequantize(folder), folder))
-        name, gap = loading.architecture(model), loading.largest_gap(ours, theirs)
-        checks.expect(
-            gap <= loading.ROUNDING,
-            f"{name} loads in {scheme}; its {report['converted']} weights decode as in mxcast",
-        )
+    for model in OTHERS:
+        for scheme in FOLDER_SCHEMES:
+            folder, report = checks.quantize(model, scheme)
+            reference = loading.load(checks.mxcast.dequantize(folder))
+            problem = refusal(report, "transformers")
+            try:
+                loading.check_agreement(folder, reference, samples.run(reference))
+            except Exception as error:
+                problem = describe(error)
+            claim = f"{model} runs in {scheme}, with {report['converted']} weights as in mxcast"
+            checks.expect(not problem, f"{claim}: {problem}" if problem else claim)
 
 
 def main():

@@ -60,7 +60,9 @@ def survey(model, keys):
 
     def load(key):
         """The parameter that a key goes to, and whether it is cut or joined on the way."""
-        name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, state)
+        name, pattern = rename_source_key(
+            key, renamings, converters, model.base_model_prefix, state
+        )
         if name in state:
             return name, pattern is not None
         return (key if key in state else None), False

@@ -5,16 +5,14 @@ import re
 import tiny
 import torch
 from isolation import Crash, isolated, remembered
-from safetensors import safe_open
+from safetensors.torch import load_file
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION
 
-# The ending of a stack of experts, and that of the first matrix which mxcast takes from it.
-FIRST_PIECES = {
-    ".experts.gate_up_proj": ".experts.0.gate_proj.weight",
-    ".input_linear.weight": ".experts.0.w1.weight",
-}
+# The endings of a stack of experts, and that of the first matrix which mxcast takes from it.
+STACKS = [".experts.gate_up_proj", ".input_linear.weight"]
+FIRST_PIECE = ".experts.0.gate_proj.weight"
 # Stacks that the loader replaces with linear layers in a quantized model.
 REPLACED = {
     name
@@ -43,15 +41,15 @@ def save(parent, model_type):
     if stacks_in(model.state_dict()):
         # Under the names that the model has in memory, as Qwen publishes its experts.
         model.save_pretrained(parent / "stacks", save_original_format=False)
-    with safe_open(parent / "bf16" / "model.safetensors", "pt") as file:
-        return survey(model, list(file.keys()))
+    return survey(model, load_file(parent / "bf16" / "model.safetensors"))
 
 
-def stacks_in(keys):
-    return [(key, end) for key in keys for end in FIRST_PIECES if key.endswith(end)]
+def stacks_in(tensors):
+    keys = (key for key, tensor in tensors.items() if tensor.ndim == 3)
+    return [(key, end) for key in keys for end in STACKS if key.endswith(end)]
 
 
-def survey(model, keys):
+def survey(model, stored):
     """How experts are held, and what becomes of the module of each `.weight` in the file."""
     transforms, state = get_model_conversion_mapping(model), model.state_dict()
     renamings = [entry for entry in transforms if isinstance(entry, WeightRenaming)]
@@ -75,7 +73,7 @@ def survey(model, keys):
         return [name.replace(first, target).rpartition(".")[0] for target in rest]
 
     fates = {}
-    for key in keys:
+    for key in stored:
         name, is_converted = load(key)
         if key.endswith(".weight") and name:
             owner, _, parameter = name.rpartition(".")
@@ -87,12 +85,12 @@ def survey(model, keys):
                 "is_converted": is_converted,
             }
 
-    stacks = stacks_in(keys) or stacks_in(state)
+    stacks = stacks_in(stored) or stacks_in(state)
     has_own_keys = (name for name in fates if re.search(r"\.experts\.\d+\.\w+$", name))
     if any(type(module).__name__ in REPLACED for module in modules.values()):
         experts = "modules"
     elif stacks:
-        pieces = [key.removesuffix(end) + FIRST_PIECES[end] for key, end in stacks]
+        pieces = [key.removesuffix(end) + FIRST_PIECE for key, end in stacks]
         experts = "merged" if all(load(piece)[1] for piece in pieces) else "stacked"
     elif name := next(has_own_keys, None):
         experts = "merged" if fates[name]["is_merged"] else "modules"

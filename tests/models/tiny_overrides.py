@@ -8,6 +8,17 @@ CLASSES = {
     "sapiens2": "Sapiens2Model",
 }
 
+ASSISTANT = {
+    "text_config": {
+        "hidden_size_per_layer_input": 0,
+        "vocab_size_per_layer_input": 0,
+        "enable_moe_block": False,
+        "num_hidden_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "num_kv_shared_layers": 2,
+        "per_layer_config": None,
+    }
+}
 GEMMA4_TOWERS = {"vision_config": {}, "audio_config": {}}
 HYBRID = ["linear_attention", "full_attention"]
 SERIES = {"prediction_length": 8, "num_time_features": 2}
@@ -16,11 +27,11 @@ INTRACLASS_BLOCK = {
     "reduce_channel": [1, 1, 0],
     "return_channel": [1, 1, 0],
     **{
-        f"{name}_conv_{reach}": shape
+        f"{name}_{reach}": shape
         for reach, size in [("longratio", 7), ("midratio", 5), ("shortratio", 3)]
         for name, shape in [
-            ("vertical_long_to_small", [[size, 1], [1, 1], [size // 2, 0]]),
-            ("horizontal_small_to_long", [[1, size], [1, 1], [0, size // 2]]),
+            ("vertical_long_to_small_conv", [[size, 1], [1, 1], [size // 2, 0]]),
+            ("horizontal_small_to_long_conv", [[1, size], [1, 1], [0, size // 2]]),
             ("symmetric_conv_long", [[size, size], [1, 1], [size // 2, size // 2]]),
         ]
     },
@@ -31,9 +42,9 @@ DEFAULTS = {
     "autoformer": SERIES,
     "embedding_gemma2": GEMMA4_TOWERS,
     "gemma4": GEMMA4_TOWERS,
+    "gemma4_assistant": ASSISTANT,
     "gemma4_unified": GEMMA4_TOWERS,
     "informer": SERIES,
-    "nemotron_h_omni": {"audio_config": {}},
     "time_series_transformer": SERIES,
     "timm_backbone": {"backbone": "test_resnet"},
     "timm_wrapper": {"architecture": "test_vit"},
@@ -51,17 +62,6 @@ KEEP = {
     "superglue": "hidden_size",
 }
 
-ASSISTANT = {
-    "text_config": {
-        "hidden_size_per_layer_input": 0,
-        "vocab_size_per_layer_input": 0,
-        "enable_moe_block": False,
-        "num_hidden_layers": 2,
-        "layer_types": ["sliding_attention", "full_attention"],
-        "num_kv_shared_layers": 2,
-        "per_layer_config": None,
-    }
-}
 EFFICIENT = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "image_size": 64}
 QUERIES = {"num_query_tokens": 4, "image_token_index": 199}
 VOICE_CODEC = {"num_filters": 32, "downsampling_ratios": [2, 4], "depths": [1, 1, 1]}
@@ -146,7 +146,12 @@ OVERRIDES = {
         "adaptor_config": {"hidden_size": 128, "intermediate_size": 32},
     },
     "gemma3n_audio": {"vocab_size": 32, "vocab_offset": 168},
-    "gemma3n_vision": {"vocab_size": 32, "vocab_offset": 136},
+    "gemma3n_vision": {
+        "vocab_size": 32,
+        "vocab_offset": 136,
+        "hidden_size": 2048,
+        "model_args": {"channel_multiplier": 0.125},
+    },
     "gemma4_assistant": ASSISTANT,
     "gemma4_text": {"enable_moe_block": True},
     "gemma4_unified_assistant": ASSISTANT,
@@ -186,6 +191,7 @@ OVERRIDES = {
     "pp_doclayout_v2": {"class_thresholds": [0.5, 0.5], "class_order": [0, 1]},
     "pp_ocrv5_server_det": {"intraclass_block_config": INTRACLASS_BLOCK},
     "pp_ocrv6_medium_det": {"intraclass_block_config": INTRACLASS_BLOCK},
+    "qwen3_omni_moe": {"talker_config": {"spatial_merge_size": 2}},
     "qwen3_omni_moe_talker_text": {"shared_expert_intermediate_size": 128},
     "qwen4_exp_text": {
         "indexer_n_heads": 2,

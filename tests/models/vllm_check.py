@@ -66,7 +66,7 @@ def check_card(sm, work, conversions):
     failures, plain = 0, {}
     for (model, options, must_load), folder, report in conversions:
         if model not in plain:
-            vllm_loading.configure(work / model)
+            vllm_loading.import_for(work / model)
             plain[model] = isolated(vllm_loading.load, work / model)
         try:
             outcome = isolated(vllm_loading.load, folder)

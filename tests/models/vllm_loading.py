@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from vllm import distributed
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.quantization import get_quantization_config
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
@@ -25,14 +26,20 @@ stand_in_for_operators()
 CACHE_SCALES = r".*\.(q|k|v|prob)_(scale|zero_point)"
 
 
+def import_for(folder):
+    """vLLM imports most of what a model needs on first use. Forked processes inherit this."""
+    model_config = configure(folder).model_config
+    model_config.registry.resolve_model_cls(model_config.architectures, model_config)
+    get_quantization_config("compressed-tensors")
+
+
 def configure(folder):
-    """This also imports the model's class, so forked processes need not."""
     return EngineArgs(
         model=str(folder),
         max_model_len=128,
         enforce_eager=True,
         skip_tokenizer_init=True,
-        language_model_only=True,
+        language_model_only="vision_config" not in (folder / "config.json").read_text(),
         use_tqdm_on_load=False,
     ).create_engine_config()
 

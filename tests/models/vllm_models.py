@@ -1,4 +1,4 @@
-"""Small random models in shapes that vLLM's kernels accept: every width is a multiple of 128."""
+"""Small random models in shapes that vLLM's kernels accept."""
 
 import torch
 import transformers
@@ -36,6 +36,14 @@ DEEPSEEK = {
     "topk_method": "noaux_tc",
     "scoring_func": "sigmoid",
 }
+SIGLIP = {
+    "hidden_size": 128,
+    "intermediate_size": 272,  # As in the real one, this is not whole blocks of 32.
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 56,
+    "patch_size": 14,
+}
 # A name, the model type, and what its config has besides TEXT.
 MODELS = {
     "llama": ("llama", {}),
@@ -60,16 +68,22 @@ MODELS = {
     ),
     "gpt-oss": ("gpt_oss", LOCAL_EXPERTS | {"head_dim": 64}),
     "granite-moe": ("granitemoe", LOCAL_EXPERTS),
+    "granite-hybrid": (
+        "granitemoehybrid",
+        LOCAL_EXPERTS | {"layer_types": ["linear_attention", "full_attention"], "mamba_n_heads": 8},
+    ),
+    "gemma-3-vision": ("gemma3", {"vision_config": SIGLIP, "mm_tokens_per_image": 4}),
 }
 # Those whose files hold each layer's experts in two stacks.
-STACKED = ["qwen3.5-moe", "llama-4", "gpt-oss", "granite-moe"]
+STACKED = ["qwen3.5-moe", "llama-4", "gpt-oss", "granite-moe", "granite-hybrid"]
 
 
 def save(name, folder):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model_type, fields = MODELS[name]
-    config = transformers.AutoConfig.for_model(model_type, **TEXT | fields)
+    text = {"text_config": TEXT} if "vision_config" in fields else TEXT
+    config = transformers.AutoConfig.for_model(model_type, **text | fields)
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     # Qwen publishes the stacks that the model has in memory, which transformers would take apart.

@@ -1,5 +1,5 @@
 //! What transformers makes of each of its architectures, as found by loading them all.
-//! `tests/models/architectures.py` writes the table, and describes its columns.
+//! `tests/models/table.py` writes the table, and describes its columns.
 
 use super::{Config, ends_in};
 
@@ -13,8 +13,21 @@ pub enum ExpertsHeld {
     Merged,
     /// As linear layers.
     Modules,
-    /// In stacks, which it reads only as such.
+    /// The same, but not from the names that the experts of a file's stacks are given.
     Stacked,
+}
+
+/// A case in which transformers may fail on an architecture.
+#[derive(Clone, Copy)]
+pub enum Failure {
+    /// Decoding the weights as it loads them, which goes wrong for a matrix that it cuts or joins.
+    Decoding,
+    /// A scheme of 4 or 6 bits.
+    Packed,
+    /// A scheme of 8 bits.
+    Unpacked,
+    /// Several schemes.
+    Mixed,
 }
 
 /// The rows of a model's type, and of its parts' types.
@@ -22,7 +35,6 @@ pub enum ExpertsHeld {
 pub struct Architecture {
     pub is_known: bool,
     pub experts: ExpertsHeld,
-    /// The cases in which transformers fails: `packed`, `unpacked` and `mixed`.
     failures: Vec<&'static str>,
     /// Modules that pass for linear layers, and cannot be quantized.
     plain: Vec<&'static str>,
@@ -57,7 +69,12 @@ impl Architecture {
         self.plain.iter().any(|ending| ends_in(module, ending))
     }
 
-    pub fn fails(&self, case: &str) -> bool {
-        self.failures.contains(&case)
+    pub fn fails(&self, case: Failure) -> bool {
+        self.failures.contains(&match case {
+            Failure::Decoding => "decoding",
+            Failure::Packed => "packed",
+            Failure::Unpacked => "unpacked",
+            Failure::Mixed => "mixed",
+        })
     }
 }

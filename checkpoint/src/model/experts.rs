@@ -5,27 +5,19 @@ use std::sync::Arc;
 use super::is_number;
 use crate::form::{Experts, Stacking};
 
-/// The names that a layer's two stacks have, and those that each expert's projections get.
+/// How the names of a layer's two stacks end.
 struct Naming {
-    /// What follows the name of the module that holds the layer's experts.
     gate_and_up: &'static str,
     down: &'static str,
-    projections: [&'static str; 3],
 }
 
 const NAMINGS: [Naming; 2] = [
-    Naming {
-        gate_and_up: ".experts.gate_up_proj",
-        down: ".experts.down_proj",
-        projections: ["gate_proj", "up_proj", "down_proj"],
-    },
+    Naming { gate_and_up: ".experts.gate_up_proj", down: ".experts.down_proj" },
     // Granite.
-    Naming {
-        gate_and_up: ".input_linear.weight",
-        down: ".output_linear.weight",
-        projections: ["w1", "w3", "w2"],
-    },
+    Naming { gate_and_up: ".input_linear.weight", down: ".output_linear.weight" },
 ];
+/// What each expert's matrices are called. vLLM passes over any other name in silence.
+const PROJECTIONS: [&str; 3] = ["gate_proj", "up_proj", "down_proj"];
 
 /// How a tensor is taken apart, if it is one of a layer's two stacks. `shape_of` finds the other.
 pub fn stack<'a>(name: &str, shape_of: impl Fn(&str) -> Option<&'a [usize]>) -> Option<Stacking> {
@@ -42,7 +34,7 @@ pub fn stack<'a>(name: &str, shape_of: impl Fn(&str) -> Option<&'a [usize]>) -> 
         () if (a, b) == (d, 2 * c) => true,
         () => return None,
     };
-    let projections = &naming.projections[if name.ends_with(naming.down) { 2..3 } else { 0..2 }];
+    let projections = &PROJECTIONS[if name.ends_with(naming.down) { 2..3 } else { 0..2 }];
     let projections = projections.iter().map(|&projection| projection.to_owned()).collect();
     Some(Stacking::Experts(Arc::new(Experts {
         module: format!("{owner}.experts"),

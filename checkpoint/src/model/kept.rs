@@ -21,6 +21,8 @@ pub enum Kept {
     Ragged,
     /// Its shape does not suit the engines' kernels for 128x128 tiles.
     PartialTiles,
+    /// An engine reorders its rows as it loads them, which would part them from their tiles' scales.
+    ReorderedRows,
     /// An engine has no quantized form of its layer.
     BuiltPlain,
     /// Engines join it with another that is kept.
@@ -52,6 +54,7 @@ impl fmt::Display for Kept {
             Self::Conv1d => "transposed Conv1D, which loaders do not quantize",
             Self::Ragged => "ragged: rows are not whole blocks",
             Self::PartialTiles => "not whole 128x128 tiles, which engines need",
+            Self::ReorderedRows => "vLLM reorders its rows, which tiles do not allow",
             Self::BuiltPlain => "engines build this layer plain",
             Self::JoinedToKept => "engines join it with a kept one",
             Self::NotLinear => "not a linear layer's weight",

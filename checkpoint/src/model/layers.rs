@@ -117,3 +117,10 @@ pub fn is_built_plain(module: &str) -> bool {
         || module.ends_with("_res_proj")
         || module.contains("projector")
 }
+
+/// Llama 4 pairs neighbouring rows for its rotary embedding, and vLLM sorts them into two halves.
+pub fn has_reordered_rows(config: &Config, module: &str) -> bool {
+    ["self_attn.q_proj", "self_attn.k_proj"].iter().any(|ending| ends_in(module, ending))
+        && config.model_types().contains(&"llama4_text")
+        && !module.contains("vision")
+}

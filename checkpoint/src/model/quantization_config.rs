@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use mxcast::Scheme;
 use serde_json::{Map, Value, json};
 
+use super::architectures::{ExpertsHeld, Failure};
 use super::layers::TIED_HEADS;
 use super::patterns::{Others, escape, pattern};
-use super::{Kept, Model};
+use super::{Kept, Model, ends_in};
 use crate::convert::Activations;
 use crate::error::{Result, ensure};
 use crate::form::Stacking;
@@ -109,13 +110,23 @@ impl Model<'_> {
     /// pass. Many models read a weight before that pass, and only this gives them the model's own type.
     /// But it then decodes every module in one format.
     pub(super) fn is_decoded_on_loading(&self) -> bool {
+        !self.architecture.fails(Failure::Decoding) && !self.has_mixed_modules()
+    }
+
+    /// Whether the modules that transformers builds differ in their schemes. It decodes the experts
+    /// that it merges apart from those.
+    pub(super) fn has_mixed_modules(&self) -> bool {
+        let are_merged = self.architecture.experts != ExpertsHeld::Modules;
         let layers = self.layers(&[]);
-        let mut dense = layers
-            .iter()
-            .filter(|layer| layer.kind != Kind::Experts)
-            .filter_map(|layer| layer.scheme);
-        let first = dense.next();
-        dense.all(|scheme| Some(scheme) == first)
+        let modules = layers.iter().filter(|layer| layer.kind != Kind::Experts || !are_merged);
+        let mut schemes = modules.filter_map(|layer| layer.scheme);
+        let first = schemes.next();
+        schemes.any(|scheme| Some(scheme) != first)
+    }
+
+    /// The scheme of the first group, which takes every linear layer that no other names.
+    pub(super) fn main_scheme(&self) -> Option<Scheme> {
+        schemes_in_order(&self.layers(&[])).first().copied()
     }
 
     fn layers<'s>(&'s self, beside: &'s [String]) -> Vec<Layer<'s>> {
@@ -182,7 +193,9 @@ impl Model<'_> {
         targets.extend(
             others.patterns(experts.iter().map(|layer| layer.module), &self.any_projection()),
         );
-        targets.extend(others.patterns(modules.iter().map(|layer| layer.module), ""));
+        // transformers takes a pattern with this word to name the routed experts, even `shared_experts`.
+        let patterns = others.patterns(modules.iter().map(|layer| layer.module), "");
+        targets.extend(patterns.iter().map(|pattern| pattern.replace("experts", "expert[s]")));
         let unmatched = modules.iter().filter(|layer| others.has(layer.module));
         targets.extend(unmatched.map(|layer| layer.module.to_owned()));
         targets
@@ -210,7 +223,7 @@ impl Model<'_> {
         // A pattern for experts must not match the start of a quantized module's name either.
         let holders =
             quantized.clone().filter_map(|module| Some(&module[..module.find(".experts.")? + 8]));
-        let others = Others::new(quantized.chain(holders));
+        let others = Others::new(quantized.clone().chain(holders));
         let kept = |is_wanted: fn(Kind) -> bool| {
             layers
                 .iter()
@@ -220,7 +233,8 @@ impl Model<'_> {
         let head = Some("lm_head").filter(|head| !others.has(head));
         let names: BTreeSet<_> = kept(|kind| kind != Kind::Experts).chain(head).collect();
         let matrices = kept(|kind| matches!(kind, Kind::Linear | Kind::Table)).chain(TIED_HEADS);
-        let renamed = self.architecture.ignored.iter().filter(|ending| !others.has(ending));
+        let is_free = |ending: &&&str| !quantized.clone().any(|module| ends_in(module, ending));
+        let renamed = self.architecture.ignored.iter().filter(is_free);
         let renamed: BTreeSet<_> =
             renamed.map(|ending| pattern(&escape(ending).replace(r"\#", r"\d+"), "")).collect();
 

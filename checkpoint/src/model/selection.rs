@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mxcast::{Format, Scheme};
 
 use super::architectures::Architecture;
-use super::layers::{Layers, is_built_plain};
+use super::layers::{Layers, has_reordered_rows, is_built_plain};
 use super::{Config, Kept, experts, fused};
 use crate::convert::{Activations, Choice, TensorRecipe};
 use crate::form::Stacking;
@@ -160,6 +160,10 @@ impl<'a> Model<'a> {
                 weight.decision = Err(Kept::BuiltPlain);
             } else if scheme == Scheme::Fp8Tile128x128 && is_tiled && has_partial_tiles {
                 weight.decision = Err(Kept::PartialTiles);
+            } else if scheme == Scheme::Fp8Tile128x128
+                && has_reordered_rows(self.config, weight.module())
+            {
+                weight.decision = Err(Kept::ReorderedRows);
             }
         }
         for group in self.fused.iter().chain(self.experts.values()) {

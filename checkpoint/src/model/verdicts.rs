@@ -1,10 +1,10 @@
-//! Which engines will load a quantized model. docs/models.md says what each rule rests on.
+//! Which engines will load a quantized model. docs/engines.md says what each rule rests on.
 
 use std::fmt;
 
-use mxcast::Scheme;
+use mxcast::{Format, Scheme};
 
-use super::architectures::ExpertsHeld;
+use super::architectures::{ExpertsHeld, Failure};
 use super::{Kept, Model, Weight};
 use crate::float::FloatType;
 use crate::observer::{Observer, warning};
@@ -59,6 +59,10 @@ macro_rules! refuse_if {
             return Err(format!($($reason)+));
         }
     };
+}
+
+fn is_packed(scheme: Scheme) -> bool {
+    scheme.element_bits() < 8
 }
 
 impl Model<'_> {
@@ -141,12 +145,13 @@ impl Model<'_> {
     }
 
     fn in_any_engine(&self) -> Ruling {
-        if let Some((weight, reason)) = self.overruled {
-            let name = self.weights[weight].name;
-            return Err(format!(
-                "{name} should be kept ({reason}), but then nothing would be quantized"
-            ));
-        }
+        let Some((weight, reason)) = self.overruled else { return Ok(()) };
+        let name = self.weights[weight].name;
+        Err(format!("{name} should be kept ({reason}), but then nothing would be quantized"))
+    }
+
+    /// A loader that leaves weights quantized cannot make one of them serve two modules.
+    fn with_tied_weights(&self) -> Ruling {
         let is_tied = self.config.get("tie_word_embeddings").is_some_and(|tied| tied == true)
             || !self.weights.iter().any(|weight| weight.role == Some(Kept::OutputHead))
                 && self
@@ -168,75 +173,87 @@ impl Model<'_> {
             return Ok(());
         }
         let architecture = &self.architecture;
-        let is_packed = |scheme: Scheme| scheme.element_bits() < 8;
-        let [packed, unpacked] = [true, false]
-            .map(|packed| self.quantized().any(|(_, scheme)| is_packed(scheme) == packed));
+        let has =
+            |is_wanted: fn(Scheme) -> bool| self.quantized().any(|(_, scheme)| is_wanted(scheme));
         let [fails_packed, fails_unpacked] =
-            ["packed", "unpacked"].map(|case| architecture.fails(case));
+            [Failure::Packed, Failure::Unpacked].map(|case| architecture.fails(case));
         refuse_if!(
             fails_packed && fails_unpacked,
             "it cannot load this architecture in any scheme; dequantize the model to use it there"
         );
         refuse_if!(
-            fails_packed && packed,
+            fails_packed && has(is_packed),
             "it cannot load this architecture in 4 or 6 bits; fp8_row works"
         );
         refuse_if!(
-            fails_unpacked && unpacked,
+            fails_unpacked && has(|scheme| !is_packed(scheme)),
             "it cannot load this architecture in 8 bits; mxfp4 works"
         );
         self.experts_in_transformers()?;
-        if !self.is_decoded_on_loading() {
-            refuse_if!(
-                architecture.fails("mixed"),
-                "it loads this architecture in one scheme, but not in several"
-            );
-            refuse_if!(
-                self.config.dtype().is_some_and(|dtype| dtype != FloatType::Bf16),
-                "it decodes a model with several schemes to bf16; it works with dtype=torch.bfloat16"
-            );
+        if self.is_decoded_on_loading() {
+            return Ok(());
         }
+        self.with_tied_weights()?;
+        refuse_if!(
+            self.has_mixed_modules() && architecture.fails(Failure::Mixed),
+            "it loads this architecture in one scheme, but not in several"
+        );
+        // It cuts a matrix's scales as it cuts the rows.
+        refuse_if!(
+            architecture.fails(Failure::Decoding)
+                && has(|scheme| scheme.has_global_scale() || scheme.block_shape().0 != Some(1)),
+            "it cuts up this architecture's matrices, and cannot share out a scale that spans \
+             rows; fp8_row works"
+        );
+        refuse_if!(
+            has(|scheme| scheme.scale_format() != Format::F32)
+                && self.config.dtype().is_some_and(|dtype| dtype != FloatType::Bf16),
+            "it decodes these weights to bf16, unlike the rest; it works with dtype=torch.bfloat16"
+        );
         Ok(())
     }
 
     fn experts_in_transformers(&self) -> Ruling {
         let experts = self.expert_weights();
-        let mut schemes = experts.clone().filter_map(Weight::scheme);
-        let (first, has_kept) =
-            (schemes.next(), experts.clone().any(|weight| weight.scheme().is_none()));
-        let is_split = |weight: &Weight<'_>| weight.is_stack() && weight.scheme().is_some();
-        match self.architecture.experts {
-            ExpertsHeld::Stacked => refuse_if!(
-                experts.clone().any(is_split),
-                "it reads this architecture's experts only as plain stacks; it works if they are kept"
-            ),
-            ExpertsHeld::Modules => refuse_if!(
-                experts.clone().any(|weight| weight.is_stack() && weight.scheme().is_none()),
+        let has_stack = |is_quantized: bool| {
+            experts
+                .clone()
+                .any(|weight| weight.is_stack() && weight.scheme().is_some() == is_quantized)
+        };
+        let held = self.architecture.experts;
+        if held == ExpertsHeld::Modules {
+            refuse_if!(
+                has_stack(false),
                 "it reads this architecture's experts only one by one; it works if none is kept"
-            ),
-            ExpertsHeld::Merged => {
-                use Scheme::{Fp8Tile128x128, Mxfp8E4m3, Nvfp4CompressedTensors};
-                // It drops NVFP4's global scale without a word, and in a packed scheme takes every
-                // expert to be quantized.
-                let is_misread =
-                    matches!(first, Some(Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128))
-                        || schemes.any(|scheme| Some(scheme) != first)
-                        || has_kept
-                            && self.quantized().any(|(_, scheme)| scheme.element_bits() < 8)
-                            && experts.clone().any(|weight| !weight.is_stack());
-                refuse_if!(
-                    is_misread,
-                    "it misreads MoE experts like these; it loads them all in fp8_row or fp8_tensor, \
-                     or in mxfp4 or mxfp6_e2m3 if none is kept"
-                );
-            }
+            );
+            return Ok(());
         }
+        refuse_if!(
+            held == ExpertsHeld::Stacked && has_stack(true),
+            "it reads this architecture's experts only as plain stacks; it works if they are kept"
+        );
+        // It takes all the experts that it merges to be in one scheme, which is that of the most other
+        // layers if they are all kept. It drops NVFP4's global scale without a word, and in a packed
+        // scheme it drops the experts that are kept.
+        use Scheme::{Fp8Tile128x128, Mxfp8E4m3, Nvfp4CompressedTensors};
+        let mut schemes = experts.clone().filter_map(Weight::scheme);
+        let first = schemes.next();
+        let has_kept =
+            experts.clone().any(|weight| !weight.is_stack() && weight.scheme().is_none());
+        refuse_if!(
+            matches!(first, Some(Nvfp4CompressedTensors | Mxfp8E4m3 | Fp8Tile128x128))
+                || schemes.any(|scheme| Some(scheme) != first)
+                || has_kept && first.or(self.main_scheme()).is_some_and(is_packed),
+            "it misreads MoE experts like these; it loads them all in fp8_row or fp8_tensor, or in \
+             mxfp4 or mxfp6_e2m3 if none is kept"
+        );
         Ok(())
     }
 
     /// What vLLM and SGLang have in common.
     fn in_servers(&self) -> Ruling {
         self.in_any_engine()?;
+        self.with_tied_weights()?;
         if let Some(name) = self.quantized_with_role(Kept::Embedding) {
             return Err(format!("embeddings cannot be quantized there; keep {name}"));
         }

@@ -6,6 +6,7 @@ that mxcast has warned. `generate` writes the table that mxcast needs for this; 
 
 import argparse
 import gc
+import os
 import sys
 import tempfile
 import warnings
@@ -165,7 +166,9 @@ def main():
         parser.error("generate takes every architecture")
 
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)  # A pool of threads does not survive a fork.
+    # PyTorch's pool of threads does not survive a fork, and the loader's threads race to remake it.
+    torch.set_num_threads(1)
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         work = (arguments.work or Path(scratch)) / transformers.__version__
         names = chosen or tiny.model_types()

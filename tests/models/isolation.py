@@ -29,6 +29,8 @@ def isolated(function, *arguments):
     if not (child := os.fork()):
         try:
             signal.alarm(PATIENCE)
+            # Loaders draw progress bars there. An exception comes back through the pipe.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             try:
                 reply = {"result": function(*arguments)}
             except Exception as error:

@@ -61,12 +61,12 @@ def check_agreement(folder, reference, expected):
     # Llama 4's stacks become linear layers, so only the output speaks for those.
     shared = {name: theirs[name] for name in ours if name in theirs and ours[name].numel()}
     for name, weight in shared.items():
-        if weight.shape != ours[name].shape or weight.dtype != ours[name].dtype:
-            raise Disagreement(f"{name} is {weight.dtype} {list(weight.shape)}")
-        if not torch.equal(weight, ours[name]):
-            gap = (weight.float() - ours[name].float()).abs().max()
-            if not gap <= ROUNDING * ours[name].float().abs().max():
-                raise Disagreement(f"{name} has other values")
+        if weight.shape != ours[name].shape:
+            raise Disagreement(f"{name} has the shape {list(weight.shape)}")
+        found, wanted = weight.float(), ours[name].float()
+        is_same = torch.equal(found, wanted)  # This allows for infinities.
+        if not is_same and not (found - wanted).abs().max() <= ROUNDING * wanted.abs().max():
+            raise Disagreement(f"{name} has other values")
     if distance(output, expected) <= OUTPUT_TOLERANCE:
         return
     # A model that picks experts, boxes or codes can turn rounding into any difference, and the

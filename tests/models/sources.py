@@ -81,7 +81,7 @@ def survey(model, stored):
                 "loaded": [owner, *other_parts(key, name)],
                 "class": type(modules[owner]).__name__,
                 "is_linear": isinstance(modules[owner], torch.nn.Linear) and parameter == "weight",
-                "is_merged": is_converted and state[name].ndim == 3,
+                "is_merged": state[name].ndim == 3,
                 "is_converted": is_converted,
             }
 

@@ -91,10 +91,10 @@ def convert(mxcast, source, folder, case):
 
 
 def digest(folder):
-    """Of all that an outcome depends on."""
+    """Of the files and of their loader. It does not cover these scripts."""
     packages = (torch, transformers, compressed_tensors)
     state = hashlib.sha256(" ".join(package.__version__ for package in packages).encode())
-    for path in [Path(loading.__file__), Path(samples.__file__), *sorted(folder.iterdir())]:
+    for path in sorted(folder.iterdir()):
         state.update(path.read_bytes())
     return state.hexdigest()[:24]
 

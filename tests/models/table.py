@@ -18,6 +18,7 @@ conversions is loaded. The table has a row for each model type that could be run
 import glob
 import json
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -38,10 +39,10 @@ HEADING = f"""\
 def generate(work, surveys):
     before = TABLE.read_text()
     try:
-        mxcast, rows = build_with({}), {}
+        mxcast, rows = build_with(work, {}), {}
         for name, survey in surveys.items():
             rows[name] = [[survey["experts"]], *corrections(mxcast, work / name / "bf16", survey)]
-        mxcast = build_with(rows)
+        mxcast = build_with(work, rows)
         for name in surveys:
             trials = try_cases(mxcast, work / name, [*UNIFORM, MIXED])
             if all(trial.outcome == UNTRIED for trial in trials):
@@ -52,16 +53,16 @@ def generate(work, surveys):
     except BaseException:
         TABLE.write_text(before)
         raise
-    build_with(rows)
+    build_with(work, rows)
 
 
-def build_with(rows):
+def build_with(work, rows):
     lines = ["\t".join([name, *map(" ".join, cells)]).rstrip() for name, cells in rows.items()]
     TABLE.write_text(HEADING + "".join(f"{line}\n" for line in lines))
     command = ["cargo", "build", "-p", "mxcast-cli", "--message-format=json"]
     output = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     (binary,) = filter(None, (json.loads(line).get("executable") for line in output.splitlines()))
-    return Mxcast(binary)
+    return Mxcast(shutil.copy(binary, work))  # Another build may replace cargo's.
 
 
 def failures(trials):

@@ -4,6 +4,7 @@ mod bench;
 mod cast;
 mod compare;
 mod devices;
+mod engines;
 mod failures;
 mod files;
 mod foreign;

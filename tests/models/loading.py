@@ -71,7 +71,7 @@ def check_agreement(folder, reference, expected):
         return
     # A model that picks experts, boxes or codes can turn rounding into any difference, and the
     # loader may simulate quantized activations. With both causes removed, none may remain.
-    reference.load_state_dict(shared, strict=False)
+    reference.load_state_dict(shared, strict=False, assign=True)
     for module in model.modules():
         module.quantization_enabled = False
     if not (gap := distance(samples.run(model), samples.run(reference))) <= OUTPUT_TOLERANCE:

@@ -56,11 +56,10 @@ def load(folder):
         distributed.init_distributed_environment(1, 0, f"file://{meeting}/store", 0, "gloo")
         distributed.initialize_model_parallel(1, 1, backend="gloo")
         model = initialize_model(config)
-        for codes in filter(is_narrow, model.parameters()):
-            codes.view(torch.uint8).zero_()
+        blank(model)
         weights = get_model_loader(config.load_config).get_all_weights(config.model_config, model)
-        loaded = model.load_weights(weights)
-        faults = [*unloaded(model, loaded), *lost_codes(model, folder), *unequal_scales(model)]
+        model.load_weights(weights)
+        faults = [*unloaded(model), *lost_codes(model, folder), *unequal_scales(model)]
         sketch = sketch_experts(model)
         finish_linear_layers(model)
         return {"kernels": sorted(set(kernels(model))), "faults": faults, "experts": sketch}
@@ -71,18 +70,28 @@ def is_narrow(tensor):
     return tensor.element_size() == 1 and tensor.ndim > 0
 
 
-def unloaded(model, loaded):
-    """vLLM makes this comparison itself only for a model that is not quantized."""
-    for name, _ in model.named_parameters():
+def blank(model):
+    for parameter in model.parameters():
+        if is_narrow(parameter):
+            parameter.view(torch.uint8).zero_()
+        elif parameter.is_floating_point():
+            parameter.fill_(torch.nan)
+
+
+def unloaded(model):
+    """What is still blank. vLLM makes such a check only for a model that is not quantized."""
+    for name, parameter in model.named_parameters():
         owner = model.get_submodule(name.rpartition(".")[0])
         is_weight_only = getattr(getattr(owner, "quant_method", None), "use_a16", False)
-        is_unused = is_weight_only and name.endswith("input_global_scale")
-        if name not in loaded and not is_unused and not re.fullmatch(CACHE_SCALES, name):
+        if re.fullmatch(CACHE_SCALES, name) or is_weight_only and "input_global_scale" in name:
+            continue
+        has_no_codes = is_narrow(parameter) and not parameter.view(torch.uint8).any()
+        if has_no_codes or parameter.isnan().any():
             yield f"{name} is never loaded"
 
 
 def lost_codes(model, folder):
-    """A parameter counts as loaded once any of its parts is, so this adds up the bytes."""
+    """Adds up the bytes, since a part of a parameter may be missing, or hold another's codes."""
 
     def total(tensors):
         return sum(int(each.view(torch.uint8).sum()) for each in tensors if is_narrow(each))

@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 TEXT = {
     "vocab_size": 384,
@@ -38,11 +39,18 @@ DEEPSEEK = {
 }
 SIGLIP = {
     "hidden_size": 128,
-    "intermediate_size": 272,  # As in the real one, this is not whole blocks of 32.
+    "intermediate_size": 272,  # As in the real one, vLLM builds this width plain.
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
     "image_size": 56,
     "patch_size": 14,
+}
+QWEN_TOWER = {
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "out_hidden_size": 256,
+    "depth": 1,
+    "num_heads": 2,
 }
 # A name, the model type, and what its config has besides TEXT.
 MODELS = {
@@ -72,6 +80,7 @@ MODELS = {
         "granitemoehybrid",
         LOCAL_EXPERTS | {"layer_types": ["linear_attention", "full_attention"], "mamba_n_heads": 8},
     ),
+    "qwen2.5-vl": ("qwen2_5_vl", {"vision_config": QWEN_TOWER}),
     "gemma-3-vision": ("gemma3", {"vision_config": SIGLIP, "mm_tokens_per_image": 4}),
 }
 # Those whose files hold each layer's experts in two stacks.
@@ -82,9 +91,19 @@ def save(name, folder):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model_type, fields = MODELS[name]
-    text = {"text_config": TEXT} if "vision_config" in fields else TEXT
+    text, loader = TEXT, transformers.AutoModelForCausalLM
+    if "vision_config" in fields:
+        text, loader = {"text_config": TEXT}, transformers.AutoModelForImageTextToText
     config = transformers.AutoConfig.for_model(model_type, **text | fields)
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model = loader.from_config(config, dtype=torch.bfloat16)
     # Qwen publishes the stacks that the model has in memory, which transformers would take apart.
     model.save_pretrained(folder, save_original_format=name != "qwen3.5-moe")
+    if model_type == "gemma3":
+        # vLLM knows the tower's weights only by the names in Google's files.
+        path = folder / "model.safetensors"
+        tensors = {
+            key.replace("vision_tower.", "vision_tower.vision_model."): tensor.clone()
+            for key, tensor in load_file(path).items()
+        }
+        save_file(tensors, path)

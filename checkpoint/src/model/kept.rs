@@ -25,6 +25,8 @@ pub enum Kept {
     ReorderedRows,
     /// An engine has no quantized form of its layer.
     BuiltPlain,
+    /// It belongs to a language model's tower for images or sound, which vLLM often builds plain.
+    Tower,
     /// Engines join it with another that is kept.
     JoinedToKept,
     /// It is not the weight of a linear layer.
@@ -56,6 +58,7 @@ impl fmt::Display for Kept {
             Self::PartialTiles => "not whole 128x128 tiles, which engines need",
             Self::ReorderedRows => "vLLM reorders its rows, which tiles do not allow",
             Self::BuiltPlain => "engines build this layer plain",
+            Self::Tower => "vision or audio tower",
             Self::JoinedToKept => "engines join it with a kept one",
             Self::NotLinear => "not a linear layer's weight",
             Self::Norm => "norm",

@@ -57,6 +57,25 @@ const BUILT_PLAIN: [&str; 26] = [
     "head.dense",
 ];
 
+/// Encoders that feed a language model, other than those whose names say `vision`.
+const TOWERS: [&str; 13] = [
+    "visual",
+    "visual_tokenizer",
+    "vit",
+    "vpm",
+    "sam_model",
+    "image_encoder",
+    "image_tower",
+    "video_tower",
+    "apm",
+    "audio_encoder",
+    "audio_tower",
+    "embed_audio",
+    "whisper_encoder",
+];
+/// What the name of a class that generates text has in it.
+const GENERATORS: [&str; 3] = ["ForCausalLM", "ForConditionalGeneration", "ChatModel"];
+
 pub struct Layers {
     vocabulary: Option<u64>,
     has_conv1d: bool,
@@ -123,4 +142,13 @@ pub fn has_reordered_rows(config: &Config, module: &str) -> bool {
     ["self_attn.q_proj", "self_attn.k_proj"].iter().any(|ending| ends_in(module, ending))
         && config.model_types().contains(&"llama4_text")
         && !module.contains("vision")
+}
+
+/// The name of the tower that a module is in, if the model generates text. vLLM builds many of these
+/// plain, some only at certain widths, and nothing in a checkpoint says which.
+pub fn tower_of<'m>(config: &Config, module: &'m str) -> Option<&'m str> {
+    let mut outer_words = module.split('.').take_while(|word| !is_number(word));
+    let tower = outer_words.find(|word| word.contains("vision") || TOWERS.contains(word))?;
+    let class = config.get("architectures")?[0].as_str()?;
+    GENERATORS.iter().any(|generator| class.contains(generator)).then_some(tower)
 }

@@ -7,7 +7,7 @@ use mxcast::Scheme;
 use serde_json::{Map, Value, json};
 
 use super::architectures::{ExpertsHeld, Failure};
-use super::layers::TIED_HEADS;
+use super::layers::{TIED_HEADS, tower_of};
 use super::patterns::{Others, escape, pattern};
 use super::{Kept, Model, ends_in};
 use crate::convert::Activations;
@@ -238,9 +238,17 @@ impl Model<'_> {
         let renamed: BTreeSet<_> =
             renamed.map(|ending| pattern(&escape(ending).replace(r"\#", r"\d+"), "")).collect();
 
+        // Loaders rename much within a tower, so one that is all plain is also named as a whole.
+        let tower = |module| tower_of(self.config, module);
+        let mut towers: BTreeSet<_> = kept(|kind| kind == Kind::Linear).filter_map(tower).collect();
+        towers.retain(|&tower| {
+            !quantized.clone().any(|module| module.split('.').any(|word| word == tower))
+        });
+
         let mut ignore: Vec<_> = names.into_iter().map(str::to_owned).collect();
         ignore.extend(others.patterns(matrices, ""));
         ignore.extend(others.patterns(kept(|kind| kind == Kind::Experts), r"(\..*)?"));
+        ignore.extend(towers.into_iter().map(|tower| pattern(&escape(tower), r"\..*")));
         ignore.extend(renamed);
         ignore
     }

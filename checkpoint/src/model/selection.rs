@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mxcast::{Format, Scheme};
 
 use super::architectures::Architecture;
-use super::layers::{Layers, has_reordered_rows, is_built_plain};
+use super::layers::{Layers, has_reordered_rows, is_built_plain, tower_of};
 use super::{Config, Kept, experts, fused};
 use crate::convert::{Activations, Choice, TensorRecipe};
 use crate::form::Stacking;
@@ -158,6 +158,10 @@ impl<'a> Model<'a> {
             let has_partial_tiles = cols % 128 != 0 || is_followed && rows % 128 != 0;
             if is_built_plain(weight.module()) || self.architecture.is_plain(weight.module()) {
                 weight.decision = Err(Kept::BuiltPlain);
+            } else if matches!(weight.choice, Choice::Linear(_))
+                && tower_of(self.config, weight.module()).is_some()
+            {
+                weight.decision = Err(Kept::Tower);
             } else if scheme == Scheme::Fp8Tile128x128 && is_tiled && has_partial_tiles {
                 weight.decision = Err(Kept::PartialTiles);
             } else if scheme == Scheme::Fp8Tile128x128

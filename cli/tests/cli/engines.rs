@@ -156,6 +156,23 @@ fn the_table_corrects_the_choice_of_layers() {
     }
     // transformers calls this router `router`.
     let gate = "model.layers.0.block_sparse_moe.gate.weight";
-    let (_, config) = quantize(&model(json!({"model_type": "phimoe"}), &[OUTPUT, gate], &[]), "fp8");
+    let (_, config) =
+        quantize(&model(json!({"model_type": "phimoe"}), &[OUTPUT, gate], &[]), "fp8");
     assert!(config["ignore"].as_array().unwrap().contains(&json!(r"re:(.*\.)?router$")));
+}
+
+#[test]
+fn a_language_model_s_tower_is_kept_unless_it_is_asked_for() {
+    let layer = "vision_tower.encoder.layers.0.mlp.fc1.weight";
+    for (class, options, is_kept) in [
+        ("Gemma3ForConditionalGeneration", "nvfp4", true),
+        ("Gemma3ForConditionalGeneration", "nvfp4 --scheme-for vision*=nvfp4", false),
+        ("CLIPModel", "nvfp4", false),
+    ] {
+        let folder = model(json!({"architectures": [class]}), &[OUTPUT, layer], &[]);
+        let (report, config) = quantize(&folder, options);
+        assert_eq!(report["kept"][layer] == "tower", is_kept, "{class} {options}");
+        let whole = json!(r"re:(.*\.)?vision_tower\..*$");
+        assert_eq!(config["ignore"].as_array().unwrap().contains(&whole), is_kept);
+    }
 }

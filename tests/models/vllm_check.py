@@ -6,6 +6,7 @@ It needs no GPU: see vllm_pretence.py. install_vllm.sh makes its environment.
 import argparse
 import math
 import multiprocessing
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,8 @@ from vllm_pretence import pretend
 CARDS = [80, 90, 100]
 FIRST_WITH_FP8 = 89
 FP8_SCHEMES = [scheme for scheme in FOLDER_SCHEMES if scheme.startswith("fp8")]
+# Marlin and Humming are the fallbacks for cards that cannot multiply FP8.
+W8A8 = r"W8A8Fp8\w*/(?!Marlin|Humming)\w+"
 # E4M3 changes a product by about 3%. Matrices in the wrong place change it by 140%.
 SKETCH_TOLERANCE = 0.1
 
@@ -93,7 +96,9 @@ def check_loaded(sm, model, options, outcome, plain):
     if not kernels:
         yield "nothing is quantized"
     if scheme in FP8_SCHEMES and sm >= FIRST_WITH_FP8:
-        if not all(kernel.startswith("W8A8Fp8") for kernel in kernels):
+        # For experts with one scale each, vLLM has only its fallbacks.
+        wanted = [kernel for kernel in kernels if scheme != "fp8_tensor" or "MoE" not in kernel]
+        if not all(re.fullmatch(W8A8, kernel) for kernel in wanted):
             yield "not every layer is W8A8"
     # Engines take gpt-oss's experts in MXFP4 alone.
     if scheme in (["mxfp4"] if model == "gpt-oss" else FOLDER_SCHEMES) and plain["experts"]:

@@ -45,7 +45,7 @@ pub struct Architecture {
 impl Architecture {
     pub fn of(config: &Config) -> Self {
         let types = config.model_types();
-        let mut found = Self::default();
+        let (mut found, mut experts) = (Self::default(), None);
         for row in TABLE.lines().filter(|line| !line.starts_with('#')) {
             let mut cells = row.split('\t');
             let Some(name) = cells.next().filter(|name| types.contains(name)) else { continue };
@@ -53,16 +53,17 @@ impl Architecture {
             // What fails is the whole model's matter: its parts may be built in other ways than alone.
             let is_whole = name == types[0];
             found.is_known |= is_whole;
-            found.experts = match next().next() {
-                Some("modules") => ExpertsHeld::Modules,
-                Some("stacked") => ExpertsHeld::Stacked,
-                _ => found.experts,
-            };
+            let held = next().next().map(|held| match held {
+                "modules" => ExpertsHeld::Modules,
+                "stacked" => ExpertsHeld::Stacked,
+                _ => ExpertsHeld::Merged,
+            });
+            experts = if is_whole { held.or(experts) } else { experts.or(held) };
             found.failures.extend(next().filter(|_| is_whole));
             found.plain.extend(next());
             found.ignored.extend(next());
         }
-        found
+        Self { experts: experts.unwrap_or_default(), ..found }
     }
 
     pub fn is_plain(&self, module: &str) -> bool {

@@ -6,6 +6,7 @@ mod choices;
 mod compare;
 mod conventions;
 mod devices;
+mod engines;
 mod failures;
 mod files;
 mod folders;

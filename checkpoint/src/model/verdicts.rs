@@ -1,4 +1,5 @@
-//! Which engines will load a quantized model. docs/engines.md says what each rule rests on.
+//! Which engines will load a quantized model. The scripts in tests/models check these rules against the
+//! engines' own loaders.
 
 use std::fmt;
 

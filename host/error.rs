@@ -41,6 +41,16 @@ pub enum Error {
     #[non_exhaustive]
     Stride { cols: usize, stride: usize },
 
+    /// Weights cannot be cut into as many experts as were named.
+    #[error("{rows} rows of weights are not a stack of {count} matrices of equal height")]
+    #[non_exhaustive]
+    NotAStack { rows: usize, count: usize },
+
+    /// An index is not that of a matrix in the stack.
+    #[error("row {row} of x asks for expert {given}, but there are {count}")]
+    #[non_exhaustive]
+    NoSuchExpert { row: usize, given: i64, count: usize },
+
     /// A matrix cannot be in ggml's layout.
     #[error("this does not fit ggml's layout: {reason}")]
     #[non_exhaustive]

@@ -1,7 +1,8 @@
 //! Converts tensors to and from narrow formats, with the same bits on every device.
 //!
 //! A [`Recipe`] says how to quantize a matrix in blocks, and a [`Codec`] how to cast a slice or one
-//! value. [`number`] has a number type for each format. Three back ends do the bulk work:
+//! value. A [`Linear`] is quantized weights to multiply by, and [`number`] has a number type for each
+//! format. Three back ends do the bulk work:
 //!
 //! - [`cpu`]: SIMD chosen at run time, and threads.
 //! - `cuda` (feature `cuda`): NVIDIA GPUs from Turing on, on `cust`'s buffers and streams.
@@ -30,6 +31,7 @@ mod error;
 mod float_mode;
 pub mod ggml;
 mod layout;
+mod linear;
 #[cfg(feature = "math")]
 pub mod math;
 mod matrix;
@@ -46,6 +48,7 @@ pub use error::{Error, Result};
 pub use float_mode::with_default_float_mode;
 pub use half::{bf16, f16};
 pub use layout::{Layout, ScaleLayout};
+pub use linear::{ExpertIndex, Linear};
 pub use matrix::Matrix;
 pub use mxcast_kernels::{
     Codec, CodecError, Format, Overflow, Rounding, Scale, ScaleRule, Scheme, Seed, UnknownName,

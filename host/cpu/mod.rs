@@ -16,6 +16,7 @@ mod input;
 mod level;
 #[cfg(feature = "math")]
 mod math;
+mod matmul;
 mod narrow;
 mod prefetch;
 mod quantize;
@@ -36,6 +37,7 @@ pub use math::{
     apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,
     sincos_into,
 };
+pub use matmul::{matmul, matmul_into};
 
 use self::input::Input;
 use crate::cast::check_codes;

@@ -41,8 +41,9 @@ impl Ahead {
     }
 }
 
+/// Asks for `len` bytes, which need not exist.
 #[inline(always)]
-fn request(first: *const u8, len: usize) {
+pub fn request(first: *const u8, len: usize) {
     for _line in (0..len).step_by(LINE).map(|offset| first.wrapping_add(offset)) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: every x86-64 CPU has this instruction, and it never faults.

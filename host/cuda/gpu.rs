@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mxcast_kernels::internal::{BLOCK_THREADS, Key};
+use mxcast_kernels::internal::{BLOCK_THREADS, Generation, Key};
 
 use super::context::{Context, Device};
 use super::loader::Loader;
@@ -20,6 +20,7 @@ pub struct Gpu {
     pub(super) context: Arc<Context>,
     tier: Tier,
     fallback: Option<Error>,
+    uses_tensor_cores: bool,
     pub(super) loader: Loader,
     pub(super) block_threads: u32,
 }
@@ -49,6 +50,11 @@ impl Gpu {
                 Err(error) => return Err(error),
             }
         }
+        gpu.uses_tensor_cores = gpu.tier.generation() >= Generation::Ampere
+            && match probe::tensor_cores_agree(&gpu) {
+                Err(reason) if is_the_tiers_fault(&reason) => false,
+                result => result?,
+            };
         Ok(gpu)
     }
 
@@ -68,6 +74,7 @@ impl Gpu {
             context: Arc::new(Context::retain(device)?),
             tier,
             fallback: None,
+            uses_tensor_cores: tier.generation() >= Generation::Ampere,
             loader: Loader::default(),
             block_threads: BLOCK_THREADS,
         })
@@ -98,6 +105,12 @@ impl Gpu {
     /// The device's name, such as "NVIDIA H100 80GB HBM3".
     pub fn name(&self) -> &str {
         &self.context.device.name
+    }
+
+    /// Whether a product of many rows runs on tensor cores. That needs Ampere, and [`Gpu::new`] tries them
+    /// first; if they fail, `dp4a` gives the same bytes.
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.uses_tensor_cores
     }
 
     /// The tier in use.

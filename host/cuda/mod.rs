@@ -27,6 +27,7 @@ mod gpu;
 mod loader;
 #[cfg(feature = "math")]
 mod math;
+mod matmul;
 mod memory;
 mod plan;
 mod probe;
@@ -40,6 +41,7 @@ mod view;
 /// The version of `cust` whose buffers and streams this module takes.
 pub use cust;
 pub use gpu::Gpu;
+pub use matmul::DeviceLinear;
 pub use memory::DeviceVec;
 pub use quantize::DeviceMatrix;
 pub use stream::{AsStream, ForeignStream, Stream};

@@ -13,8 +13,8 @@ use crate::{Quantized, Recipe, Result, Storage, Value};
 /// A row-major matrix in device memory. See [`Matrix`](crate::Matrix).
 #[derive(Clone, Copy, Debug)]
 pub struct DeviceMatrix<'a, T> {
-    values: DeviceView<'a, T>,
-    shape: Shape,
+    pub(super) values: DeviceView<'a, T>,
+    pub(super) shape: Shape,
     global_scale: Option<(Given, DeviceView<'a, f32>)>,
 }
 

@@ -106,6 +106,11 @@ impl<'a, T> DeviceView<'a, T> {
         Ok(Self::new(self.address + (start * size_of::<T>()) as u64, end - start, self.owner))
     }
 
+    /// The same memory as bytes.
+    pub(super) fn bytes(self) -> DeviceView<'a, u8> {
+        DeviceView::new(self.address, self.len * size_of::<T>(), self.owner)
+    }
+
     /// Checks that this is live memory of the entered context.
     pub(super) fn region(&self, entered: &Entered<'_>, what: &'static str) -> Result<Region> {
         let region = Region { what, address: self.address, bytes: self.len * size_of::<T>() };
@@ -202,5 +207,5 @@ macro_rules! stored_as {
     )+};
 }
 
-stored_as!(u8 => u8, f32 => f32, f16 => u16, bf16 => u16);
+stored_as!(u8 => u8, i32 => i32, i64 => i64, f32 => f32, f16 => u16, bf16 => u16);
 byte_len!(DeviceBuffer<u8>, DeviceView<'_, u8>, DeviceViewMut<'_, u8>);

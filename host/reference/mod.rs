@@ -13,11 +13,13 @@
 
 mod blocks;
 mod format;
+mod matmul;
 mod philox;
 mod scales;
 
 pub use blocks::{amax, dequantize, quantize};
 use half::{bf16, f16};
+pub use matmul::matmul;
 use mxcast_kernels::internal::options;
 
 use self::format::Table;

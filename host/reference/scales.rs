@@ -150,7 +150,7 @@ impl Scales {
         Some(errors[0])
     }
 
-    fn value(&self, scale: u32) -> f64 {
+    pub fn value(&self, scale: u32) -> f64 {
         match self.family {
             Family::Mx => mx_value(scale as u8),
             Family::Fp8 => f32::from_bits(scale).into(),

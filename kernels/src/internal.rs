@@ -9,6 +9,11 @@ pub use crate::spec::{Encoding, Spec};
 pub use crate::wide::Sealed as Narrowing;
 use crate::{Codec, Format, Overflow, Rounding, Scale};
 
+/// The arithmetic of the matrix product.
+pub mod product {
+    pub use crate::product::*;
+}
+
 /// The zero bits below a stored tf32 code.
 pub const TF32_PADDING: u32 = Format::Tf32.storage_bits() - Format::Tf32.bits();
 

@@ -41,6 +41,7 @@ pub mod math;
 mod names;
 pub mod number;
 mod packed;
+mod product;
 mod random;
 mod scale;
 mod scaler;

@@ -7,10 +7,12 @@
 mod cast;
 mod dequantize;
 mod launch;
+mod matmul;
 mod matrix;
 mod quantize;
 
 pub use launch::{Launch, NoKernel};
+pub use matmul::{MatmulRequest, scratch_bytes};
 use mxcast_kernels::internal::{Constants, Generation, ValueKind};
 pub use quantize::{AmaxPass, GlobalScale, QuantizePlan, QuantizeRequest};
 

@@ -158,6 +158,8 @@ pub struct Constants {
     pub patch: PatchShape,
     /// What is done to the loaded values.
     pub transform: Transform,
+    /// The rows of x that a thread block of a product takes, which is a power of two; 0 in other kernels.
+    pub batch: u32,
 }
 
 impl Constants {
@@ -174,6 +176,7 @@ impl Constants {
             is_stochastic: false,
             patch: PatchShape::Row,
             transform: Transform::None,
+            batch: 0,
         }
     }
 
@@ -204,6 +207,7 @@ macro_rules! with_placeholders {
             is_stochastic = is_stochastic;
             patch = patch;
             transform = transform;
+            batch = batch;
         }
     };
 }

@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
+use super::matmul::{MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
 use super::table::with_kernels;
@@ -186,6 +187,7 @@ impl fmt::Display for Key {
             is_stochastic,
             patch,
             transform,
+            batch,
         } = self.constants;
         write!(f, "{}-{}", self.kernel.name(), values.name())?;
         if format != Constants::new(generation, values).format {
@@ -205,6 +207,9 @@ impl fmt::Display for Key {
             _ if block == BlockShape::WHOLE => {}
             (0, Geometry::ALL) => f.write_str("-row")?,
             (rows, cols) => write!(f, "-{}x{}", 1_u64 << rows, 1_u64 << cols)?,
+        }
+        if batch > 0 {
+            write!(f, "-batch{batch}")?;
         }
         let options = [
             (candidates > 0, "-search"),

@@ -4,6 +4,7 @@
 mod arguments;
 mod constants;
 mod key;
+mod matmul;
 mod sizes;
 mod specialize;
 mod table;
@@ -11,6 +12,7 @@ mod table;
 pub use arguments::*;
 pub use constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
 pub use key::{Bounds, Kernel, KernelId, Key, Template, kernels};
+pub use matmul::*;
 pub use sizes::*;
 
 /// What the device needs to define the entry points.

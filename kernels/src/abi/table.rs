@@ -62,6 +62,15 @@ macro_rules! with_kernels {
                 Amax AMAX amax: AmaxArgs => scales::amax, 512, REDUCTION_BYTES, () [];
                 Scales SCALES scales: ScalesArgs => scales::make, 256, 0, () [];
 
+                RoundX ROUND_X round_x: RoundArgs => round::x, 128, 0, () [];
+                MatmulDp4a MATMUL_DP4A matmul_dp4a: MatmulArgs => matmul_dp4a::regular,
+                    128, 0, () [mx e2m1] [nvfp4] [mx e2m3] [mx int8];
+                MatmulGeneral MATMUL_GENERAL matmul_general: MatmulArgs => matmul_dp4a::general,
+                    128, 0, () [mx e2m1] [nvfp4] [mx e2m3] [mx int8];
+                MatmulMma MATMUL_MMA matmul_mma: MatmulArgs => matmul_mma::multiply,
+                    256, STAGED_BYTES, () [mx e2m1] [nvfp4] [mx e2m3] [mx int8];
+                TryMma TRY_MMA try_mma: TryMmaArgs => matmul_mma::try_out, 32, STAGED_BYTES, () [];
+
                 Sincos SINCOS math_sincos: MathArgs => math::sincos, 256, 0, () [];
                 Hypot HYPOT math_hypot: MathArgs => math::hypot, 256, 0, () [];
                 LookUpBytes LOOK_UP_BYTES math_look_up_bytes: LookUpArgs => look_up::bytes,

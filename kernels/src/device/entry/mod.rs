@@ -4,8 +4,11 @@ mod cast;
 mod dequantize;
 mod look_up;
 mod math;
+mod matmul_dp4a;
+mod matmul_mma;
 mod quantize;
 mod quantize_general;
+mod round;
 mod scales;
 
 use crate::abi::{for_device, *};

@@ -27,6 +27,7 @@ macro_rules! instruction {
 pub mod arithmetic;
 pub mod bound;
 pub mod convert;
+pub mod matrix;
 pub mod memory;
 pub mod packed;
 pub mod shared;

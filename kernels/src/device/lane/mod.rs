@@ -7,6 +7,7 @@ pub mod encode;
 pub mod fp4;
 pub mod fp4_table;
 pub mod fp8;
+pub mod integers;
 pub mod narrow;
 pub mod octet;
 pub mod operand;

@@ -7,14 +7,17 @@
 //! ```
 //!
 //! By columns, `transpose` stands in for the load. Dequantizing loads codes and scales, decodes, and
-//! stores values.
+//! stores values. A product has `load_weights`, for tensor cores `shared_weights`, and `output`.
 
 pub mod encode;
 pub mod load;
+pub mod load_weights;
+pub mod output;
 pub mod reduce;
 pub mod scale;
 pub mod scale_memory;
 pub mod search;
+pub mod shared_weights;
 pub mod store;
 pub mod transform;
 pub mod transpose;

@@ -1,0 +1,108 @@
+//! The matrix product, one output at a time.
+
+use super::format::two_to;
+use super::scales::Scales;
+use super::{get_code, narrow};
+use crate::error::zeroed_vec;
+use crate::{Linear, Matrix, Quantized, Result, Scheme, Value, with_default_float_mode};
+
+/// Computes `x Wᵀ + bias`, in row-major order.
+pub fn matmul<X: Value, Y: Value>(x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Result<Vec<Y>> {
+    let product = linear.check(x.shape)?;
+    let mut out = zeroed_vec(product.len())?;
+    with_default_float_mode(|| {
+        let (scheme, mut decoded) = (linear.weights.layout.scheme(), None);
+        let row_of_x = |row| (0..x.cols()).map(move |col| x.values[row * x.shape.stride + col].into());
+        let rows = if out.is_empty() { 0 } else { product.rows };
+        let rounded: Vec<Rounded> = (0..rows).map(|row| round(row_of_x(row).collect())).collect();
+        for col in 0..if out.is_empty() { 0 } else { product.outputs } {
+            for (row, x) in rounded.iter().enumerate() {
+                let expert = linear.expert_of(row);
+                let at = expert * product.outputs + col;
+                // Finding codes is slow, so a row of weights is kept while it is still wanted.
+                decoded.take_if(|(kept, _)| *kept != at);
+                let (_, weights) = decoded.get_or_insert_with(|| (at, blocks(&linear.weights, at)));
+                let bias = linear.bias.map_or(0.0, |bias| bias[at].into());
+                let y = output(scheme, x, weights, linear.global_scale_of(expert), bias);
+                out[row * product.outputs + col] = narrow(y);
+            }
+        }
+    });
+    Ok(out)
+}
+
+/// A row of x.
+struct Rounded {
+    integers: Vec<i32>,
+    /// The largest magnitude of each 32 values, or NaN if one of them is not finite.
+    amaxes: Vec<f32>,
+}
+
+fn round(values: Vec<f32>) -> Rounded {
+    let amax = |group: &[f32]| match group.iter().all(|value| value.is_finite()) {
+        true => group.iter().fold(0.0, |amax, value| value.abs().max(amax)),
+        false => f32::NAN,
+    };
+    let amaxes: Vec<f32> = values.chunks(32).map(amax).collect();
+    // `as` takes NaN to zero, and so a group of zeros too.
+    let integer = |col: usize| (values[col] / amaxes[col / 32] * 127.0).round_ties_even() as i32;
+    Rounded { integers: (0..values.len()).map(integer).collect(), amaxes }
+}
+
+/// A block of weights.
+struct Block {
+    first_col: usize,
+    integers: Vec<i32>,
+    scale: f64,
+}
+
+/// What an integer of 1 stands for.
+fn least_step(scheme: Scheme) -> f64 {
+    match scheme {
+        Scheme::Mxint8 => 1.0 / 64.0,
+        Scheme::Mxfp6E2m3 => 1.0 / 8.0,
+        _ => 1.0 / 2.0,
+    }
+}
+
+fn blocks(weights: &Quantized<&[u8]>, row: usize) -> Vec<Block> {
+    let (layout, scheme) = (weights.layout, weights.layout.scheme());
+    let (scales, per_row) = (Scales::of(scheme), layout.scale_shape().1);
+    let len = if scheme.has_global_scale() { 16 } else { 32 };
+    let codes = &weights.codes[row * layout.code_bytes_per_row()..];
+    let integer = |col| {
+        let value = scales.element.decode(get_code(codes, col, scales.element.width));
+        (value / least_step(scheme)) as i32
+    };
+    let block = |index: usize| Block {
+        first_col: index * len,
+        integers: (index * len..layout.cols().min((index + 1) * len)).map(integer).collect(),
+        scale: scales.value(weights.scales[row * per_row + index].into()),
+    };
+    (0..per_row).map(block).collect()
+}
+
+fn output(scheme: Scheme, x: &Rounded, weights: &[Block], global: f32, bias: f32) -> f32 {
+    // Adding zero takes -0 to 0.
+    let bias = bias + 0.0;
+    let (mut chains, mut total, mut has_huge_scale) = ([0.0_f32; 8], 0.0_f64, false);
+    for Block { first_col, integers, scale } in weights {
+        let sum: i32 = integers.iter().zip(&x.integers[*first_col..]).map(|(w, x)| w * x).sum();
+        let (group, scaled) = (first_col / 32, f64::from(sum) * scale);
+        let (chain, amax) = (&mut chains[group % 8], x.amaxes[group]);
+        *chain = ((scaled * two_to(32)) as f32).mul_add(amax, *chain);
+        total += scaled * f64::from(amax);
+        has_huge_scale |= *scale >= two_to(72);
+    }
+    let [c0, c1, c2, c3, c4, c5, c6, c7] = chains;
+    let sum = ((c0 + c4) + (c2 + c6)) + ((c1 + c5) + (c3 + c7));
+
+    let divides = scheme == Scheme::Nvfp4CompressedTensors;
+    let unit = (least_step(scheme) * two_to(-32)) as f32 / 127.0;
+    let factor = if divides { unit / global } else { unit * global };
+    if sum.is_finite() && factor.is_normal() && !has_huge_scale {
+        return sum.mul_add(factor, bias);
+    }
+    let (unscaled, global) = (total * least_step(scheme) / 127.0, f64::from(global));
+    (if divides { unscaled / global } else { unscaled * global } + f64::from(bias)) as f32
+}

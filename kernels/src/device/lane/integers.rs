@@ -1,0 +1,99 @@
+//! A group of weights as signed bytes, and its blocks' terms. `crate::product` has the arithmetic.
+
+use super::fp8;
+use super::octet::widen_f16;
+use crate::Format;
+use crate::abi::Constants;
+use crate::device::isa::arithmetic::{fma, permute, select_bits};
+use crate::device::unroll::unrolled;
+use crate::f32_bits::{MANTISSA_BITS, power_of_two};
+use crate::product::{LEAST_INFINITE_SCALE, LIFT, SUM_START};
+
+/// A group as it lies in memory. Codes narrower than a byte fill only the first words.
+#[derive(Clone, Copy, Default)]
+pub struct PackedGroup {
+    pub codes: [u32; 8],
+    /// One byte, or NVFP4's two.
+    pub scales: u32,
+}
+
+/// What turns a block's integer sum into its term.
+#[derive(Clone, Copy, Default)]
+pub struct Lifted {
+    pub scale: f32,
+    /// The scale times what the sum started from, negated.
+    pub excess: f32,
+}
+
+impl Lifted {
+    /// Adds the term of a sum that started from [`sum_start`] to a chain.
+    pub fn add_term(self, sum: u32, amax: u32, chain: f32) -> f32 {
+        fma(fma(f32::from_bits(sum), self.scale, self.excess), f32::from_bits(amax), chain)
+    }
+}
+
+/// What a block's sum starts from. FP4's integers are doubled here, so its start is halved, and then the
+/// sum's last bit is worth half as much.
+pub fn sum_start(constants: &Constants) -> f32 {
+    if constants.format.bits == 4 { SUM_START / 2.0 } else { SUM_START }
+}
+
+impl PackedGroup {
+    /// The 32 integers, in order.
+    pub fn integers(&self, constants: &Constants) -> [u32; 8] {
+        match constants.format.bits {
+            4 => unrolled(|word| doubled_fp4(self.codes[word / 2], word % 2)),
+            6 => unrolled(|word| {
+                let (first, shift) = (word * 24 / 32, word * 24 % 32);
+                let pair = u64::from(self.codes[first]) | u64::from(self.codes[first + 1]) << 32;
+                fp6((pair >> shift) as u32)
+            }),
+            _ => self.codes,
+        }
+    }
+
+    /// For each half of the group. MX has one block, and uses only the first.
+    pub fn lifted(&self, constants: &Constants) -> [Lifted; 2] {
+        let scales = if constants.method.is_nvfp4() {
+            let halves = fp8::decode(constants.generation, Format::E4m3fn.spec(), self.scales.into());
+            let [first, second, ..] = widen_f16(halves);
+            [first, second].map(|scale| scale * power_of_two(LIFT as i32))
+        } else {
+            [f32::from_bits((self.scales.min(LEAST_INFINITE_SCALE) + LIFT) << MANTISSA_BITS); 2]
+        };
+        scales.map(|scale| Lifted { scale, excess: scale * -sum_start(constants) })
+    }
+}
+
+/// Twice the integers of the four codes in one half of a word.
+///
+/// The codes are `prmt`'s selectors. One with its top bit set gives the sign of the byte that it picks,
+/// and no byte of these tables has a sign. So a negative code gives 0 in the first look-up, and with its
+/// sign flipped, a positive one gives 0 in the second. The byte for `-v` is `256 - v`, which does have a
+/// sign, so the second table holds half of it. That is why the integers are doubled: it makes them even.
+fn doubled_fp4(codes: u32, half: usize) -> u32 {
+    const POSITIVE: [u8; 8] = [0, 2, 4, 6, 8, 12, 16, 24];
+    const HALF_OF_NEGATIVE: [u8; 8] = [0, 127, 126, 125, 124, 122, 120, 116];
+    let look_up = |table: [u8; 8], codes: u32| {
+        let table = u64::from_le_bytes(table);
+        permute(table as u32, (table >> 32) as u32, codes >> (16 * half))
+    };
+    look_up(POSITIVE, codes) + 2 * look_up(HALF_OF_NEGATIVE, codes ^ 0x8888_8888)
+}
+
+/// The integers of the four E2M3 codes in the low 24 bits.
+///
+/// A magnitude `m` stands for `m`, plus `m - 16` if that is positive, plus `2 (m - 24)` if that is.
+fn fp6(four: u32) -> u32 {
+    const ONES: u32 = 0x0101_0101;
+    // Two codes to each half, and then one to each byte, below two bits of junk.
+    let twos = select_bits(0xffff_0000, four << 4, four);
+    let codes = select_bits(0xff00_ff00, twos << 2, twos);
+    let where_set = |bit: u32| permute(codes << (7 - bit), 0, 0xba98);
+    let past_16 = codes & where_set(4) & (15 * ONES);
+    let past_24 = past_16 & where_set(3) & (7 * ONES);
+    let magnitudes = (codes & (31 * ONES)) + past_16 + 2 * past_24;
+    // Taken from 128, no byte borrows from the next.
+    let negated = (128 * ONES - magnitudes) ^ (128 * ONES);
+    select_bits(where_set(5), negated, magnitudes)
+}

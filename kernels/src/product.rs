@@ -1,0 +1,135 @@
+//! The arithmetic of the matrix product that the CPU and the GPU share. `docs/matmul.md` defines it.
+//!
+//! A *group* is 32 elements of a row of x, which are rounded to int8 together. A *chain* is one of the
+//! eight running sums of an output, and a *lap* is eight groups: one for each chain.
+//!
+//! # From a block's sum to its term, in one instruction
+//!
+//! A block's term is `S · s · 2^32`, for its integer sum `S` and its scale `s`. Integer sums start from
+//! [`SUM_START`], the bits of 0.75. The last bit of an `f32` from 0.5 to 1 is worth 2^-24, and `|S|` is
+//! below 2^20, so the bits then read as `0.75 + S · 2^-24`. With the scale *lifted* to `w = s · 2^56`,
+//!
+//! ```text
+//! fma(0.75 + S · 2^-24, w, -0.75 · w) = S · s · 2^32
+//! ```
+//!
+//! Nothing is rounded: `0.75 · w` has at most 6 significant bits, and the result at most 20.
+
+use crate::f32_bits::{BIAS, MANTISSA_BITS, power_of_two};
+use crate::scaler::Method;
+use crate::spec::Spec;
+use crate::{Format, Scale};
+
+/// The elements of x that share a largest magnitude.
+pub const GROUP: usize = 32;
+/// The running sums of an output.
+pub const CHAINS: usize = 8;
+/// The elements that give each chain one group.
+pub const LAP: usize = GROUP * CHAINS;
+/// What a group's largest magnitude is rounded to.
+pub const LARGEST_INTEGER: f32 = 127.0;
+/// What an integer sum starts from, as an `f32`.
+pub const SUM_START: f32 = 0.75;
+/// The exponent by which a scale is lifted.
+pub const LIFT: u32 = 56;
+/// The least MX scale byte whose lifted value is too large for an `f32`, and is taken as Inf.
+pub const LEAST_INFINITE_SCALE: u32 = 255 - LIFT;
+/// Added to a value within ±2^22, this leaves the nearest integer in the low bits, in two's complement:
+/// the last bit of the sum is worth 1, and the constant's own low 22 bits are zero.
+pub const INTEGER_ROUNDER: f32 = 12_582_912.0;
+
+/// How many of an element format's least steps make 1. A weight times this is an integer.
+#[inline(always)]
+pub const fn steps_in_one(format: Spec) -> u32 {
+    match format.bits {
+        4 => 2,
+        6 => 8,
+        _ => 64,
+    }
+}
+
+/// The integer that a code of E2M1, E2M3 or MXINT8 stands for. Higher bits are ignored.
+#[inline(always)]
+pub const fn weight_integer(bits: u32, code: u32) -> i32 {
+    if bits == 8 {
+        return code as i8 as i32;
+    }
+    // Subnormals and the first binade count in steps of 1, the next in 2, and the last in 4.
+    let (binade, magnitude) = (1 << (bits - 3), (code & ((1 << (bits - 1)) - 1)) as i32);
+    let integer = match magnitude / binade {
+        0 | 1 => magnitude,
+        2 => 2 * (magnitude - binade),
+        _ => 4 * (magnitude - 2 * binade),
+    };
+    if code >> (bits - 1) & 1 == 0 { integer } else { -integer }
+}
+
+/// What turns the sum of an output's chains into its value.
+#[derive(Clone, Copy, Debug)]
+pub struct Finish {
+    method: Method,
+    steps_in_one: u32,
+    global: f32,
+    /// The factor, or NaN if it is not a normal number, so that no result of it is finite.
+    factor: f32,
+}
+
+impl Finish {
+    /// `global` is NVFP4's global scale, and is ignored for MX.
+    #[inline(always)]
+    pub fn new(format: Spec, method: Method, global: f32) -> Self {
+        let steps_in_one = steps_in_one(format);
+        let unit = (1.0 / LARGEST_INTEGER) * power_of_two(-32 - steps_in_one.ilog2() as i32);
+        let factor = match method {
+            Method::Multiplier => unit * global,
+            Method::Divisor => unit / global,
+            _ => unit,
+        };
+        let factor = if factor.is_normal() { factor } else { f32::NAN };
+        Self { method, steps_in_one, global, factor }
+    }
+
+    /// What the sum is multiplied by. If the product is then not finite, [`Self::in_f64`] decides.
+    #[inline(always)]
+    pub fn factor(&self) -> f32 {
+        self.factor
+    }
+
+    /// Whether the `f32` arithmetic gives the output that has this sum.
+    #[inline(always)]
+    pub fn takes(&self, sum: f32) -> bool {
+        sum.is_finite() & !self.factor.is_nan()
+    }
+
+    /// One block's part of the total for [`Self::in_f64`]. It is exact, having at most 48 bits.
+    #[inline(always)]
+    pub fn term_in_f64(&self, sum: i32, scale: u32, amax: f32) -> f64 {
+        let scale = match self.method {
+            // The least scale is an `f32` subnormal, and the byte 255 is NaN.
+            Method::PowerOfTwo => Format::E8m0fnu.spec().decode(scale, Scale::ONE),
+            _ => Format::E4m3fn.spec().decode(scale, Scale::ONE),
+        };
+        f64::from(sum as f32) * f64::from(f32::from_bits(scale)) * f64::from(amax)
+    }
+
+    /// The output, where the `f32` arithmetic cannot give it.
+    #[inline(always)]
+    pub fn in_f64(&self, total: f64, bias: f32) -> f32 {
+        let unscaled = total / f64::from(LARGEST_INTEGER * self.steps_in_one as f32);
+        let scaled = match self.method {
+            Method::Multiplier => unscaled * f64::from(self.global),
+            Method::Divisor => unscaled / f64::from(self.global),
+            _ => unscaled,
+        };
+        (scaled + f64::from(bias + 0.0)) as f32
+    }
+}
+
+/// The sum of an output's chains.
+#[inline(always)]
+pub fn fold_chains([a, b, c, d, e, f, g, h]: [f32; CHAINS]) -> f32 {
+    ((a + e) + (c + g)) + ((b + f) + (d + h))
+}
+
+/// The bits that lift an E4M3 magnitude, once that is shifted into an `f32`'s fields.
+pub const E4M3_LIFT_BITS: u32 = (BIAS as u32 - 7 + LIFT) << MANTISSA_BITS;

@@ -9,8 +9,8 @@ use common::machine::GPUS;
 use common::{assert_same, assert_same_quantized, finite_sample, rng};
 use mxcast::cuda::cust::context::Context;
 use mxcast::cuda::cust::device::Device;
-use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Codec, Error, Format, Matrix, Recipe, Scheme, reference};
+use mxcast::cuda::{DeviceLinear, DeviceMatrix, Gpu, Stream};
+use mxcast::{Codec, Error, Format, Linear, Matrix, Recipe, Scheme, reference};
 
 type Handle = *mut c_void;
 
@@ -109,6 +109,46 @@ fn a_graph_of_warm_calls_converts_what_the_input_holds_when_it_is_replayed() {
             );
             assert_eq!(gpu.download(&codes, &stream), reference::encode(&codec, &fresh));
         }
+    }
+}
+
+#[test]
+fn a_graph_of_a_product_reads_x_and_the_experts_when_it_is_replayed() {
+    let (_turn, gpu, _context) = turn();
+    let (stream, [stacked, cols], rows) = (gpu.stream().unwrap(), SHAPE, 3);
+    let weights = finite_sample::<f32>(&mut rng(1), stacked * cols);
+    let q = reference::quantize(
+        &Recipe::new(Scheme::Nvfp4),
+        Matrix::new(&weights, stacked, cols).unwrap(),
+    )
+    .unwrap();
+    let on_gpu = gpu.upload_quantized(&q, &stream).unwrap();
+    let (mut x, mut indices) = (
+        gpu.zeroed::<f32>(rows * cols, &stream).unwrap(),
+        gpu.zeroed::<i64>(rows, &stream).unwrap(),
+    );
+    let mut y = gpu.zeroed::<f32>(rows * stacked / 4, &stream).unwrap();
+    let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(rows, cols).unwrap(), &stream).unwrap();
+    let mut multiply = || {
+        let (x, linear) = (
+            DeviceMatrix::new(&x, rows, cols).unwrap(),
+            DeviceLinear::new(&on_gpu).experts(4, &indices),
+        );
+        gpu.matmul_into(x, linear, &mut y, &mut scratch, &stream).unwrap();
+    };
+    multiply();
+    let graph = Graph::capture(&stream, multiply).unwrap();
+    for (seed, experts) in [(2, [3, 0, 3]), (3, [1, 2, 0])] {
+        let fresh = finite_sample::<f32>(&mut rng(seed), rows * cols);
+        gpu.copy_into(&gpu.upload(&fresh, &stream).unwrap(), &mut x, &stream).unwrap();
+        gpu.copy_into(&gpu.upload(&experts, &stream).unwrap(), &mut indices, &stream).unwrap();
+        // SAFETY: the buffers outlive the download, which waits for the stream.
+        unsafe { graph.replay(&stream) };
+        let expected = reference::matmul(
+            Matrix::new(&fresh, rows, cols).unwrap(),
+            Linear::new(&q).experts(4, &experts),
+        );
+        assert_same(&gpu.download(&y, &stream).unwrap(), &expected.unwrap(), &experts);
     }
 }
 

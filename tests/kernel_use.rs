@@ -6,9 +6,11 @@ pub mod common;
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::kernels::{CAST_LEN, for_every_kernel, specialized};
-use common::launches::{launches, module_name};
+use common::launches::{launches, matmul_launches, module_name};
 use common::machine::simulated_gpu;
-use mxcast::cuda::Tier;
+use common::product::SCHEMES;
+use mxcast::Layout;
+use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Tier};
 use mxcast_kernels::internal::KernelId;
 use mxcast_sim::Launch;
 
@@ -16,7 +18,8 @@ const LEAST_SECTOR_USE: f64 = 0.9;
 
 fn every_launch(tier: Tier) -> Vec<Launch> {
     mxcast_sim::run_only_last_blocks(0);
-    launches(&simulated_gpu(tier), for_every_kernel, CAST_LEN)
+    let gpu = simulated_gpu(tier);
+    launches(&gpu, for_every_kernel, CAST_LEN).into_iter().chain(matmul_launches(&gpu)).collect()
 }
 
 #[test]
@@ -53,4 +56,41 @@ fn each_warp_uses_the_sectors_that_it_touches() {
     assert!(least.len() > 200, "{least:?}");
     least.retain(|_, share| *share < LEAST_SECTOR_USE);
     assert_eq!(least, BTreeMap::new());
+}
+
+/// For one batch. A row of scales fills whole sectors here; others share their end sectors between warps.
+#[test]
+fn a_product_reads_each_weight_once_in_whole_sectors_and_has_no_bank_conflict() {
+    let (gpu, [outputs, cols]) = (simulated_gpu(Tier::Sm90), [40, 2048]);
+    let stream = gpu.stream().unwrap();
+    for (scheme, rows) in
+        SCHEMES.into_iter().flat_map(|scheme| [1, 4, 8, 16, 32].map(|rows| (scheme, rows)))
+    {
+        let layout = Layout::new(scheme, outputs, cols).unwrap();
+        let (q, x) = (
+            gpu.zeroed_quantized(layout, &stream).unwrap(),
+            gpu.zeroed::<f32>(rows * cols, &stream).unwrap(),
+        );
+        let one = gpu.upload(&[1.0_f32], &stream).unwrap();
+        let linear = DeviceLinear::<f32>::new(&q);
+        let linear = if scheme.has_global_scale() { linear.global_scales(&one) } else { linear };
+        let x = DeviceMatrix::new(&x, rows, cols).unwrap();
+        let launches = mxcast_sim::record(|| _ = gpu.matmul(x, linear, &stream).unwrap()).launches;
+        let launch = launches.last().unwrap();
+        for buffer in [q.codes(), q.scales()] {
+            let own = buffer.view().address()..buffer.view().address() + buffer.len() as u64;
+            let mut sectors: Vec<_> = launch
+                .sectors
+                .iter()
+                .flatten()
+                .filter(|(address, _)| own.contains(address))
+                .copied()
+                .collect();
+            sectors.sort();
+            let each_whole: Vec<_> = own.clone().step_by(32).map(|address| (address, 32)).collect();
+            assert_eq!(sectors, each_whole, "{}", module_name(launch));
+            assert!(launch.loaded_again.range(own).next().is_none(), "{}", module_name(launch));
+        }
+        assert_eq!(launch.bank_conflicts, 0, "{}", module_name(launch));
+    }
 }

@@ -50,12 +50,18 @@ impl Gpu {
                 Err(error) => return Err(error),
             }
         }
-        gpu.uses_tensor_cores = gpu.tier.generation() >= Generation::Ampere
-            && match probe::tensor_cores_agree(&gpu) {
-                Err(reason) if is_the_tiers_fault(&reason) => false,
-                result => result?,
-            };
+        gpu.uses_tensor_cores = gpu.try_tensor_cores()?;
         Ok(gpu)
+    }
+
+    /// Whether the tier has tensor cores, and they pass their check. This is not public API.
+    #[doc(hidden)]
+    pub fn try_tensor_cores(&self) -> Result<bool> {
+        if self.tier.generation() < Generation::Ampere {
+            return Ok(false);
+        }
+        probe::tensor_cores_agree(self)
+            .or_else(|error| if is_the_tiers_fault(&error) { Ok(false) } else { Err(error) })
     }
 
     /// Opens a GPU with the given tier, if it can run that. There is no check and no fallback.

@@ -42,7 +42,12 @@ struct Experts<'a> {
 impl<'a, Y: Value> DeviceLinear<'a, Y> {
     /// Weights with a row for each output, and no bias.
     pub fn new(weights: &'a Quantized<impl Storage + AsDeviceView<u8>>) -> Self {
-        Self { weights: weights.map(AsDeviceView::view), bias: None, experts: None, global_scales: None }
+        Self {
+            weights: weights.map(AsDeviceView::view),
+            bias: None,
+            experts: None,
+            global_scales: None,
+        }
     }
 
     /// See [`Linear::bias`](crate::Linear::bias).
@@ -55,7 +60,8 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
     /// and one that is out of range gives a row of NaN.
     #[must_use]
     pub fn experts<I: ExpertIndex>(self, count: usize, indices: &'a impl AsDeviceView<I>) -> Self {
-        let experts = Experts { count, indices: indices.view().bytes(), index_bytes: size_of::<I>() };
+        let experts =
+            Experts { count, indices: indices.view().bytes(), index_bytes: size_of::<I>() };
         Self { experts: Some(experts), ..self }
     }
 
@@ -78,7 +84,8 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
 impl Gpu {
     /// The bytes of scratch that [`Gpu::matmul_into`] needs for x of this shape, or of any smaller one.
     pub fn matmul_scratch_len(rows: usize, cols: usize) -> Result<usize> {
-        usize::try_from(scratch_bytes(rows as u64, cols as u64)).map_err(|_| Error::ShapeOverflow { rows, cols })
+        usize::try_from(scratch_bytes(rows as u64, cols as u64))
+            .map_err(|_| Error::ShapeOverflow { rows, cols })
     }
 
     /// Allocates the result and a scratch, computes `x Wᵀ + bias` in row-major order, and waits for that.
@@ -104,7 +111,8 @@ impl Gpu {
         scratch: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (out, scratch, queue) = (out.view_mut(), scratch.view_mut(), self.queue(stream, Y::KIND)?);
+        let (out, scratch, queue) =
+            (out.view_mut(), scratch.view_mut(), self.queue(stream, Y::KIND)?);
         check_length("the output", linear.check(x.shape)?.len(), out.len())?;
         let needed = Self::matmul_scratch_len(x.shape.rows, x.shape.cols)?;
         check_length("the scratch", needed, scratch.len().min(needed))?;
@@ -115,9 +123,16 @@ impl Gpu {
         let values = queue.region(&x.values, "x")?;
         let (mut weights, [codes, scales, global]) = queue.plane(&linear.weights)?;
         let bias = linear.bias.map(|bias| queue.region(&bias, "the bias")).transpose()?;
-        let indices = linear.experts.map(|all| queue.region(&all.indices, "the experts' indices")).transpose()?;
-        let globals = linear.global_scales.map(|all| queue.region(&all, "the global scales")).transpose()?;
-        let (y, scratch) = (queue.region(&out.view(), "the output")?, queue.region(&scratch.view(), "the scratch")?);
+        let indices = linear
+            .experts
+            .map(|all| queue.region(&all.indices, "the experts' indices"))
+            .transpose()?;
+        let globals =
+            linear.global_scales.map(|all| queue.region(&all, "the global scales")).transpose()?;
+        let (y, scratch) = (
+            queue.region(&out.view(), "the output")?,
+            queue.region(&scratch.view(), "the scratch")?,
+        );
         let read = [Some(values), codes, scales, global, bias, indices, globals];
         Region::check_all_apart(&read, &[Some(y), Some(scratch)])?;
         if out.is_empty() {

@@ -50,19 +50,28 @@ pub fn check(gpu: &Gpu) -> Result<()> {
 /// Whether `ldmatrix` and `mma` give each lane what the product's kernel takes them to.
 pub fn tensor_cores_agree(gpu: &Gpu) -> Result<bool> {
     // With no pattern in the bytes, a misplaced one changes the sums.
-    let byte = |index: usize| ((index * index) as u32).wrapping_mul(0x9e37_79b9).to_le_bytes()[3] as i8;
+    let byte =
+        |index: usize| ((index * index) as u32).wrapping_mul(0x9e37_79b9).to_le_bytes()[3] as i8;
     let (groups, stream): (Vec<i8>, _) = ((0..(16 + 8) * 32).map(byte).collect(), gpu.stream()?);
     let sums_over = |elements: std::ops::Range<usize>| {
         (0..16 * 8).map(move |sum| {
             let (weights, x) = (sum / 8 * 32, (16 + sum % 8) * 32);
-            elements.clone().map(|at| i32::from(byte(weights + at)) * i32::from(byte(x + at))).sum::<i32>()
+            elements
+                .clone()
+                .map(|at| i32::from(byte(weights + at)) * i32::from(byte(x + at)))
+                .sum::<i32>()
         })
     };
     let expected: Vec<i32> = [0..32, 0..16, 16..32].into_iter().flat_map(sums_over).collect();
 
-    let (groups, sums) = (gpu.upload(&groups, &stream)?, gpu.zeroed::<i32>(expected.len(), &stream)?);
-    let (queue, args) = (gpu.queue(&stream, ValueKind::F32)?, TryMmaArgs { groups: groups.view().address(), sums: sums.view().address() });
-    let launch = Launch::covering(kernels::TRY_MMA, queue.planner.constants(), WARP.into(), WARP, args);
+    let (groups, sums) =
+        (gpu.upload(&groups, &stream)?, gpu.zeroed::<i32>(expected.len(), &stream)?);
+    let (queue, args) = (
+        gpu.queue(&stream, ValueKind::F32)?,
+        TryMmaArgs { groups: groups.view().address(), sums: sums.view().address() },
+    );
+    let launch =
+        Launch::covering(kernels::TRY_MMA, queue.planner.constants(), WARP.into(), WARP, args);
     // SAFETY: both buffers are new, and of the sizes that the argument asks for.
     unsafe { queue.launch(&Launch { shared_bytes: STAGED_BYTES, ..launch }) }?;
     Ok(gpu.download(&sums, &stream)? == expected)

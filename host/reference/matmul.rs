@@ -12,7 +12,8 @@ pub fn matmul<X: Value, Y: Value>(x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Re
     let mut out = zeroed_vec(product.len())?;
     with_default_float_mode(|| {
         let (scheme, mut decoded) = (linear.weights.layout.scheme(), None);
-        let row_of_x = |row| (0..x.cols()).map(move |col| x.values[row * x.shape.stride + col].into());
+        let row_of_x =
+            |row: usize| (0..x.cols()).map(move |col| x.values[row * x.shape.stride + col].into());
         let rows = if out.is_empty() { 0 } else { product.rows };
         let rounded: Vec<Rounded> = (0..rows).map(|row| round(row_of_x(row).collect())).collect();
         for col in 0..if out.is_empty() { 0 } else { product.outputs } {

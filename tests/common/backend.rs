@@ -1,19 +1,17 @@
 //! Every back end behind one interface. Outputs go into junk, between guards that must survive.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
-use mxcast::cuda::{
-    AsDeviceView, AsDeviceViewMut, DeviceMatrix, DeviceVec, DeviceView, DeviceViewMut, Gpu, Stream,
-};
+use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream};
 use mxcast::{
     Codec, Format, Layout, Matrix, Orientation, Quantized, Recipe, Storage, packed_len, reference,
 };
 
 use super::machine::{GPUS, announce, describe};
+use super::placed::{Placed, Uploaded, junk};
 use super::{Sample, assert_same, assert_same_quantized};
 
 #[derive(Clone, Copy)]
@@ -47,67 +45,6 @@ impl Offsets {
     pub const UNALIGNED: Self = Self { values: 1, codes: 1, scales: 1, gap: 0 };
 }
 
-/// It makes a NaN scale of NVFP4, and a huge value of every wide type but f16, where it is NaN.
-const JUNK: u8 = 0x7f;
-const GUARD: usize = 40;
-
-fn junk<T: Pod>(len: usize) -> Vec<T> {
-    let mut buffer = vec![T::zeroed(); len];
-    bytemuck::cast_slice_mut(&mut buffer).fill(JUNK);
-    buffer
-}
-
-/// An allocation, and the part of it that a call is given.
-struct Placed<T> {
-    all: Vec<T>,
-    part: Range<usize>,
-}
-
-impl<T: Pod> Placed<T> {
-    /// An input ends with its allocation, so that the simulator catches a read past it.
-    fn input(offset: usize, data: &[T]) -> Self {
-        Self { all: [&junk(offset), data].concat(), part: offset..offset + data.len() }
-    }
-
-    fn output(offset: usize, len: usize) -> Self {
-        Self { all: junk(offset + len + GUARD), part: offset..offset + len }
-    }
-
-    fn slice(&mut self) -> &mut [T] {
-        &mut self.all[self.part.clone()]
-    }
-
-    #[track_caller]
-    fn result(self) -> Vec<T> {
-        let around = [&self.all[..self.part.start], &self.all[self.part.end..]].concat();
-        assert_same(&around, &junk(around.len()), &"the bytes around an output");
-        self.all[self.part].to_vec()
-    }
-
-    fn upload(&self, gpu: &Gpu, stream: &Stream) -> Uploaded<T> {
-        Uploaded { all: gpu.upload(&self.all, stream).unwrap(), part: self.part.clone() }
-    }
-}
-
-struct Uploaded<T> {
-    all: DeviceVec<T>,
-    part: Range<usize>,
-}
-
-impl<T: Pod> Uploaded<T> {
-    fn view(&self) -> DeviceView<'_, T> {
-        self.all.view().slice(self.part.clone()).unwrap()
-    }
-
-    fn view_mut(&mut self) -> DeviceViewMut<'_, T> {
-        self.all.view_mut().slice(self.part.clone()).unwrap()
-    }
-
-    fn download(self, gpu: &Gpu, stream: &Stream) -> Placed<T> {
-        Placed { all: gpu.download(&self.all, stream).unwrap(), part: self.part }
-    }
-}
-
 /// Joins codes, scales and a global scale, which is dropped if the scheme has none.
 pub fn assemble<B: Storage>(layout: Layout, [codes, scales, global]: [B; 3]) -> Quantized<B> {
     match layout.scheme().has_global_scale() {
@@ -131,7 +68,7 @@ fn outputs(layout: Layout, at: Offsets) -> [Placed<u8>; 3] {
     [0, 1, 2].map(|index| Placed::output(offsets[index], lens[index]))
 }
 
-fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
+pub fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
     Placed::input(
         at.values,
         &values.chunks(cols.max(1)).collect::<Vec<_>>().join(&junk(at.gap)[..]),

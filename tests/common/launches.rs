@@ -1,12 +1,14 @@
 //! What the simulator sees when requests are made of a GPU.
 
-use mxcast::cuda::{AsDeviceView, DeviceMatrix, Gpu};
+use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Gpu};
 use mxcast::math::Function;
-use mxcast::{Format, Scheme, bf16, f16};
+use mxcast::{Format, Layout, Scheme, bf16, f16};
 use mxcast_sim::{Launch, Record};
 
 use super::Sample;
+use super::backend::assemble;
 use super::kernels::{Request, codecs};
+use super::product::SCHEMES;
 
 /// The launches for each scheme's requests, for each cast of `cast_len` values, and for each function.
 pub fn launches(
@@ -69,6 +71,32 @@ fn run<T: Sample>(
         })
     }));
     records
+}
+
+/// A call of each kernel that multiplies, with each size of batch.
+pub fn matmul_launches(gpu: &Gpu) -> Vec<Launch> {
+    fn run<T: Sample>(gpu: &Gpu) -> Vec<Launch> {
+        let (stream, mut launches) = (gpu.stream().unwrap(), Vec::new());
+        for (scheme, rows) in
+            SCHEMES.into_iter().flat_map(|scheme| [1, 2, 4, 8, 16, 32].map(|rows| (scheme, rows)))
+        {
+            let (layout, x) =
+                (Layout::new(scheme, 1, 32).unwrap(), gpu.zeroed::<T>(rows * 32, &stream).unwrap());
+            let bytes = gpu.zeroed::<u8>(64, &stream).unwrap();
+            for offset in [0, 8] {
+                let parts = [offset..offset + layout.code_bytes(), 0..layout.scale_bytes(), 0..4];
+                let q = assemble(layout, parts.map(|part| bytes.view().slice(part).unwrap()));
+                let (x, linear) =
+                    (DeviceMatrix::new(&x, rows, 32).unwrap(), DeviceLinear::<T>::new(&q));
+                launches.extend(
+                    mxcast_sim::record(|| _ = gpu.matmul(x, linear, &stream).unwrap()).launches,
+                );
+            }
+        }
+        launches
+    }
+    let opening = mxcast_sim::record(|| _ = gpu.try_tensor_cores().unwrap()).launches;
+    [run::<f32>(gpu), run::<f16>(gpu), run::<bf16>(gpu), opening].into_iter().flatten().collect()
 }
 
 /// A call of each elementary function on so many elements, less its accesses to libm's tables.

@@ -8,6 +8,8 @@ pub mod golden;
 pub mod kernels;
 pub mod launches;
 pub mod machine;
+pub mod placed;
+pub mod product;
 
 use std::fmt::Debug;
 

@@ -11,6 +11,7 @@ mod device;
 mod exhaustive;
 mod kernels;
 mod layouts;
+mod matmul;
 mod numbers;
 mod requests;
 mod scaled;

@@ -13,7 +13,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use common::kernels::{CAST_LEN, for_every_kernel};
-use common::launches::{launches, module_name};
+use common::launches::{launches, matmul_launches, module_name};
 use common::machine::simulated_gpu;
 use mxcast::cuda::Tier;
 use serde_json::json;
@@ -25,13 +25,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     for &tier in Tier::ALL {
         let gpu = simulated_gpu(tier);
         fs::create_dir_all(folder.join(tier.to_string()))?;
-        for launch in launches(&gpu, for_every_kernel, CAST_LEN) {
+        for launch in
+            launches(&gpu, for_every_kernel, CAST_LEN).into_iter().chain(matmul_launches(&gpu))
+        {
             fs::write(folder.join(format!("{}.ptx", module_name(&launch))), &*launch.module)?;
         }
         for key in gpu.loaded_kernels() {
             let budget = json!({
                 "elements": budget::elements(&key),
                 "instructions": budget::instructions(&key),
+                "loop_weights": budget::loop_weights(&key),
+                "bytes_in_flight": budget::bytes_in_flight(&key),
                 "registers": budget::registers(&key),
                 "stack_bytes": budget::stack_bytes(&key),
                 "needs_vectors": budget::needs_vectors(&key),

@@ -35,7 +35,11 @@ pub fn matmul_into<X: Value, Y: Value>(
 
 impl Cpu {
     /// See [`matmul()`].
-    pub fn matmul<X: Value, Y: Value>(&self, x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Result<Vec<Y>> {
+    pub fn matmul<X: Value, Y: Value>(
+        &self,
+        x: Matrix<'_, X>,
+        linear: Linear<'_, Y>,
+    ) -> Result<Vec<Y>> {
         let mut out = zeroed_vec(linear.check(x.shape)?.len())?;
         self.matmul_into(x, linear, &mut out)?;
         Ok(out)
@@ -61,6 +65,8 @@ impl Cpu {
             expert_of: &|row| linear.expert_of(row),
             global_scale_of: &|expert| linear.global_scale_of(expert),
         };
-        with_default_float_mode(|| Work::new(self, layer, Input::new(x))?.run(bytemuck::cast_slice_mut(out)))
+        with_default_float_mode(|| {
+            Work::new(self, layer, Input::new(x))?.run(bytemuck::cast_slice_mut(out))
+        })
     }
 }

@@ -60,7 +60,11 @@ impl Isa for DotProduct {
         let codes: [uint8x16_t; 2] = cast(*(codes & (((1 << BITS) - 1) * 0x0101_0101)));
         // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
         let integers = codes.map(|codes| unsafe {
-            if BITS == 4 { vqtbl1q_u8(a, codes) } else { vqtbl4q_u8(uint8x16x4_t(a, b, c, d), codes) }
+            if BITS == 4 {
+                vqtbl1q_u8(a, codes)
+            } else {
+                vqtbl4q_u8(uint8x16x4_t(a, b, c, d), codes)
+            }
         });
         u32x8::load_array(self.0, cast(integers))
     }

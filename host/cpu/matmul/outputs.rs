@@ -51,10 +51,17 @@ impl Outputs<'_> {
 
     /// The bits of an output that may not be finite.
     #[cold]
-    fn any_output<'x>(&self, index: usize, sum: f32, x: impl Iterator<Item = &'x Lap> + Clone) -> u32 {
+    fn any_output<'x>(
+        &self,
+        index: usize,
+        sum: f32,
+        x: impl Iterator<Item = &'x Lap> + Clone,
+    ) -> u32 {
         let value = match self.finish.takes(sum) {
             true => sum.mul_add(self.finish.factor(), self.biases[index]),
-            false => self.finish.in_f64(self.total_in_f64(self.first_row + index, x), self.biases[index]),
+            false => {
+                self.finish.in_f64(self.total_in_f64(self.first_row + index, x), self.biases[index])
+            }
         };
         if value.is_nan() { 0x7fff_ffff } else { value.to_bits() }
     }
@@ -64,18 +71,22 @@ impl Outputs<'_> {
         if x.clone().any(|lap| lap.amaxes.iter().any(|&bits| f32::from_bits(bits).is_nan())) {
             return f64::NAN;
         }
-        let (layout, Arrangement { bits, blocks_in_group, .. }) = (self.weights.layout, self.arrangement);
+        let (layout, Arrangement { bits, blocks_in_group, .. }) =
+            (self.weights.layout, self.arrangement);
         let (row_bytes, per_row) = (layout.code_bytes_per_row(), layout.scale_shape().1);
         let (block_len, width) = (GROUP / blocks_in_group, bits as usize);
-        let codes = self.weights.codes[row * row_bytes..][..row_bytes].chunks(block_len * width / 8);
+        let codes =
+            self.weights.codes[row * row_bytes..][..row_bytes].chunks(block_len * width / 8);
         let mut blocks = codes.zip(&self.weights.scales[row * per_row..][..per_row]);
         let mut total = 0.0;
         for (lap, group) in x.flat_map(|lap| (0..CHAINS).map(move |group| (lap, group))) {
-            let (integers, amax) = (lap.group(self.arrangement, group), f32::from_bits(lap.amaxes[group]));
+            let (integers, amax) =
+                (lap.group(self.arrangement, group), f32::from_bits(lap.amaxes[group]));
             for (integers, (codes, &scale)) in integers.chunks(block_len).zip(&mut blocks) {
                 let products = integers.iter().enumerate().map(|(index, &x)| {
                     let (first, last) = (index * width, (index + 1) * width - 1);
-                    let code = u16::from_le_bytes([codes[first / 8], codes[last / 8]]) >> (first % 8);
+                    let code =
+                        u16::from_le_bytes([codes[first / 8], codes[last / 8]]) >> (first % 8);
                     weight_integer(bits, code.into()) * i32::from(x)
                 });
                 total += self.finish.term_in_f64(products.sum(), scale.into(), amax);

@@ -136,7 +136,9 @@ impl Panel<'_> {
                     }
                     for (x, chains) in x.iter().zip(&mut *chains) {
                         let stored = chains.of_row[first..first + height].as_flattened_mut();
-                        for (decoded, stored) in decoded.iter().zip(stored.chunks_exact_mut(I::Floats::LEN)) {
+                        for (decoded, stored) in
+                            decoded.iter().zip(stored.chunks_exact_mut(I::Floats::LEN))
+                        {
                             let before = I::Floats::from_slice(isa.simd(), stored);
                             decoded.add_terms(isa, x, before).store_slice(stored);
                         }

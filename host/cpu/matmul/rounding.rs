@@ -38,7 +38,8 @@ impl Arrangement {
     /// as its low nibbles, and then the odd ones.
     #[inline(always)]
     pub fn word_of(self, word: usize) -> [usize; 4] {
-        let (first, apart) = if self.bits == 4 { (word / 2 * 8 + word % 2, 2) } else { (4 * word, 1) };
+        let (first, apart) =
+            if self.bits == 4 { (word / 2 * 8 + word % 2, 2) } else { (4 * word, 1) };
         [first, first + apart, first + 2 * apart, first + 3 * apart]
     }
 }
@@ -48,7 +49,9 @@ impl Lap {
     pub fn group(&self, arrangement: Arrangement, group: usize) -> [i8; GROUP] {
         let mut integers = [0; GROUP];
         for (word, column) in self.integers.iter().enumerate() {
-            for (element, byte) in arrangement.word_of(word).into_iter().zip(column[group].to_le_bytes()) {
+            for (element, byte) in
+                arrangement.word_of(word).into_iter().zip(column[group].to_le_bytes())
+            {
                 integers[element] = byte as i8;
             }
         }
@@ -98,9 +101,14 @@ fn round_row<'a, S: Simd, W: Wide>(
                 }
             }
             let sums = [halves[0].reduce_sum(), halves[1].reduce_sum()];
-            let sums = if arrangement.blocks_in_group == 2 { sums } else { [sums[0].wrapping_add(sums[1]), 0] };
+            let sums = if arrangement.blocks_in_group == 2 {
+                sums
+            } else {
+                [sums[0].wrapping_add(sums[1]), 0]
+            };
             for (starts, sum) in lap.starts.iter_mut().zip(sums) {
-                starts[group] = SUM_START.to_bits().wrapping_add_signed(-arrangement.offset * sum as i32);
+                starts[group] =
+                    SUM_START.to_bits().wrapping_add_signed(-arrangement.offset * sum as i32);
             }
             lap.amaxes[group] = amax.to_bits();
 

@@ -8,7 +8,7 @@ use mxcast_kernels::internal::product::{
 
 use super::isa::{Isa, Words};
 use super::rounding::Lap;
-use crate::cpu::bits::{EXPONENT, MANTISSA_BITS};
+use crate::cpu::bits::MANTISSA_BITS;
 
 /// A lap of a vector's rows of weights, whose codes have `BITS`, with `BLOCKS` in a group.
 #[derive(Clone, Copy)]
@@ -29,7 +29,8 @@ impl<I: Isa, const BITS: u32, const BLOCKS: usize> Decoded<I, BITS, BLOCKS> {
             4 => [a, a >> 4, b, b >> 4, c, c >> 4, d, d >> 4],
             6 => {
                 let [_, _, e, f] = isa.columns(codes, pitch, 8);
-                let ([s, t, u, v], [w, x, y, z]) = (unpack_fp6::<I>(a, b, c), unpack_fp6::<I>(d, e, f));
+                let ([s, t, u, v], [w, x, y, z]) =
+                    (unpack_fp6::<I>(a, b, c), unpack_fp6::<I>(d, e, f));
                 [s, t, u, v, w, x, y, z]
             }
             _ => {
@@ -45,7 +46,9 @@ impl<I: Isa, const BITS: u32, const BLOCKS: usize> Decoded<I, BITS, BLOCKS> {
         let mut scales = [[I::Floats::from_bits(bytes); 2]; BLOCKS];
         for (block, scales) in scales.iter_mut().enumerate() {
             let lifted = match BLOCKS {
-                1 => I::Floats::from_bits((bytes.min(LEAST_INFINITE_SCALE) + LIFT) << MANTISSA_BITS),
+                1 => {
+                    I::Floats::from_bits((bytes.min(LEAST_INFINITE_SCALE) + LIFT) << MANTISSA_BITS)
+                }
                 _ => lift_e4m3::<I>(isa, bytes >> (8 * block as u32)),
             };
             *scales = [lifted, lifted * -SUM_START];
@@ -87,8 +90,8 @@ fn lift_e4m3<I: Isa>(isa: I, codes: Words<I>) -> I::Floats {
     let as_if_normal = I::Floats::from_bits(fields + E4M3_LIFT_BITS);
     // As in `with_subnormals`.
     let min_normal = f32::from_bits(E4M3_LIFT_BITS + (1 << MANTISSA_BITS));
-    let magnitude = as_if_normal.min(as_if_normal.mul_add(2.0, -min_normal)).to_bits();
-    let infinity = Words::<I>::splat(isa.simd(), EXPONENT as u32);
-    let magnitude = fields.simd_eq(0x7f << FIELDS_SHIFT).select(infinity, magnitude);
-    I::Floats::from_bits(magnitude | ((codes & 0x80) << 24))
+    let magnitude = as_if_normal.min(as_if_normal.mul_add(2.0, -min_normal));
+    let is_nan = as_if_normal.simd_eq(f32::from_bits(E4M3_LIFT_BITS + (0x7f << FIELDS_SHIFT)));
+    let magnitude = is_nan.select(I::Floats::splat(isa.simd(), f32::INFINITY), magnitude);
+    I::Floats::from_bits(magnitude.to_bits() | ((codes & 0x80) << 24))
 }

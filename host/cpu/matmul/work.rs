@@ -57,7 +57,8 @@ impl<'a> Work<'a> {
         order.sort_by_key(|&row| (layer.expert_of)(row));
         let experts = order.chunk_by(|&a, &b| (layer.expert_of)(a) == (layer.expert_of)(b));
         let parts = experts.flat_map(|rows| rows.chunks(TASK_BATCHES * BATCH));
-        let parts = parts.scan(0, |end, rows| Some(std::mem::replace(end, *end + rows.len())..*end));
+        let parts =
+            parts.scan(0, |end, rows| Some(std::mem::replace(end, *end + rows.len())..*end));
         Ok(Self { cpu, parts: parts.collect(), order, layer, x })
     }
 
@@ -79,7 +80,8 @@ impl<'a> Work<'a> {
 
     fn run_on<I: Isa, const VECTORS: usize>(&self, isa: I, out: &mut [u8]) -> Result<()> {
         let scheme = self.layer.weights.layout.scheme();
-        let (bits, blocks_in_group) = (scheme.element_bits(), 1 + usize::from(scheme.has_global_scale()));
+        let (bits, blocks_in_group) =
+            (scheme.element_bits(), 1 + usize::from(scheme.has_global_scale()));
         let arrangement = Arrangement { bits, blocks_in_group, offset: I::offset(bits) };
         self.run_with(arrangement, out, &|panel, x, chains| {
             macro_rules! multiply {
@@ -99,7 +101,12 @@ impl<'a> Work<'a> {
         })
     }
 
-    fn run_with(&self, arrangement: Arrangement, out: &mut [u8], multiply: &Multiply<'_>) -> Result<()> {
+    fn run_with(
+        &self,
+        arrangement: Arrangement,
+        out: &mut [u8],
+        multiply: &Multiply<'_>,
+    ) -> Result<()> {
         let laps = &self.round(arrangement)?;
         let tasks = Tasks { work: self, arrangement, multiply, laps, out: Shared::new(out) };
         let (panels, next) = (self.layer.outputs.div_ceil(PANEL), AtomicUsize::new(0));
@@ -124,11 +131,13 @@ impl<'a> Work<'a> {
     /// The laps of each batch in turn.
     fn round(&self, arrangement: Arrangement) -> Result<Vec<Lap>> {
         let (rows, cols) = (self.order.len(), self.x.shape.cols);
-        let len = rows.checked_mul(self.laps_in_row()).ok_or(Error::ShapeOverflow { rows, cols })?;
+        let len =
+            rows.checked_mul(self.laps_in_row()).ok_or(Error::ShapeOverflow { rows, cols })?;
         let mut laps = zeroed_vec(len)?;
         let mut rest = &mut laps[..];
         let batches = self.parts.iter().flat_map(|part| self.order[part.clone()].chunks(BATCH));
-        let batches = batches.map_while(|rows| Some((rows, rest.split_off_mut(..rows.len() * self.laps_in_row())?)));
+        let batches = batches
+            .map_while(|rows| Some((rows, rest.split_off_mut(..rows.len() * self.laps_in_row())?)));
         let batches = Mutex::new(batches.filter(|(_, laps)| !laps.is_empty()));
         let work = || {
             let next = || batches.lock().ok()?.next();
@@ -159,9 +168,11 @@ impl Tasks<'_> {
     fn run(&self, part: Range<usize>, first_output: usize, chains: &mut [Chains]) {
         let Self { work: Work { cpu, layer, order, .. }, arrangement, .. } = *self;
         let (weights, expert) = (layer.weights, (layer.expert_of)(order[part.start]));
-        let (first_row, len) = (expert * layer.outputs + first_output, PANEL.min(layer.outputs - first_output));
+        let (first_row, len) =
+            (expert * layer.outputs + first_output, PANEL.min(layer.outputs - first_output));
         let scheme = weights.layout.scheme();
-        let finish = Finish::new(scheme.element(), scheme.method(), (layer.global_scale_of)(expert));
+        let finish =
+            Finish::new(scheme.element(), scheme.method(), (layer.global_scale_of)(expert));
         let mut biases = [0.0; PANEL];
         if let Some(bytes) = layer.bias {
             with_wide!(layer.kind, W => {
@@ -176,7 +187,11 @@ impl Tasks<'_> {
             let rows = &order[first..part.end.min(first + BATCH)];
             let x = &self.laps[first * laps_in_row..][..rows.len() * laps_in_row];
             let (prefetches, chains) = (first + BATCH >= part.end, &mut chains[..rows.len()]);
-            (self.multiply)(&Panel { weights, rows: first_row..first_row + len, prefetches }, x, chains);
+            (self.multiply)(
+                &Panel { weights, rows: first_row..first_row + len, prefetches },
+                x,
+                chains,
+            );
             for (index, (row, chains)) in rows.iter().zip(&*chains).enumerate() {
                 let start = (row * layer.outputs + first_output) * size;
                 // SAFETY: each row is in one part, and each of a part's panels is one task's.

@@ -127,7 +127,9 @@ impl Isa for Avx2 {
             for (index, (&weights, &x)) in weights.iter().zip(x).enumerate() {
                 let (weights, x) = (weights.into(), cast(x));
                 let products = match BITS {
-                    8 => _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights)),
+                    8 => {
+                        _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights))
+                    }
                     _ => _mm256_maddubs_epi16(weights, x),
                 };
                 pairs = _mm256_add_epi16(pairs, products);
@@ -168,8 +170,10 @@ impl Isa for Avx512 {
                 ];
                 for (pair, pick) in vectors.as_chunks_mut().0.iter_mut().zip(PICKS) {
                     let [upper, lower] = rows;
-                    let upper = _mm512_permutex2var_epi32(read(upper, 0), cast(pick), read(upper, 64));
-                    let lower = _mm512_permutex2var_epi32(read(lower, 0), cast(pick), read(lower, 64));
+                    let upper =
+                        _mm512_permutex2var_epi32(read(upper, 0), cast(pick), read(upper, 64));
+                    let lower =
+                        _mm512_permutex2var_epi32(read(lower, 0), cast(pick), read(lower, 64));
                     *pair = [
                         _mm512_shuffle_i64x2::<0x44>(upper, lower),
                         _mm512_shuffle_i64x2::<0xee>(upper, lower),
@@ -232,8 +236,9 @@ impl Isa for Avx512 {
     ) -> u32x16<Self> {
         for (&weights, x) in weights.iter().zip(x) {
             // SAFETY: `self` proves that the CPU has this instruction, and it touches no memory.
-            sums = unsafe { _mm512_dpbusd_epi32(sums.into(), weights.into(), self.repeat(x).into()) }
-                .simd_into(self);
+            sums =
+                unsafe { _mm512_dpbusd_epi32(sums.into(), weights.into(), self.repeat(x).into()) }
+                    .simd_into(self);
         }
         sums
     }

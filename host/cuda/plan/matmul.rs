@@ -3,8 +3,8 @@
 use mxcast_kernels::Scheme;
 use mxcast_kernels::internal::product::{CHAINS, GROUP};
 use mxcast_kernels::internal::{
-    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, MMA_BATCH, MMA_THREADS, MatmulArgs, OCTET, PASS,
-    Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, ValueKind, Values, kernels,
+    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, MMA_BATCH, MMA_THREADS, MatmulArgs, OCTET,
+    PASS, Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, ValueKind, Values, kernels,
 };
 
 use super::{Launch, Planner};
@@ -54,7 +54,10 @@ impl Planner {
             _ => 1,
         };
         let (batches, passes) = (x.rows.div_ceil(batch.into()), x.cols.div_ceil(PASS));
-        let (integers, len) = (request.scratch.next_multiple_of(VECTOR_BYTES), batches * u64::from(batch) * passes * PASS);
+        let (integers, len) = (
+            request.scratch.next_multiple_of(VECTOR_BYTES),
+            batches * u64::from(batch) * passes * PASS,
+        );
         let rounded = Rounded { integers, amaxes: integers + len, passes: passes as u32 };
 
         // A thread block has one pass, so that there are no spare threads.
@@ -71,7 +74,8 @@ impl Planner {
             (false, true) => (kernels::MATMUL_DP4A, DP4A_THREADS, 0),
             (false, false) => (kernels::MATMUL_GENERAL, DP4A_THREADS, 0),
         };
-        let (format, method, block) = (scheme.element(), scheme.method(), BlockShape::of(&weights.geometry));
+        let (format, method, block) =
+            (scheme.element(), scheme.method(), BlockShape::of(&weights.geometry));
         let outputs = weights.geometry.rows / request.experts;
         let args = MatmulArgs {
             x: rounded,

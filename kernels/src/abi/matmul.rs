@@ -72,7 +72,8 @@ impl Rounded {
             ..=DP4A_BATCH => in_batch * CHAINS as u32 + chain,
             _ => chain * batch + in_batch,
         };
-        self.amaxes + 4 * (self.groups_before(batch, row, group / CHAINS as u32) + u64::from(in_lap))
+        self.amaxes
+            + 4 * (self.groups_before(batch, row, group / CHAINS as u32) + u64::from(in_lap))
     }
 }
 

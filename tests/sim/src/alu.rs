@@ -47,7 +47,8 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
             low_bits((high << 32 | low_bits(low, 32)) >> (count & 31), 32)
         })),
         (["dp4a", "s32", "s32"], 3) => Some(each_lane(|a, b, sum| {
-            let product = |shift: u32| i32::from((a >> shift) as i8) * i32::from((b >> shift) as i8);
+            let product =
+                |shift: u32| i32::from((a >> shift) as i8) * i32::from((b >> shift) as i8);
             (sum as u32).wrapping_add_signed([0, 8, 16, 24].map(product).iter().sum()).into()
         })),
         (["prmt", "b32"], 3) => Some(each_lane(permute)),

@@ -37,7 +37,7 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[Vec<u8>], memory: &Mem
     let mut is_recorded = false;
     note(|record| {
         let (kernel, module) = (kernel.name.clone(), kernel.module.clone());
-        record.launches.push(Launch { kernel, module, sectors: Vec::new() });
+        record.launches.push(Launch { kernel, module, ..Launch::default() });
         is_recorded = true;
     });
     let last = CONTROLS.with_borrow(|controls| controls.last_blocks).map_or(u64::MAX, u64::from);
@@ -92,6 +92,8 @@ fn run_to_barrier<'a>(
             note(|record| {
                 if let Some(launch) = record.launches.last_mut() {
                     launch.sectors.push(used);
+                    launch.loaded_again.extend(warp.touched_again);
+                    launch.bank_conflicts += warp.bank_conflicts;
                 }
             });
         }

@@ -7,6 +7,7 @@
 //! scrambled; registers start as junk.
 
 mod alu;
+mod banks;
 mod collective;
 mod double;
 mod driver;
@@ -23,6 +24,7 @@ mod variables;
 mod warp;
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// The simulated devices' compute capabilities, by ordinal.
@@ -66,7 +68,7 @@ pub struct Record {
 }
 
 /// One run of a kernel.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Launch {
     /// The entry point's name.
     pub kernel: String,
@@ -75,6 +77,10 @@ pub struct Launch {
     /// For each warp, the 32-byte sectors of global memory that it touched: the address of each, and
     /// how many of its bytes were used.
     pub sectors: Vec<Vec<(u64, u32)>>,
+    /// The sectors of which some warp touched a byte more than once.
+    pub loaded_again: BTreeSet<u64>,
+    /// The turns that its accesses to shared memory took beyond the least.
+    pub bank_conflicts: usize,
 }
 
 fn note(add: impl FnOnce(&mut Record)) {

@@ -5,7 +5,7 @@
 //! the warp wait for the rest.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::alu::{LANES, Lanes, lanes, low_bits};
 use crate::collective::check_arrival;
@@ -13,7 +13,7 @@ use crate::grid::unwritten;
 use crate::memory::Memory;
 use crate::parse::{Action, Kernel, Slot, Space};
 use crate::races::{Access, Actor, History};
-use crate::{Fault, Result, code, fault, note};
+use crate::{Fault, Result, banks, code, fault, note};
 
 /// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
 const MAX_STEPS: usize = 1_000_000;
@@ -45,6 +45,9 @@ pub struct Warp<'a> {
     local: Vec<Memory>,
     /// While recording, a bit for each byte used of each sector.
     pub sectors: Option<BTreeMap<u64, u32>>,
+    /// While recording, the sectors of which it used a byte twice.
+    pub touched_again: BTreeSet<u64>,
+    pub bank_conflicts: usize,
 }
 
 impl<'a> Warp<'a> {
@@ -60,7 +63,19 @@ impl<'a> Warp<'a> {
         let local_lanes = if kernel.local_bytes == 0 { 1 } else { LANES };
         let local = (0..local_lanes).map(|_| unwritten(kernel.local_bytes)).collect();
         let (groups, sectors) = (vec![(0, mask)], is_recorded.then(BTreeMap::new));
-        Self { first, registers, groups, mask, arguments, global, shared, local, sectors }
+        Self {
+            first,
+            registers,
+            groups,
+            mask,
+            arguments,
+            global,
+            shared,
+            local,
+            sectors,
+            touched_again: BTreeSet::new(),
+            bank_conflicts: 0,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -178,8 +193,11 @@ impl<'a> Warp<'a> {
             );
         }
         if let (Some(sectors), Space::Global) = (&mut self.sectors, space) {
-            *sectors.entry(address - address % SECTOR).or_default() |=
-                u32::MAX >> (32 - size) << (address % SECTOR);
+            let (sector, bytes) =
+                (address - address % SECTOR, u32::MAX >> (32 - size) << (address % SECTOR));
+            let used = sectors.entry(sector).or_default();
+            self.touched_again.extend((*used & bytes != 0).then_some(sector));
+            *used |= bytes;
         }
         let watched = match space {
             Space::Global => self.global,
@@ -195,6 +213,9 @@ impl<'a> Warp<'a> {
 
     fn execute(&mut self, action: &Action, active: u32) -> Result<()> {
         let mut buffer = [0; 32];
+        if self.sectors.is_some() {
+            self.bank_conflicts += banks::of_action(action, &self.registers, active);
+        }
         match *action {
             Action::Compute { ref operation, out, inputs: [a, b, c] } => {
                 let values = operation(&self.registers[a], &self.registers[b], &self.registers[c]);

@@ -28,7 +28,8 @@ pub unsafe fn general(constants: &Constants, args: MatmulArgs) {
 
 unsafe fn multiply<const IS_REGULAR: bool>(constants: &Constants, args: MatmulArgs) {
     let ((output, chain), batch) = (output_and_chain(), constants.batch.min(DP4A_BATCH));
-    let (blocks, start) = (1 + usize::from(constants.method.is_nvfp4()), sum_start(constants).to_bits());
+    let (blocks, start) =
+        (1 + usize::from(constants.method.is_nvfp4()), sum_start(constants).to_bits());
     // SAFETY: by the launch's contract. x has whole batches and passes, and no lane leaves early.
     unsafe {
         let share = Share::of_thread_block(&args, batch, DP4A_THREADS);
@@ -40,14 +41,18 @@ unsafe fn multiply<const IS_REGULAR: bool>(constants: &Constants, args: MatmulAr
         for _ in 0..args.x.passes {
             let groups = reader.next_pass();
             unrolled::<(), PASS_LAPS>(|lap| {
-                let (weights, lifted) = (groups[lap].integers(constants), groups[lap].lifted(constants));
+                let (weights, lifted) =
+                    (groups[lap].integers(constants), groups[lap].lifted(constants));
                 unrolled::<(), ROWS>(|row| {
                     if row as u32 >= batch {
                         return;
                     }
                     let laps_on = u64::from(lap as u32 * batch + row as u32);
                     let x: [[u32; 4]; 2] = unrolled(|half| {
-                        memory::load128(integers + laps_on * LAP as u64 + (half * LAP / 2) as u64, true)
+                        memory::load128(
+                            integers + laps_on * LAP as u64 + (half * LAP / 2) as u64,
+                            true,
+                        )
                     });
                     let [amax] = memory::load32(amaxes + laps_on * 4 * CHAINS as u64, true);
                     let mut sum = start;
@@ -68,13 +73,16 @@ unsafe fn multiply<const IS_REGULAR: bool>(constants: &Constants, args: MatmulAr
         let mut own = 0.0;
         unrolled::<(), ROWS>(|row| {
             if (row as u32) < batch {
-                let add = |sum: f32, apart| sum + f32::from_bits(thread::lane_xor(sum.to_bits(), apart, CHAINS as u32));
+                let add = |sum: f32, apart| {
+                    sum + f32::from_bits(thread::lane_xor(sum.to_bits(), apart, CHAINS as u32))
+                };
                 let sum = add(add(add(chains[row], 4), 2), 1);
                 own = if chain == row as u32 { sum } else { own };
             }
         });
         if chain < batch {
-            Output::new(constants, &args, &share, output).store(share.first_row + u64::from(chain), own);
+            Output::new(constants, &args, &share, output)
+                .store(share.first_row + u64::from(chain), own);
         }
     }
 }

@@ -43,7 +43,8 @@ fn place_of_sum(index: usize) -> (u32, u32) {
 /// The launch must keep the contract of [`MatmulArgs`], with [`MMA_THREADS`] and `STAGED_BYTES`, on
 /// Ampere or later.
 pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
-    let (batch, lane, warp) = (constants.batch.max(MMA_X_ROWS), thread::lane(), thread::thread_in_block() / WARP);
+    let (batch, lane, warp) =
+        (constants.batch.max(MMA_X_ROWS), thread::lane(), thread::thread_in_block() / WARP);
     let (output, chain) = output_and_chain();
     let has = |down: usize| (down as u32 * MMA_X_ROWS) < batch;
     // SAFETY: by the launch's contract. x has whole batches and passes, and no lane leaves early. One
@@ -52,7 +53,8 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
         let share = Share::of_thread_block(&args, batch, MMA_THREADS);
         let row = share.row_of_weights(&args, output);
         let mut reader = WeightReader::<true>::new(constants, &args.weights, row, chain);
-        let mut integers = args.x.word(batch, share.first_row + u64::from(lane / 4), warp, lane % 4);
+        let mut integers =
+            args.x.word(batch, share.first_row + u64::from(lane / 4), warp, lane % 4);
         let mut amaxes = args.x.amax(batch, share.first_row + u64::from(place_of_sum(0).1), warp);
         let (mut groups, mut chains) = (reader.next_pass(), Chains::default());
         for _ in 0..args.x.passes {
@@ -67,7 +69,8 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
                 }
             };
             // A load that hits the cache can wait behind one that misses, so x goes before the next weights.
-            let early: [[Fragment; EARLY]; PASS_LAPS] = unrolled(|lap| unrolled(|down| fragment(lap, down)));
+            let early: [[Fragment; EARLY]; PASS_LAPS] =
+                unrolled(|lap| unrolled(|down| fragment(lap, down)));
             unrolled::<(), PASS_LAPS>(|lap| {
                 let record = Record::new(lap, chain);
                 record.store_integers(output, groups[lap].integers(constants));
@@ -76,14 +79,24 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
             groups = reader.next_pass();
             thread::barrier();
             unrolled::<(), PASS_LAPS>(|lap| {
-                let x: [Fragment; DOWN] = unrolled(|down| early[lap].get(down).copied().unwrap_or_else(|| fragment(lap, down)));
+                let x: [Fragment; DOWN] = unrolled(|down| {
+                    early[lap].get(down).copied().unwrap_or_else(|| fragment(lap, down))
+                });
                 unrolled::<(), ACROSS>(|across| {
                     let (record, first) = (Record::new(lap, warp), across as u32 * MMA_OUTPUTS);
                     let weights = record.load_integers(first);
-                    let lifted = unrolled(|half| record.load_scales(constants, first + place_of_sum(2 * half).0));
+                    let lifted = unrolled(|half| {
+                        record.load_scales(constants, first + place_of_sum(2 * half).0)
+                    });
                     unrolled::<(), DOWN>(|down| {
                         if has(down) {
-                            add_terms(constants, weights, lifted, x[down], &mut chains[down][across]);
+                            add_terms(
+                                constants,
+                                weights,
+                                lifted,
+                                x[down],
+                                &mut chains[down][across],
+                            );
                         }
                     });
                 });
@@ -109,7 +122,9 @@ unsafe fn add_terms(
 ) {
     let start = sum_start(constants).to_bits();
     let mut add = |block: usize, sums: [u32; 4]| {
-        *chains = unrolled(|index| lifted[index / 2][block].add_term(sums[index], x.amaxes[index % 2], chains[index]));
+        *chains = unrolled(|index| {
+            lifted[index / 2][block].add_term(sums[index], x.amaxes[index % 2], chains[index])
+        });
     };
     // SAFETY: by the caller's promise.
     unsafe {
@@ -130,7 +145,8 @@ unsafe fn add_terms(
 unsafe fn store_outputs(constants: &Constants, args: &MatmulArgs, share: &Share, chains: Chains) {
     /// The words in a row. The four to spare put the rows that a warp stores at once in different banks.
     const PITCH: u32 = WARP + 4;
-    let offset = |chain: u32, row: u32, output: u32| 4 * ((chain * MMA_BATCH + row) * PITCH + output);
+    let offset =
+        |chain: u32, row: u32, output: u32| 4 * ((chain * MMA_BATCH + row) * PITCH + output);
     let (lane, warp) = (thread::lane(), thread::thread_in_block() / WARP);
     // SAFETY: this is less than `STAGED_BYTES`, each word has one writer, and a barrier follows.
     unsafe {
@@ -138,15 +154,21 @@ unsafe fn store_outputs(constants: &Constants, args: &MatmulArgs, share: &Share,
             if down as u32 * MMA_X_ROWS < constants.batch {
                 unrolled::<(), { 4 * ACROSS }>(|index| {
                     let (output, row) = place_of_sum(index % 4);
-                    let (output, row) = (output + index as u32 / 4 * MMA_OUTPUTS, row + down as u32 * MMA_X_ROWS);
-                    shared::store32(offset(warp, row, output), [chains[down][index / 4][index % 4].to_bits()]);
+                    let (output, row) =
+                        (output + index as u32 / 4 * MMA_OUTPUTS, row + down as u32 * MMA_X_ROWS);
+                    shared::store32(
+                        offset(warp, row, output),
+                        [chains[down][index / 4][index % 4].to_bits()],
+                    );
                 });
             }
         });
         thread::barrier();
         let (output, mut row) = (Output::new(constants, args, share, lane), warp);
         while row < constants.batch {
-            let chains = unrolled(|chain| f32::from_bits(shared::load32(offset(chain as u32, row, lane))[0]));
+            let chains = unrolled(|chain| {
+                f32::from_bits(shared::load32(offset(chain as u32, row, lane))[0])
+            });
             output.store(share.first_row + u64::from(row), fold_chains(chains));
             row += CHAINS as u32;
         }
@@ -166,7 +188,9 @@ pub unsafe fn try_out(_: &Constants, TryMmaArgs { groups, sums }: TryMmaArgs) {
         record.store_integers(lane, own);
         thread::barrier();
         let [a, b, c, d] = record.load_integers(0);
-        let x = unrolled(|half| memory::load32(word(MMA_OUTPUTS + lane / 4, lane % 4 + 4 * half as u32), true)[0]);
+        let x = unrolled(|half| {
+            memory::load32(word(MMA_OUTPUTS + lane / 4, lane % 4 + 4 * half as u32), true)[0]
+        });
         let all = [mma_32([a, b, c, d], x, 0), mma_16([a, b], x[0], 0), mma_16([c, d], x[1], 0)];
         unrolled::<(), 3>(|array| {
             unrolled::<(), 4>(|index| {

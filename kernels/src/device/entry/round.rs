@@ -17,7 +17,8 @@ pub unsafe fn x(constants: &Constants, RoundArgs { values, rounded }: RoundArgs)
     let (corner, batch) = (Corner::of_thread(&values), constants.batch);
     // SAFETY: the span has only values that exist, every lane shuffles, and each has its own two words.
     unsafe {
-        let [octet] = load::octets(constants.values, Spans::Any([corner.span(&values, constants.values)]));
+        let [octet] =
+            load::octets(constants.values, Spans::Any([corner.span(&values, constants.values)]));
         let octet = octet.widen();
         // Magnitudes order as their bits do, with NaN above Inf whatever its sign.
         let magnitudes = octet.map(|value| value.to_bits() & !SIGN);
@@ -27,12 +28,19 @@ pub unsafe fn x(constants: &Constants, RoundArgs { values, rounded }: RoundArgs)
 
         let has_integers = (1..EXPONENT).contains(&amax);
         let divisor = if has_integers { f32::from_bits(amax) } else { 1.0 };
-        let bytes = octet.map(|value| (value / divisor * LARGEST_INTEGER + INTEGER_ROUNDER).to_bits());
-        let (group, first_word) = ((corner.col / GROUP as u64) as u32, thread::lane() % GROUP_LANES * 2);
+        let bytes =
+            octet.map(|value| (value / divisor * LARGEST_INTEGER + INTEGER_ROUNDER).to_bits());
+        let (group, first_word) =
+            ((corner.col / GROUP as u64) as u32, thread::lane() % GROUP_LANES * 2);
         unrolled::<(), 2>(|word| {
-            let two = |first: usize| permute(bytes[4 * word + first], bytes[4 * word + first + 1], 0x40);
+            let two =
+                |first: usize| permute(bytes[4 * word + first], bytes[4 * word + first + 1], 0x40);
             let four = if has_integers { permute(two(0), two(2), 0x5410) } else { 0 };
-            memory::store32(rounded.word(batch, corner.row, group, first_word + word as u32), [four], true);
+            memory::store32(
+                rounded.word(batch, corner.row, group, first_word + word as u32),
+                [four],
+                true,
+            );
         });
         let amax = if amax < EXPONENT { amax } else { NAN };
         memory::store32(rounded.amax(batch, corner.row, group), [amax], first_word == 0);

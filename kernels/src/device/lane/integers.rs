@@ -55,7 +55,8 @@ impl PackedGroup {
     /// For each half of the group. MX has one block, and uses only the first.
     pub fn lifted(&self, constants: &Constants) -> [Lifted; 2] {
         let scales = if constants.method.is_nvfp4() {
-            let halves = fp8::decode(constants.generation, Format::E4m3fn.spec(), self.scales.into());
+            let halves =
+                fp8::decode(constants.generation, Format::E4m3fn.spec(), self.scales.into());
             let [first, second, ..] = widen_f16(halves);
             [first, second].map(|scale| scale * power_of_two(LIFT as i32))
         } else {

@@ -33,7 +33,10 @@ impl Share {
         // SAFETY: each load is enabled only for a word of an index that exists.
         let [[low], [high]] = unsafe {
             let exists = args.indices != 0;
-            [memory::load32(address, exists), memory::load32(address + 4, exists & (args.index_bytes == 8))]
+            [
+                memory::load32(address, exists),
+                memory::load32(address + 4, exists & (args.index_bytes == 8)),
+            ]
         };
         // A negative index becomes a huge one.
         let high = if args.index_bytes == 8 { high } else { (low as i32 >> 31) as u32 };

@@ -22,10 +22,18 @@ pub struct Output<'a> {
 impl<'a> Output<'a> {
     /// # Safety
     /// The launch must keep the contract of [`MatmulArgs`].
-    pub unsafe fn new(constants: &'a Constants, args: &'a MatmulArgs, share: &Share, output: u32) -> Self {
+    pub unsafe fn new(
+        constants: &'a Constants,
+        args: &'a MatmulArgs,
+        share: &Share,
+        output: u32,
+    ) -> Self {
         let (kind, row_of_weights) = (constants.values, share.row_of_weights(args, output));
         let (exists, row) = (row_of_weights.is_some(), row_of_weights.unwrap_or(0));
-        let global = args.weights.global_scale.wrapping_add(share.expert.wrapping_mul(args.global_pitch.into()));
+        let global = args
+            .weights
+            .global_scale
+            .wrapping_add(share.expert.wrapping_mul(args.global_pitch.into()));
         let (bias, has_bias) = (args.bias + row * kind.size() as u64, exists & (args.bias != 0));
         // SAFETY: each load is enabled only for a value that exists.
         let ([global], [bias]) = unsafe {
@@ -58,7 +66,9 @@ impl<'a> Output<'a> {
             None => f32::NAN,
             Some(_) if self.finish.takes(sum) => fma(sum, self.finish.factor(), self.bias),
             // SAFETY: both rows exist.
-            Some(weights) => self.finish.in_f64(unsafe { self.total_in_f64(row, weights) }, self.bias),
+            Some(weights) => {
+                self.finish.in_f64(unsafe { self.total_in_f64(row, weights) }, self.bias)
+            }
         };
         let [bits, ..] = narrow::each(kind, [narrow::canonical_bits(value); 8]);
         let address = args.out + (row * args.outputs + self.col) * kind.size() as u64;
@@ -76,23 +86,30 @@ impl<'a> Output<'a> {
     /// # Safety
     /// The rows must exist.
     unsafe fn total_in_f64(&self, row: u64, row_of_weights: u64) -> f64 {
-        let (Constants { format, block, batch, .. }, MatmulArgs { x, weights, .. }) = (*self.constants, self.args);
+        let (Constants { format, block, batch, .. }, MatmulArgs { x, weights, .. }) =
+            (*self.constants, self.args);
         let (block_len, blocks) = (1 << block.col_shift, weights.geometry.scale_cols);
         let codes = weights.codes + row_of_weights * weights.geometry.code_row_bytes;
         let group_of = |element: u64| (element / GROUP as u64) as u32;
         // SAFETY: every element of a block has a code, and a byte of x.
         unsafe {
             let byte = |address: u64| memory::load8(address, true)[0];
-            let amax = |block: u64| f32::from_bits(memory::load32(x.amax(batch, row, group_of(block * block_len)), true)[0]);
+            let amax = |block: u64| {
+                f32::from_bits(
+                    memory::load32(x.amax(batch, row, group_of(block * block_len)), true)[0],
+                )
+            };
             // One NaN in x spoils a whole row of y, which should not then take a thousand times as long.
             if (0..blocks).any(|block| amax(block).is_nan()) {
                 return f64::NAN;
             }
             let product = |element: u64| {
                 let first = element * u64::from(format.bits);
-                let pair = byte(codes + first / 8) | byte(codes + (first + u64::from(format.bits) - 1) / 8) << 8;
+                let pair = byte(codes + first / 8)
+                    | byte(codes + (first + u64::from(format.bits) - 1) / 8) << 8;
                 let word = x.word(batch, row, group_of(element), element as u32 % GROUP as u32 / 4);
-                weight_integer(format.bits, pair >> (first % 8)) * i32::from(byte(word + element % 4) as i8)
+                weight_integer(format.bits, pair >> (first % 8))
+                    * i32::from(byte(word + element % 4) as i8)
             };
             let mut total = 0.0;
             for block in 0..blocks {

@@ -42,7 +42,12 @@ impl Record {
 
     /// # Safety
     /// As for [`Self::store_integers`].
-    pub unsafe fn store_scales(self, constants: &Constants, output: u32, [first, second]: [Lifted; 2]) {
+    pub unsafe fn store_scales(
+        self,
+        constants: &Constants,
+        output: u32,
+        [first, second]: [Lifted; 2],
+    ) {
         let words = [first.scale, first.excess, second.scale, second.excess].map(f32::to_bits);
         // SAFETY: by the caller's promise.
         unsafe {

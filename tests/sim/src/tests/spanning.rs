@@ -1,6 +1,11 @@
 //! The instructions that span a warp.
 
+use std::array::from_fn;
+
 use super::kernels::{START, run_on};
+use crate::alu::Lanes;
+use crate::banks::conflicts;
+use crate::collective::Collective;
 
 fn words<const N: usize>(body: &str, input: &[u8], from: usize) -> [u32; N] {
     let mut bytes = vec![0; 4 * N];
@@ -43,6 +48,64 @@ fn a_matrix_multiply_gives_the_plain_product() {
         });
         assert_eq!(words::<128>(&body, &input, 768), expected);
     }
+}
+
+/// CUTLASS's `cute/atom/mma_traits_sm80.hpp` gives each operand's place in its matrix as strides over
+/// the digits of a lane's number and of a value's. Matrices are column-major there.
+#[test]
+fn a_matrix_multiply_has_the_layouts_of_cutlass() {
+    let place = |lane: usize, value: usize, [low, high]: [usize; 2], digits: &[(usize, usize)]| {
+        let start = (lane % 4 * low + lane / 4 * high, value);
+        digits
+            .iter()
+            .fold(start, |(at, rest), (base, stride)| (at + rest % base * stride, rest / base))
+            .0
+    };
+    let (a, b) = (|at: usize| (at * at / 5) as i8, |at: usize| (at * at / 3 + 77) as i8);
+    for depth in [16, 32] {
+        let register = |byte: &dyn Fn(usize, usize) -> i8, index: usize| -> Lanes {
+            from_fn(|lane| {
+                u32::from_le_bytes(from_fn(|at| byte(lane, 4 * index + at) as u8)).into()
+            })
+        };
+        let in_a = |lane, value| a(place(lane, value, [64, 1], &[(4, 16), (2, 8), (2, 256)]));
+        let in_b = |lane, value| b(place(lane, value, [32, 1], &[(4, 8), (2, 128)]));
+        let factors = (0..depth / 8)
+            .map(|index| register(&in_a, index))
+            .chain((0..depth / 16).map(|index| register(&in_b, index)));
+        let inputs: Vec<Lanes> = factors.chain([[0; 32]; 4]).collect();
+        for output in 0..4 {
+            let expected: Lanes = from_fn(|lane| {
+                let at = place(lane, output, [32, 1], &[(2, 16), (2, 8)]);
+                let terms = (0..depth)
+                    .map(|k| i32::from(a(at % 16 + 16 * k)) * i32::from(b(at / 16 + 8 * k)));
+                (terms.sum::<i32>() as u32).into()
+            });
+            let got = Collective::MultiplyBytes { depth }.compute(
+                &inputs.iter().collect::<Vec<_>>(),
+                output,
+                u32::MAX,
+            );
+            assert_eq!(got.unwrap(), expected);
+        }
+    }
+}
+
+/// The cases that the CUDA programming guide draws, and vectors.
+#[test]
+fn lanes_conflict_over_a_bank_only_for_different_words() {
+    let apart = |bytes: u64, size| conflicts(&from_fn(|lane| lane as u64 * bytes), size, u32::MAX);
+    assert_eq!([0, 4, 8, 12, 128].map(|bytes| apart(bytes, 4)), [0, 0, 1, 0, 31]);
+    assert_eq!(
+        [apart(8, 8), apart(16, 8), apart(16, 16), apart(32, 16), apart(144, 16)],
+        [0, 2, 0, 4, 0]
+    );
+}
+
+#[test]
+fn dp4a_adds_the_products_of_signed_bytes() {
+    let body = "dp4a.s32.s32 %r1, 0x80ff027f, 0x8003fe7f, 10; st.global.b32 [%rd0], %r1;";
+    assert_eq!(words(body, &[0; 4], 0), [128 * 128 - 3 - 4 + 127 * 127 + 10]);
 }
 
 #[test]

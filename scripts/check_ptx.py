@@ -29,12 +29,16 @@ BATCH = 40
 @dataclass(frozen=True)
 class Budget:
     elements: int | None
+    loop_weights: int | None
+    bytes_in_flight: int | None
     instructions: float | None
     registers: int
     stack_bytes: int
     needs_vectors: bool
 
     def per_element(self, kernel: sass.Kernel) -> float | None:
+        if self.loop_weights:
+            return len(sass.inner_loop(kernel.code)) / self.loop_weights
         return sass.main_path(kernel.code) / self.elements if self.elements else None
 
     def faults(self, kernel: sass.Kernel) -> list[str]:
@@ -49,6 +53,10 @@ class Budget:
             f"takes more than {self.instructions} instructions an element": (
                 self.instructions is not None
                 and (self.per_element(kernel) or 0) > self.instructions
+            ),
+            f"has fewer than {self.bytes_in_flight} bytes in flight": (
+                self.bytes_in_flight is not None
+                and sass.bytes_in_flight(sass.inner_loop(kernel.code)) < self.bytes_in_flight
             ),
         }
         return [fault for fault, is_found in checks.items() if is_found]

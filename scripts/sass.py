@@ -16,6 +16,7 @@ class Instruction:
     opcode: str
     is_guarded: bool
     target: int | None
+    registers: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def instructions(sass: str) -> list[Instruction]:
         label = re.search(r"\.L_\w+", operands) if opcode.startswith(("BRA", "CALL")) else None
         is_guarded = bool(guard) or re.match(r"\s*!?U?P\d", operands) is not None
         is_guarded |= opcode.startswith("BRA.DIV")
-        code.append(Instruction(opcode, is_guarded, labels[label[0]] if label else None))
+        registers = tuple(map(int, re.findall(r"\bR(\d+)", operands)))
+        code.append(Instruction(opcode, is_guarded, labels[label[0]] if label else None, registers))
     return code
 
 
@@ -79,6 +81,27 @@ def main_path(code: list[Instruction]) -> int:
                 reached.add(at + 1)
         frontier = reached - seen
     sys.exit("a kernel has no path to an exit")
+
+
+def inner_loop(code: list[Instruction]) -> list[Instruction]:
+    """The one loop that multiplies bytes."""
+    loops = (code[last.target : at + 1] for at, last in enumerate(code) if last.target is not None)
+    (found,) = (loop for loop in loops if any(re.match("IDP|IMMA", each.opcode) for each in loop))
+    return found
+
+
+def bytes_in_flight(loop: list[Instruction]) -> int:
+    """The most bytes that a thread has asked for and not yet used. Only guarded loads of vectors
+    count, which in a product are those of the codes."""
+    waiting: list[range] = []
+    most = 0
+    for instruction in loop * 2:
+        waiting = [load for load in waiting if set(load).isdisjoint(instruction.registers)]
+        if instruction.is_guarded and (bits := re.match(r"LDG\.E\.(64|128)", instruction.opcode)):
+            first = instruction.registers[0]
+            waiting.append(range(first, first + int(bits[1]) // 32))
+        most = max(most, 4 * sum(map(len, waiting)))
+    return most
 
 
 def joined(modules: list[Path]) -> tuple[str, list[str]]:

@@ -3,8 +3,8 @@
 use crate::abi::{Constants, DP4A_BATCH, DP4A_THREADS, MatmulArgs, PASS_LAPS};
 use crate::device::isa::matrix::dp4a;
 use crate::device::isa::{memory, thread};
-use crate::device::lane::integers::sum_start;
-use crate::device::partition::product::{Share, output_and_chain};
+use crate::device::lane::integers::{DoubledFp4, sum_start};
+use crate::device::partition::product::{Share, hidden_zero, output_and_chain};
 use crate::device::stage::load_weights::WeightReader;
 use crate::device::stage::output::Output;
 use crate::device::unroll::unrolled;
@@ -37,12 +37,13 @@ unsafe fn multiply<const IS_REGULAR: bool>(constants: &Constants, args: MatmulAr
         let mut reader = WeightReader::<IS_REGULAR>::new(constants, &args.weights, row, chain);
         let mut integers = args.x.word(batch, share.first_row, chain, 0);
         let mut amaxes = args.x.amax(batch, share.first_row, chain);
-        let mut chains = [0.0; ROWS];
+        let (fp4, mut chains) = (DoubledFp4::new(hidden_zero(&args)), [0.0; ROWS]);
+        // Within a turn, `ptxas` would put off each load until its use. So each turn loads for the next.
+        let mut groups = reader.next_pass();
         for _ in 0..args.x.passes {
-            let groups = reader.next_pass();
             unrolled::<(), PASS_LAPS>(|lap| {
                 let (weights, lifted) =
-                    (groups[lap].integers(constants), groups[lap].lifted(constants));
+                    (groups[lap].integers(constants, fp4), groups[lap].lifted(constants));
                 unrolled::<(), ROWS>(|row| {
                     if row as u32 >= batch {
                         return;
@@ -65,6 +66,7 @@ unsafe fn multiply<const IS_REGULAR: bool>(constants: &Constants, args: MatmulAr
                     });
                 });
             });
+            groups = reader.next_pass();
             integers += u64::from(batch) * (PASS_LAPS * LAP) as u64;
             amaxes += u64::from(batch) * (PASS_LAPS * 4 * CHAINS) as u64;
         }

@@ -9,8 +9,8 @@ use crate::abi::{
 };
 use crate::device::isa::matrix::{mma_16, mma_32};
 use crate::device::isa::{memory, shared, thread};
-use crate::device::lane::integers::{Lifted, sum_start};
-use crate::device::partition::product::{Share, output_and_chain};
+use crate::device::lane::integers::{DoubledFp4, Lifted, sum_start};
+use crate::device::partition::product::{Share, hidden_zero, output_and_chain};
 use crate::device::stage::load_weights::WeightReader;
 use crate::device::stage::output::Output;
 use crate::device::stage::shared_weights::{MMA_OUTPUTS, Record};
@@ -57,6 +57,7 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
             args.x.word(batch, share.first_row + u64::from(lane / 4), warp, lane % 4);
         let mut amaxes = args.x.amax(batch, share.first_row + u64::from(place_of_sum(0).1), warp);
         let (mut groups, mut chains) = (reader.next_pass(), Chains::default());
+        let fp4 = DoubledFp4::new(hidden_zero(&args));
         for _ in 0..args.x.passes {
             let fragment = |lap: usize, down: usize| {
                 let groups_on = u64::from((lap * CHAINS) as u32 * batch + down as u32 * MMA_X_ROWS);
@@ -73,7 +74,7 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
                 unrolled(|lap| unrolled(|down| fragment(lap, down)));
             unrolled::<(), PASS_LAPS>(|lap| {
                 let record = Record::new(lap, chain);
-                record.store_integers(output, groups[lap].integers(constants));
+                record.store_integers(output, groups[lap].integers(constants, fp4));
                 record.store_scales(constants, output, groups[lap].lifted(constants));
             });
             groups = reader.next_pass();

@@ -40,9 +40,9 @@ pub fn sum_start(constants: &Constants) -> f32 {
 
 impl PackedGroup {
     /// The 32 integers, in order.
-    pub fn integers(&self, constants: &Constants) -> [u32; 8] {
+    pub fn integers(&self, constants: &Constants, fp4: DoubledFp4) -> [u32; 8] {
         match constants.format.bits {
-            4 => unrolled(|word| doubled_fp4(self.codes[word / 2], word % 2)),
+            4 => unrolled(|word| fp4.look_up(self.codes[word / 2], word % 2)),
             6 => unrolled(|word| {
                 let (first, shift) = (word * 24 / 32, word * 24 % 32);
                 let pair = u64::from(self.codes[first]) | u64::from(self.codes[first + 1]) << 32;
@@ -66,20 +66,35 @@ impl PackedGroup {
     }
 }
 
-/// Twice the integers of the four codes in one half of a word.
+/// Looks up twice the integers of FP4 codes.
 ///
 /// The codes are `prmt`'s selectors. One with its top bit set gives the sign of the byte that it picks,
 /// and no byte of these tables has a sign. So a negative code gives 0 in the first look-up, and with its
 /// sign flipped, a positive one gives 0 in the second. The byte for `-v` is `256 - v`, which does have a
 /// sign, so the second table holds half of it. That is why the integers are doubled: it makes them even.
-fn doubled_fp4(codes: u32, half: usize) -> u32 {
-    const POSITIVE: [u8; 8] = [0, 2, 4, 6, 8, 12, 16, 24];
-    const HALF_OF_NEGATIVE: [u8; 8] = [0, 127, 126, 125, 124, 122, 120, 116];
-    let look_up = |table: [u8; 8], codes: u32| {
-        let table = u64::from_le_bytes(table);
-        permute(table as u32, (table >> 32) as u32, codes >> (16 * half))
-    };
-    look_up(POSITIVE, codes) + 2 * look_up(HALF_OF_NEGATIVE, codes ^ 0x8888_8888)
+#[derive(Clone, Copy)]
+pub struct DoubledFp4 {
+    positive: [u32; 2],
+    half_of_negative: [u32; 2],
+}
+
+impl DoubledFp4 {
+    /// `prmt` takes only one constant word, and `ptxas` would set a register to the other before every use.
+    /// So that word has `zero` added, which must be a value that `ptxas` cannot know, or know to be the
+    /// same in every lane.
+    pub fn new(zero: u32) -> Self {
+        let words = |[low, high]: [[u8; 4]; 2]| [u32::from_le_bytes(low) + zero, u32::from_le_bytes(high)];
+        Self {
+            positive: words([[0, 2, 4, 6], [8, 12, 16, 24]]),
+            half_of_negative: words([[0, 127, 126, 125], [124, 122, 120, 116]]),
+        }
+    }
+
+    /// For the four codes in one half of a word.
+    fn look_up(self, codes: u32, half: usize) -> u32 {
+        let pick = |[low, high]: [u32; 2], codes: u32| permute(low, high, codes >> (16 * half));
+        pick(self.positive, codes) + 2 * pick(self.half_of_negative, codes ^ 0x8888_8888)
+    }
 }
 
 /// The integers of the four E2M3 codes in the low 24 bits.

@@ -55,6 +55,11 @@ impl Share {
     }
 }
 
+/// Zero, since x is aligned, but `ptxas` must take it for a value that differs from lane to lane.
+pub fn hidden_zero(args: &MatmulArgs) -> u32 {
+    thread::thread_in_block() & args.x.integers as u32 & 1
+}
+
 /// The output of its share, and the chain, whose weights this thread reads.
 pub fn output_and_chain() -> (u32, u32) {
     (thread::thread_in_block() / CHAINS as u32, thread::thread_in_block() % CHAINS as u32)

@@ -132,20 +132,12 @@ pub(crate) struct Product {
 }
 
 impl Product {
-    /// The schemes whose elements are small integers times a scale.
-    pub const SCHEMES: [Scheme; 5] = [
-        Scheme::Mxfp4,
-        Scheme::Nvfp4,
-        Scheme::Nvfp4CompressedTensors,
-        Scheme::Mxfp6E2m3,
-        Scheme::Mxint8,
-    ];
-
     pub fn new(weights: Layout, x: Shape, lengths: Lengths) -> Result<Self> {
         let scheme = weights.scheme();
         let refuse = |option: &str| Err(Error::Unsupported { scheme, option: option.to_owned() });
-        if !Self::SCHEMES.contains(&scheme) {
-            let names = Self::SCHEMES.map(Scheme::name).join(", ");
+        if !scheme.has_matmul() {
+            let taken = Scheme::ALL.iter().filter(|scheme| scheme.has_matmul());
+            let names = taken.map(|scheme| scheme.name()).collect::<Vec<_>>().join(", ");
             return refuse(&format!("matmul, whose weights must be one of {names}"));
         } else if weights.scale_layout() != ScaleLayout::Linear {
             return refuse("matmul with swizzled scales: quantize with linear ones");

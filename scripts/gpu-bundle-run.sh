@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: run [tests] [verify] [python] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench]
-#            [shapes] [peers]
+#            [shapes] [peers] [matmul]
 #        (default: tests verify bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
@@ -51,7 +51,7 @@ digests() {
 sanitize() {
     local status=0 tool
     for tool in memcheck initcheck synccheck racecheck; do
-        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: || status=1
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: matmul::every_back || status=1
         compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/math" anywhere slices_have || status=1
     done
     return $status
@@ -70,12 +70,16 @@ peers() {
     python3 "$here/peers/gpu.py" --json "$out/peers.json"
 }
 
+matmul() {
+    python3 "$here/peers/matmul.py" --cuda
+}
+
 (($#)) || set -- tests verify bench
 failed=()
 for part in "$@"; do
     case $part in
     exhaustive-[1-9] | exhaustive-1[01]) exhaustive "${part#*-}" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
-    tests | verify | python | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | verify | python | digests | sanitize | bench | shapes | peers | matmul) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

@@ -30,7 +30,7 @@ class _Request(ctypes.Structure):
         ("rows", ctypes.c_size_t),
         ("cols", ctypes.c_size_t),
         ("given_scale", ctypes.c_float),
-        ("buffers", _Buffer * 4),
+        ("buffers", _Buffer * 5),
     ]
 
 
@@ -100,14 +100,29 @@ class Engine:
 
         `narrow` is the codes, then the scales and the global scale if the format has them.
         """
-        tensors = (values, *narrow)
+        return self._prepare(operation, format, values.shape, (values, *narrow), given_scale)
+
+    def prepare_matmul(self, scheme: str, x: Tensor, weights: Sequence[Tensor], y: Tensor) -> Call:
+        """`weights` is the codes, the scales and any global scale. x and y have one type."""
+        no_global_scale = [x[:0]] * (3 - len(weights))
+        shape, tensors = (y.shape[1], x.shape[1]), (x, *weights, *no_global_scale, y)
+        return self._prepare("matmul", scheme, shape, tensors, None)
+
+    def _prepare(
+        self,
+        operation: str,
+        format: str,
+        shape: Sequence[int],
+        tensors: Sequence[Tensor],
+        given_scale: float | None,
+    ) -> Call:
         if not all(each.is_contiguous() and each.is_cuda == self._is_cuda for each in tensors):
             raise BridgeError("expected contiguous tensors on the engine's device")
-        dtype = next(name for name, dtype in DTYPES.items() if dtype == values.dtype)
+        dtype = next(name for name, dtype in DTYPES.items() if dtype == tensors[0].dtype)
         names = (name.encode() for name in (operation, format, dtype))
         buffers = tuple(_Buffer(each.data_ptr(), each.nbytes) for each in tensors)
         request, handle = (
-            _Request(*names, *values.shape, given_scale or 0, buffers),
+            _Request(*names, *shape, given_scale or 0, buffers),
             ctypes.c_void_p(),
         )
         _check(

@@ -120,6 +120,12 @@ impl Scheme {
         matches!(self.method(), Method::Multiplier | Method::Divisor)
     }
 
+    /// Whether weights in this scheme can be multiplied by. Those whose elements are small integers times
+    /// a scale can: MXFP4, NVFP4, MXFP6 with E2M3, and MXINT8.
+    pub const fn has_matmul(self) -> bool {
+        matches!(self.element_format(), None | Some(Format::E2m1 | Format::E2m3))
+    }
+
     #[doc(hidden)]
     pub const fn method(self) -> Method {
         self.row().1

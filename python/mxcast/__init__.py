@@ -14,6 +14,7 @@ Results are arrays of the input's kind, on its device, and have the same bits ev
 from . import _native
 from ._blocks import amax, dequantize, quantize, quantize_both
 from ._cast import cast
+from ._matmul import matmul
 from ._quantized import Quantized
 from ._scalar import decode_float, encode_float
 
@@ -26,6 +27,7 @@ __all__ = [
     "decode_float",
     "dequantize",
     "encode_float",
+    "matmul",
     "quantize",
     "quantize_both",
 ]

@@ -14,6 +14,8 @@ __all__ = [
     "decode",
     "dequantize",
     "encode",
+    "matmul",
+    "matmul_scratch_len",
     "quantize",
     "with_default_float_mode",
 ]
@@ -27,6 +29,7 @@ _Rounding: TypeAlias = tuple[str | None, int | None, int]
 _Place: TypeAlias = tuple[int | None, int | None]
 _Values: TypeAlias = tuple[Tensor, str]
 _Parts: TypeAlias = tuple[Layout, Tensor, Tensor, Tensor | None]
+_Layer: TypeAlias = tuple[_Parts, Tensor | None, tuple[int, Tensor] | None, Tensor | None]
 
 @final
 class Format:
@@ -99,4 +102,6 @@ def dequantize(place: _Place, parts: _Parts, out: _Values) -> None: ...
 def amax(place: _Place, x: _Values, out: Tensor) -> None: ...
 def encode(place: _Place, codec: Codec, x: _Values, out: Tensor) -> None: ...
 def decode(place: _Place, codec: Codec, codes: Tensor, out: _Values) -> None: ...
+def matmul(place: _Place, x: _Values, layer: _Layer, out: _Values, scratch: Tensor | None) -> None: ...
+def matmul_scratch_len(rows: int, cols: int) -> int: ...
 def with_default_float_mode(work: Callable[[], _Result]) -> _Result: ...

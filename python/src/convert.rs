@@ -1,71 +1,16 @@
 //! The conversions.
 
-use mxcast::cuda::{DeviceMatrix, DeviceView};
-use mxcast::{Matrix, Quantized, Storage, Value, bf16, f16};
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::borrow::Input;
+use crate::arrays::{Parts, Values, device_matrix, host_matrix, typed};
 use crate::engine::{Engine, Place};
 use crate::error::{Result, value_error};
-use crate::options::{Codec, Format, Layout, Recipe};
+use crate::options::{Codec, Recipe};
 use crate::tensor::Tensor;
-
-/// Evaluates an expression with `T` as the type that `dtype` names.
-macro_rules! typed {
-    ($dtype:expr, $type:ident => $body:expr) => {
-        match Format::new($dtype)?.0 {
-            mxcast::Format::F32 => typed!(@ $type = f32, $body),
-            mxcast::Format::F16 => typed!(@ $type = f16, $body),
-            mxcast::Format::Bf16 => typed!(@ $type = bf16, $body),
-            other => Err(PyTypeError::new_err(format!("values cannot be {other}")).into()),
-        }
-    };
-    (@ $type:ident = $actual:ty, $body:expr) => {{
-        type $type = $actual;
-        Ok($body)
-    }};
-}
-
-/// Values, and the name of their type, which DLPack may show only as bits.
-#[derive(FromPyObject)]
-pub struct Values(Py<Tensor>, String);
 
 /// One `f32` on a GPU, and whether it is a largest magnitude, and not the global scale itself.
 #[derive(FromPyObject)]
 pub struct Given(Py<Tensor>, bool);
-
-/// A layout, and its codes, scales and global scale.
-#[derive(FromPyObject)]
-pub struct Parts(Py<Layout>, Py<Tensor>, Py<Tensor>, Option<Py<Tensor>>);
-
-impl Parts {
-    fn lend<'a, B: Storage>(
-        &'a self,
-        mut lend: impl FnMut(&'a Tensor, &'static str) -> Result<B>,
-    ) -> Result<Quantized<B>> {
-        let (layout, codes) = (self.0.get().0, lend(self.1.get(), "the codes")?);
-        let scales = lend(self.2.get(), "the scales")?;
-        Ok(match &self.3 {
-            None => Quantized::from_parts(layout, codes, scales),
-            Some(global) => {
-                let global = lend(global.get(), "the global scale")?;
-                Quantized::from_nvfp4_parts(layout, codes, scales, global)
-            }
-        }?)
-    }
-}
-
-fn host_matrix<'a, T: Value>(input: &Input<'a>) -> Result<Matrix<'a, T>> {
-    Ok(Matrix::strided(input.host()?, input.tensor.rows, input.tensor.cols, input.stride)?)
-}
-
-fn device_matrix<'a, T: Value>(
-    input: &Input<'_>,
-    values: &'a DeviceView<'a, T>,
-) -> Result<DeviceMatrix<'a, T>> {
-    Ok(DeviceMatrix::strided(values, input.tensor.rows, input.tensor.cols, input.stride)?)
-}
 
 /// Fills `out`; or with `by_columns`, both orientations. Only a GPU takes `given`.
 #[pyfunction]

@@ -1,10 +1,12 @@
 //! `mxcast._native`: the library's `_into` calls on DLPack tensors. The Python half allocates the
 //! outputs, and knows each array library's streams.
 
+mod arrays;
 mod borrow;
 mod convert;
 mod engine;
 mod error;
+mod matmul;
 mod options;
 mod tensor;
 
@@ -16,6 +18,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::convert::{amax, decode, dequantize, encode, quantize};
+    #[pymodule_export]
+    use crate::matmul::{matmul, matmul_scratch_len};
     #[pymodule_export]
     use crate::options::{Codec, Format, Layout, Recipe};
     #[pymodule_export]

@@ -57,6 +57,18 @@ class SameBits:
 
         self.check(there_and_back)
 
+    def test_matmul(self):
+        def products(x, make):
+            q, stack = mxcast.quantize(make(X[0]), "mxfp4"), mxcast.quantize(make(X), "nvfp4")
+            options = {
+                "bias": make(X[..., 0].copy()),
+                "experts": make(np.array([1, 0], np.int32)),
+                "global_scales": make(np.array([0.5, 3], np.float32)),
+            }
+            return [mxcast.matmul(x, q, dtype="float16"), mxcast.matmul(x[:, 0], stack, **options)]
+
+        self.check(products)
+
     def test_out(self):
         def fill(x, make):
             q, whole = mxcast.quantize(make(X * 0), "nvfp4"), make(np.ones((2, 24, 320), "f2"))

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use anyhow::{Context, Result};
 use mxcast::cpu::{Cpu, SimdLevel};
-use mxcast::{Matrix, Value};
+use mxcast::{Linear, Matrix, Value};
 
 use crate::request::{Buffer, Job, Operation};
 use crate::{Backend, Call};
@@ -58,6 +58,11 @@ impl Backend for Cpu {
                 Operation::Dequantize(layout) => cpu.dequantize_into(
                     &buffers.quantized(*layout, |buffer| read::<u8>(buffer))?,
                     write::<T>(values),
+                ),
+                Operation::Matmul(layout) => cpu.matmul_into(
+                    Matrix::new(read::<T>(values), values.rows::<T>(layout), layout.cols())?,
+                    Linear::new(&buffers.quantized(*layout, |buffer| read::<u8>(buffer))?),
+                    write::<T>(buffers.product),
                 ),
                 Operation::Encode(codec) => cpu.encode_into(codec, read::<T>(values), write(codes)),
                 Operation::Decode(codec) => cpu.decode_into(codec, read(codes), write::<T>(values)),

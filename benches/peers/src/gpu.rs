@@ -1,11 +1,12 @@
 //! mxcast on a GPU, with another library's memory and stream.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use mxcast::Value;
-use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, ForeignStream, Gpu};
+use mxcast::cuda::{DeviceLinear, DeviceMatrix, DeviceView, DeviceViewMut, ForeignStream, Gpu};
 
 use crate::request::{Buffer, Job, Operation};
 use crate::{Backend, Call};
@@ -48,6 +49,11 @@ impl Backend for OnStream {
     unsafe fn prepare<T: Value>(&self, Job { operation, buffers }: Job) -> Result<Call> {
         let (gpu, stream) = (Rc::clone(&self.gpu), self.stream);
         let (values, codes) = (buffers.values, buffers.codes);
+        let scratch_len = match &operation {
+            Operation::Matmul(layout) => Gpu::matmul_scratch_len(values.rows::<T>(layout), layout.cols())?,
+            _ => 0,
+        };
+        let scratch = RefCell::new(gpu.zeroed::<u8>(scratch_len, &stream)?);
         // SAFETY: by the caller's promise.
         Ok(Box::new(move || unsafe {
             match &operation {
@@ -60,6 +66,13 @@ impl Backend for OnStream {
                 Operation::Dequantize(layout) => gpu.dequantize_into(
                     &buffers.quantized(*layout, |buffer| read::<u8>(buffer))?,
                     &mut write::<T>(values),
+                    &stream,
+                ),
+                Operation::Matmul(layout) => gpu.matmul_into(
+                    DeviceMatrix::new(&read::<T>(values), values.rows::<T>(layout), layout.cols())?,
+                    DeviceLinear::new(&buffers.quantized(*layout, |buffer| read::<u8>(buffer))?),
+                    &mut write::<T>(buffers.product),
+                    &mut *scratch.borrow_mut(),
                     &stream,
                 ),
                 Operation::Encode(codec) => {

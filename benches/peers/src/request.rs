@@ -13,6 +13,13 @@ pub struct Buffer {
     pub bytes: usize,
 }
 
+impl Buffer {
+    /// The rows of x that it holds, for these weights.
+    pub fn rows<T>(self, weights: &Layout) -> usize {
+        self.bytes / size_of::<T>() / weights.cols().max(1)
+    }
+}
+
 /// Those that an operation does not use are empty.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -21,6 +28,8 @@ pub struct Buffers {
     pub codes: Buffer,
     pub scales: Buffer,
     pub global_scale: Buffer,
+    /// A product's y. Its `values` are x.
+    pub product: Buffer,
 }
 
 impl Buffers {
@@ -55,6 +64,8 @@ pub struct Request {
 pub enum Operation {
     Quantize(Recipe, Layout),
     Dequantize(Layout),
+    /// The weights' layout.
+    Matmul(Layout),
     Encode(Codec),
     Decode(Codec),
 }
@@ -84,6 +95,7 @@ impl Request {
             "dequantize" => {
                 Operation::Dequantize(Layout::new(format.parse()?, self.rows, self.cols)?)
             }
+            "matmul" => Operation::Matmul(Layout::new(format.parse()?, self.rows, self.cols)?),
             "encode" => Operation::Encode(Codec::new(format.parse()?)),
             "decode" => Operation::Decode(Codec::new(format.parse()?)),
             other => bail!("unknown operation {other}"),

@@ -28,11 +28,17 @@ fn each_device_and_operation_is_reported() {
             "dequantize",
             "dequantize-swizzled",
             "dequantize-ragged",
+            "matmul",
+            "matmul-16",
+            "matmul-128",
             "encode",
             "encode-sr",
             "decode"
         ]
     );
+    let figure = |key: &str| cpu["operations"][13][key].as_f64().unwrap();
+    let (weights, x_and_y) = (320.0 + 20.0, 16.0 * (64.0 + 10.0) * 2.0);
+    assert!((figure("gb_per_s") * figure("seconds") * 1e9 - weights - x_and_y).abs() < 0.5);
     // The simulator's events count a millisecond for every launch or copy.
     let (moved, copied) = (1280.0 + 320.0 + 20.0, 2.0 * 2560.0);
     for (key, expected) in [

@@ -160,6 +160,10 @@ impl Key {
     #[inline]
     pub fn threads_to_fit(&self) -> Option<u32> {
         let Constants { generation, values, format, method, .. } = self.constants;
+        if self.kernel == KernelId::MatmulMma {
+            // Two thread blocks then fit a multiprocessor.
+            return Some(2 * self.kernel.bounds().threads);
+        }
         // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
         // more warps in flight.
         let fits = match (self.kernel, generation >= Generation::Hopper, values) {

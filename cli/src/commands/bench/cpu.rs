@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mxcast::cpu::Cpu;
-use mxcast::{Codec, Matrix, Quantized, Value, packed_len};
+use mxcast::{Codec, Linear, Matrix, Quantized, Value, packed_len};
 use rayon::prelude::*;
 
 use super::{Job, Timed, Timer, zeroed};
@@ -69,6 +69,15 @@ impl Timer for CpuTimer {
             .quantize(&job.recipe, Matrix::strided(values, job.rows, job.cols, job.stride)?)?;
         let mut out = zeroed::<T>(input.layout().elements())?;
         Ok(move || time(|| self.cpu.dequantize_into(&input, black_box(&mut out))))
+    }
+
+    fn matmul<T: Value>(&self, job: Job, values: &Vec<T>, x: Vec<T>) -> Result<impl Timed> {
+        let weights = self.cpu.quantize(&job.recipe, Matrix::new(values, job.rows, job.cols)?)?;
+        let rows = x.len() / job.cols;
+        let mut y = zeroed::<T>(rows * job.rows)?;
+        Ok(move || {
+            time(|| self.cpu.matmul_into(Matrix::new(&x, rows, job.cols)?, Linear::new(&weights), black_box(&mut y)))
+        })
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &Vec<T>) -> Result<impl Timed> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use mxcast::cuda::{DeviceMatrix, DeviceVec, Gpu, Stream};
+use mxcast::cuda::{DeviceLinear, DeviceMatrix, DeviceVec, Gpu, Stream};
 use mxcast::{Codec, Value, packed_len};
 
 use super::{Args, Job, Table, Timed, Timer, measure};
@@ -78,6 +78,18 @@ impl Timer for GpuTimer {
         let input = gpu.quantize(&job.recipe, matrix, stream)?;
         let mut out = gpu.zeroed::<T>(input.layout().elements(), stream)?;
         Ok(move || self.time(|| gpu.dequantize_into(&input, &mut out, stream)))
+    }
+
+    fn matmul<T: Value>(&self, job: Job, values: &DeviceVec<T>, x: Vec<T>) -> Result<impl Timed> {
+        let Self { gpu, stream, .. } = self;
+        let weights = gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
+        let (rows, x) = (x.len() / job.cols, gpu.upload(&x, stream)?);
+        let mut y = gpu.zeroed::<T>(rows * job.rows, stream)?;
+        let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(rows, job.cols)?, stream)?;
+        Ok(move || {
+            let x = DeviceMatrix::new(&x, rows, job.cols)?;
+            self.time(|| gpu.matmul_into(x, DeviceLinear::new(&weights), &mut y, &mut scratch, stream))
+        })
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {

@@ -94,6 +94,8 @@ trait Timer {
     fn quantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the decoding of what the job gives.
     fn dequantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
+    /// Times the product of x, which has whole rows, with what the job gives.
+    fn matmul<T: Value>(&self, job: Job, values: &Self::Input<T>, x: Vec<T>) -> Result<impl Timed>;
     fn encode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the decoding of the values' codes.
     fn decode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
@@ -167,7 +169,11 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
         for &operation in operations {
             let Some(job) = operation.job(scheme, amax, shape) else { continue };
             let row = (operation, scheme.name(), dtype, job.bytes::<T>()?);
-            if operation.dequantizes() {
+            if let Some(rows) = operation.rows_of_x() {
+                let x = bell_curve(rows * job.cols)?.into_iter().map(T::nearest).collect();
+                let row = (operation, scheme.name(), dtype, job.matmul_bytes::<T>(rows)?);
+                session.add(row, timer.matmul(job, &input, x)?)?;
+            } else if operation.dequantizes() {
                 session.add(row, timer.dequantize(job, &input)?)?;
             } else {
                 session.add(row, timer.quantize(job, &input)?)?;

@@ -33,6 +33,14 @@ pub enum Operation {
     DequantizeSwizzled,
     /// What `ragged` gives
     DequantizeRagged,
+    /// The product of one row with what `quantize` gives
+    Matmul,
+    /// The same for 16 rows
+    #[value(name = "matmul-16")]
+    Matmul16,
+    /// The same for 128 rows
+    #[value(name = "matmul-128")]
+    Matmul128,
     /// A cast to a narrow format
     Encode,
     /// The same, stochastic
@@ -63,6 +71,16 @@ impl Operation {
         matches!(self, Self::Dequantize | Self::DequantizeSwizzled | Self::DequantizeRagged)
     }
 
+    /// The rows of x, if this is a product.
+    pub fn rows_of_x(self) -> Option<usize> {
+        match self {
+            Self::Matmul => Some(1),
+            Self::Matmul16 => Some(16),
+            Self::Matmul128 => Some(128),
+            _ => None,
+        }
+    }
+
     /// `None` for a cast, and if the scheme or the shape does not allow this.
     pub fn job(self, scheme: Scheme, amax: f32, [rows, cols]: [usize; 2]) -> Option<Job> {
         let (computed, seed) = (Recipe::new(scheme), Seed::new(0));
@@ -89,6 +107,7 @@ impl Operation {
             Self::Columns => with(recipe.orientation(Orientation::Columns)),
             Self::Both => both,
             Self::BothSr => Job { recipe: recipe.stochastic(seed), ..both },
+            Self::Matmul | Self::Matmul16 | Self::Matmul128 => scheme.has_matmul().then_some(plain)?,
             Self::Encode | Self::EncodeSr | Self::Decode => return None,
         };
         (job.cols > 0 && job.layouts().all(|layout| layout.is_ok())).then_some(job)
@@ -104,6 +123,12 @@ impl Job {
             .into_iter()
             .chain(second)
             .map(move |recipe| recipe.layout(self.rows, self.cols))
+    }
+
+    /// The bytes that a product of so many rows with its output must read and write.
+    pub fn matmul_bytes<T>(self, rows_of_x: usize) -> mxcast::Result<usize> {
+        let weights = self.recipe.layout(self.rows, self.cols)?;
+        Ok(weights.code_bytes() + weights.scale_bytes() + rows_of_x * (self.cols + self.rows) * size_of::<T>())
     }
 
     /// The bytes that it must read and write.

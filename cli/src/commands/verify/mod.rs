@@ -6,6 +6,7 @@ mod casts;
 mod device;
 mod exact;
 mod math;
+mod matmul;
 mod packing;
 mod schemes;
 mod suite;
@@ -96,7 +97,7 @@ fn plan<'a>(
 ) -> Result<Vec<(&'a Subject, Vec<Suite>)>> {
     let mut plans = Vec::new();
     for subject in subjects {
-        let conversions = casts::suites(effort).chain(schemes::suites(effort));
+        let conversions = casts::suites(effort).chain(schemes::suites(effort)).chain(matmul::suites());
         plans.push((
             subject,
             Vec::from_iter(conversions.chain(math::suites(effort, subject.kind)?)),

@@ -9,7 +9,7 @@ use common::message;
 use mxcast::cuda::cust::context::Context;
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::cust::memory::DeviceBuffer;
-use mxcast::cuda::{DeviceMatrix, DeviceVec, ForeignStream, Gpu, Tier, cust};
+use mxcast::cuda::{DeviceLinear, DeviceMatrix, DeviceVec, ForeignStream, Gpu, Tier, cust};
 use mxcast::{Codec, Error, Format, Orientation, Quantized, Recipe, Scheme};
 use mxcast_sim as sim;
 
@@ -78,6 +78,31 @@ fn a_tier_that_does_not_load_or_differs_gives_way_to_the_next_visibly() {
         drop(gpu);
         let _hopper = Gpu::new(0).inspect(|gpu| drop(quantize_zeros(gpu).unwrap())).unwrap();
         assert_eq!(held, sim::live_objects(0));
+    }
+}
+
+#[test]
+fn tensor_cores_that_differ_give_way_to_dp4a() {
+    let _turn = simulator();
+    let multiplies_with = |gpu: &Gpu, instruction: &str| {
+        let stream = gpu.stream().unwrap();
+        let ones = gpu.upload(&[1.0_f32; 16 * 32], &stream).unwrap();
+        let matrix = DeviceMatrix::new(&ones, 16, 32).unwrap();
+        let q = gpu.quantize(&Recipe::new(Scheme::Mxfp4), matrix, &stream).unwrap();
+        let record = sim::record(|| {
+            let y = gpu.matmul(matrix, DeviceLinear::<f32>::new(&q), &stream).unwrap();
+            assert_eq!(gpu.download(&y, &stream).unwrap(), [32.0; 16 * 16]);
+        });
+        record.launches[1].module.contains(instruction)
+    };
+    let sound = Gpu::new(0).unwrap();
+    assert!(sound.uses_tensor_cores() && multiplies_with(&sound, "mma.sync"));
+
+    // Fragments that come in another order, and an instruction that the driver refuses.
+    for [right, wrong] in [["{r13,r14,r15,r16},[", "{r13,r15,r14,r16},["], ["m16n8k32", "m1n1k1"]] {
+        let gpu = sim::with_planted_fault(right, wrong, || Gpu::new(0)).unwrap();
+        assert_eq!((gpu.tier(), gpu.uses_tensor_cores()), (Tier::Sm90, false), "{wrong}");
+        assert!(multiplies_with(&gpu, "dp4a"));
     }
 }
 

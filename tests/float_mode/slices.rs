@@ -6,6 +6,7 @@ use rand::RngExt;
 
 use crate::common::backend::{Backend, Offsets};
 use crate::common::golden::{self, hex, packed, rows};
+use crate::common::product::{Product, SCHEMES, any_weights};
 use crate::common::{Sample, assert_same, assert_same_quantized, finite_sample, rng};
 use crate::mode::Mode;
 
@@ -103,6 +104,20 @@ fn blocks_of_ordinary_values() {
 fn blocks_of_subnormal_values() {
     check_blocks::<f32>(1e-42);
     check_blocks::<bf16>(1e-39);
+}
+
+#[test]
+fn a_product_of_ordinary_or_subnormal_values() {
+    let mut rng = rng(3);
+    for (scheme, size) in SCHEMES.into_iter().flat_map(|scheme| [(scheme, 1.0), (scheme, 1e-40)]) {
+        let x = Vec::from_iter((0..2 * 64).map(|_| size * rng.random_range(-1.0..1.0_f32)));
+        let product = Product::<f32, f32>::new(x, 2, any_weights(&mut rng, scheme, 5, 64));
+        let expected = product.on(Backend::Reference).unwrap();
+        for (backend, mode) in backends() {
+            let got = mode.run(|| product.on(backend)).unwrap();
+            assert_same(&got, &expected, &(backend, mode, scheme, size));
+        }
+    }
 }
 
 #[test]

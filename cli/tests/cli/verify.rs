@@ -66,6 +66,9 @@ fn there_is_a_suite_for_everything() {
         expected.extend(rules.iter().map(|rule| format!("quantize/{scheme}/{rule}")));
         expected.push(format!("dequantize/{scheme}"));
     }
+    for scheme in ["mxfp4", "nvfp4", "nvfp4_compressed_tensors", "mxfp6_e2m3", "mxint8"] {
+        expected.push(format!("matmul/{scheme}"));
+    }
     for function in Function::ALL {
         expected.extend(["f32", "narrow"].map(|kind| format!("math/{function}/{kind}")));
     }

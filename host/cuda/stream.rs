@@ -118,8 +118,8 @@ impl Gpu {
         let mut owner = Handle::NULL;
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
         unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
-        // SAFETY: as above.
         if owner != self.context.handle
+            // SAFETY: as above.
             && !unsafe { self.context.has_green_stream(stream.raw(), owner) }?
         {
             return Err(Error::WrongContext {

@@ -61,4 +61,3 @@ pub fn device_matrix<'a, T: Value>(
 ) -> Result<DeviceMatrix<'a, T>> {
     Ok(DeviceMatrix::strided(values, input.tensor.rows, input.tensor.cols, input.stride)?)
 }
-

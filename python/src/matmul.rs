@@ -31,8 +31,16 @@ pub fn matmul(
 ) -> Result<()> {
     place.run(py, x.0.get().device, |lender, engine| {
         let (input, y) = (lender.matrix(x.0.get(), "x")?, out.0.get());
-        typed!(&x.1, X => typed!(&out.1, Y => multiply::<X, Y>(lender, engine, &input, &layer, y, scratch)?)?)
+        let typed: Result<_> = typed!(&x.1, X => multiplier::<X>(&out.1)?);
+        typed?(lender, engine, &input, &layer, y, scratch)
     })
+}
+
+type Multiply =
+    fn(&mut Lender, &Engine, &Input<'_>, &Layer, &Tensor, Option<&Tensor>) -> Result<()>;
+
+fn multiplier<X: Value>(result_type: &str) -> Result<Multiply> {
+    typed!(result_type, Y => multiply::<X, Y>)
 }
 
 fn multiply<X: Value, Y: Value>(
@@ -50,7 +58,8 @@ fn multiply<X: Value, Y: Value>(
         (global_scales.as_ref(), "the global scales"),
     ]
     .map(|(tensor, what)| tensor.map(|tensor| lender.input(tensor.get(), what)).transpose());
-    let (bias, indices, global_scales, count) = (bias?, indices?, global_scales?, count.unwrap_or(1));
+    let (bias, indices, global_scales, count) =
+        (bias?, indices?, global_scales?, count.unwrap_or(1));
 
     // Both kinds of `Linear` have the same methods, and `$view` is the kind of memory that they take.
     macro_rules! linear {
@@ -58,11 +67,13 @@ fn multiply<X: Value, Y: Value>(
             let weights = parts.lend(|tensor, what| lender.input(tensor, what)?.$view::<u8>())?;
             let bias = bias.map(|bias| bias.$view::<Y>()).transpose()?;
             let scales = global_scales.map(|scales| scales.$view::<f32>()).transpose()?;
-            let of_size = |bytes| indices.as_ref().filter(|all| (all.tensor.item_bytes == 8) == (bytes == 8));
+            let of_size =
+                |bytes| indices.as_ref().filter(|all| (all.tensor.item_bytes == 8) == (bytes == 8));
             let narrow = of_size(4).map(Input::$view::<i32>).transpose()?;
             let wide = of_size(8).map(Input::$view::<i64>).transpose()?;
             let $linear = bias.iter().fold($kind::new(&weights), |linear, bias| linear.bias(bias));
-            let $linear = scales.iter().fold($linear, |linear, scales| linear.global_scales(scales));
+            let $linear =
+                scales.iter().fold($linear, |linear, scales| linear.global_scales(scales));
             let $linear = narrow.iter().fold($linear, |linear, all| linear.experts(count, all));
             let $linear = wide.iter().fold($linear, |linear, all| linear.experts(count, all));
         };
@@ -78,7 +89,13 @@ fn multiply<X: Value, Y: Value>(
             let scratch = scratch.ok_or_else(|| value_error("a GPU needs a scratch"))?;
             let (values, mut out) = (x.device::<X>()?, lender.output(out, "the output")?.device()?);
             let mut scratch = lender.output(scratch, "the scratch")?.device()?;
-            Ok(gpu.matmul_into(device_matrix(x, &values)?, linear, &mut out, &mut scratch, stream)?)
+            Ok(gpu.matmul_into(
+                device_matrix(x, &values)?,
+                linear,
+                &mut out,
+                &mut scratch,
+                stream,
+            )?)
         }
     }
 }

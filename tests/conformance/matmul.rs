@@ -376,7 +376,9 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
         let product = Product { weights: zeroed(scheme, ScaleLayout::Linear), ..good.clone() };
         cases.push((
             product,
-            format!("{scheme} does not support matmul, whose weights must be one of mxfp6_e2m3, mxfp4,"),
+            format!(
+                "{scheme} does not support matmul, whose weights must be one of mxfp6_e2m3, mxfp4,"
+            ),
         ));
     }
     for ((product, expected), backend) in

@@ -50,7 +50,9 @@ impl Backend for OnStream {
         let (gpu, stream) = (Rc::clone(&self.gpu), self.stream);
         let (values, codes) = (buffers.values, buffers.codes);
         let scratch_len = match &operation {
-            Operation::Matmul(layout) => Gpu::matmul_scratch_len(values.rows::<T>(layout), layout.cols())?,
+            Operation::Matmul(layout) => {
+                Gpu::matmul_scratch_len(values.rows::<T>(layout), layout.cols())?
+            }
             _ => 0,
         };
         let scratch = RefCell::new(gpu.zeroed::<u8>(scratch_len, &stream)?);

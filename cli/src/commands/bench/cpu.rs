@@ -76,7 +76,13 @@ impl Timer for CpuTimer {
         let rows = x.len() / job.cols;
         let mut y = zeroed::<T>(rows * job.rows)?;
         Ok(move || {
-            time(|| self.cpu.matmul_into(Matrix::new(&x, rows, job.cols)?, Linear::new(&weights), black_box(&mut y)))
+            time(|| {
+                self.cpu.matmul_into(
+                    Matrix::new(&x, rows, job.cols)?,
+                    Linear::new(&weights),
+                    black_box(&mut y),
+                )
+            })
         })
     }
 

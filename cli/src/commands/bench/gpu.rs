@@ -82,13 +82,16 @@ impl Timer for GpuTimer {
 
     fn matmul<T: Value>(&self, job: Job, values: &DeviceVec<T>, x: Vec<T>) -> Result<impl Timed> {
         let Self { gpu, stream, .. } = self;
-        let weights = gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
+        let weights =
+            gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
         let (rows, x) = (x.len() / job.cols, gpu.upload(&x, stream)?);
         let mut y = gpu.zeroed::<T>(rows * job.rows, stream)?;
         let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(rows, job.cols)?, stream)?;
         Ok(move || {
             let x = DeviceMatrix::new(&x, rows, job.cols)?;
-            self.time(|| gpu.matmul_into(x, DeviceLinear::new(&weights), &mut y, &mut scratch, stream))
+            self.time(|| {
+                gpu.matmul_into(x, DeviceLinear::new(&weights), &mut y, &mut scratch, stream)
+            })
         })
     }
 

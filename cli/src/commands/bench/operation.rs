@@ -107,7 +107,9 @@ impl Operation {
             Self::Columns => with(recipe.orientation(Orientation::Columns)),
             Self::Both => both,
             Self::BothSr => Job { recipe: recipe.stochastic(seed), ..both },
-            Self::Matmul | Self::Matmul16 | Self::Matmul128 => scheme.has_matmul().then_some(plain)?,
+            Self::Matmul | Self::Matmul16 | Self::Matmul128 => {
+                scheme.has_matmul().then_some(plain)?
+            }
             Self::Encode | Self::EncodeSr | Self::Decode => return None,
         };
         (job.cols > 0 && job.layouts().all(|layout| layout.is_ok())).then_some(job)
@@ -128,7 +130,9 @@ impl Job {
     /// The bytes that a product of so many rows with its output must read and write.
     pub fn matmul_bytes<T>(self, rows_of_x: usize) -> mxcast::Result<usize> {
         let weights = self.recipe.layout(self.rows, self.cols)?;
-        Ok(weights.code_bytes() + weights.scale_bytes() + rows_of_x * (self.cols + self.rows) * size_of::<T>())
+        Ok(weights.code_bytes()
+            + weights.scale_bytes()
+            + rows_of_x * (self.cols + self.rows) * size_of::<T>())
     }
 
     /// The bytes that it must read and write.

@@ -44,13 +44,16 @@ fn add<T: Wide>(suite: &mut Suite, scheme: Scheme, [rows, side]: [usize; 2], exp
         let layer = Layer {
             weights: weights(Layout::new(scheme, experts * side, side)?)?,
             bias: sample(experts * side),
-            indices: (experts > 1).then(|| (0..rows).map(|row| (row * row % experts) as i32).collect()),
+            indices: (experts > 1)
+                .then(|| (0..rows).map(|row| (row * row % experts) as i32).collect()),
             rows,
         };
         runner.compare(
             Inputs::list(x),
             rows * side,
-            |x, y| reference::matmul(layer.x(x)?, layer.linear()).map(|all| y.copy_from_slice(&all)),
+            |x, y| {
+                reference::matmul(layer.x(x)?, layer.linear()).map(|all| y.copy_from_slice(&all))
+            },
             |backend, x, y| layer.multiply(backend, x, y),
         )
     });
@@ -92,12 +95,21 @@ impl<T: Wide> Layer<T> {
             #[cfg(feature = "cuda")]
             Backend::Gpu(gpu) => on_gpu(gpu, y, |y, stream| {
                 let (x, cols) = (gpu.upload(x, stream)?, self.weights.layout().cols());
-                let (weights, bias) = (gpu.upload_quantized(&self.weights, stream)?, gpu.upload(&self.bias, stream)?);
-                let indices = self.indices.as_ref().map(|all| gpu.upload(all, stream)).transpose()?;
+                let (weights, bias) =
+                    (gpu.upload_quantized(&self.weights, stream)?, gpu.upload(&self.bias, stream)?);
+                let indices =
+                    self.indices.as_ref().map(|all| gpu.upload(all, stream)).transpose()?;
                 let linear = DeviceLinear::new(&weights).bias(&bias);
-                let linear = indices.iter().fold(linear, |linear, indices| linear.experts(EXPERTS, indices));
+                let linear =
+                    indices.iter().fold(linear, |linear, indices| linear.experts(EXPERTS, indices));
                 let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(self.rows, cols)?, stream)?;
-                gpu.matmul_into(DeviceMatrix::new(&x, self.rows, cols)?, linear, y, &mut scratch, stream)
+                gpu.matmul_into(
+                    DeviceMatrix::new(&x, self.rows, cols)?,
+                    linear,
+                    y,
+                    &mut scratch,
+                    stream,
+                )
             }),
         }
     }

@@ -97,7 +97,8 @@ fn plan<'a>(
 ) -> Result<Vec<(&'a Subject, Vec<Suite>)>> {
     let mut plans = Vec::new();
     for subject in subjects {
-        let conversions = casts::suites(effort).chain(schemes::suites(effort)).chain(matmul::suites());
+        let conversions =
+            casts::suites(effort).chain(schemes::suites(effort)).chain(matmul::suites());
         plans.push((
             subject,
             Vec::from_iter(conversions.chain(math::suites(effort, subject.kind)?)),

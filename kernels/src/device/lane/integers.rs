@@ -83,7 +83,8 @@ impl DoubledFp4 {
     /// So that word has `zero` added, which must be a value that `ptxas` cannot know, or know to be the
     /// same in every lane.
     pub fn new(zero: u32) -> Self {
-        let words = |[low, high]: [[u8; 4]; 2]| [u32::from_le_bytes(low) + zero, u32::from_le_bytes(high)];
+        let words =
+            |[low, high]: [[u8; 4]; 2]| [u32::from_le_bytes(low) + zero, u32::from_le_bytes(high)];
         Self {
             positive: words([[0, 2, 4, 6], [8, 12, 16, 24]]),
             half_of_negative: words([[0, 127, 126, 125], [124, 122, 120, 116]]),

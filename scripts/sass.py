@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,23 +63,30 @@ def instructions(sass: str) -> list[Instruction]:
     return code
 
 
-def main_path(code: list[Instruction]) -> int:
-    """The length of the shortest path to an exit."""
-    frontier, seen, length = {0}, set(), 0
-    while frontier:
-        length += 1
-        seen |= frontier
-        reached = set()
-        for at in frontier:
-            instruction = code[at]
-            if instruction.opcode == "EXIT":
-                return length
-            if instruction.target is not None:
-                reached.add(instruction.target)
-            if instruction.is_guarded or instruction.opcode != "BRA":
-                reached.add(at + 1)
-        frontier = reached - seen
-    sys.exit("a kernel has no path to an exit")
+def main_path(code: list[Instruction], work: dict[str, int] | None = None) -> int:
+    """The length of the shortest path to an exit that does the work.
+
+    That is, for each pattern in `work`, at least so many instructions whose opcodes match it. It is
+    how a path is made to take each turn of a loop.
+    """
+    work = work or {}
+    counts = [[bool(re.fullmatch(pattern, each.opcode)) for pattern in work] for each in code]
+    start = (0, tuple(work.values()))
+    queue, seen = deque([(start, 1)]), {start}
+    while queue:
+        (at, left), length = queue.popleft()
+        instruction = code[at]
+        if any(counts[at]):
+            left = tuple(max(count - done, 0) for count, done in zip(left, counts[at], strict=True))
+        if instruction.opcode == "EXIT" and not any(left):
+            return length
+        following = [] if instruction.target is None else [instruction.target]
+        if instruction.is_guarded or not instruction.opcode.startswith(("BRA", "EXIT", "RET")):
+            following.append(at + 1)
+        for state in {(position, left) for position in following if position < len(code)} - seen:
+            seen.add(state)
+            queue.append((state, length + 1))
+    sys.exit(f"a kernel has no path to an exit with {work}")
 
 
 def joined(modules: list[Path]) -> tuple[str, list[str]]:

@@ -27,6 +27,12 @@ impl Method {
     pub const fn is_nvfp4(self) -> bool {
         matches!(self, Self::Multiplier | Self::Divisor)
     }
+
+    /// How many scales a search tries, the default included.
+    #[inline(always)]
+    pub const fn candidates(self) -> u32 {
+        if self.is_nvfp4() { 9 } else { 3 }
+    }
 }
 
 const E4M3: Spec = Format::E4m3fn.spec();
@@ -55,11 +61,8 @@ pub struct Scaler {
 impl Scaler {
     /// The scheme must have the rule.
     pub const fn new(scheme: Scheme, rule: ScaleRule, infinite_from: f32) -> Self {
-        let candidates = match (rule, scheme.method()) {
-            (ScaleRule::Search, Method::PowerOfTwo) => 3,
-            (ScaleRule::Search, _) => 9,
-            _ => 0,
-        };
+        let candidates =
+            if matches!(rule, ScaleRule::Search) { scheme.method().candidates() } else { 0 };
         let format = scheme.element();
         Self {
             format,
@@ -131,7 +134,7 @@ impl Scaler {
             Method::Multiplier => {
                 on.e4m3_code((on.normal_sixth(amax) / global).max(E4M3.min_normal()))
             }
-            Method::Divisor => match on.e4m3_code(global * (amax / FP4_MAX)) {
+            Method::Divisor => match on.e4m3_code(global * on.sixth(amax)) {
                 0 => DIVISOR_ZERO_BLOCK,
                 code => code,
             },
@@ -172,19 +175,26 @@ impl Scaler {
         match self.method {
             Method::PowerOfTwo => Scale::from_bits(scale as u8).recip().to_f32(),
             Method::Multiplier => 1.0 / global / on.e4m3_value(scale),
-            Method::Divisor | Method::Float => self.step_on(on, scale, global),
+            Method::Divisor => on.over_held_global(on.e4m3_value(scale), global),
+            Method::Float => f32::from_bits(scale),
         }
     }
 
-    /// The scale that a search tries in turn number `turn`, whether it exists, and its value in
-    /// units of the default's. The turns go 0, -1, +1, -2, +2, +3 and on.
+    /// How far from the default's code a search looks in turn number `turn`: 0, -1, +1, -2, +2, +3 and on.
     #[inline(always)]
-    pub fn candidate(&self, default: u32, turn: u32) -> (u32, bool, f32) {
-        let offset = match turn {
+    pub(crate) const fn offset(turn: u32) -> i32 {
+        match turn {
             1 | 3 => -(turn.div_ceil(2) as i32),
             ..=4 => turn as i32 / 2,
             _ => turn as i32 - 2,
-        };
+        }
+    }
+
+    /// The scale that a search tries in a turn, whether it exists, and its value in units of the
+    /// default's.
+    #[inline(always)]
+    pub fn candidate(&self, default: u32, turn: u32) -> (u32, bool, f32) {
+        let offset = Self::offset(turn);
         let scale = default.wrapping_add_signed(offset);
         if self.method == Method::PowerOfTwo {
             let nan = Scale::NAN.to_bits().into();
@@ -222,8 +232,12 @@ impl Scaler {
 
 /// The steps of NVFP4's formulas for which a GPU may have a faster way to the same scale.
 pub(crate) trait ScaleArithmetic: Copy {
-    /// `amax / 6`. It need be exact only if it is normal.
+    /// `amax / 6`, if `amax` is finite.
+    fn sixth(self, amax: f32) -> f32;
+    /// The same, but it need be exact only if it is normal.
     fn normal_sixth(self, amax: f32) -> f32;
+    /// An E4M3 value over a global scale that is within compressed-tensors' limits, or NaN over any.
+    fn over_held_global(self, value: f32, global: f32) -> f32;
     /// The saturated E4M3 code nearest to a value that is not NaN.
     fn e4m3_code(self, value: f32) -> u32;
     /// The value of the E4M3 code in the low byte.
@@ -235,6 +249,16 @@ pub(crate) trait ScaleArithmetic: Copy {
 pub(crate) struct Software;
 
 impl ScaleArithmetic for Software {
+    #[inline(always)]
+    fn sixth(self, amax: f32) -> f32 {
+        amax / FP4_MAX
+    }
+
+    #[inline(always)]
+    fn over_held_global(self, value: f32, global: f32) -> f32 {
+        value / global
+    }
+
     #[inline(always)]
     fn normal_sixth(self, amax: f32) -> f32 {
         amax / FP4_MAX

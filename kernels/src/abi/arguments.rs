@@ -38,7 +38,8 @@ pub struct Values {
     /// The values from the start of a row to that of the next.
     pub stride: u64,
     /// In a general kernel, the threads for each row, which cover whole blocks and the scales'
-    /// padding. Where thread blocks take tiles or patches, those side by side. It is not zero.
+    /// padding. Where thread blocks take tiles or patches, those side by side; for a band, the
+    /// lanes that share a row. It is not zero.
     pub per_row: u64,
 }
 
@@ -65,14 +66,20 @@ pub struct Plane {
 }
 
 /// The argument of the kernels that quantize. All but the general ones need aligned rows of codes,
-/// have no search, and need a stream whose offset and rows are whole octets.
+/// except of scaled FP8 that is irregular. Unless the constants say irregular, they need rows of whole,
+/// aligned octets, and a stream whose offset is whole octets.
 ///
-/// - A dense kernel takes one row of whole units and blocks, with linear scales, aligned values, and
-///   a thread for each unit. Its scales are of short blocks, or there is one.
+/// - A dense kernel takes one row of whole units and blocks, with linear scales, and a thread for each
+///   unit. Its scales are of short blocks, or there is one. It is never irregular.
 /// - A tile kernel takes a thread block for each tile, of 32 to 512 threads and a power of two.
-///   For columns it needs a tile of values in shared memory; the general one, a tile of `f32`.
+///   For columns it needs a tile of values in shared memory, and as much again if it keeps random words,
+///   without which those must be regular. The general one needs a tile of `f32`.
 /// - A patch kernel takes a thread block for each scale, whose elements its patch must hold, and
-///   shared memory for a reduction.
+///   shared memory for a reduction. So does the kernel for long rows, which may be of any length.
+/// - A band kernel takes a power of two of lanes for each row, from 1 to 32, whose slots must hold it.
+/// - The kernel of whole blocks takes `BLOCK_THREADS` threads for each patch, with a block to a slot.
+///   The patches cover the scales' padding. It needs `SEARCH_BYTES` of shared memory, and codes that
+///   start aligned to a vector. Only it and the general kernels have a search.
 ///
 /// For the others, scales that are neither global nor of short blocks must be there beforehand.
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +103,8 @@ pub struct QuantizeArgs {
 
 /// The argument of the kernels that dequantize, or decode a slice as one row. A dense one takes
 /// what it does for [`QuantizeArgs`], except that scaled FP8's plane may have any rows of whole
-/// units. A patch kernel needs rows of whole, aligned vectors, and codes that start aligned.
+/// units. A patch kernel needs rows of whole, aligned vectors unless it is irregular, and codes that
+/// start aligned unless they are irregular scaled FP8.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct DequantizeArgs {
@@ -116,6 +124,9 @@ pub struct AmaxArgs {
     /// The input.
     pub values: Values,
     /// Its `scales`, which start as zeros, each get the bits of their elements' largest magnitude.
+    ///
+    /// If it has a `global_scale`, that gets the scale for the one largest magnitude. `scales` is then
+    /// scratch: two zero words, which a launch of one thread block does not touch.
     pub plane: Plane,
 }
 

@@ -158,6 +158,9 @@ pub struct Constants {
     pub patch: PatchShape,
     /// What is done to the loaded values.
     pub transform: Transform,
+    /// Whether a row may end within an octet, or its values, FP8 codes or random words be misaligned.
+    /// General kernels assume so unasked.
+    pub is_irregular: bool,
 }
 
 impl Constants {
@@ -174,7 +177,21 @@ impl Constants {
             is_stochastic: false,
             patch: PatchShape::Row,
             transform: Transform::None,
+            is_irregular: false,
         }
+    }
+
+    /// The elements to a multiple of which a row of codes is padded.
+    #[inline(always)]
+    pub const fn row_padding(&self) -> u32 {
+        if matches!(self.method, Method::Float) { 1 } else { self.block.lanes() * OCTET as u32 }
+    }
+
+    /// Whether a tile's random words are kept in shared memory beside its values, so that columns need
+    /// not make them again. Older GPUs, and `f32`, would have room for too few thread blocks.
+    #[inline(always)]
+    pub fn keeps_random_words(&self) -> bool {
+        self.is_stochastic & (self.generation >= Generation::Hopper) & (self.values != ValueKind::F32)
     }
 
     /// The scheme's formulas, under the MX rule that has this carry.
@@ -204,6 +221,7 @@ macro_rules! with_placeholders {
             is_stochastic = is_stochastic;
             patch = patch;
             transform = transform;
+            is_irregular = is_irregular;
         }
     };
 }

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
-use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, TABLE_BYTES, TILE_BYTES};
+use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
 use super::table::with_kernels;
 use crate::Format;
@@ -162,6 +162,7 @@ impl Key {
         // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
         // more warps in flight.
         let fits = match (self.kernel, generation >= Generation::Hopper, values) {
+            _ if self.constants.is_irregular => false,
             (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
             (KernelId::QuantizeTiles, true, _) => true,
             (KernelId::QuantizeTiles, false, _) => values != ValueKind::F32 && method.is_nvfp4(),
@@ -186,6 +187,7 @@ impl fmt::Display for Key {
             is_stochastic,
             patch,
             transform,
+            is_irregular,
         } = self.constants;
         write!(f, "{}-{}", self.kernel.name(), values.name())?;
         if format != Constants::new(generation, values).format {
@@ -211,6 +213,7 @@ impl fmt::Display for Key {
             (is_stochastic, "-stochastic"),
             (patch == PatchShape::Stack, "-stack"),
             (transform == Transform::ZeroNonFinite, "-finite"),
+            (is_irregular, "-irregular"),
         ];
         options.into_iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, name)| f.write_str(name))
     }

@@ -24,8 +24,10 @@ pub const TILE: u64 = 128;
 pub const LANES_ACROSS: u32 = (TILE / OCTET) as u32;
 /// The shared memory that a thread block needs to find a largest magnitude: a word for each warp.
 pub const REDUCTION_BYTES: u32 = 4 * MAX_BLOCK_THREADS / WARP;
-/// The shared memory that holds a tile of `f32`.
+/// The shared memory that holds a tile of `f32`, or of 16-bit values and their random words.
 pub const TILE_BYTES: u32 = 4 * (TILE * TILE) as u32;
+/// The shared memory in which an NVFP4 search keeps a vector for each scale code, one from each thread.
+pub const SEARCH_BYTES: u32 = BLOCK_THREADS * VECTOR_BYTES as u32;
 /// The shared memory that holds a table of codes.
 pub const TABLE_BYTES: u32 = 256;
 

@@ -4,7 +4,7 @@
 //! to what was bound, and the host chooses a template by that test, so the two cannot disagree.
 
 use super::constants::{BlockShape, Constants, Transform, ValueKind};
-use crate::Format;
+use crate::{Format, Scheme};
 use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
 
@@ -104,6 +104,15 @@ pub fn nearest(given: Constants) -> Constants {
 #[inline(always)]
 pub fn stochastic(given: Constants) -> Constants {
     Constants { is_stochastic: true, candidates: 0, ..given }
+}
+
+/// A search, with the method's own block and candidates, and rounding to nearest. It must come after
+/// the method.
+#[inline(always)]
+pub fn searching(given: Constants) -> Constants {
+    let scheme = if given.method.is_nvfp4() { Scheme::Nvfp4 } else { Scheme::Mxfp4 };
+    let block = BlockShape { row_shift: 0, col_shift: scheme.block_shape().1.map_or(0, usize::ilog2) };
+    Constants { is_stochastic: false, candidates: given.method.candidates(), block, ..given }
 }
 
 /// No transform.

@@ -26,8 +26,17 @@ macro_rules! with_kernels {
                 QuantizeTilesStochastic QUANTIZE_TILES_STOCHASTIC quantize_tiles_stochastic:
                     QuantizeArgs => quantize::tiles,
                     256, TILE_BYTES, (stochastic untransformed) [mx] [nvfp4] [scaled_fp8];
-                QuantizePatches QUANTIZE_PATCHES quantize_patches: QuantizeArgs => quantize::patches,
+                QuantizePatches QUANTIZE_PATCHES quantize_patches: QuantizeArgs => quantize_fp8::patches,
                     1024, REDUCTION_BYTES, (untransformed) [scaled_fp8 nearest] [scaled_fp8 stochastic];
+                QuantizeBands QUANTIZE_BANDS quantize_bands: QuantizeArgs => quantize_fp8::bands,
+                    512, 0, (untransformed) [scaled_fp8];
+                QuantizeLongRows QUANTIZE_LONG_ROWS quantize_long_rows:
+                    QuantizeArgs => quantize_fp8::long_rows,
+                    512, REDUCTION_BYTES, (untransformed) [scaled_fp8];
+                QuantizeBlocks QUANTIZE_BLOCKS quantize_blocks: QuantizeArgs => search::blocks,
+                    256, SEARCH_BYTES, (untransformed)
+                    [mx e2m1 searching] [mx fp6 searching] [mx fp8 searching] [mx int8 searching]
+                    [torchao searching] [compressed_tensors searching];
                 QuantizeGeneralRows QUANTIZE_GENERAL_ROWS quantize_general_rows:
                     QuantizeArgs => quantize_general::rows,
                     256, 0, (untransformed) [mx] [nvfp4] [scaled_fp8];

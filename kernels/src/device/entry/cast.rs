@@ -4,12 +4,13 @@ use crate::abi::{Constants, DequantizeArgs, EncodeArgs, Values};
 use crate::device::isa::{memory, thread};
 use crate::device::lane::encode::{self, Way};
 use crate::device::lane::pack::{pack, with_nans};
-use crate::device::lane::{random, stochastic};
+use crate::device::lane::{random, scale_type, stochastic};
 use crate::device::partition::run::Run;
 use crate::device::partition::window::{Corner, Spans};
 use crate::device::stage::{load, store, transform};
 use crate::device::unroll::{OCTET, SLOTS, unrolled};
 use crate::encoder::Encoder;
+use crate::f32_bits::EXPONENT;
 use crate::internal::TF32_PADDING;
 use crate::{Format, Scale};
 
@@ -76,6 +77,16 @@ pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
         (Run::of_thread(args.len), encoder(constants, &args), constants.values);
     // SAFETY: by the launch's contract.
     let mut octets = unsafe { load::octets(kind, run.spans(args.values, kind)) };
+    let is_finite = || transform::apply(constants, octets).amax_bits < EXPONENT;
+    if scale_type::applies(constants) && is_finite() & !args.factor.is_nan() {
+        unrolled::<(), SLOTS>(|slot| {
+            let halves = encoder.stream().map_or([0; _], |seed| random::aligned_halves(seed, run.octet_number(slot)));
+            let codes = scale_type::encode(&encoder, octets[slot].widen(), args.factor, halves);
+            // SAFETY: by the launch's contract. No other lane takes part in a store of 8-bit codes.
+            unsafe { store::codes(run.octet_in(args.codes, 8, slot), 8, codes, true) };
+        });
+        return;
+    }
     // The octets move down, so that one copy of this large body serves all slots.
     for slot in 0..SLOTS {
         let bits = octets[0].widen().map(f32::to_bits);
@@ -117,11 +128,12 @@ pub unsafe fn general(constants: &Constants, args: EncodeArgs) {
     let (thread, encoder, format) =
         (thread::thread_index(), encoder(constants, &args), constants.format);
     let first = thread * OCTET as u64;
-    let span @ (_, count) =
+    let span =
         Corner { row: 0, col: first }.span(&Values::row(args.values, args.len), constants.values);
+    let count = span.count();
     // SAFETY: by the launch's contract.
     let values = unsafe { load::octets(constants.values, Spans::Any([span])) }[0].widen();
-    let halves = encoder.stream().map_or([0; _], |seed| random::any_halves(seed, first));
+    let halves = encoder.stream().map_or([0; _], |seed| random::halves_from(seed, first, true));
     let codes: [u32; OCTET] =
         unrolled(|index| encoder.encode(values[index].to_bits(), random::word(halves, index)));
     // SAFETY: there is room for the codes of the first `count` values.
@@ -145,8 +157,8 @@ pub unsafe fn general(constants: &Constants, args: EncodeArgs) {
 /// The launch must keep the contract of [`DequantizeArgs`], with one row of tf32 and no scales.
 pub unsafe fn decode_tf32(constants: &Constants, args: DequantizeArgs) {
     let corner = Corner { row: 0, col: thread::thread_index() * OCTET as u64 };
-    let ((address, count), scale) =
-        (corner.span(&args.values, constants.values), Scale::from_bits(args.scale as u8));
+    let span = corner.span(&args.values, constants.values);
+    let (address, count, scale) = (span.address, span.count(), Scale::from_bits(args.scale as u8));
     // SAFETY: the first `count` values and their codes exist.
     unsafe {
         let stored = load::tf32_codes(args.plane.codes + 4 * corner.col, count);

@@ -15,7 +15,7 @@ use crate::scaler::Method;
 
 /// What decoding multiplies a block's elements by.
 fn step(constants: &Constants, scale: u32, global: f32) -> f32 {
-    constants.scaler(0).step_on(constants.generation, scale, global)
+    constants.scaler(0).step_on(constants, scale, global)
 }
 
 /// # Safety
@@ -105,26 +105,33 @@ fn scale_of_piece(constants: &Constants, args: &DequantizeArgs, piece: u64) -> u
 /// # Safety
 /// The launch must keep the contract of [`DequantizeArgs`] for a patch kernel.
 pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
-    let Constants { values: kind, format, method, .. } = *constants;
+    let Constants { values: kind, format, method, is_irregular, .. } = *constants;
     let per_vector = VECTOR_BYTES as u32 / kind.size() as u32;
-    let (corner, places) = patch::of_thread(constants.patch, &args.values, per_vector);
-    let values = Window::of_values(&args.values, kind, corner);
-    let codes = Window::of_codes(&args.plane, format.bits, corner);
-    let scales = ScaleWindow::new(constants, &args.plane, corner);
-    // SAFETY: by the launch's contract, and each access is enabled only for a vector that exists.
+    let (rest, places) = patch::of_thread(constants.patch, &args.values, per_vector);
+    let values = Window::of_values(&args.values, kind, rest);
+    let codes = Window::of_codes(&args.plane, format.bits, rest);
+    let scales = ScaleWindow::new(constants, &args.plane, rest);
+    // SAFETY: by the launch's contract; no lane leaves. Each access is enabled only for what exists,
+    // and rows of codes are padded to whole blocks unless they are scaled FP8.
     unsafe {
         let loaded: [(u64, u32); SLOTS] = unrolled(|slot| {
-            let place = places.of_slot(slot as u32);
-            let exists = values.at(place).1 > 0;
-            let codes = Codes::new(codes.at(place).0, per_vector * format.bits / 8);
-            (codes.load(0, exists), scale_memory::load(method, scales.at(place), exists))
+            let (place, address) = (places.of_slot(slot as u32), codes.at_slot(places, slot));
+            let codes = match is_irregular & (method == Method::Float) {
+                true => load::bytes(address, rest.left(place).min(per_vector)),
+                false => Codes::new(address, per_vector * format.bits / 8).load(0, rest.has(place)),
+            };
+            (codes, scale_memory::load(method, scales.at(place), rest.has(place)))
         });
         let global = scale_memory::stored_global(method, &args.plane);
         unrolled::<(), SLOTS>(|slot| {
-            let (codes, scale) = loaded[slot];
+            let ((codes, scale), place) = (loaded[slot], places.of_slot(slot as u32));
             let vector = decode::vector(constants, codes, step(constants, scale, global));
-            let (address, room) = values.at(places.of_slot(slot as u32));
-            memory::store128(address, vector, room > 0);
+            let (address, room) = (values.at_slot(places, slot), rest.left(place).min(2 * per_vector) * kind.size() as u32);
+            match (is_irregular, kind) {
+                (false, _) => memory::store128(address, vector, rest.has(place)),
+                (true, ValueKind::F32) => store::straddling::<4, 4>(address, vector, room, places.neighbours),
+                (true, _) => store::straddling::<4, 2>(address, vector, room, places.neighbours),
+            }
         });
     }
 }
@@ -134,7 +141,8 @@ pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
 pub unsafe fn general(constants: &Constants, args: DequantizeArgs) {
     let Constants { values: kind, format, method, .. } = *constants;
     let (corner, plane) = (Corner::of_thread(&args.values), args.plane);
-    let (address, count) = corner.span(&args.values, kind);
+    let span = corner.span(&args.values, kind);
+    let (address, count) = (span.address, span.count());
     if count == 0 {
         return;
     }
@@ -144,7 +152,8 @@ pub unsafe fn general(constants: &Constants, args: DequantizeArgs) {
             scale_memory::geometry(constants, &plane).scale_index_of(corner.row, corner.col);
         let scale = scale_memory::load_or_given(method, &args, index);
         let step = step(constants, scale, scale_memory::stored_global(method, &plane));
-        let (from, _) = Window::of_codes(&plane, format.bits, corner).at(Place::default());
+        let rest = corner.within(args.values.rows, args.values.cols);
+        let from = Window::of_codes(&plane, format.bits, rest).at(Place::default());
         let codes = load::bytes(from, (count * format.bits).div_ceil(8));
         let decoded =
             decode::in_software(format, codes).map(|value| narrow::canonical_bits(value * step));

@@ -5,8 +5,10 @@ mod dequantize;
 mod look_up;
 mod math;
 mod quantize;
+mod quantize_fp8;
 mod quantize_general;
 mod scales;
+mod search;
 
 use crate::abi::{for_device, *};
 use crate::device::isa::bound;

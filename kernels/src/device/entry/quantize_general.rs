@@ -10,15 +10,16 @@ use crate::device::lane::random::{self, Halves};
 use crate::device::partition::tile;
 use crate::device::partition::window::{Corner, Place, Spans, Window};
 use crate::device::stage::scale_memory::{self, ScaleWindow};
-use crate::device::stage::{encode, load, reduce, search, store, transform, transpose};
+use crate::device::stage::{encode, load, reduce, search_across, store, transform, transpose};
 use crate::device::unroll::unrolled;
+use crate::geometry::Geometry;
 use crate::scaler::Method;
 
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`].
 pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
     let corner = Corner::of_thread(&args.values);
-    let halves = || random::any_halves(args.seed, corner.row * args.values.cols + corner.col);
+    let halves = || random::halves_from(args.seed, corner.row * args.values.cols + corner.col, true);
     // SAFETY: by the launch's contract; no lane has left.
     unsafe {
         let (octet, global) =
@@ -34,7 +35,7 @@ pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
 /// The launch must keep the contract of [`QuantizeArgs`], and have the tile's shared memory.
 pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
     let (mut tile_corner, mut place) =
-        (tile::corner(&args.values), Place { row: tile::team(), col: tile::first_col() });
+        (tile::rest(&args.values).corner, Place { row: tile::team(), col: tile::first_col() });
     let (mut plane, mut is_transposed) = (args.by_rows, false);
     // SAFETY: by the launch's contract. Each shared word is written by one thread, and read only
     // after the barrier, which every thread reaches in the same turn of this loop.
@@ -57,7 +58,7 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
             if plane.codes != 0 {
                 let cols = args.values.cols;
                 let halves = || match is_transposed {
-                    false => random::any_halves(args.seed, corner.row * cols + corner.col),
+                    false => random::halves_from(args.seed, corner.row * cols + corner.col, true),
                     true => random::strided_halves(args.seed, corner.col * cols + corner.row, cols),
                 };
                 quantize(constants, args.carry, &plane, global, corner, octet, halves);
@@ -70,7 +71,7 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
                 thread::barrier();
                 place.row -= tile::SIDE;
                 (plane, tile_corner, is_transposed) =
-                    (args.by_columns, tile_corner.transposed(), true);
+                    (args.by_columns, Corner { row: col, col: row }, true);
             }
         }
     }
@@ -106,14 +107,15 @@ unsafe fn quantize(
         let choose = || {
             let amax_bits =
                 form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
-            match constants.scaler(carry).default_scale_on(constants.generation, amax_bits, global)
+            match constants.scaler(carry).default_scale_on(constants, amax_bits, global)
             {
                 default if constants.method == Method::Float => default,
-                default => search::best_scale(constants, input.octets[0].widen(), default, global),
+                default => search_across::best_scale(constants, input.octets[0].widen(), default, global),
             }
         };
         let is_first = thread::lane() & (lanes - 1) == 0;
-        let scale = ScaleWindow::new(constants, plane, corner).settle(
+        let (Geometry { rows, cols, .. }, padding) = (plane.geometry, u64::from(constants.row_padding()));
+        let scale = ScaleWindow::new(constants, plane, corner.within(rows, cols)).settle(
             global,
             Place::default(),
             is_first,
@@ -121,7 +123,8 @@ unsafe fn quantize(
         );
         let codes =
             encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
-        let (address, room) = Window::of_codes(plane, bits, corner).at(Place::default());
-        store::bytes(address, codes, room.min(bits))
+        let padded = corner.within(rows, (cols + padding - 1) & !(padding - 1));
+        let span = Window::of_codes(plane, bits, padded).span(Place::default());
+        store::bytes(span.address, codes, span.count() * bits / 8)
     }
 }

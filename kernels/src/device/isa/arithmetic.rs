@@ -18,9 +18,14 @@ instruction! {
     fn mul_wide_add(a: u32 = reg32, b: u32 = reg32, c: u64 = reg64) -> u64 = reg64,
     "{{ .reg .b64 wide; mul.wide.u32 wide, {1}, {2}; add.s64 {0}, wide, {3}; }}";
 
+    /// The same value, of which LLVM then knows nothing.
+    fn opaque(value: u32 = reg32) -> u32 = reg32, "mov.b32 {}, {};";
+
     fn fma(a: f32 = reg32, b: f32 = reg32, c: f32 = reg32) -> f32 = reg32, "fma.rn.f32 {}, {}, {}, {};";
 
     fn mul_toward_zero(a: f32 = reg32, b: f32 = reg32) -> f32 = reg32, "mul.rz.f32 {}, {}, {};";
+
+    fn mul_up(a: f32 = reg32, b: f32 = reg32) -> f32 = reg32, "mul.rp.f32 {}, {}, {};";
 
     /// LLVM would flip the sign with `xor`, which CUDA 13.0 does not fold into the next instruction.
     fn negate(value: f32 = reg32) -> f32 = reg32, "neg.f32 {}, {};";

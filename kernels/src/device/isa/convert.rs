@@ -23,6 +23,10 @@ instruction! {
     fn to_e5m2x2(high: f32 = reg32, low: f32 = reg32) -> u16 = reg16,
     "#from:89 cvt.rn.satfinite.e5m2x2.f32 {}, {}, {};";
 
+    /// To E2M1 and back, as two f16.
+    fn through_e2m1x2(high: f32 = reg32, low: f32 = reg32) -> u32 = reg32,
+    "#from:100 {{ .reg .b8 byte; cvt.rn.satfinite.e2m1x2.f32 byte, {1}, {2}; cvt.rn.f16x2.e2m1x2 {0}, byte; }}";
+
     /// Each code has a byte to itself.
     fn to_e2m3x2(high: f32 = reg32, low: f32 = reg32) -> u16 = reg16,
     "#from:100 cvt.rn.satfinite.e2m3x2.f32 {}, {}, {};";

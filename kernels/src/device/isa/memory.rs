@@ -85,3 +85,27 @@ pub unsafe fn atomic_max(address: u64, value: u32, enabled: bool) {
         )
     };
 }
+
+macro_rules! ordered_atomic {
+    ($name:ident, $operation:literal) => {
+        /// Gives the word as it was. It comes after this thread's earlier accesses, and after those of
+        /// each thread whose update of the word it sees.
+        ///
+        /// # Safety
+        /// The address must be writable and aligned.
+        pub unsafe fn $name(address: u64, value: u32) -> u32 {
+            let before;
+            // SAFETY: by the caller's promise.
+            unsafe {
+                asm!(
+                    concat!("atom.acq_rel.gpu.global.", $operation, ".u32 {}, [{}], {};"),
+                    out(reg32) before, in(reg64) address, in(reg32) value, options(nostack),
+                )
+            };
+            before
+        }
+    };
+}
+
+ordered_atomic!(fetch_add, "add");
+ordered_atomic!(fetch_max, "max");

@@ -10,6 +10,12 @@ pub fn block_index() -> u32 {
     unsafe { nvptx::_block_idx_x() as u32 }
 }
 
+/// The number of thread blocks.
+pub fn grid_blocks() -> u32 {
+    // SAFETY: this only reads a special register.
+    unsafe { nvptx::_grid_dim_x() as u32 }
+}
+
 /// The number of threads in a thread block.
 pub fn block_threads() -> u32 {
     // SAFETY: this only reads a special register.

@@ -3,11 +3,10 @@
 use super::octet::Pairs;
 use crate::Format;
 use crate::abi::Generation;
-use crate::device::isa::arithmetic::{fma, join_halves, permute};
-use crate::device::isa::convert::{f16_to_f32, from_e4m3x2, from_e5m2x2, to_e4m3x2, to_e5m2x2};
+use crate::device::isa::arithmetic::{join_halves, permute};
+use crate::device::isa::convert::{from_e4m3x2, from_e5m2x2, to_e4m3x2, to_e5m2x2};
 use crate::device::isa::packed::mul_f16x2;
 use crate::device::unroll::{OCTET, unrolled};
-use crate::scaler::{ScaleArithmetic, Software};
 use crate::spec::Spec;
 
 const E4M3: Spec = Format::E4m3fn.spec();
@@ -67,28 +66,4 @@ fn raised_e4m3_to_f16(raised: u32) -> u32 {
     let magnitudes = raised >> 1 & 0x3f80_3f80;
     let carries = (magnitudes + 0x0080_0080) & 0x4000_4000;
     mul_f16x2(raised & 0x8000_8000 | magnitudes | carries, TWO_TO_THE_8)
-}
-
-/// NVFP4's scales are E4M3.
-impl ScaleArithmetic for Generation {
-    /// Markstein's division, as in [`super::operand`]. The remainder is a small multiple of the
-    /// quotient's last bit, so it is exact unless that is subnormal.
-    fn normal_sixth(self, amax: f32) -> f32 {
-        if self < Self::Ampere {
-            return Software.normal_sixth(amax);
-        }
-        let estimate = amax * (1.0 / 6.0);
-        fma(fma(estimate, -6.0, amax), 1.0 / 6.0, estimate)
-    }
-
-    fn e4m3_code(self, value: f32) -> u32 {
-        if self < Self::Ada { Software.e4m3_code(value) } else { to_e4m3x2(0.0, value).into() }
-    }
-
-    fn e4m3_value(self, code: u32) -> f32 {
-        if self < Self::Ada {
-            return Software.e4m3_value(code);
-        }
-        f16_to_f32(from_e4m3x2(code as u16) as u16)
-    }
 }

@@ -4,13 +4,17 @@
 pub mod class;
 pub mod decode;
 pub mod encode;
+pub mod error;
 pub mod fp4;
 pub mod fp4_table;
 pub mod fp8;
 pub mod narrow;
+pub mod nvfp4;
 pub mod octet;
 pub mod operand;
 pub mod pack;
 pub mod peak;
 pub mod random;
+pub mod scale_type;
+pub mod shift;
 pub mod stochastic;

@@ -20,7 +20,7 @@ pub struct Operand {
 impl Operand {
     pub fn new(constants: &Constants, scale: u32, global: f32) -> Self {
         let scaler = constants.scaler(0);
-        let operand = scaler.operand_on(constants.generation, scale, global);
+        let operand = scaler.operand_on(constants, scale, global);
         if !scaler.divides() {
             return Self { factor: operand, ..Self::default() };
         }
@@ -36,13 +36,13 @@ impl Operand {
         if !constants.scaler(0).divides() {
             return values.map(|value| value * self.factor);
         }
-        values.map(|value| {
-            // With a correctly rounded reciprocal, one correction by the remainder gives the
-            // correctly rounded quotient (Markstein). Taking it as an excess keeps the sign of -0.
-            let dividend = mul_toward_zero(value, self.factor);
-            let estimate = dividend * self.reciprocal;
-            let excess = fma(estimate, self.divisor, negate(dividend));
-            fma(excess, negate(self.reciprocal), estimate)
-        })
+        values.map(|value| quotient(mul_toward_zero(value, self.factor), self.divisor, self.reciprocal))
     }
+}
+
+/// With a correctly rounded reciprocal, one correction by the remainder gives the correctly rounded
+/// quotient (Markstein), if no step overflows or underflows. Taking it as an excess keeps the sign of -0.
+pub fn quotient(dividend: f32, divisor: f32, reciprocal: f32) -> f32 {
+    let estimate = dividend * reciprocal;
+    fma(fma(estimate, divisor, negate(dividend)), negate(reciprocal), estimate)
 }

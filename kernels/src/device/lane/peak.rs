@@ -66,10 +66,11 @@ impl PeakForm {
         }
     }
 
-    /// Merges one peak, or four.
+    /// Merges one peak, two or four.
     pub fn merge_all<const N: usize>(self, peaks: [u32; N]) -> u32 {
-        const { assert!(N == 1 || N == 4) };
+        const { assert!(matches!(N, 1 | 2 | 4)) };
         match peaks[..] {
+            [a, b] => self.merge(a, b),
             [a, b, c, d] => self.specialized(|form| form.merge(form.merge(a, b), form.merge(c, d))),
             _ => peaks[0],
         }

@@ -2,6 +2,7 @@
 //!
 //! A thread block finds its corner once, in 64 bits. All else is measured from there, in 32.
 
+pub mod band;
 pub mod patch;
 pub mod run;
 pub mod tile;

@@ -13,15 +13,16 @@
 //! slot 3     row n + 96    row 4n + 3      0..8      8..16           120..128
 //! ```
 
-use super::window::{Corner, Places};
+use super::window::{Corner, Places, Rest};
 use crate::abi::{LANES_ACROSS, OCTET, SLOTS, TILE, Values};
 use crate::device::isa::thread;
 
 pub const SIDE: u32 = TILE as u32;
 pub const TASKS: u32 = SIDE / SLOTS;
 
-pub fn corner(values: &Values) -> Corner {
-    Corner::of_thread_block(values, (SIDE, SIDE))
+/// The matrix from the tile's corner on.
+pub fn rest(values: &Values) -> Rest {
+    Corner::of_thread_block(values, (SIDE, SIDE)).within(values.rows, values.cols)
 }
 
 /// The number of this lane's team.

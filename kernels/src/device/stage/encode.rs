@@ -1,11 +1,14 @@
 //! From a slot's values and its block's operand to its codes.
 
+use super::store;
 use super::transform::Input;
-use crate::abi::{BlockShape, Constants};
+use crate::abi::{BlockShape, Constants, QuantizeArgs};
 use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::pack::with_nans;
-use crate::device::lane::random::Halves;
+use crate::device::lane::random::{self, Halves};
+use crate::device::partition::window::{Corner, Place, Places, Window};
+use crate::device::unroll::{SLOTS, unrolled};
 use crate::device::lane::{encode, stochastic};
 use crate::f32_bits::EXPONENT;
 use crate::scaler::Method;
@@ -35,4 +38,39 @@ pub fn slot<const N: usize>(
         codes = with_nans(codes, format, |index| !values[index].is_finite());
     }
     core::hint::select_unpredictable(operand.factor.is_nan(), 0, codes)
+}
+
+/// Encodes a lane's slots, and stores those that are in the window.
+///
+/// # Safety
+/// The whole warp must call this, with consecutive octets in each quad. The rows of codes must be
+/// writable, and aligned to 8 bytes unless they are irregular scaled FP8.
+pub unsafe fn and_store(
+    constants: &Constants,
+    input: &Input<SLOTS>,
+    operands: &[Operand; SLOTS],
+    halves: impl Fn(usize) -> Halves,
+    window: Window,
+    places: Places,
+) {
+    unrolled::<(), SLOTS>(|index| {
+        let codes = slot(constants, input, index, operands[index], || halves(index));
+        let (address, place) = (window.at_slot(places, index), places.of_slot(index as u32));
+        // SAFETY: by the caller's promise. Other rows hold whole octets, and FP6's whole quads.
+        unsafe {
+            if constants.is_irregular & (constants.method == Method::Float) {
+                let words = [codes as u32, (codes >> 32) as u32];
+                store::straddling::<2, 1>(address, words, window.rest.left(place), places.neighbours);
+            } else {
+                store::codes(address, constants.format.bits, codes, window.rest.has(place));
+            }
+        }
+    });
+}
+
+/// The random halves of the octet at a place in the input.
+pub fn halves_at(constants: &Constants, args: &QuantizeArgs, corner: Corner, place: Place) -> Halves {
+    let cols = args.values.cols;
+    let seed = args.seed.skip(corner.row * cols + corner.col);
+    random::halves_from(seed, u64::from(place.row) * cols + u64::from(place.col), constants.is_irregular)
 }

@@ -5,10 +5,11 @@ use crate::device::isa::arithmetic::permute;
 use crate::device::isa::memory;
 use crate::device::lane::octet::Octet;
 use crate::device::lane::pack::join_words;
-use crate::device::partition::window::Spans;
+use crate::device::lane::shift::skipping;
+use crate::device::partition::window::{Span, Spans};
 use crate::device::unroll::{OCTET, unrolled};
 
-/// A lane's octets, padded with zeros. They are loaded as vectors if all allow it.
+/// A lane's octets, padded with zeros.
 ///
 /// # Safety
 /// The spans must be of readable values.
@@ -36,15 +37,36 @@ unsafe fn words<const SIZE: u64, const N: usize>(spans: Spans<N>) -> [[u32; OCTE
     };
     let spans = match spans {
         Spans::Whole(addresses) => return addresses.map(|address| as_vectors(address, true)),
+        Spans::Regular(spans) => return spans.map(|(address, exists)| as_vectors(address, exists)),
         Spans::Any(spans) => spans,
     };
-    let irregular: [u32; N] =
-        unrolled(|slot| (spans[slot].0 as u32 % 16) | (spans[slot].1 % OCTET as u32));
-    if irregular.into_iter().fold(0, |all, one| all | one) == 0 {
-        return spans.map(|(address, count)| as_vectors(address, count != 0));
+    // An octet is cut from the aligned vectors that it overlaps, if those lie within its row:
+    //
+    //     vectors   |. . . . . a b c|d e f g h . . .|
+    //     octet               |a b c d e f g h|
+    let skipped = |span: Span| span.address as u32 % 16;
+    let is_inside = |span: Span| {
+        let has_neighbours = !span.starts_row & (span.left >= 2 * OCTET as u32);
+        has_neighbours | (span.left == 0) | (skipped(span) == 0) & (span.left >= OCTET as u32)
+    };
+    if spans.map(is_inside).into_iter().fold(true, |all, one| all & one) {
+        let loaded = spans.map(|span| {
+            let (first, exists) = (span.address & !15, span.left != 0);
+            // SAFETY: it is enabled only for a vector within the row.
+            let last = unsafe { memory::load128(first + 8 * SIZE, exists & (skipped(span) != 0)) };
+            (as_vectors(first, exists), last)
+        });
+        return unrolled(|slot| {
+            let ((words, last), skipped) = (loaded[slot], skipped(spans[slot]));
+            if SIZE == 4 {
+                return skipping(words, last, skipped, 4);
+            }
+            let pairs: [u32; 4] = skipping(unrolled(|word| words[word]), last, skipped, 2);
+            unrolled(|word| if word < 4 { pairs[word] } else { 0 })
+        });
     }
     unrolled(|slot| {
-        let (start, count) = spans[slot];
+        let Span { address: start, left: count, .. } = spans[slot];
         let load = if SIZE == 4 { memory::load32 } else { memory::load16 };
         // SAFETY: the load is enabled only for a value that exists.
         let bits: [u32; OCTET] = unrolled(|index| unsafe {

@@ -9,12 +9,14 @@
 //! By columns, `transpose` stands in for the load. Dequantizing loads codes and scales, decodes, and
 //! stores values.
 
+pub mod candidates;
 pub mod encode;
 pub mod load;
 pub mod reduce;
 pub mod scale;
 pub mod scale_memory;
 pub mod search;
+pub mod search_across;
 pub mod store;
 pub mod transform;
 pub mod transpose;

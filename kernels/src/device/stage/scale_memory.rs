@@ -1,8 +1,8 @@
 //! Scales in global memory.
 
-use crate::abi::{BlockShape, Constants, DequantizeArgs, OCTET, Plane, QuantizeArgs, TILE};
+use crate::abi::{BlockShape, Constants, DequantizeArgs, OCTET, Plane, QuantizeArgs};
 use crate::device::isa::{memory, thread};
-use crate::device::partition::window::{Corner, Place, remaining};
+use crate::device::partition::window::{Place, Rest};
 use crate::geometry::Geometry;
 use crate::scaler::Method;
 
@@ -90,43 +90,74 @@ pub fn geometry(constants: &Constants, plane: &Plane) -> Geometry {
     Geometry { swizzled, ..constants.block.in_geometry(plane.geometry) }
 }
 
+/// What a swizzled scale's index gains with each four columns, and loses with each 32 rows, over rows of 16.
+const FOLD: u32 = 508;
+
 /// A matrix's scales, from a corner on.
 #[derive(Clone, Copy)]
 pub struct ScaleWindow {
     /// That of the corner's scale.
     pub address: u64,
     method: Method,
-    geometry: Geometry,
-    /// The elements that are left, and the short blocks, padding included.
-    elements: Place,
-    blocks: Place,
+    shape: BlockShape,
+    /// The scales from one row to the next.
+    pitch: u64,
+    /// [`FOLD`], or zero if they are linear.
+    fold: u32,
+    elements: Rest,
+    /// The elements whose short blocks have a scale, padding included.
+    padded: Rest,
 }
 
 impl ScaleWindow {
-    pub fn new(constants: &Constants, plane: &Plane, corner: Corner) -> Self {
-        let (method, geometry) = (constants.method, geometry(constants, plane));
-        let left = |rows: u64, cols: u64, col: u64| Place {
-            row: remaining(rows, corner.row),
-            col: remaining(cols, col),
-        };
+    pub fn new(constants: &Constants, plane: &Plane, elements: Rest) -> Self {
+        let (method, geometry, corner) = (constants.method, geometry(constants, plane), elements.corner);
+        let (pitch, fold) = if geometry.swizzled == 0 { (geometry.scale_cols, 0) } else { (16, FOLD) };
         Self {
             address: address(method, plane.scales, geometry.scale_index_of(corner.row, corner.col)),
             method,
-            geometry,
-            elements: left(geometry.rows, geometry.cols, corner.col),
-            blocks: left(
-                geometry.scale_rows,
-                geometry.scale_cols,
-                corner.col >> geometry.col_shift,
-            ),
+            shape: constants.block,
+            pitch,
+            fold,
+            elements,
+            padded: corner.within(geometry.scale_rows, geometry.scale_cols << geometry.col_shift),
         }
+    }
+
+    /// The same for places within a tile, in fewer steps: swizzling pads to whole tiles' rows, and to
+    /// four blocks.
+    pub fn of_tile(constants: &Constants, plane: &Plane, elements: Rest) -> Self {
+        let (window, width) = (Self::new(constants, plane, elements), constants.block.lanes() * OCTET as u32);
+        let size = Place { row: u32::MAX, ..elements.padded(4 * width).size };
+        let padded = if window.fold == 0 { elements.padded(width) } else { Rest { size, ..elements } };
+        Self { padded, ..window }
     }
 
     /// The address of the scale of a place. Each of its coordinates must be below a power of two of
     /// which the corner's is a multiple, so that adding them carries nowhere; its row is below 128.
+    ///
+    /// This is `Geometry::scale_index` with no branch: `row % 32 * 16 + row / 32 * 4` is
+    /// `row * 16 - row / 32 * 508`, and `col / 4 * 512 + col % 4` is `col + col / 4 * 508`.
     pub fn at(&self, place: Place) -> u64 {
-        let row = u64::from(place.row % TILE as u32);
-        address(self.method, self.address, self.geometry.scale_index_of(row, place.col.into()))
+        let shifted = |index: u32, shift: u32| (u64::from(index) >> shift) as u32;
+        let (row, col) = (shifted(place.row, self.shape.row_shift), shifted(place.col, self.shape.col_shift));
+        let index = u64::from(row) * self.pitch + u64::from(col + col / 4 * self.fold);
+        address(self.method, self.address, index - u64::from(row / 32 * self.fold))
+    }
+
+    /// Writes the scale of the short block at a place if this lane `stores`, or a zero in the padding.
+    ///
+    /// # Safety
+    /// The plane must be writable.
+    pub unsafe fn store(&self, place: Place, scale: u32, stores: bool) {
+        let scale = if self.has_block(place) { scale } else { 0 };
+        // SAFETY: the store is enabled only within the plane.
+        unsafe { store(self.method, self.at(place), scale, stores & self.padded.has(place)) };
+    }
+
+    fn has_block(&self, place: Place) -> bool {
+        let width = self.shape.lanes() * OCTET as u32;
+        self.elements.has(Place { col: place.col & !(width - 1), ..place })
     }
 
     /// The scale of the elements at a place. A short block's comes from `choose`, and the lane that
@@ -141,21 +172,15 @@ impl ScaleWindow {
         stores: bool,
         choose: impl FnOnce() -> u32,
     ) -> u32 {
-        let (shape, address) = (BlockShape::of(&self.geometry), self.at(place));
-        let width = shape.lanes() * OCTET as u32;
-        let exists =
-            (place.row < self.elements.row) & (place.col & !(width - 1) < self.elements.col);
-        if shape == BlockShape::WHOLE {
+        if self.shape == BlockShape::WHOLE {
             return global.to_bits();
-        } else if !shape.is_short() {
+        } else if !self.shape.is_short() {
             // SAFETY: a block that exists has a scale.
-            return unsafe { load(self.method, address, exists) };
+            return unsafe { load(self.method, self.at(place), self.has_block(place)) };
         }
-        let in_plane =
-            (place.row < self.blocks.row) & (place.col >> shape.col_shift < self.blocks.col);
         let scale = choose();
-        // SAFETY: the store is enabled only within the plane.
-        unsafe { store(self.method, address, if exists { scale } else { 0 }, stores & in_plane) };
+        // SAFETY: by the caller's promise.
+        unsafe { self.store(place, scale, stores) };
         scale
     }
 }

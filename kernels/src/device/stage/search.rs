@@ -1,38 +1,122 @@
-//! The `search` rule, for a lane that holds one octet of a block.
+//! The `search` rule, for a lane that holds a whole block.
 
-use super::reduce::across;
+use super::candidates::Candidates;
+use super::transform::Input;
 use crate::abi::Constants;
-use crate::device::lane::operand::Operand;
+use crate::device::lane::error::{nearest_values, sum_of_squares};
+use crate::device::lane::operand::{Operand, quotient};
 use crate::device::unroll::{OCTET, unrolled};
+use crate::f32_bits::power_of_two;
+use crate::scaler::Scaler;
 
-/// The candidate with the least error, or the default if there is no search.
+/// The best scale so far.
+struct Best {
+    scale: u32,
+    error: f32,
+    /// A bit for each turn that may not win.
+    barred: u32,
+}
+
+impl Best {
+    fn new<const N: usize>(constants: &Constants, input: &Input<N>, default: u32, global: f32) -> Self {
+        // Rounding at most doubles a value, so few blocks can decode to Inf.
+        let safe_below = constants.values.infinite_from().min(f32::MAX) / 4.0;
+        let mut barred = 0;
+        if input.amax_bits >= safe_below.to_bits() {
+            core::hint::cold_path();
+            barred = overflowing_turns(constants, input, default, global);
+        }
+        Self { scale: default, error: f32::INFINITY, barred }
+    }
+
+    /// An error of NaN never wins.
+    fn offer(&mut self, turn: u32, scale: u32, error: f32) {
+        let wins = (error < self.error) & (self.barred >> turn & 1 == 0);
+        (self.scale, self.error) =
+            core::hint::select_unpredictable(wins, (scale, error), (self.scale, self.error));
+    }
+}
+
+/// A bit for each turn under whose scale an element would decode to Inf. Scaling and rounding keep
+/// order, so if any element does, the highest or the lowest does.
+fn overflowing_turns<const N: usize>(constants: &Constants, input: &Input<N>, default: u32, global: f32) -> u32 {
+    let scaler = constants.scaler(0);
+    let mut extremes = [f32::from_bits(input.amax_bits); OCTET];
+    if constants.format.is_integer() {
+        let fold = |pick: fn(f32, f32) -> f32| {
+            let each: [f32; N] = unrolled(|octet| input.octets[octet].widen().into_iter().fold(0.0, pick));
+            each.into_iter().fold(0.0, pick)
+        };
+        (extremes[0], extremes[1]) = (fold(f32::max), fold(f32::min));
+    }
+    // From the last turn down, so that each bit moves to its place.
+    (0..scaler.candidates).rev().fold(0, |turns, turn| {
+        let scale = default.wrapping_add_signed(Scaler::offset(turn));
+        let [high, low, ..] = Operand::new(constants, scale, global).apply(constants, extremes);
+        let step = scaler.step_on(constants, scale, global);
+        let overflows = |scaled| scaler.squared_error(0.0, scaled, 0.0, step) == f32::INFINITY;
+        2 * turns + u32::from(overflows(high) | overflows(low))
+    })
+}
+
+/// MX's best scale. Its ratios are powers of two, so rounding under a candidate and multiplying by its
+/// ratio is rounding to the format's values times that ratio.
+pub fn best_mx<const N: usize>(constants: &Constants, input: &Input<N>, default: u32) -> u32 {
+    let (scaler, factor) = (constants.scaler(0), Operand::new(constants, default, 0.0).factor);
+    // Only integers, which reach further below zero than above, need their signs.
+    let signed = |value: f32| if constants.format.is_integer() { value } else { value.abs() };
+    let scaled = input.octets.map(|octet| octet.widen().map(|value| signed(value) * factor));
+    let mut best = Best::new(constants, input, default, 0.0);
+    unrolled::<(), 3>(|turn| {
+        let (turn, offset) = (turn as u32, Scaler::offset(turn as u32));
+        let error = sum_of_squares::<N>(|octet| {
+            // The default leaves every magnitude below twice the format's largest power of two.
+            let nearest = nearest_values(constants, scaled[octet], power_of_two(offset), offset <= 0);
+            unrolled(|index| scaled[octet][index] - nearest[index])
+        });
+        let (scale, exists, _) = scaler.candidate(default, turn);
+        best.offer(turn, scale, if exists { error } else { f32::NAN });
+    });
+    best.scale
+}
+
+/// NVFP4's best scale, and its operand. `default` must be the block's default scale.
 ///
 /// # Safety
-/// The whole warp must call this.
-pub unsafe fn best_scale(
+/// It must be an E4M3 code with no sign.
+pub unsafe fn best_nvfp4<const N: usize>(
     constants: &Constants,
-    values: [f32; OCTET],
+    input: &Input<N>,
+    candidates: Candidates,
     default: u32,
     global: f32,
-) -> u32 {
-    let scaler = constants.scaler(0);
-    let scaled_by = |scale| Operand::new(constants, scale, global).apply(constants, values);
-    let (mut best, mut least, by_default) = (default, f32::INFINITY, scaled_by(default));
-    for turn in 0..scaler.candidates {
-        let (scale, exists, ratio) = scaler.candidate(default, turn);
-        let (by_candidate, step) =
-            (scaled_by(scale), scaler.step_on(constants.generation, scale, global));
-        let errors: [f32; OCTET] = unrolled(|index| {
-            scaler.squared_error(by_default[index], by_candidate[index], ratio, step)
+) -> (u32, Operand) {
+    // SAFETY: by the caller's promise, for each code that is tried.
+    let get = |code: u32| unsafe { candidates.get(code) };
+    let scaled_by =
+        |operand: Operand, octet: usize| operand.apply(constants, input.octets[octet].widen().map(f32::abs));
+    let first = get(default);
+    let by_default: [_; N] = unrolled(|octet| scaled_by(first.operand, octet));
+    let mut best = Best::new(constants, input, default, global);
+    let error = sum_of_squares::<N>(|octet| {
+        let nearest = nearest_values(constants, by_default[octet], 1.0, true);
+        unrolled(|index| by_default[octet][index] - nearest[index])
+    });
+    best.offer(0, default, error);
+    unrolled::<(), 8>(|later| {
+        let (turn, offset) = (later as u32 + 1, Scaler::offset(later as u32 + 1));
+        let scale = default.wrapping_add_signed(offset);
+        let candidate = get(scale);
+        let ratio = quotient(candidate.value, first.value, first.inverse);
+        let error = sum_of_squares::<N>(|octet| {
+            // The default is the scale that maps the amax to 6, rounded or held up. A higher code is not
+            // below that scale, so it maps the amax to far less than 7, from which rounding would pass 6.
+            let nearest = nearest_values(constants, scaled_by(candidate.operand, octet), 1.0, offset < 0);
+            unrolled(|index| by_default[octet][index] - nearest[index] * ratio)
         });
-        let [a, b, c, d]: [f32; 4] = unrolled(|pair| errors[2 * pair] + errors[2 * pair + 1]);
-        let add = |a: u32, b: u32| (f32::from_bits(a) + f32::from_bits(b)).to_bits();
-        let of_lane = ((a + b) + (c + d)).to_bits();
-        // SAFETY: every lane takes every turn.
-        let error = f32::from_bits(unsafe { across(of_lane, 1, constants.block.lanes(), add) });
-        if exists && error < least {
-            (best, least) = (scale, error);
-        }
-    }
-    best
+        best.offer(turn, scale, error);
+    });
+    let operand = get(best.scale).operand;
+    let factor = if first.value.is_nan() { f32::NAN } else { operand.factor };
+    (best.scale, Operand { factor, ..operand })
 }

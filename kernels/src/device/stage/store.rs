@@ -4,6 +4,7 @@ use crate::abi::ValueKind;
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{memory, thread};
 use crate::device::lane::narrow;
+use crate::device::lane::shift::skipping;
 use crate::device::unroll::{OCTET, unrolled};
 
 /// Stores a lane's eight codes if `in_range`, so that a warp writes whole sectors.
@@ -17,8 +18,8 @@ use crate::device::unroll::{OCTET, unrolled};
 /// ```
 ///
 /// # Safety
-/// The whole warp must call this, with consecutive octets in each quad, which must agree on
-/// `in_range` for FP6. Codes must start at a multiple of 8 bytes, and an octet in range be writable.
+/// For FP6 the whole warp must call this, with consecutive octets in each quad, which must agree on
+/// `in_range`. Codes must start at a multiple of 8 bytes, and an octet in range be writable.
 pub unsafe fn codes(address: u64, bits: u32, codes: u64, in_range: bool) {
     let words = |all: u64| [all as u32, (all >> 32) as u32];
     // SAFETY: each store is aligned, and within the quad's octets. All lanes reach the shuffles.
@@ -43,6 +44,87 @@ pub unsafe fn codes(address: u64, bits: u32, codes: u64, in_range: bool) {
                     bytes,
                     in_range & (position < 3),
                 );
+            }
+        }
+    }
+}
+
+/// Stores a lane's `N` words, 2 or 4, at an address that is aligned only to an `ITEM` of 1, 2 or 4
+/// bytes, as far as the row has `room` in bytes.
+///
+/// Each lane stores the aligned words that start among its own and end among its neighbour's. Whatever is
+/// left at the ends of a set of `neighbours` is stored an item at a time. With four of them:
+///
+/// ```text
+/// aligned           |       |       |       |       |       |
+/// bytes of lane        0 0 0 0 1 1 1 1 2 2 2 2 3 3 3 3
+/// stored by lane       . . . 0 0 0 0 1 1 1 1 2 2 2 2 .          . is one item, by its own lane
+/// ```
+///
+/// # Safety
+/// The whole warp must call this. Neighbours' words must be consecutive in one row, which is writable.
+pub unsafe fn straddling<const N: usize, const ITEM: u32>(
+    address: u64,
+    words: [u32; N],
+    room: u32,
+    neighbours: u32,
+) {
+    let (size, position) = (4 * N as u32, thread::lane() & (neighbours - 1));
+    let head = (address as u32).wrapping_neg() % size;
+    let is_whole = (room >= head + size) & ((position != neighbours - 1) | (head == 0));
+    // The lane before has `size` more room, so this is that lane's `is_whole`.
+    let first = if (position != 0) & (room >= head) { head } else { 0 };
+    let end = if is_whole { head } else { room.min(size) };
+    // SAFETY: by the caller's promise. Each store is aligned, and enabled only within the row.
+    unsafe {
+        let next = words.map(|word| thread::lane_above(word, 1, neighbours));
+        let (aligned, at) = (skipping(words, next, head, ITEM), address + u64::from(head));
+        match N {
+            2 => memory::store64(at, unrolled(|word| aligned[word]), is_whole),
+            _ => memory::store128(at, unrolled(|word| aligned[word]), is_whole),
+        }
+        // A bit for each of the lane's bytes that is left.
+        let loose = ((1 << end) - 1) & !((1_u32 << first) - 1);
+        unrolled::<(), 8>(|index| {
+            let byte = index as u32 * ITEM;
+            if byte < size {
+                let (at, is_loose) = (address + u64::from(byte), loose >> byte & 1 == 1);
+                let item = [words[byte as usize / 4] >> (byte % 4 * 8)];
+                match ITEM {
+                    1 => memory::store8(at, item, is_loose),
+                    2 => memory::store16(at, item, is_loose),
+                    _ => memory::store32(at, item, is_loose),
+                }
+            }
+        });
+    }
+}
+
+/// Stores the packed codes of `N` consecutive octets, 2 or 4, which one lane holds.
+///
+/// # Safety
+/// They must be writable, and start at a multiple of their size from an aligned vector.
+pub unsafe fn block_codes<const N: usize>(address: u64, bits: u32, codes: [u64; N]) {
+    let (low, high) = (|octet: usize| codes[octet % N] as u32, |octet: usize| (codes[octet % N] >> 32) as u32);
+    // SAFETY: by the caller's promise. The size is 8, 16, 24 or 32 bytes.
+    unsafe {
+        match (bits, N) {
+            (4, 2) => memory::store64(address, unrolled(low), true),
+            (4, _) => memory::store128(address, unrolled(low), true),
+            (6, _) => {
+                // Two octets fill three words.
+                let words: [u32; 6] = unrolled(|word| match (word / 3 * 2, word % 3) {
+                    (first, 0) => low(first),
+                    (first, 1) => permute(high(first), low(first + 1), 0x5410),
+                    (first, _) => permute(low(first + 1), high(first + 1), 0x5432),
+                });
+                unrolled::<(), 3>(|two| {
+                    memory::store64(address + 8 * two as u64, [words[2 * two], words[2 * two + 1]], true)
+                });
+            }
+            _ => {
+                memory::store128(address, [low(0), high(0), low(1), high(1)], true);
+                memory::store128(address + 16, [low(2), high(2), low(3), high(3)], N == 4);
             }
         }
     }

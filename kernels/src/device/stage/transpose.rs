@@ -1,7 +1,8 @@
 //! Taking a tile by columns. It is kept in shared memory as it is loaded by rows, and read back
 //! transposed. An element's random word belongs to its position in the input, so those are transposed too.
 
-use crate::abi::{LANES_ACROSS, QuantizeArgs, ValueKind, WARP};
+use super::encode::halves_at;
+use crate::abi::{Constants, LANES_ACROSS, QuantizeArgs, ValueKind, WARP};
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{shared, thread};
 use crate::device::lane::octet::{Octet, Pairs};
@@ -15,6 +16,25 @@ use crate::device::unroll::{OCTET, SLOTS, unrolled};
 pub fn offset(kind: ValueKind, Place { row, col }: Place) -> u32 {
     let size = kind.size() as u32;
     row * SIDE * size + ((col * size) ^ (row / 8 % 8 * 16))
+}
+
+/// Where the tile's random halves are kept, if they are: as the rows that follow a tile of 16-bit values.
+const RANDOM_ROW: u32 = SIDE;
+
+/// # Safety
+/// As for [`keep`], with room for the random halves.
+pub unsafe fn keep_halves(place: Place, halves: Halves) {
+    let place = Place { row: RANDOM_ROW + place.row, ..place };
+    // SAFETY: by the caller's promise.
+    unsafe { keep(place, Octet::of_pairs(ValueKind::F16, halves)) }
+}
+
+/// # Safety
+/// As for [`load`], after [`keep_halves`].
+pub unsafe fn load_halves(mut places: Places) -> [Halves; SLOTS] {
+    places.first.col += RANDOM_ROW;
+    // SAFETY: by the caller's promise.
+    unsafe { load(ValueKind::F16, places) }.map(Octet::pairs)
 }
 
 /// # Safety
@@ -59,15 +79,8 @@ fn transpose_halves(rows: [[u32; 2]; OCTET]) -> [Pairs; SLOTS] {
     })
 }
 
-/// The random halves of the octet at a place in the input. The stream's offset and the rows must be
-/// whole octets.
-pub fn halves_at(args: &QuantizeArgs, corner: Corner, place: Place) -> Halves {
-    let cols = args.values.cols;
-    let seed = args.seed.skip(corner.row * cols + corner.col);
-    seed.halves(u64::from(place.row) * cols + u64::from(place.col))
-}
-
-/// The random halves of a lane's slots, whose places are in the transpose if `is_transposed`.
+/// The random halves of a lane's slots, whose places are in the transpose if `is_transposed`. They must
+/// then be regular.
 ///
 /// One result of the generator serves eight columns of one row of the input. Transposed, a lane needs
 /// four columns of eight rows, and the lane 16 above it the next four. So each makes four of the eight
@@ -81,7 +94,8 @@ pub fn halves_at(args: &QuantizeArgs, corner: Corner, place: Place) -> Halves {
 ///
 /// # Safety
 /// The whole warp must call this.
-pub unsafe fn halves(
+pub unsafe fn make_halves(
+    constants: &Constants,
     args: &QuantizeArgs,
     corner: Corner,
     places: Places,
@@ -94,7 +108,7 @@ pub unsafe fn halves(
         places
     };
     let made: [Halves; SLOTS] =
-        unrolled(|slot| halves_at(args, corner, sources.of_slot(slot as u32)));
+        unrolled(|slot| halves_at(constants, args, corner, sources.of_slot(slot as u32)));
     if !is_transposed {
         return made;
     }

@@ -29,15 +29,16 @@ BATCH = 40
 @dataclass(frozen=True)
 class Budget:
     elements: int | None
+    accesses: dict[str, int]
     instructions: float | None
     registers: int
     stack_bytes: int
     needs_vectors: bool
 
     def per_element(self, kernel: sass.Kernel) -> float | None:
-        return sass.main_path(kernel.code) / self.elements if self.elements else None
+        return sass.main_path(kernel.code, self.accesses) / self.elements if self.elements else None
 
-    def faults(self, kernel: sass.Kernel) -> list[str]:
+    def faults(self, kernel: sass.Kernel, per_element: float | None) -> list[str]:
         uses_local = kernel.has("^(LDL|STL)")
         checks = {
             "spills": kernel.spill_bytes > 0,
@@ -47,8 +48,7 @@ class Budget:
             "has no 128-bit access": self.needs_vectors and not kernel.has(r"\.128"),
             f"uses more than {self.registers} registers": kernel.registers > self.registers,
             f"takes more than {self.instructions} instructions an element": (
-                self.instructions is not None
-                and (self.per_element(kernel) or 0) > self.instructions
+                self.instructions is not None and (per_element or 0) > self.instructions
             ),
         }
         return [fault for fault, is_found in checks.items() if is_found]
@@ -100,8 +100,9 @@ def main() -> int:
     failed = 0
     for name, kernel in zip(names, assemble_all(names), strict=True):
         budget = budgets[name]
-        costs = cell(budget.per_element(kernel)) + cell(budget.instructions)
-        faults = budget.faults(kernel)
+        per_element = budget.per_element(kernel)
+        costs = cell(per_element) + cell(budget.instructions)
+        faults = budget.faults(kernel, per_element)
         print(f"{name:84}{kernel.registers:9}{len(kernel.code):9}{costs}", *faults, sep="  ")
         failed += bool(faults)
     print(f"{len(names) - failed} passed, {failed} failed")

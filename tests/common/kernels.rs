@@ -25,18 +25,57 @@ pub fn specialized(scheme: Scheme, dense: [usize; 2], ragged: [usize; 2]) -> Vec
     requests
 }
 
-/// A scheme's requests that only the general kernels take.
-fn general(scheme: Scheme) -> Vec<Request> {
-    let searching = Recipe::new(scheme).scale_rule(ScaleRule::Search);
-    let recipe = if searching.layout(1, 1).is_ok() { searching } else { Recipe::new(scheme) };
-    let ways =
-        [Orientation::Rows, Orientation::Columns].map(|way| (recipe.orientation(way), [9, 41], 0));
-    ways.into_iter().filter(|(recipe, ..)| recipe.layout(1, 1).is_ok()).collect()
+/// A scheme's requests whose rows end within an octet and start anywhere, and so their random words.
+fn irregular(scheme: Scheme) -> Vec<Request> {
+    let plain = Recipe::new(scheme);
+    let mut requests = Vec::new();
+    for recipe in [plain, plain.stochastic(Seed::new(7).skip(3))] {
+        requests.extend([
+            (recipe, [17, 163], 0),
+            (recipe, [3, 41], 0),
+            (recipe.orientation(Orientation::Columns), [19, 41], 0),
+        ]);
+    }
+    requests
 }
+
+fn searches(scheme: Scheme) -> Vec<Request> {
+    let recipe = Recipe::new(scheme).scale_rule(ScaleRule::Search);
+    vec![
+        (recipe, [9, 256], 0),
+        (recipe.scale_layout(ScaleLayout::Swizzled), [17, 40], 16),
+        (recipe, [17, 83], 0),
+        (recipe.orientation(Orientation::Columns), [9, 41], 0),
+    ]
+}
+
+/// Requests of FP8 by row with this shape, and with one more column.
+fn wide_rows(scheme: Scheme, [rows, cols]: [usize; 2]) -> Vec<Request> {
+    let plain = Recipe::new(scheme);
+    let recipes = [plain, plain.stochastic(Seed::new(7))];
+    let recipes = recipes.into_iter().filter(|_| scheme.block_shape() == (Some(1), None));
+    recipes.flat_map(|recipe| [cols, cols + 1].map(|cols| (recipe, [rows, cols], 0))).collect()
+}
+
+/// Requests for each kernel but that of long rows, which takes millions of values.
+pub fn for_small_kernels(scheme: Scheme) -> Vec<Request> {
+    let mut requests = [
+        specialized(scheme, [9, 256], [136, 40]),
+        irregular(scheme),
+        searches(scheme),
+        wide_rows(scheme, [2, 1032]),
+    ]
+    .concat();
+    requests.retain(|(recipe, ..)| recipe.layout(1, 1).is_ok());
+    requests
+}
+
+/// The least that the kernel of long rows takes.
+pub const LONG_ROWS: [usize; 2] = [128, 32776];
 
 /// With [`codecs`] on [`CAST_LEN`] values, these leave no kernel out, as `tests/kernel_use.rs` shows.
 pub fn for_every_kernel(scheme: Scheme) -> Vec<Request> {
-    [specialized(scheme, [9, 256], [136, 40]), general(scheme)].concat()
+    [for_small_kernels(scheme), wide_rows(scheme, LONG_ROWS), wide_rows(scheme, [1, LONG_ROWS[1]])].concat()
 }
 
 /// Enough for a dense kernel, and a tail.

@@ -9,7 +9,7 @@ use crate::common::backend::{
     quantize_everywhere,
 };
 use crate::common::golden::unpacked;
-use crate::common::kernels::{CAST_LEN, Request, codecs, for_every_kernel, specialized};
+use crate::common::kernels::{CAST_LEN, Request, codecs, for_small_kernels, specialized};
 use crate::common::machine::GPUS;
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, finite_sample, rng, sample};
 
@@ -27,7 +27,7 @@ fn round_trip<T: Sample>(rng: &mut Rng, (recipe, shape @ [rows, cols], gap): Req
 fn every_kernel<T: Sample>() {
     let mut rng = rng(1);
     for &scheme in Scheme::ALL {
-        for request in for_every_kernel(scheme) {
+        for request in for_small_kernels(scheme) {
             round_trip::<T>(&mut rng, request);
         }
     }

@@ -1,11 +1,60 @@
 //! What a kernel may cost, once `ptxas` has assembled it.
 
-use mxcast_kernels::internal::{Constants, Generation, KernelId, Key, Method, UNIT, ValueKind};
+use std::collections::BTreeMap;
 
-/// The elements that a thread converts on the shortest path to its exit, where that is all of its work.
-pub fn elements(key: &Key) -> Option<u64> {
+use mxcast_kernels::internal::{
+    BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, SLOTS, TILE, UNIT,
+    VECTOR_BYTES, ValueKind,
+};
+
+/// All that a thread does.
+pub struct Work {
+    /// The elements of the wide matrix or slice that it converts.
+    pub elements: u64,
+    /// Patterns of opcodes, and how many of each it runs. They make a path take every turn of a loop.
+    pub accesses: BTreeMap<&'static str, u64>,
+}
+
+/// A tile kernel's is to quantize both ways, in a thread block of the library's size.
+pub fn work(key: &Key) -> Option<Work> {
     use KernelId::*;
-    matches!(key.kernel, QuantizeDense | DequantizeDense | EncodeDense).then_some(UNIT)
+    const LOADS: &str = r"LDG.*\.128.*";
+    let Constants { values, format, block, .. } = key.constants;
+    let vectors = |elements: u64| elements * values.size() as u64 / VECTOR_BYTES;
+    let stores = match format.bits {
+        4 => r"STG\.E",
+        6 | 8 => r"STG\.E\.64",
+        _ => r"STG\.E\.128",
+    };
+    let (elements, accesses) = match key.kernel {
+        QuantizeDense | DequantizeDense | EncodeDense => (UNIT, vec![]),
+        EncodeDenseNonElements | QuantizePatches | QuantizeBands => {
+            let each = u64::from(format.bits.div_ceil(16));
+            (UNIT, vec![(LOADS, vectors(UNIT)), (stores, each * UNIT / OCTET)])
+        }
+        QuantizeLongRows => (UNIT, vec![(LOADS, 2 * vectors(UNIT)), (stores, UNIT / OCTET)]),
+        DequantizePatches => {
+            let slots = u64::from(SLOTS);
+            (slots * VECTOR_BYTES / values.size() as u64, vec![(r"STG\.E\.128", slots)])
+        }
+        QuantizeBlocks => {
+            let elements = u64::from(SLOTS) << block.col_shift;
+            (elements, vec![(LOADS, vectors(elements))])
+        }
+        QuantizeTiles | QuantizeTilesStochastic => {
+            let elements = TILE * TILE / u64::from(BLOCK_THREADS);
+            let kept = if key.constants.keeps_random_words() { 2 } else { 1 };
+            let accesses = vec![
+                (LOADS, vectors(elements)),
+                ("STS.*", kept * vectors(elements)),
+                ("LDS.*", kept * elements / u64::from(SLOTS)),
+                (stores, 2 * elements / OCTET),
+            ];
+            (elements, accesses)
+        }
+        _ => return None,
+    };
+    Some(Work { elements, accesses: accesses.into_iter().collect() })
 }
 
 /// The most SASS instructions an element. Only bf16 on Hopper, which has been timed, has a limit.

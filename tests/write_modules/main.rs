@@ -29,8 +29,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             fs::write(folder.join(format!("{}.ptx", module_name(&launch))), &*launch.module)?;
         }
         for key in gpu.loaded_kernels() {
+            let work = budget::work(&key);
             let budget = json!({
-                "elements": budget::elements(&key),
+                "elements": work.as_ref().map(|work| work.elements),
+                "accesses": work.map(|work| work.accesses).unwrap_or_default(),
                 "instructions": budget::instructions(&key),
                 "registers": budget::registers(&key),
                 "stack_bytes": budget::stack_bytes(&key),

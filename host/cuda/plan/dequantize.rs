@@ -27,8 +27,8 @@ impl Planner {
 
         let (len, per_vector) =
             (values.rows * values.cols, VECTOR_BYTES / self.values.size() as u64);
-        let is_aligned =
-            plane.codes.is_multiple_of(CODES_ALIGN) && values.address.is_multiple_of(VECTOR_BYTES);
+        let has_aligned_codes = plane.codes.is_multiple_of(CODES_ALIGN);
+        let is_aligned = has_aligned_codes && values.address.is_multiple_of(VECTOR_BYTES);
         // Scaled FP8 has no padding, so its units are in order whatever its blocks are.
         let is_dense_fp8 = method == Method::Float
             && block.col_shift >= UNIT.ilog2()
@@ -43,11 +43,12 @@ impl Planner {
                 self.block_threads,
                 args,
             )
-        } else if is_aligned && values.cols.is_multiple_of(per_vector) {
+        } else if has_aligned_codes || method == Method::Float {
+            let is_irregular = !is_aligned || !values.cols.is_multiple_of(per_vector);
             let patch = any_patch(&values, u64::from(SLOTS) * per_vector, self.block_threads);
             Launch {
                 kernel: kernels::DEQUANTIZE_PATCHES,
-                constants: Constants { patch: patch.shape, ..constants },
+                constants: Constants { patch: patch.shape, is_irregular, ..constants },
                 blocks: patch.cover(&mut values, per_vector),
                 threads: patch.threads,
                 shared_bytes: 0,

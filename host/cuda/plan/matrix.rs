@@ -1,11 +1,24 @@
 //! What a matrix's shape and alignment allow.
 
-use mxcast_kernels::internal::{Geometry, MAX_UNITS, PatchShape, UNIT, VECTOR_BYTES, Values, WARP};
+use mxcast_kernels::internal::{
+    Geometry, LANES_ACROSS, MAX_UNITS, OCTET, PatchShape, SLOTS, TILE, UNIT, VECTOR_BYTES, ValueKind,
+    Values, WARP,
+};
 
 use super::launch::Patch;
 
 /// With fewer rows or columns, nearly all the lanes of a tile or a stack would be idle.
 pub const FEWEST_TILED: u64 = 16;
+
+/// The patch that is one block of 128 by 128.
+pub const SQUARE: Patch =
+    Patch { shape: PatchShape::Stack, threads: TILE as u32 * LANES_ACROSS / SLOTS };
+
+/// Whether every row is of whole octets, and starts aligned.
+pub fn has_whole_octets(values: &Values, kind: ValueKind) -> bool {
+    let row_bytes = if values.rows > 1 { values.stride * kind.size() as u64 } else { 0 };
+    (values.address | row_bytes).is_multiple_of(VECTOR_BYTES) && values.cols.is_multiple_of(OCTET)
+}
 
 /// Whether a dense kernel can take the whole units among so many elements.
 pub fn fits_dense(len: u64) -> bool {

@@ -9,10 +9,12 @@ mod dequantize;
 mod launch;
 mod matrix;
 mod quantize;
+mod scales;
 
 pub use launch::{Launch, NoKernel};
 use mxcast_kernels::internal::{Constants, Generation, ValueKind};
-pub use quantize::{AmaxPass, GlobalScale, QuantizePlan, QuantizeRequest};
+pub use quantize::{GlobalScale, QuantizePlan, QuantizeRequest};
+pub use scales::AmaxPass;
 
 /// What every plan of a call has in common.
 #[derive(Clone, Copy, Debug)]

@@ -1,19 +1,20 @@
-//! Plans to quantize a matrix, and to find its largest magnitude.
+//! The plan to quantize a matrix.
 
 use mxcast_kernels::Seed;
 use mxcast_kernels::internal::{
-    AmaxArgs, BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Geometry, Kernel, LANES_ACROSS,
-    Method, OCTET, PatchShape, Plane, QuantizeArgs, REDUCTION_BYTES, SLOTS, Scaler, ScalesArgs,
-    TILE, TILE_BYTES, Transform, UNIT, ValueKind, Values, kernels,
+    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Kernel, Method, OCTET, Plane, QuantizeArgs,
+    REDUCTION_BYTES, SEARCH_BYTES, Scaler, ScalesArgs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES, Values,
+    WARP, kernels,
 };
 
-use super::Planner;
 use super::launch::{Launch, NoKernel, Patch, check_scheme, cover};
-use super::matrix::{FEWEST_TILED, any_patch, is_dense, join_rows, row_patch};
+use super::matrix::{
+    FEWEST_TILED, SQUARE, any_patch, has_whole_octets, is_dense, join_rows, row_patch,
+};
+use super::{AmaxPass, Planner};
 
-/// The patch that is one block of 128 by 128.
-const SQUARE: Patch =
-    Patch { shape: PatchShape::Stack, threads: TILE as u32 * LANES_ACROSS / SLOTS };
+/// With a thread block to each row, fewer would leave much of a large GPU idle.
+const FEWEST_LONG_ROWS: u64 = 128;
 
 /// A matrix to quantize. An output that is not wanted is `None`.
 #[derive(Clone, Copy, Debug)]
@@ -52,13 +53,6 @@ pub struct QuantizePlan {
     pub quantize: Option<Launch<QuantizeArgs>>,
 }
 
-/// A fill with zeros of the launch's scales, and then the launch.
-#[derive(Clone, Copy, Debug)]
-pub struct AmaxPass {
-    pub zeroed_bytes: u64,
-    pub launch: Launch<AmaxArgs>,
-}
-
 impl Planner {
     pub fn quantize(&self, request: &QuantizeRequest) -> Result<QuantizePlan, NoKernel> {
         let QuantizeRequest { values, scaler, seed, .. } = *request;
@@ -71,11 +65,6 @@ impl Planner {
             global_bits: 0,
             global_from: 0,
         };
-        let geometry = &mut args.by_rows.geometry;
-        let is_short_row = (geometry.row_shift, geometry.col_shift) == (0, Geometry::ALL);
-        if is_short_row && (1..=TILE).contains(&geometry.cols) {
-            geometry.col_shift = TILE.ilog2();
-        }
         let wanted = if request.by_rows.is_some() { args.by_rows } else { args.by_columns };
         let constants = Constants {
             format: scaler.format,
@@ -87,17 +76,16 @@ impl Planner {
         };
         check_scheme(kernels::QUANTIZE_GENERAL_ROWS, constants)?;
 
-        let mut plan = QuantizePlan::default();
+        let (mut plan, is_empty) = (QuantizePlan::default(), values.rows == 0 || values.cols == 0);
         if wanted.global_scale != 0 {
-            self.find_global_scale(&mut plan, request, wanted.global_scale, &mut args);
+            self.find_global_scale(&mut plan, request, &wanted, &mut args);
         } else if !constants.block.is_short() {
-            plan.quantize = patch_for_each_scale(constants, args);
-            if plan.quantize.is_some() {
-                return Ok(plan);
+            if !is_empty && let Some(launch) = self.holding_whole_blocks(constants, args) {
+                return Ok(QuantizePlan { quantize: Some(launch), ..plan });
             }
-            self.find_scales(&mut plan, request, args.by_rows);
+            (plan.amax, plan.scales) = Some(self.float_scales(&scaler, values, wanted)).unzip();
         }
-        if values.rows == 0 || values.cols == 0 {
+        if is_empty {
             plan.lone_global_scales = [args.by_rows, args.by_columns].map(|plane| {
                 let (from, out, given) = (args.global_from, plane.global_scale, args.global_bits);
                 (out != 0).then(|| {
@@ -112,78 +100,40 @@ impl Planner {
         Ok(plan)
     }
 
-    /// The largest finite magnitude, to the `f32` at `out`.
-    pub fn amax(&self, values: Values, out: u64) -> AmaxPass {
-        self.amax_pass(values, whole_matrix(out), Transform::ZeroNonFinite)
-    }
-
-    /// Tells `args` where its global scale is. One that must be made first is made at `out`.
+    /// Tells `args` where its global scale is. One that must be made first is made in `output`.
     fn find_global_scale(
         &self,
         plan: &mut QuantizePlan,
-        request: &QuantizeRequest,
-        out: u64,
+        QuantizeRequest { values, scaler, global_scale, .. }: &QuantizeRequest,
+        output: &Plane,
         args: &mut QuantizeArgs,
     ) {
-        match request.global_scale {
+        let out = output.global_scale;
+        match *global_scale {
             GlobalScale::Given(scale) => args.global_bits = scale.to_bits(),
             GlobalScale::At(address) => args.global_from = address,
             GlobalScale::ForAmaxAt(from) => {
                 let from_amax = ScalesArgs { from, out, count: 1, given: 0, from_amax: 1 };
-                (plan.scales, args.global_from) =
-                    (Some(self.scales(&request.scaler, from_amax)), out);
+                (plan.scales, args.global_from) = (Some(self.scales(scaler, from_amax)), out);
+            }
+            GlobalScale::Computed if values.rows == 0 || values.cols == 0 => {
+                args.global_bits = scaler.float_scale(0);
             }
             GlobalScale::Computed => {
-                self.find_scales(plan, request, whole_matrix(out));
-                args.global_from = out;
+                (plan.amax, args.global_from) = (Some(self.global_scale(scaler, *values, output)), out);
             }
         }
-    }
-
-    /// Adds a pass over the input that leaves a plane of `f32` scales filled.
-    fn find_scales(&self, plan: &mut QuantizePlan, request: &QuantizeRequest, plane: Plane) {
-        // An FP8 scale must show a NaN or Inf, but NVFP4 does so in that block's own scale.
-        let transform = match request.scaler.method {
-            Method::Float => Transform::None,
-            _ => Transform::ZeroNonFinite,
-        };
-        let (at, count) = (plane.scales, plane.geometry.scale_rows * plane.geometry.scale_cols);
-        let in_place = ScalesArgs { from: at, out: at, count, given: 0, from_amax: 1 };
-        plan.amax = Some(self.amax_pass(request.values, plane, transform));
-        plan.scales = Some(self.scales(&request.scaler, in_place));
-    }
-
-    fn amax_pass(&self, mut values: Values, plane: Plane, transform: Transform) -> AmaxPass {
-        join_rows(&mut values, &mut { plane.geometry });
-        // No patch may have two scales.
-        let patch = match plane.geometry.row_shift {
-            0 => row_patch(values.cols, UNIT, self.block_threads),
-            Geometry::ALL => any_patch(&values, UNIT, self.block_threads),
-            _ => SQUARE,
-        };
-        let block = BlockShape::of(&plane.geometry);
-        let launch = Launch {
-            kernel: kernels::AMAX,
-            constants: Constants { block, patch: patch.shape, transform, ..self.constants() },
-            blocks: patch.cover(&mut values, OCTET),
-            threads: patch.threads,
-            shared_bytes: REDUCTION_BYTES,
-            args: AmaxArgs { values, plane },
-        };
-        AmaxPass { zeroed_bytes: 4 * plane.geometry.scale_rows * plane.geometry.scale_cols, launch }
-    }
-
-    fn scales(&self, scaler: &Scaler, args: ScalesArgs) -> Launch<ScalesArgs> {
-        let plain = Constants::new(self.generation, ValueKind::F32);
-        let constants = Constants { format: scaler.format, method: scaler.method, ..plain };
-        Launch::covering(kernels::SCALES, constants, args.count, BLOCK_THREADS, args)
     }
 
     fn by_rows(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         let mut joined = args;
         join_rows(&mut joined.values, &mut joined.by_rows.geometry);
         let geometry = joined.by_rows.geometry;
-        if !needs_general(&constants, &joined) && is_dense(&joined.values, &geometry) {
+        if constants.candidates > 0 {
+            if args.by_rows.codes.is_multiple_of(VECTOR_BYTES) {
+                return searching(constants, joined);
+            }
+        } else if is_regular(&constants, &joined) && is_dense(&joined.values, &geometry) {
             let units = joined.values.cols / UNIT;
             return Launch::covering(
                 kernels::QUANTIZE_DENSE,
@@ -196,29 +146,22 @@ impl Planner {
         // Swizzling pads the rows to whole tiles in any case.
         let fills_tiles =
             args.values.rows.min(args.values.cols) >= FEWEST_TILED || geometry.swizzled != 0;
-        if fills_tiles && !needs_general(&constants, &args) {
+        if fills_tiles && suits_tiles(&constants, &args) {
             return self.tiles(constants, args, 0);
         }
-        let (rows, cols) = match geometry.has_short_blocks() {
-            true => (geometry.scale_rows, geometry.scale_cols << geometry.col_shift),
-            false => (geometry.rows, geometry.cols),
-        };
+        let Values { rows, cols, .. } = with_scales_padding(&joined);
         joined.values.per_row = cols.div_ceil(OCTET);
         let threads = rows * joined.values.per_row;
         Launch::covering(kernels::QUANTIZE_GENERAL_ROWS, constants, threads, BLOCK_THREADS, joined)
     }
 
     fn by_columns(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
-        match needs_general(&constants, &args) {
-            true => over_tiles(
-                kernels::QUANTIZE_GENERAL_COLUMNS,
-                constants,
-                BLOCK_THREADS,
-                TILE_BYTES,
-                args,
-            ),
-            false => self.tiles(constants, args, (TILE * TILE) as u32 * self.values.size() as u32),
+        let keeps_words = constants.keeps_random_words();
+        if suits_tiles(&constants, &args) && (keeps_words || has_whole_words(&constants, &args)) {
+            let of_values = (TILE * TILE) as u32 * self.values.size() as u32;
+            return self.tiles(constants, args, if keeps_words { TILE_BYTES } else { of_values });
         }
+        over_tiles(kernels::QUANTIZE_GENERAL_COLUMNS, constants, BLOCK_THREADS, TILE_BYTES, args)
     }
 
     fn tiles(
@@ -232,17 +175,61 @@ impl Planner {
             false => kernels::QUANTIZE_TILES,
         };
         let threads = self.block_threads.min(kernel.id().bounds().threads);
-        over_tiles(kernel, constants, threads, shared_bytes, args)
+        over_tiles(kernel, with_regularity(constants, &args), threads, shared_bytes, args)
+    }
+
+    /// The launch in which each FP8 row or square has one thread block, or part of one, so that no pass
+    /// need come first. A few very long rows have none.
+    fn holding_whole_blocks(
+        &self,
+        constants: Constants,
+        mut args: QuantizeArgs,
+    ) -> Option<Launch<QuantizeArgs>> {
+        let (constants, Values { rows, cols, .. }) = (with_regularity(constants, &args), args.values);
+        let most = kernels::QUANTIZE_PATCHES.id().bounds().threads;
+        let (kernel, patch, blocks) = match cols.div_ceil(UNIT) {
+            _ if constants.block.row_shift != 0 => {
+                (kernels::QUANTIZE_PATCHES, SQUARE, SQUARE.cover(&mut args.values, OCTET))
+            }
+            lanes if lanes <= WARP.into() => {
+                args.values.per_row = lanes.next_power_of_two();
+                let (kernel, threads) = (kernels::QUANTIZE_BANDS, rows * args.values.per_row);
+                return Some(Launch::covering(kernel, constants, threads, self.block_threads, args));
+            }
+            lanes if lanes <= most.into() => {
+                let patch = row_patch(cols, UNIT, most);
+                (kernels::QUANTIZE_PATCHES, patch, patch.cover(&mut args.values, OCTET))
+            }
+            _ if rows < FEWEST_LONG_ROWS => return None,
+            _ => {
+                let kernel = kernels::QUANTIZE_LONG_ROWS;
+                (kernel, row_patch(cols, UNIT, kernel.id().bounds().threads), rows)
+            }
+        };
+        Some(Launch {
+            kernel,
+            constants: Constants { patch: patch.shape, ..constants },
+            blocks,
+            threads: patch.threads,
+            shared_bytes: REDUCTION_BYTES,
+            args,
+        })
     }
 }
 
-/// Whether a search, or the alignment of the codes or of the random words, rules out all other kernels.
-fn needs_general(constants: &Constants, args: &QuantizeArgs) -> bool {
-    let has_aligned_codes = [&args.by_rows, &args.by_columns]
-        .iter()
-        .all(|plane| (plane.codes | plane.geometry.code_row_bytes).is_multiple_of(CODES_ALIGN));
-    let has_aligned_words = (args.seed.offset() | args.values.cols).is_multiple_of(OCTET);
-    constants.candidates > 0 || !has_aligned_codes || constants.is_stochastic && !has_aligned_words
+fn searching(constants: Constants, mut args: QuantizeArgs) -> Launch<QuantizeArgs> {
+    let (mut padded, block) = (with_scales_padding(&args), 1 << constants.block.col_shift);
+    let patch = Patch { threads: BLOCK_THREADS, ..any_patch(&padded, block, BLOCK_THREADS) };
+    let blocks = patch.cover(&mut padded, block);
+    args.values.per_row = padded.per_row;
+    Launch {
+        kernel: kernels::QUANTIZE_BLOCKS,
+        constants: Constants { patch: patch.shape, ..with_regularity(constants, &args) },
+        blocks,
+        threads: patch.threads,
+        shared_bytes: SEARCH_BYTES,
+        args,
+    }
 }
 
 fn over_tiles(
@@ -262,31 +249,40 @@ fn over_tiles(
     }
 }
 
-/// The launch that reads each FP8 row or square once, if a thread block can hold one.
-fn patch_for_each_scale(
-    constants: Constants,
-    mut args: QuantizeArgs,
-) -> Option<Launch<QuantizeArgs>> {
-    let (kernel, cols) = (kernels::QUANTIZE_PATCHES, args.values.cols);
-    let most = kernel.id().bounds().threads;
-    let patch = match constants.block.row_shift {
-        _ if needs_general(&constants, &args) => return None,
-        0 if (1..=UNIT * u64::from(most)).contains(&cols) => row_patch(cols, UNIT, most),
-        0 => return None,
-        _ => SQUARE,
-    };
-    Some(Launch {
-        kernel,
-        constants: Constants { patch: patch.shape, ..constants },
-        blocks: patch.cover(&mut args.values, OCTET),
-        threads: patch.threads,
-        shared_bytes: REDUCTION_BYTES,
-        args,
-    })
+/// The values, grown to all the blocks by rows that have a scale.
+fn with_scales_padding(args: &QuantizeArgs) -> Values {
+    let geometry = args.by_rows.geometry;
+    match geometry.has_short_blocks() {
+        true => Values {
+            rows: geometry.scale_rows,
+            cols: geometry.scale_cols << geometry.col_shift,
+            ..args.values
+        },
+        false => args.values,
+    }
 }
 
-/// A plane with one scale, at this address.
-fn whole_matrix(scales: u64) -> Plane {
-    let one = Geometry { scale_rows: 1, scale_cols: 1, ..Geometry::default() };
-    Plane { scales, geometry: BlockShape::WHOLE.in_geometry(one), ..Plane::default() }
+fn suits_tiles(constants: &Constants, args: &QuantizeArgs) -> bool {
+    constants.candidates == 0 && (constants.method == Method::Float || has_aligned_codes(args))
+}
+
+fn with_regularity(constants: Constants, args: &QuantizeArgs) -> Constants {
+    Constants { is_irregular: !is_regular(&constants, args), ..constants }
+}
+
+fn is_regular(constants: &Constants, args: &QuantizeArgs) -> bool {
+    has_whole_octets(&args.values, constants.values)
+        && has_aligned_codes(args)
+        && has_whole_words(constants, args)
+}
+
+fn has_aligned_codes(args: &QuantizeArgs) -> bool {
+    [&args.by_rows, &args.by_columns]
+        .iter()
+        .all(|plane| (plane.codes | plane.geometry.code_row_bytes).is_multiple_of(CODES_ALIGN))
+}
+
+/// Whether each octet's random words, if it has any, come from one result of the generator.
+fn has_whole_words(constants: &Constants, args: &QuantizeArgs) -> bool {
+    !constants.is_stochastic || (args.seed.offset() | args.values.cols).is_multiple_of(OCTET)
 }

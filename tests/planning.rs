@@ -71,18 +71,37 @@ fn a_matrix_gets_the_fastest_kernel_that_its_shape_allows() {
     let both = QuantizeRequest { by_columns: Some(plane(Scheme::Mxfp4, 1024, 512)), ..dense };
     assert_eq!(only_launch(both), ("quantize_tiles_mx", 32, 256));
     let between_words = QuantizeRequest { seed: Some(Seed::new(1).skip(3)), ..dense };
-    assert_eq!(only_launch(between_words), ("quantize_general_rows_mx", 256, 256));
+    assert_eq!(only_launch(between_words), ("quantize_tiles_stochastic_mx", 32, 256));
+    let scaler = Scaler::new(Scheme::Mxfp4, ScaleRule::Search, f32::INFINITY);
+    let searching = QuantizeRequest { scaler, ..dense };
+    assert_eq!(only_launch(searching), ("quantize_blocks_mx_e2m1_searching", 16, 256));
+    let thin = request(Scheme::Mxfp4, 3, 41);
+    assert_eq!(only_launch(thin), ("quantize_general_rows_mx", 1, 256));
     let squares = request(Scheme::Fp8Tile128x128, 129, 256);
     assert_eq!(only_launch(squares), ("quantize_patches_scaled_fp8_nearest", 4, 512));
 }
 
 #[test]
-fn a_computed_global_scale_takes_a_pass_over_the_input() {
+fn fp8_by_row_takes_one_launch_unless_its_rows_are_few_and_long() {
+    let by_row = |rows, cols| request(Scheme::Fp8Row, rows, cols);
+    assert_eq!(only_launch(by_row(512, 63)), ("quantize_bands_scaled_fp8", 4, 256));
+    assert_eq!(only_launch(by_row(512, 1025)), ("quantize_patches_scaled_fp8_nearest", 512, 64));
+    assert_eq!(only_launch(by_row(128, 32769)), ("quantize_long_rows_scaled_fp8", 128, 512));
+    assert!(PLANNER.quantize(&by_row(127, 32769)).unwrap().amax.is_some());
+}
+
+#[test]
+fn a_computed_global_scale_takes_one_more_launch() {
     let given = request(Scheme::Nvfp4, 512, 1024);
     assert_eq!(only_launch(given), ("quantize_dense_torchao_nearest", 64, 256));
-    let computed = QuantizeRequest { global_scale: GlobalScale::Computed, ..given };
-    let pass = PLANNER.quantize(&computed).unwrap().amax.unwrap();
-    assert_eq!((pass.zeroed_bytes, summary(&pass.launch)), (4, ("amax", 64, 256)));
+    let pass = |given| {
+        let computed = QuantizeRequest { global_scale: GlobalScale::Computed, ..given };
+        let plan = PLANNER.quantize(&computed).unwrap();
+        assert!(plan.scales.is_none() && plan.lone_global_scales.iter().all(Option::is_none));
+        plan.amax.map(|pass| (pass.zeroed_bytes, summary(&pass.launch))).unwrap()
+    };
+    assert_eq!(pass(given), (8, ("amax", 64, 256)));
+    assert_eq!(pass(request(Scheme::Nvfp4, 4, 4096)), (0, ("amax", 1, 512)), "it needs no fill");
 }
 
 #[test]

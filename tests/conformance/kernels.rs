@@ -1,7 +1,7 @@
 //! Each kind of GPU kernel, at the edges of the shapes that it takes.
 
 use mxcast::cuda::Gpu;
-use mxcast::{Codec, Format, Orientation, Recipe, Scheme, Seed, bf16, f16};
+use mxcast::{Codec, Format, Orientation, Recipe, Rounding, ScaleRule, Scheme, Seed, bf16, f16};
 use rand::RngExt;
 
 use crate::common::backend::{
@@ -9,7 +9,7 @@ use crate::common::backend::{
     quantize_everywhere,
 };
 use crate::common::golden::unpacked;
-use crate::common::kernels::{CAST_LEN, Request, codecs, for_small_kernels, specialized};
+use crate::common::kernels::{CAST_LEN, LONG_ROWS, Request, codecs, for_small_kernels, specialized};
 use crate::common::machine::GPUS;
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, finite_sample, rng, sample};
 
@@ -71,6 +71,69 @@ fn fp8_rows_up_to_and_beyond_what_a_thread_block_holds() {
     }
     round_trip::<bf16>(&mut rng, (Recipe::new(Scheme::Fp8Row), [16, 32776], 0));
     round_trip::<f32>(&mut rng, (Recipe::new(Scheme::Fp8Tile128x128), [130, 264], 8));
+}
+
+#[test]
+fn fp8_rows_that_share_a_warp() {
+    let mut rng = rng(9);
+    for cols in [1, 7, 32, 33, 64, 65, 250, 256, 257, 512, 513, 1023] {
+        let plain = Recipe::new(Scheme::Fp8Row);
+        round_trip::<f16>(&mut rng, (plain, [35, cols], 0));
+        round_trip::<f32>(&mut rng, (plain.stochastic(Seed::new(1).skip(5)), [9, cols], 3));
+    }
+}
+
+/// Each request is of four million values, so each goes to one tier.
+#[test]
+fn fp8_rows_that_are_read_twice() {
+    fn check<T: Sample>(gpu: &'static Gpu, recipe: Recipe, shape @ [rows, cols]: [usize; 2]) {
+        let mut values = finite_sample::<T>(&mut rng(10), rows * cols);
+        // Rows whose largest magnitudes are at the very start and the very end, and one with a NaN.
+        (values[0], values[2 * cols - 1]) = (T::near(3e4), T::near(-5e4));
+        values[3 * cols + 20_000] = T::near(f32::NAN);
+        let [got, expected] = [Backend::Gpu(gpu), Backend::Reference]
+            .map(|backend| backend.quantize(&recipe, &values, shape, Offsets::NONE));
+        assert_same_quantized(&got, &expected, &(recipe, shape));
+    }
+    let (plain, [rows, cols]) = (Recipe::new(Scheme::Fp8Row), LONG_ROWS);
+    check::<f32>(&GPUS[0], plain, [rows, cols]);
+    check::<bf16>(&GPUS[GPUS.len() - 1], plain.stochastic(Seed::new(2)), [rows, cols + 1]);
+}
+
+#[test]
+fn a_computed_scale_with_its_scratch_in_codes_at_any_address() {
+    let mut rng = rng(11);
+    for (codes, shape @ [rows, cols]) in (0..4).zip([[1, 1], [129, 1], [2, 9000], [130, 136]]) {
+        let at = Offsets { codes, gap: 1, ..Offsets::NONE };
+        for recipe in [Scheme::Nvfp4, Scheme::Fp8Tensor].map(Recipe::new) {
+            quantize_everywhere(&recipe, &finite_sample::<bf16>(&mut rng, rows * cols), shape, at);
+        }
+    }
+}
+
+#[test]
+fn scale_types_of_finite_values_of_every_size() {
+    fn check<T: Sample>(rng: &mut Rng, codec: &Codec) {
+        let any_bits = |_| {
+            // Ties and exact values have few bits.
+            let bits = rng.random::<u32>() & u32::MAX << rng.random_range(0..24);
+            T::near(f32::from_bits(bits))
+        };
+        let values = (0..).map(any_bits).filter(|&value| value.into().is_finite());
+        encode_everywhere(codec, &values.take(2048).collect::<Vec<_>>(), Offsets::NONE);
+    }
+    let (mut rng, stochastic) = (rng(12), Rounding::Stochastic(Seed::new(5)));
+    for format in [Format::E8m0fnu, Format::E5m3fnu] {
+        let roundings = [Rounding::NearestEven, Rounding::TowardZero, Rounding::Up, stochastic];
+        let codecs = roundings.into_iter().filter_map(|way| Codec::new(format).rounding(way).ok());
+        for codec in codecs {
+            for exponent in [-127, -110, -9, 0, 1, 30, 127] {
+                check::<f32>(&mut rng, &codec.scale_exponent(exponent));
+                check::<f16>(&mut rng, &codec.scale_exponent(exponent));
+                check::<bf16>(&mut rng, &codec.scale_exponent(exponent));
+            }
+        }
+    }
 }
 
 #[test]
@@ -176,12 +239,10 @@ fn nvfp4_under_the_least_and_greatest_global_scales() {
     let values: Vec<f32> = (0..1024).flat_map(&mut block).collect();
     for scheme in [Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors] {
         for global in [1e-45, 1e-36, 1e-30, 3.0, 1e33, f32::MAX] {
-            quantize_everywhere(
-                &Recipe::new(scheme).global_scale(global),
-                &values,
-                [1024, 16],
-                Offsets::NONE,
-            );
+            for rule in [ScaleRule::Amax, ScaleRule::Search] {
+                let recipe = Recipe::new(scheme).global_scale(global).scale_rule(rule);
+                quantize_everywhere(&recipe, &values, [1024, 16], Offsets::NONE);
+            }
         }
     }
 }

@@ -143,3 +143,35 @@ fn it_never_chooses_a_scale_that_decodes_to_infinity() {
         check::<bf16>(sign * bf16::MAX.to_f32());
     }
 }
+
+/// Few values of few bits make candidates tie, so that one wrong bit of an error changes the choice.
+#[test]
+fn candidates_that_tie_or_nearly_do_in_every_binade() {
+    fn check<T: Sample>(recipe: Recipe, fields: std::ops::Range<u32>) {
+        let mut rng = rng(2);
+        let mut block = |_| {
+            let (top, count) = (rng.random_range(fields.clone()), rng.random_range(1..8));
+            [(); 16].map(|()| {
+                let fraction = rng.random::<u32>() & 0x807f_ffff & u32::MAX << rng.random_range(17..23);
+                let bits = top.saturating_sub(rng.random_range(0..5)) << 23 | fraction;
+                let nudged = bits.saturating_add_signed(rng.random_range(-2..=2) / 2);
+                T::near(if rng.random_range(0..16) < count { f32::from_bits(nudged) } else { 0.0 })
+            })
+        };
+        let values: Vec<T> = (0..2048).flat_map(&mut block).collect();
+        let recipe = recipe.scale_rule(ScaleRule::Search);
+        quantize_everywhere(&recipe, &values, [64, 512], Offsets::NONE);
+    }
+    for scheme in searching() {
+        let recipe = Recipe::new(scheme);
+        if scheme.has_global_scale() {
+            check::<f32>(recipe.global_scale(1.0), 116..140);
+            check::<f16>(recipe, 120..140);
+            check::<bf16>(recipe, 0..20);
+            check::<bf16>(recipe, 240..255);
+        } else {
+            check::<f32>(recipe, 0..255);
+            check::<bf16>(recipe, 0..255);
+        }
+    }
+}

@@ -19,8 +19,10 @@ pub struct Work {
 pub fn work(key: &Key) -> Option<Work> {
     use KernelId::*;
     const LOADS: &str = r"LDG.*\.128.*";
-    let Constants { values, format, block, .. } = key.constants;
+    let Constants { values, format, block, is_irregular, .. } = key.constants;
     let vectors = |elements: u64| elements * values.size() as u64 / VECTOR_BYTES;
+    // An octet that may be misaligned overlaps one more vector.
+    let loads = |elements: u64| vectors(elements) + u64::from(is_irregular) * elements / OCTET;
     let stores = match format.bits {
         4 => r"STG\.E",
         6 | 8 => r"STG\.E\.64",
@@ -30,22 +32,22 @@ pub fn work(key: &Key) -> Option<Work> {
         QuantizeDense | DequantizeDense | EncodeDense => (UNIT, vec![]),
         EncodeDenseNonElements | QuantizePatches | QuantizeBands => {
             let each = u64::from(format.bits.div_ceil(16));
-            (UNIT, vec![(LOADS, vectors(UNIT)), (stores, each * UNIT / OCTET)])
+            (UNIT, vec![(LOADS, loads(UNIT)), (stores, each * UNIT / OCTET)])
         }
-        QuantizeLongRows => (UNIT, vec![(LOADS, 2 * vectors(UNIT)), (stores, UNIT / OCTET)]),
+        QuantizeLongRows => (UNIT, vec![(LOADS, 2 * loads(UNIT)), (stores, UNIT / OCTET)]),
         DequantizePatches => {
             let slots = u64::from(SLOTS);
             (slots * VECTOR_BYTES / values.size() as u64, vec![(r"STG\.E\.128", slots)])
         }
         QuantizeBlocks => {
             let elements = u64::from(SLOTS) << block.col_shift;
-            (elements, vec![(LOADS, vectors(elements))])
+            (elements, vec![(LOADS, loads(elements))])
         }
         QuantizeTiles | QuantizeTilesStochastic => {
             let elements = TILE * TILE / u64::from(BLOCK_THREADS);
             let kept = if key.constants.keeps_random_words() { 2 } else { 1 };
             let accesses = vec![
-                (LOADS, vectors(elements)),
+                (LOADS, loads(elements)),
                 ("STS.*", kept * vectors(elements)),
                 ("LDS.*", kept * elements / u64::from(SLOTS)),
                 (stores, 2 * elements / OCTET),
@@ -59,10 +61,50 @@ pub fn work(key: &Key) -> Option<Work> {
 
 /// The most SASS instructions an element. Only bf16 on Hopper, which has been timed, has a limit.
 pub fn instructions(key: &Key) -> Option<f64> {
-    let Constants { generation, values, format, method, is_stochastic, .. } = key.constants;
+    use KernelId::*;
+    let Constants { generation, values, format, method, is_stochastic, is_irregular, .. } =
+        key.constants;
     if (generation, values) != (Generation::Hopper, ValueKind::Bf16) {
         return None;
     }
+    let regular = match (key.kernel, method) {
+        (QuantizeDense | EncodeDense | DequantizeDense, _) => return of_dense(key),
+        (EncodeDenseNonElements, _) if format.bits > 8 => if is_stochastic { 35.0 } else { 24.0 },
+        (EncodeDenseNonElements, _) => if is_stochastic { 20.0 } else { 11.0 },
+        (QuantizeBlocks, Method::PowerOfTwo) => 34.0,
+        (QuantizeBlocks, Method::Multiplier) => 100.0,
+        (QuantizeBlocks, _) => 125.0,
+        (QuantizeTiles, Method::Multiplier) => 34.0,
+        (QuantizeTiles, Method::Divisor) => 40.0,
+        (QuantizeTiles, Method::PowerOfTwo) if format.bits == 4 => 23.0,
+        (QuantizeTiles, _) => 28.0,
+        (QuantizeTilesStochastic, Method::PowerOfTwo) if format.bits == 4 => 40.0,
+        (QuantizeTilesStochastic, Method::Divisor) => 50.0,
+        (QuantizeTilesStochastic, _) => 45.0,
+        (QuantizeBands | QuantizePatches, _) => if is_stochastic { 26.0 } else { 14.0 },
+        (QuantizeLongRows, _) => if is_stochastic { 29.0 } else { 16.0 },
+        (DequantizePatches, _) => 14.0,
+        _ => return None,
+    };
+    Some(regular + if is_irregular { cost_of_irregularity(key) } else { 0.0 })
+}
+
+/// Values are cut from aligned vectors, as is any output that may be misaligned, and random words from
+/// two of the generator's results.
+fn cost_of_irregularity(key: &Key) -> f64 {
+    let of_words = if key.constants.is_stochastic { 8.0 } else { 0.0 };
+    let of_accesses = match (key.kernel, key.constants.method) {
+        (KernelId::DequantizePatches, _) => 10.0,
+        (KernelId::QuantizeTiles | KernelId::QuantizeTilesStochastic, Method::Float) => 20.0,
+        (KernelId::QuantizeLongRows, _) => 16.0,
+        (_, Method::Float) => 13.0,
+        _ => 5.0,
+    };
+    of_words + of_accesses
+}
+
+fn of_dense(key: &Key) -> Option<f64> {
+    let Constants { format, method, is_stochastic, .. } = key.constants;
     let is_float = !format.is_integer();
     Some(match (key.kernel, method, format.bits) {
         (KernelId::QuantizeDense, Method::PowerOfTwo, 4) if is_stochastic => 18.0,

@@ -40,6 +40,12 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         (["mul", "rz", "f32"], 2) => Some(each_lane(|a, b, _| {
             float::F32.toward_zero(float::F32.value(a) * float::F32.value(b))
         })),
+        (["mul", "rp", "f32"], 2) => Some(each_lane(|a, b, _| {
+            float::F32.upward(float::F32.value(a) * float::F32.value(b))
+        })),
+        // Each of these gives the nearest result, which is one of those that the ISA allows.
+        (["ex2", "approx", "ftz", "f32"], 1) => Some(flushing(f64::exp2)),
+        (["rcp", "approx", "ftz", "f32"], 1) => Some(flushing(f64::recip)),
         (["shf", "l", "wrap", "b32"], 3) => Some(each_lane(|low, high, count| {
             (high << 32 | low_bits(low, 32)) << (count & 31) >> 32
         })),
@@ -55,6 +61,12 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
         _ => None,
     }
+}
+
+/// A function of an `f32`, whose input and result become zeros if they are subnormal.
+fn flushing(function: fn(f64) -> f64) -> Operation {
+    let flush = |bits: u64| if bits & 0x7f80_0000 == 0 { bits & 0x8000_0000 } else { bits };
+    each_lane(move |a, _, _| flush(float::F32.nearest(function(float::F32.value(flush(a))))))
 }
 
 /// `lop3`: each bit of the result is the table's entry for the three input bits.
@@ -273,13 +285,14 @@ fn convert(modifiers: &[&str], inputs: usize) -> Option<Operation> {
     let single = |to: Float, from: Float| each_lane(move |a, _, _| to.nearest(from.value(a)));
     let widened = |from: Float| {
         each_lane(move |a, _, _| {
-            let half = |byte: u64| float::F16.nearest(from.value(low_bits(byte, 8)));
-            half(a >> 8) << 16 | half(a)
+            let half = |code: u64| float::F16.nearest(from.value(low_bits(code, from.bits())));
+            half(a >> from.bits()) << 16 | half(a)
         })
     };
     Some(match (modifiers, inputs) {
         (["rn", "f16x2", "e4m3x2"], 1) => widened(float::E4M3),
         (["rn", "f16x2", "e5m2x2"], 1) => widened(float::E5M2),
+        (["rn", "f16x2", "e2m1x2"], 1) => widened(float::E2M1),
         (["f32", "f16"], 1) => single(float::F32, float::F16),
         (["rn", "f16", "f32"], 1) => single(float::F16, float::F32),
         (["rn", "f16x2", "f32"], 2) => pair(float::F16, Float::nearest),

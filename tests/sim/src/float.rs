@@ -85,6 +85,14 @@ impl Float {
         self.round(value, f64::trunc, self.limit() - u64::from(value.is_finite()))
     }
 
+    /// `.rp`: up, which for a negative value is toward zero.
+    pub fn upward(self, value: f64) -> u64 {
+        match value > 0.0 {
+            true => self.round(value, f64::ceil, self.limit()),
+            false => self.toward_zero(value),
+        }
+    }
+
     fn round(self, value: f64, to_integer: impl Fn(f64) -> f64, ceiling: u64) -> u64 {
         if value.is_nan() {
             return self.any_nan(value.to_bits());

@@ -153,13 +153,15 @@ pub fn module(text: &str, capability: (u32, u32), newest: (u32, u32)) -> Result<
     };
     let starts = tables.0.iter().map(|table| table.start);
     let symbols: Vec<_> = names.into_iter().zip(starts).chain(shared.zip(Some(0))).collect();
-    // A target that ends in `f` is for one family alone, and 10.1 is not of that of 10.0.
+    // A target that ends in `f` is for one family alone, and 10.1 is not of that of 10.0. One that ends
+    // in `a` is for one capability alone.
     match target
         .strip_prefix("sm_")
-        .and_then(|number| number.trim_end_matches('f').parse::<u32>().ok())
+        .and_then(|number| number.trim_end_matches(['a', 'f']).parse::<u32>().ok())
     {
         Some(number)
             if (number / 10, number % 10) <= capability
+                && (!target.ends_with('a') || (number / 10, number % 10) == capability)
                 && (!target.ends_with('f')
                     || number / 10 == capability.0 && capability != (10, 1)) => {}
         _ => return fault(code::INVALID_PTX, format!("this device cannot run {target}")),

@@ -167,3 +167,25 @@ fn rounding_toward_zero_truncates_subnormals_and_never_overflows() {
     assert_eq!(compute("mul.rz.f32", &[0x8000_0007, 0.25_f32.to_bits().into()]), 0x8000_0001);
     assert_eq!(compute("mul.rz.f32", &[f32::MAX.to_bits().into(); 2]), f32::MAX.to_bits().into());
 }
+
+#[test]
+fn a_product_rounds_up() {
+    let quarter = 0.25_f32.to_bits().into();
+    assert_eq!(compute("mul.rp.f32", &[5, quarter]), 2);
+    assert_eq!(compute("mul.rp.f32", &[4, quarter]), 1);
+    assert_eq!(compute("mul.rp.f32", &[0x8000_0007, quarter]), 0x8000_0001);
+    assert_eq!(compute("mul.rp.f32", &[f32::MAX.to_bits().into(); 2]), 0x7f80_0000);
+}
+
+#[test]
+fn two_fp4_codes_widen_to_two_halves() {
+    // -6 and 0.5.
+    assert_eq!(compute("cvt.rn.f16x2.e2m1x2", &[0xf1]), 0xc600_3800);
+}
+
+#[test]
+fn approximations_flush_subnormals() {
+    let of = |opcode, value: f32| f32::from_bits(compute(opcode, &[value.to_bits().into()]) as u32);
+    assert_eq!([0.5, -127.0].map(|x| of("ex2.approx.ftz.f32", x)), [std::f32::consts::SQRT_2, 0.0]);
+    assert_eq!([4.0, -1e-38].map(|x| of("rcp.approx.ftz.f32", x)), [0.25, f32::NEG_INFINITY]);
+}

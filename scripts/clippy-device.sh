@@ -5,3 +5,6 @@ cd "$(dirname "$0")/.."
 
 RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels --features math -Zbuild-std=core \
     --target nvptx64-nvidia-cuda --target-dir target/device -- -D warnings --cfg mxcast_ptx
+# And what a user's kernel gets of it.
+RUSTC_BOOTSTRAP=1 cargo clippy --locked -p mxcast-kernels --features math,nvptx -Zbuild-std=core \
+    --target nvptx64-nvidia-cuda --target-dir target/device -- -D warnings

@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use fearless_simd::{Level, dispatch, prelude::*, u32x16};
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{Level, dispatch, prelude::*, u16x32, u32x16};
 use mxcast_kernels::MX_BLOCK;
 
 use super::Cpu;
+use super::block::HALF;
 use super::input::Input;
 use super::prefetch::prefetch;
 use super::tiles::Tiling;
@@ -62,5 +64,32 @@ pub fn of_halves(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32
             let [low, high] = W::load(simd, values);
             *amaxes = [low.abs().to_bits().reduce_max(), high.abs().to_bits().reduce_max()];
         }
+    }));
+}
+
+/// That of each column, in rows that are as long as `amaxes`.
+pub fn of_columns(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32]) {
+    let groups = amaxes.as_chunks_mut::<MX_BLOCK>().0;
+    let per_row = groups.len();
+    with_wide!(kind, W => dispatch!(level, simd => for (group, amaxes) in groups.iter_mut().enumerate() {
+        // Magnitudes order as their bits do, so only the largest are widened.
+        let (mut largest, rows) = ([W::default(); MX_BLOCK], blocks::<W>(values).chunks_exact(per_row));
+        if size_of::<W>() == 2 {
+            let mut halves = u16x32::splat(simd, 0);
+            for row in rows {
+                halves = halves.max(u16x32::from_slice(simd, cast_slice(&row[group])) & 0x7fff);
+            }
+            halves.store_slice(cast_slice_mut(&mut largest));
+        } else {
+            let (mut first, mut second) = (u32x16::splat(simd, 0), u32x16::splat(simd, 0));
+            for row in rows {
+                let [low, high] = W::load(simd, &row[group]);
+                (first, second) = (first.max(low.abs().to_bits()), second.max(high.abs().to_bits()));
+            }
+            W::store(simd, [first.bitcast(), second.bitcast()], &mut largest);
+        }
+        let [low, high] = W::load(simd, &largest);
+        low.to_bits().store_slice(&mut amaxes[..HALF]);
+        high.to_bits().store_slice(&mut amaxes[HALF..]);
     }));
 }

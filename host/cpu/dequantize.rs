@@ -2,7 +2,7 @@
 
 use super::block::{self, HALF};
 use super::buffers::{Shared, Stage};
-use super::tiles::Tiling;
+use super::tiles::{LONG_ROW, Tile, Tiling};
 use super::{Cpu, scales};
 use crate::value::ValueKind;
 use crate::{Quantized, Recipe};
@@ -26,11 +26,23 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
                     .copy_from_slice(&input.scales[index * size..][..run.len() * size]);
             });
             scales::steps(level, &scaler, global, stored, steps);
-            let codes = tile.codes(&layout).read(input.codes, codes);
-            let fill =
-                |values: &mut [u8]| block::decode(level, scaler.format, codes, steps, kind, values);
-            // SAFETY: each tile has its own values.
-            unsafe { tile.values(shape, kind.size()).write(&out, values, fill) };
+            let mut decode = |part: &Tile, steps: &[f32]| {
+                let codes = part.codes(&layout).read(input.codes, codes);
+                let fill = |values: &mut [u8]| {
+                    block::decode(level, scaler.format, codes, steps, kind, values)
+                };
+                // SAFETY: each tile has its own values.
+                unsafe { part.values(shape, kind.size()).write(&out, values, fill) };
+            };
+            if tile.cols.len() == tile.width || tile.cols.len() < LONG_ROW {
+                return decode(&tile, steps);
+            }
+            // Only the end of a long, ragged row goes through a copy.
+            for (row, steps) in tile.strips(1).zip(steps.chunks(tile.width / HALF)) {
+                let [whole, rest] = row.split_ragged();
+                decode(&whole, steps);
+                decode(&rest, &steps[whole.width / HALF..]);
+            }
         },
     );
 }

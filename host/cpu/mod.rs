@@ -9,6 +9,7 @@ mod block;
 mod buffers;
 mod cast;
 mod codes;
+mod columns;
 mod dequantize;
 mod element;
 mod exact;
@@ -17,6 +18,7 @@ mod level;
 #[cfg(feature = "math")]
 mod math;
 mod narrow;
+mod output;
 mod prefetch;
 mod quantize;
 mod random;

@@ -1,17 +1,19 @@
 //! Quantizing a matrix, tile by tile.
 
 use fearless_simd::Level;
-use mxcast_kernels::internal::{Geometry, Method, Scaler};
+use mxcast_kernels::internal::{Method, Scaler};
 
 use super::block::{self, HALF, Operands, Run};
-use super::buffers::{Shared, Stage};
+use super::buffers::Stage;
+use super::columns::Columns;
 use super::input::Input;
+use super::output::Output;
 use super::prefetch::Ahead;
 use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
 use super::{Cpu, amax, random, scales, spanning};
 use crate::value::ValueKind;
-use crate::{Layout, Quantized, Recipe};
+use crate::{Quantized, Recipe};
 
 /// Fills the row-wise output, the column-wise one, or both. Each must have the recipe's layout.
 pub fn quantize(
@@ -42,6 +44,32 @@ pub fn quantize(
     let [by_rows, by_columns] = outputs.map(|out| out.map(Output::new));
     let job = Job { level, scaler, kind: input.kind, global: global.map_or(1.0, f32::from_bits) };
 
+    if let Some(by_columns) = by_columns.as_ref().filter(|_| scaler.candidates == 0) {
+        return Tiling::column_panels(input.shape, &layout).for_each(
+            cpu,
+            |([values, halves], scratch, columns): &mut ([Stage; 2], Scratch, Columns), panel| {
+                for strip in panel.strips(panel.unit) {
+                    let values = input.read(&strip, values);
+                    let random =
+                        random::for_tile(level, recipe.seed, &strip, input.shape.cols, halves);
+                    columns.add_strip(
+                        &job,
+                        [&panel, &strip],
+                        (values, random),
+                        input.after(&strip),
+                        by_columns,
+                    );
+                    if let Some(out) = &by_rows {
+                        // SAFETY: each strip is visited once.
+                        unsafe { job.convert(&strip, values, random, None, out, scratch) };
+                    }
+                }
+                // SAFETY: each panel is visited once.
+                unsafe { columns.write(&job, &panel, by_columns) };
+            },
+        );
+    }
+    // A search takes rows, so for columns it gets each tile transposed.
     Tiling::of(input.shape, &layout, by_columns.is_some()).for_each(
         cpu,
         |(stages, scratch): &mut ([Stage; 4], Scratch), tile| {
@@ -93,20 +121,6 @@ fn turned<'a>(level: Level, tile: &Tile, padded: &'a [u8], stage: &'a mut Stage)
     &out[..turned.padded_len() * size]
 }
 
-struct Output<'a> {
-    layout: Layout,
-    geometry: Geometry,
-    codes: Shared<'a>,
-    scales: Shared<'a>,
-}
-
-impl<'a> Output<'a> {
-    fn new(Quantized { layout, codes, scales, .. }: Quantized<&'a mut [u8]>) -> Self {
-        let (codes, scales) = (Shared::new(codes), Shared::new(scales));
-        Self { layout, geometry: layout.geometry(), codes, scales }
-    }
-}
-
 #[derive(Default)]
 struct Scratch {
     codes: Stage,
@@ -116,11 +130,11 @@ struct Scratch {
 }
 
 #[derive(Clone, Copy)]
-struct Job {
-    level: Level,
-    scaler: Scaler,
-    kind: ValueKind,
-    global: f32,
+pub struct Job {
+    pub level: Level,
+    pub scaler: Scaler,
+    pub kind: ValueKind,
+    pub global: f32,
 }
 
 impl Job {
@@ -157,10 +171,7 @@ impl Job {
         };
         // SAFETY: by the caller's promise.
         unsafe { tile.codes(&out.layout).write(&out.codes, &mut scratch.codes, fill) };
-        tile.scale_runs(&out.geometry, |run, index| {
-            // SAFETY: by the caller's promise.
-            let place = unsafe { out.scales.part(index * size..(index + run.len()) * size) };
-            place.copy_from_slice(&stored[run.start * size..run.end * size]);
-        });
+        // SAFETY: by the caller's promise.
+        unsafe { out.store_scales(tile, stored) };
     }
 }

@@ -18,8 +18,11 @@ pub const TILE_ELEMENTS: usize = SIDE * SIDE;
 /// The width of a panel of 128x128 scales. Its rows are long enough to stream, and it and the next fit
 /// in one core's share of the last cache.
 pub const PANEL_COLS: usize = 2048;
+/// The rows and columns of a panel that is quantized by columns. Its width is no power of two, so that
+/// the rows of a copied strip do not evict each other.
+pub const COLUMN_PANEL: [usize; 2] = [512, 384];
 /// The shortest row for which a call to a loop costs less than copying the row.
-const LONG_ROW: usize = 256;
+pub const LONG_ROW: usize = 256;
 /// About 50 microseconds of work, several times what waking a thread costs.
 const MIN_ELEMENTS_PER_THREAD: usize = 1 << 18;
 /// Enough to even out threads that start late, and few enough that each streams a long way.
@@ -32,7 +35,7 @@ pub struct Tile {
     pub cols: Range<usize>,
     pub width: usize,
     /// What `width` is a multiple of.
-    unit: usize,
+    pub unit: usize,
     /// The row and column at which the work that follows starts. They may be outside the matrix.
     pub next: [usize; 2],
 }
@@ -55,6 +58,27 @@ impl Tile {
                 Self::new(rows.clone(), cols, self.unit, next)
             })
         })
+    }
+
+    /// Cuts a panel into tiles of its own width. Each is followed by the one below it.
+    pub fn strips(&self, height: usize) -> impl Iterator<Item = Self> {
+        chunks(self.rows.clone(), height).map(|rows| {
+            let next =
+                if rows.end < self.rows.end { [rows.end, self.cols.start] } else { self.next };
+            Self { rows, next, ..self.clone() }
+        })
+    }
+
+    /// The columns that make whole blocks, and the rest. Either may be empty.
+    pub fn split_ragged(&self) -> [Self; 2] {
+        let middle = self.cols.end - self.cols.len() % MX_BLOCK;
+        [self.cols.start..middle, middle..self.cols.end]
+            .map(|cols| Self::new(self.rows.clone(), cols, MX_BLOCK, self.next))
+    }
+
+    /// The same elements, with a width that is a multiple of `unit`.
+    pub fn padded_to(self, unit: usize) -> Self {
+        Self::new(self.rows, self.cols, unit, self.next)
     }
 
     pub fn transposed(&self) -> Self {
@@ -163,6 +187,15 @@ impl Area {
         }
         let staged = stage.bytes(self.rows * self.padded);
         fill(staged);
+        // SAFETY: by the caller's promise.
+        unsafe { self.copy_from(staged, array) };
+    }
+
+    /// Writes a padded tile to the array.
+    ///
+    /// # Safety
+    /// As for [`Self::write`].
+    pub unsafe fn copy_from(&self, staged: &[u8], array: &Shared<'_>) {
         for [padded, range] in self.rows() {
             // SAFETY: by the caller's promise.
             unsafe { array.part(range) }.copy_from_slice(&staged[padded]);
@@ -194,6 +227,12 @@ impl Tiling {
         } else {
             Self::wide(shape, unit)
         }
+    }
+
+    /// Panels for [`super::columns`].
+    pub fn column_panels(shape: Shape, layout: &Layout) -> Self {
+        let [height, width] = COLUMN_PANEL;
+        Self { height, width, ..Self::of(shape, layout, true) }
     }
 
     /// Panels, larger than tiles, that hold whole scales of a layout, if one thread's work can.

@@ -1,13 +1,14 @@
-//! Transposing values that are in the cache.
+//! Transposing values or codes that are in the cache.
 
-use fearless_simd::{Level, dispatch, prelude::*, u16x8, u32x4};
+use fearless_simd::{Level, dispatch, prelude::*, u8x16, u16x8, u32x4};
 use mxcast_kernels::MX_BLOCK;
 
 /// Writes the columns of `from`, whose rows have `width` items of `size` bytes, as the `width` rows of
-/// `to`, and pads those with zeros. `width` must be a multiple of 8, and `to`'s of 32.
+/// `to`, and pads those with zeros. Both widths must be multiples of 32.
 pub fn transpose(level: Level, size: usize, from: &[u8], width: usize, to: &mut [u8]) {
     use bytemuck::{cast_slice, cast_slice_mut};
     dispatch!(level, simd => match size {
+        1 => by_squares::<_, u8x16<_>, 16>(simd, from, width, to),
         2 => by_squares::<_, u16x8<_>, 8>(simd, cast_slice(from), width, cast_slice_mut(to)),
         _ => by_squares::<_, u32x4<_>, 4>(simd, cast_slice(from), width, cast_slice_mut(to)),
     });

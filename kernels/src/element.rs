@@ -4,6 +4,8 @@
 //! overflows, as the element then does too, or lands below 2^-126, which no rounding can tell from
 //! zero. Decoding is exact for every narrow format, since an `f32` holds each of their values.
 
+use core::hint::select_unpredictable;
+
 use crate::Scale;
 use crate::f32_bits::{BIAS, EXPONENT, MANTISSA_BITS, NAN, SIGN, power_of_two};
 use crate::spec::{Encoding, Spec};
@@ -93,13 +95,10 @@ impl Spec {
             Encoding::PowerOfTwo => Scale::from_bits(code as u8).finite_value(),
             _ => self.finite_value(code),
         };
-        if scale.is_nan() | is_nan_zero | (past_max > 0) & !is_infinite {
-            NAN
-        } else if is_infinite {
-            value.to_bits() & SIGN | EXPONENT
-        } else {
-            (value * scale.finite_value()).to_bits()
-        }
+        let (finite, infinite) =
+            ((value * scale.finite_value()).to_bits(), value.to_bits() & SIGN | EXPONENT);
+        let is_nan = scale.is_nan() | is_nan_zero | (past_max > 0) & !is_infinite;
+        select_unpredictable(is_nan, NAN, select_unpredictable(is_infinite, infinite, finite))
     }
 
     /// The value of the finite code in the low bits of `code`, in any narrow format but e8m0fnu.

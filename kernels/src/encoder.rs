@@ -1,5 +1,7 @@
 //! An `f32` to any narrow format, with any option, in 32-bit integers and with no branch.
 
+use core::hint::select_unpredictable;
+
 use crate::f32_bits::{BIAS, EXPONENT, MANTISSA, MANTISSA_BITS, SIGN};
 use crate::spec::Spec;
 use crate::{Codec, Overflow, Rounding, Scale, Seed};
@@ -100,10 +102,8 @@ impl Encoder {
     pub fn encode(&self, bits: u32, random: u32) -> u32 {
         let magnitude = bits & !SIGN;
         // A subnormal's bits count units of 2^-149, so converting them normalizes it.
-        let normalized = match magnitude {
-            ..=MANTISSA => (magnitude as f32).to_bits() as i32 - (149 << MANTISSA_BITS),
-            _ => magnitude as i32,
-        };
+        let converted = (magnitude as f32).to_bits() as i32 - (149 << MANTISSA_BITS);
+        let normalized = select_unpredictable(magnitude <= MANTISSA, converted, magnitude as i32);
         let significand = normalized as u32 & MANTISSA | u32::from(magnitude != 0) << MANTISSA_BITS;
         let binades_up = (normalized >> MANTISSA_BITS) - self.lowest_field;
         let shift = (self.spec.dropped_bits() as i32 - binades_up.min(0)).min(self.longest_shift);
@@ -115,10 +115,11 @@ impl Encoder {
         let code = (((binades_up.max(0) as u32) << self.spec.mantissa_bits) + steps)
             .saturating_sub(self.missing_zero());
 
-        let code = if magnitude == EXPONENT { u32::MAX } else { code };
-        let ceiling = if magnitude == EXPONENT { self.ceiling } else { self.finite_ceiling };
+        let code = select_unpredictable(magnitude == EXPONENT, u32::MAX, code);
+        let ceiling =
+            select_unpredictable(magnitude == EXPONENT, self.ceiling, self.finite_ceiling);
         let code = self.spec.finish(bits & SIGN != 0, code.into(), ceiling.into());
-        (if magnitude > EXPONENT || self.scale().is_nan() { self.spec.nan_code() } else { code })
-            as u32
+        let is_nan = (magnitude > EXPONENT) | self.scale().is_nan();
+        select_unpredictable(is_nan, self.spec.nan_code(), code) as u32
     }
 }

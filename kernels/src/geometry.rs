@@ -32,10 +32,13 @@ impl Geometry {
         if self.swizzled == 0 {
             return row * self.scale_cols + col;
         }
-        (row / 128 * (self.scale_cols / 4) + col / 4) * 512
-            + row % 32 * 16
-            + row % 128 / 32 * 4
-            + col % 4
+        Self::swizzled_index(row, col, self.scale_cols / 4)
+    }
+
+    /// The same in cuBLAS's order, for rows that have so many `fours` of scales.
+    #[inline(always)]
+    pub(crate) const fn swizzled_index(row: u64, col: u64, fours: u64) -> u64 {
+        (row / 128 * fours + col / 4) * 512 + row % 32 * 16 + row % 128 / 32 * 4 + col % 4
     }
 
     /// The position of the scale of an element.

@@ -5,8 +5,13 @@
 //!
 //! - [`Codec`] converts one value, in a [`Format`] that may be chosen at run time.
 //! - [`Fp4x8`], [`Fp6x32`] and [`Fp8x4`] convert packed groups, for the authors of kernels.
+//! - [`block`] finds the scales of NVFP4 and scaled FP8, and encodes under them.
 //! - [`number`] has a number type for each format.
 //! - `math` (feature `math`) has elementary functions.
+//!
+//! With the `nvptx` feature, the packed and block routines use the instructions of the GPU that they are
+//! compiled for, and give the same bits. That needs unstable inline assembly. On any other target the
+//! feature does nothing.
 //!
 //! ```
 //! use mxcast_kernels::number::E2m1;
@@ -23,11 +28,13 @@
 // Only mxcast's own PTX build sets `mxcast_ptx`; a crate that depends on this one never does.
 #![cfg_attr(mxcast_ptx, feature(abi_ptx, asm_experimental_arch, core_intrinsics, stdarch_nvptx))]
 #![cfg_attr(mxcast_ptx, allow(internal_features))]
+#![cfg_attr(all(feature = "nvptx", target_arch = "nvptx64"), feature(asm_experimental_arch))]
 
 mod abi;
+pub mod block;
 mod codec;
 mod decimal;
-#[cfg(mxcast_ptx)]
+#[cfg(any(mxcast_ptx, all(feature = "nvptx", target_arch = "nvptx64")))]
 mod device;
 mod element;
 mod encoder;
@@ -41,12 +48,20 @@ pub mod math;
 mod names;
 pub mod number;
 mod packed;
+#[cfg_attr(all(feature = "nvptx", target_arch = "nvptx64"), allow(dead_code))]
+mod portable;
 mod random;
 mod scale;
 mod scaler;
 mod scheme;
 mod spec;
 mod wide;
+
+// The arithmetic of the packed and block routines.
+cfg_select! {
+    all(feature = "nvptx", target_arch = "nvptx64") => { use device::for_users as arithmetic; }
+    _ => { use portable as arithmetic; }
+}
 
 pub use codec::{Codec, CodecError, Overflow, Rounding};
 pub use format::Format;

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use crate::encoder::Encoder;
 use crate::number::Narrow;
-use crate::{Codec, Overflow, Rounding, Scale, Seed, Wide};
+use crate::{Codec, Overflow, Rounding, Scale, Seed, Wide, arithmetic, portable};
 
 /// Eight codes of e2m1, int4 or uint4, in four bytes.
 pub type Fp4x8<F> = Packed<F, 8, 1>;
@@ -35,15 +35,20 @@ pub type Fp8x4<F> = Packed<F, 4, 1>;
 pub struct Packed<F, const N: usize, const WORDS: usize>([u32; WORDS], PhantomData<F>);
 
 /// Runs a statement for each index below `N`, which is at most 32. A loop would index its arrays at
-/// run time, and on a GPU that moves them to local memory.
+/// run time, and on a GPU that moves them to local memory. The test is `const`, so that the other copies
+/// never reach LLVM.
 macro_rules! for_each_index {
-    ($index:ident < $n:ident, $body:block) => {
+    ($index:ident < $n:expr, $body:block) => {
         for_each_index!(@ $index, $n, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
     };
-    (@ $index:ident, $n:ident, $body:block, $($value:literal)+) => {$(
-        if let Some($index) = (0..$n).nth($value) $body
+    (@ $index:ident, $n:expr, $body:block, $($value:literal)+) => {$(
+        if const { $value < $n } {
+            let $index: usize = $value;
+            $body
+        }
     )+};
 }
+pub(crate) use for_each_index;
 
 impl<F: Narrow, const N: usize, const WORDS: usize> Packed<F, N, WORDS> {
     const BITS: usize = {
@@ -71,16 +76,34 @@ impl<F: Narrow, const N: usize, const WORDS: usize> Packed<F, N, WORDS> {
     /// Packs codes that are one to a byte. Bits above the format's width are ignored.
     #[inline(always)]
     pub fn from_codes(codes: [u8; N]) -> Self {
+        let mut exact = [0; N];
+        for_each_index!(index < N, {
+            exact[index] = u32::from(codes[index]) & ((1 << Self::BITS) - 1);
+        });
+        Self::from_exact_codes(exact)
+    }
+
+    /// Packs codes that have no bits above the format's width.
+    #[inline(always)]
+    pub(crate) fn from_exact_codes(codes: [u32; N]) -> Self {
         let mut words = [0; WORDS];
         for_each_index!(index < N, {
-            let (code, start) =
-                (u32::from(codes[index]) & ((1 << Self::BITS) - 1), index * Self::BITS);
+            let (code, start) = (codes[index], index * Self::BITS);
             words[start / 32] |= code << (start % 32);
             if start % 32 + Self::BITS > 32 {
                 words[start / 32 + 1] |= code >> (32 - start % 32);
             }
         });
         Self::from_words(words)
+    }
+
+    /// These codes, or zeros if their scale `is_nan`.
+    #[inline(always)]
+    pub(crate) fn unless(mut self, is_nan: bool) -> Self {
+        for_each_index!(index < WORDS, {
+            self.0[index] = core::hint::select_unpredictable(is_nan, 0, self.0[index]);
+        });
+        self
     }
 
     /// The codes, one to a byte.
@@ -98,26 +121,14 @@ impl<F: Narrow, const N: usize, const WORDS: usize> Packed<F, N, WORDS> {
     /// Encodes each value over `scale`, to nearest even.
     #[inline(always)]
     pub fn encode<T: Wide>(values: [T; N], scale: Scale, overflow: Overflow) -> Self {
-        let spec = F::FORMAT.spec();
-        if !spec.is_element() {
+        if !F::FORMAT.spec().is_element() {
             return Self::encode_with(
                 values,
                 Codec { format: F::FORMAT, scale, overflow, rounding: Rounding::NearestEven },
                 [0; N],
             );
         }
-        let (factor, ceiling) =
-            (scale.recip().to_f32(), spec.value_of(spec.ceiling(overflow) as u32));
-        let mut codes = [0; N];
-        for_each_index!(index < N, {
-            let scaled = values[index].into() * factor;
-            codes[index] = if scaled.is_nan() {
-                spec.nan_code() as u8
-            } else {
-                spec.round(scaled, ceiling) as u8
-            };
-        });
-        Self::from_codes(codes)
+        arithmetic::nearest(values, scale, overflow)
     }
 
     /// Encodes each value over `scale` with its own random word, as [`Codec::encode_stochastic`] does.
@@ -136,7 +147,8 @@ impl<F: Narrow, const N: usize, const WORDS: usize> Packed<F, N, WORDS> {
     fn encode_with<T: Wide>(values: [T; N], codec: Codec, random: [u32; N]) -> Self {
         let (encoder, mut codes) = (Encoder::new(codec), [0; N]);
         for_each_index!(index < N, {
-            codes[index] = encoder.encode(values[index].into().to_bits(), random[index]) as u8;
+            codes[index] =
+                encoder.encode(portable::widen(values[index]).to_bits(), random[index]) as u8;
         });
         Self::from_codes(codes)
     }
@@ -144,11 +156,7 @@ impl<F: Narrow, const N: usize, const WORDS: usize> Packed<F, N, WORDS> {
     /// Decodes each code times `scale`, to nearest even. Overflow gives Inf.
     #[inline(always)]
     pub fn decode<T: Wide>(self, scale: Scale) -> [T; N] {
-        let (codes, mut values) = (self.codes(), [T::default(); N]);
-        for_each_index!(index < N, {
-            values[index] = T::narrow(F::FORMAT.spec().decode(codes[index].into(), scale));
-        });
-        values
+        arithmetic::decode(self, scale)
     }
 }
 

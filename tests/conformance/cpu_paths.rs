@@ -1,7 +1,10 @@
 //! The edges of the CPU's own paths. The inputs are too large for the simulator, so no GPU takes part.
 
 use mxcast::cpu::{Cpu, SimdLevel};
-use mxcast::{Codec, Format, Overflow, Recipe, Rounding, ScaleRule, Scheme, Seed, bf16, f16};
+use mxcast::{
+    Codec, Format, Orientation, Overflow, Recipe, Rounding, ScaleLayout, ScaleRule, Scheme, Seed,
+    bf16, f16,
+};
 use rand::RngExt;
 
 use crate::common::backend::{Backend, Offsets};
@@ -27,6 +30,47 @@ fn round_trip<T: Sample>(recipe: &Recipe, values: &[f32], shape: [usize; 2], gap
 /// Values of up to about 3000, with a long tail, so that scales differ.
 fn long_tailed(rng: &mut Rng, len: usize) -> Vec<f32> {
     (0..len).map(|_| rng.random_range(-1.0..1.0) / rng.random_range(1e-7..1.0_f32).sqrt()).collect()
+}
+
+/// Columns are taken in panels of 512 by 384, and those in strips of 32 or 128 rows.
+#[test]
+fn columns_in_matrices_of_several_panels() {
+    let mut rng = rng(11);
+    let schemes = [
+        Scheme::Mxfp4,
+        Scheme::Mxfp6E3m2,
+        Scheme::Mxint8,
+        Scheme::Nvfp4CompressedTensors,
+        Scheme::Fp8Tile1x128,
+    ];
+    for shape @ [rows, cols] in [[513, 385], [1041, 33], [17, 800]] {
+        let mut values = long_tailed(&mut rng, rows * cols);
+        (values[cols + 3], values[rows * cols - 1]) = (f32::NAN, f32::NEG_INFINITY);
+        for recipe in schemes.map(|scheme| Recipe::new(scheme).orientation(Orientation::Columns)) {
+            round_trip::<f32>(&recipe, &values, shape, 0);
+            round_trip::<f16>(&recipe.stochastic(Seed::new(1).skip(5)), &values, shape, 3);
+        }
+        let recipe = Recipe::new(Scheme::Nvfp4).scale_layout(ScaleLayout::Swizzled);
+        let values: Vec<_> = values.into_iter().map(bf16::near).collect();
+        let expected = Backend::Reference.quantize_both(&recipe, &values, shape, Offsets::NONE);
+        for backend in levels() {
+            let got = backend.quantize_both(&recipe, &values, shape, Offsets::UNALIGNED);
+            assert_same_quantized(&got[0], &expected[0], &(backend, shape));
+            assert_same_quantized(&got[1], &expected[1], &(backend, shape));
+        }
+    }
+}
+
+/// A long row's whole blocks of 32 are decoded in place, and the rest, which may be nothing, by a copy.
+#[test]
+fn long_ragged_rows() {
+    let mut rng = rng(12);
+    for cols in [255, 257, 272, 288, 16383, 16384 + 300] {
+        let values = long_tailed(&mut rng, 3 * cols);
+        for scheme in [Scheme::Mxfp6E2m3, Scheme::Nvfp4, Scheme::Fp8Tile1x128, Scheme::Fp8Row] {
+            round_trip::<bf16>(&Recipe::new(scheme), &values, [3, cols], 0);
+        }
+    }
 }
 
 /// Squares are taken 2048 columns at a time, and what is left is read in place or copied.

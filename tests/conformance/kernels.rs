@@ -9,7 +9,9 @@ use crate::common::backend::{
     quantize_everywhere,
 };
 use crate::common::golden::unpacked;
-use crate::common::kernels::{CAST_LEN, LONG_ROWS, Request, codecs, for_small_kernels, specialized};
+use crate::common::kernels::{
+    CAST_LEN, LONG_ROWS, Request, codecs, for_small_kernels, specialized,
+};
 use crate::common::machine::GPUS;
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, finite_sample, rng, sample};
 

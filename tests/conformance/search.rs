@@ -152,7 +152,8 @@ fn candidates_that_tie_or_nearly_do_in_every_binade() {
         let mut block = |_| {
             let (top, count) = (rng.random_range(fields.clone()), rng.random_range(1..8));
             [(); 16].map(|()| {
-                let fraction = rng.random::<u32>() & 0x807f_ffff & u32::MAX << rng.random_range(17..23);
+                let fraction =
+                    rng.random::<u32>() & 0x807f_ffff & u32::MAX << rng.random_range(17..23);
                 let bits = top.saturating_sub(rng.random_range(0..5)) << 23 | fraction;
                 let nudged = bits.saturating_add_signed(rng.random_range(-2..=2) / 2);
                 T::near(if rng.random_range(0..16) < count { f32::from_bits(nudged) } else { 0.0 })

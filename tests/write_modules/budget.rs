@@ -69,8 +69,20 @@ pub fn instructions(key: &Key) -> Option<f64> {
     }
     let regular = match (key.kernel, method) {
         (QuantizeDense | EncodeDense | DequantizeDense, _) => return of_dense(key),
-        (EncodeDenseNonElements, _) if format.bits > 8 => if is_stochastic { 35.0 } else { 24.0 },
-        (EncodeDenseNonElements, _) => if is_stochastic { 20.0 } else { 11.0 },
+        (EncodeDenseNonElements, _) if format.bits > 8 => {
+            if is_stochastic {
+                35.0
+            } else {
+                24.0
+            }
+        }
+        (EncodeDenseNonElements, _) => {
+            if is_stochastic {
+                20.0
+            } else {
+                11.0
+            }
+        }
         (QuantizeBlocks, Method::PowerOfTwo) => 34.0,
         (QuantizeBlocks, Method::Multiplier) => 100.0,
         (QuantizeBlocks, _) => 125.0,
@@ -81,8 +93,20 @@ pub fn instructions(key: &Key) -> Option<f64> {
         (QuantizeTilesStochastic, Method::PowerOfTwo) if format.bits == 4 => 40.0,
         (QuantizeTilesStochastic, Method::Divisor) => 50.0,
         (QuantizeTilesStochastic, _) => 45.0,
-        (QuantizeBands | QuantizePatches, _) => if is_stochastic { 26.0 } else { 14.0 },
-        (QuantizeLongRows, _) => if is_stochastic { 29.0 } else { 16.0 },
+        (QuantizeBands | QuantizePatches, _) => {
+            if is_stochastic {
+                26.0
+            } else {
+                14.0
+            }
+        }
+        (QuantizeLongRows, _) => {
+            if is_stochastic {
+                29.0
+            } else {
+                16.0
+            }
+        }
         (DequantizePatches, _) => 14.0,
         _ => return None,
     };

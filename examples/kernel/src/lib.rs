@@ -1,21 +1,37 @@
 //! Kernels of your own can call `mxcast-kernels`. With `rust-src` installed, in this folder:
 //!
 //! ```sh
-//! RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Ctarget-cpu=sm_75 cargo rustc --release -Zbuild-std=core \
+//! RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Ctarget-cpu=sm_90a cargo rustc --release -Zbuild-std=core \
 //!     --target nvptx64-nvidia-cuda -- --emit=asm=kernels.ptx
 //! ```
 //!
-//! `tests/example_kernel.rs` does that, and launches them with `cust`. In each, a thread handles one
-//! item, and every pointer must be valid for `count` items.
+//! `tests/user_kernels` launches them with `cust`. [`rms_norm`] and [`silu`] each fuse an operation with
+//! quantization. In each kernel of this file, a thread handles one item, and every pointer must be valid
+//! for `count` items.
 
 #![no_std]
-#![feature(abi_ptx, stdarch_nvptx)]
+#![feature(abi_ptx, asm_experimental_arch, core_float_math, stdarch_nvptx)]
 #![allow(clippy::missing_safety_doc)]
+
+pub mod rms_norm;
+pub mod silu;
 
 use core::arch::nvptx;
 
+use half::bf16;
 use mxcast_kernels::number::{E2m1, E2m3, E5m2, f8e4m3fn};
 use mxcast_kernels::{Fp4x8, Fp6x32, Fp8x4, Overflow, Scale, ScaleRule, math};
+
+/// Lets the compiler use 128-bit accesses.
+#[repr(C, align(16))]
+pub struct Aligned<T>(T);
+
+impl Aligned<[bf16; 16]> {
+    /// This leaves out `bf16::to_f32`'s test for NaN.
+    fn widen(self) -> [f32; 16] {
+        self.0.map(|value| f32::from_bits(u32::from(value.to_bits()) << 16))
+    }
+}
 
 /// The item that this thread handles, if there is one.
 fn item(count: usize) -> Option<usize> {

@@ -1,8 +1,8 @@
 //! What a matrix's shape and alignment allow.
 
 use mxcast_kernels::internal::{
-    Geometry, LANES_ACROSS, MAX_UNITS, OCTET, PatchShape, SLOTS, TILE, UNIT, VECTOR_BYTES, ValueKind,
-    Values, WARP,
+    Geometry, LANES_ACROSS, MAX_UNITS, OCTET, PatchShape, SLOTS, TILE, UNIT, VECTOR_BYTES,
+    ValueKind, Values, WARP,
 };
 
 use super::launch::Patch;

@@ -3,8 +3,8 @@
 use mxcast_kernels::Seed;
 use mxcast_kernels::internal::{
     BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Kernel, Method, OCTET, Plane, QuantizeArgs,
-    REDUCTION_BYTES, SEARCH_BYTES, Scaler, ScalesArgs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES, Values,
-    WARP, kernels,
+    REDUCTION_BYTES, SEARCH_BYTES, Scaler, ScalesArgs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES,
+    Values, WARP, kernels,
 };
 
 use super::launch::{Launch, NoKernel, Patch, check_scheme, cover};
@@ -120,7 +120,8 @@ impl Planner {
                 args.global_bits = scaler.float_scale(0);
             }
             GlobalScale::Computed => {
-                (plan.amax, args.global_from) = (Some(self.global_scale(scaler, *values, output)), out);
+                (plan.amax, args.global_from) =
+                    (Some(self.global_scale(scaler, *values, output)), out);
             }
         }
     }
@@ -185,7 +186,8 @@ impl Planner {
         constants: Constants,
         mut args: QuantizeArgs,
     ) -> Option<Launch<QuantizeArgs>> {
-        let (constants, Values { rows, cols, .. }) = (with_regularity(constants, &args), args.values);
+        let (constants, Values { rows, cols, .. }) =
+            (with_regularity(constants, &args), args.values);
         let most = kernels::QUANTIZE_PATCHES.id().bounds().threads;
         let (kernel, patch, blocks) = match cols.div_ceil(UNIT) {
             _ if constants.block.row_shift != 0 => {
@@ -194,7 +196,13 @@ impl Planner {
             lanes if lanes <= WARP.into() => {
                 args.values.per_row = lanes.next_power_of_two();
                 let (kernel, threads) = (kernels::QUANTIZE_BANDS, rows * args.values.per_row);
-                return Some(Launch::covering(kernel, constants, threads, self.block_threads, args));
+                return Some(Launch::covering(
+                    kernel,
+                    constants,
+                    threads,
+                    self.block_threads,
+                    args,
+                ));
             }
             lanes if lanes <= most.into() => {
                 let patch = row_patch(cols, UNIT, most);

@@ -31,8 +31,12 @@ impl Planner {
         // An FP8 scale must show a NaN or Inf, but NVFP4 does so in that block's own scale.
         let transform =
             if scaler.method == Method::Float { Transform::None } else { Transform::ZeroNonFinite };
-        let constants =
-            Constants { format: scaler.format, method: scaler.method, transform, ..self.constants() };
+        let constants = Constants {
+            format: scaler.format,
+            method: scaler.method,
+            transform,
+            ..self.constants()
+        };
         let plane =
             Plane { global_scale: out.global_scale, ..one_scale(out.codes.next_multiple_of(4)) };
         let launch = self.amax_launch(constants, values, plane);
@@ -63,8 +67,9 @@ impl Planner {
         // No patch may have two scales.
         let patch = match plane.geometry.row_shift {
             0 => row_patch(values.cols, UNIT, self.block_threads),
-            Geometry::ALL => one_patch(values)
-                .unwrap_or_else(|| any_patch(&values, UNIT, self.block_threads)),
+            Geometry::ALL => {
+                one_patch(values).unwrap_or_else(|| any_patch(&values, UNIT, self.block_threads))
+            }
             _ => SQUARE,
         };
         let (block, is_irregular) =

@@ -191,7 +191,9 @@ impl Constants {
     /// not make them again. Older GPUs, and `f32`, would have room for too few thread blocks.
     #[inline(always)]
     pub fn keeps_random_words(&self) -> bool {
-        self.is_stochastic & (self.generation >= Generation::Hopper) & (self.values != ValueKind::F32)
+        self.is_stochastic
+            & (self.generation >= Generation::Hopper)
+            & (self.values != ValueKind::F32)
     }
 
     /// The scheme's formulas, under the MX rule that has this carry.

@@ -4,9 +4,9 @@
 //! to what was bound, and the host chooses a template by that test, so the two cannot disagree.
 
 use super::constants::{BlockShape, Constants, Transform, ValueKind};
-use crate::{Format, Scheme};
 use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
+use crate::{Format, Scheme};
 
 /// MX, or a slice.
 #[inline(always)]
@@ -111,7 +111,8 @@ pub fn stochastic(given: Constants) -> Constants {
 #[inline(always)]
 pub fn searching(given: Constants) -> Constants {
     let scheme = if given.method.is_nvfp4() { Scheme::Nvfp4 } else { Scheme::Mxfp4 };
-    let block = BlockShape { row_shift: 0, col_shift: scheme.block_shape().1.map_or(0, usize::ilog2) };
+    let block =
+        BlockShape { row_shift: 0, col_shift: scheme.block_shape().1.map_or(0, usize::ilog2) };
     Constants { is_stochastic: false, candidates: given.method.candidates(), block, ..given }
 }
 

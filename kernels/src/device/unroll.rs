@@ -7,6 +7,7 @@ pub const SLOTS: usize = crate::abi::SLOTS as usize;
 
 /// `core::array::from_fn`, but certain to be unrolled: an array that is indexed at run time goes
 /// to local memory.
+#[inline(always)]
 pub fn unrolled<T: Copy + Default, const N: usize>(mut element: impl FnMut(usize) -> T) -> [T; N] {
     const { assert!(N <= 8) };
     let mut array = [T::default(); N];

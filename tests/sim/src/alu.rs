@@ -40,9 +40,9 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         (["mul", "rz", "f32"], 2) => Some(each_lane(|a, b, _| {
             float::F32.toward_zero(float::F32.value(a) * float::F32.value(b))
         })),
-        (["mul", "rp", "f32"], 2) => Some(each_lane(|a, b, _| {
-            float::F32.upward(float::F32.value(a) * float::F32.value(b))
-        })),
+        (["mul", "rp", "f32"], 2) => {
+            Some(each_lane(|a, b, _| float::F32.upward(float::F32.value(a) * float::F32.value(b))))
+        }
         // Each of these gives the nearest result, which is one of those that the ISA allows.
         (["ex2", "approx", "ftz", "f32"], 1) => Some(flushing(f64::exp2)),
         (["rcp", "approx", "ftz", "f32"], 1) => Some(flushing(f64::recip)),

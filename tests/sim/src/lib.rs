@@ -26,8 +26,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 /// The simulated devices' compute capabilities, by ordinal.
-pub const DEVICES: [(u32, u32); 9] =
-    [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0), (8, 0), (10, 1)];
+pub const DEVICES: [(u32, u32); 10] =
+    [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0), (8, 0), (10, 1), (10, 0)];
 
 /// The last version of PTX that CUDA 13.0 knows.
 const NEWEST_PTX: (u32, u32) = (9, 0);

@@ -80,7 +80,9 @@ pub unsafe fn dense_non_elements(constants: &Constants, args: EncodeArgs) {
     let is_finite = || transform::apply(constants, octets).amax_bits < EXPONENT;
     if scale_type::applies(constants) && is_finite() & !args.factor.is_nan() {
         unrolled::<(), SLOTS>(|slot| {
-            let halves = encoder.stream().map_or([0; _], |seed| random::aligned_halves(seed, run.octet_number(slot)));
+            let halves = encoder
+                .stream()
+                .map_or([0; _], |seed| random::aligned_halves(seed, run.octet_number(slot)));
             let codes = scale_type::encode(&encoder, octets[slot].widen(), args.factor, halves);
             // SAFETY: by the launch's contract. No other lane takes part in a store of 8-bit codes.
             unsafe { store::codes(run.octet_in(args.codes, 8, slot), 8, codes, true) };

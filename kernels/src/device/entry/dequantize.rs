@@ -126,10 +126,15 @@ pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
         unrolled::<(), SLOTS>(|slot| {
             let ((codes, scale), place) = (loaded[slot], places.of_slot(slot as u32));
             let vector = decode::vector(constants, codes, step(constants, scale, global));
-            let (address, room) = (values.at_slot(places, slot), rest.left(place).min(2 * per_vector) * kind.size() as u32);
+            let (address, room) = (
+                values.at_slot(places, slot),
+                rest.left(place).min(2 * per_vector) * kind.size() as u32,
+            );
             match (is_irregular, kind) {
                 (false, _) => memory::store128(address, vector, rest.has(place)),
-                (true, ValueKind::F32) => store::straddling::<4, 4>(address, vector, room, places.neighbours),
+                (true, ValueKind::F32) => {
+                    store::straddling::<4, 4>(address, vector, room, places.neighbours)
+                }
                 (true, _) => store::straddling::<4, 2>(address, vector, room, places.neighbours),
             }
         });

@@ -55,14 +55,16 @@ pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
 pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
     let Constants { values: kind, format, is_irregular, .. } = *constants;
     let (rest, has_columns) = (tile::rest(&args.values), args.by_columns.codes != 0);
-    let (values, keeps_words) = (Window::of_values(&args.values, kind, rest), constants.keeps_random_words());
+    let (values, keeps_words) =
+        (Window::of_values(&args.values, kind, rest), constants.keeps_random_words());
     let (mut plane, mut output, mut is_transposed) = (args.by_rows, rest, false);
     // SAFETY: by the launch's contract. Each shared word is written by one thread, and read only
     // after the barrier. All threads make the same turns of both loops.
     unsafe {
         let global = scale_memory::global(constants, &args);
         loop {
-            let codes = Window::of_codes(&plane, format.bits, output.padded(constants.row_padding()));
+            let codes =
+                Window::of_codes(&plane, format.bits, output.padded(constants.row_padding()));
             let (scales, mut first_task) = (ScaleWindow::of_tile(constants, &plane, output), 0);
             while first_task < tile::TASKS {
                 let task = first_task + tile::team();
@@ -71,12 +73,18 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                 if is_transposed {
                     places = tile::by_columns(task);
                     octets = transpose::load(kind, places);
-                    halves = if keeps_words { transpose::load_halves(places) } else { Default::default() };
+                    halves = if keeps_words {
+                        transpose::load_halves(places)
+                    } else {
+                        Default::default()
+                    };
                 } else {
                     places = tile::by_rows(task);
                     octets = load::octets(kind, values.spans(places, is_irregular));
                     halves = match keeps_words {
-                        true => transpose::make_halves(constants, &args, rest.corner, places, false),
+                        true => {
+                            transpose::make_halves(constants, &args, rest.corner, places, false)
+                        }
                         false => Default::default(),
                     };
                     if has_columns {
@@ -100,7 +108,13 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                         scales.settle(global, places.of_slot(slot), stores, choose)
                     });
                 if constants.is_stochastic & !keeps_words {
-                    halves = transpose::make_halves(constants, &args, rest.corner, places, is_transposed);
+                    halves = transpose::make_halves(
+                        constants,
+                        &args,
+                        rest.corner,
+                        places,
+                        is_transposed,
+                    );
                 }
                 encode::and_store(constants, &input, &operands, |slot| halves[slot], codes, places);
             }

@@ -71,8 +71,14 @@ pub unsafe fn long_rows(constants: &Constants, args: QuantizeArgs) {
 
 /// # Safety
 /// The values must be readable, and regular unless the constants say otherwise.
-unsafe fn load(constants: &Constants, args: &QuantizeArgs, rest: Rest, places: Places) -> Input<SLOTS> {
-    let spans = Window::of_values(&args.values, constants.values, rest).spans(places, constants.is_irregular);
+unsafe fn load(
+    constants: &Constants,
+    args: &QuantizeArgs,
+    rest: Rest,
+    places: Places,
+) -> Input<SLOTS> {
+    let spans = Window::of_values(&args.values, constants.values, rest)
+        .spans(places, constants.is_irregular);
     // SAFETY: the spans are of values that exist.
     transform::apply(constants, unsafe { load::octets(constants.values, spans) })
 }
@@ -81,7 +87,13 @@ unsafe fn load(constants: &Constants, args: &QuantizeArgs, rest: Rest, places: P
 ///
 /// # Safety
 /// For that lane, the corner must have a writable scale.
-unsafe fn scale(constants: &Constants, args: &QuantizeArgs, rest: Rest, amax_bits: u32, stores: bool) -> Operand {
+unsafe fn scale(
+    constants: &Constants,
+    args: &QuantizeArgs,
+    rest: Rest,
+    amax_bits: u32,
+    stores: bool,
+) -> Operand {
     let scale = constants.scaler(0).float_scale(amax_bits);
     let address = ScaleWindow::new(constants, &args.by_rows, rest).address;
     // SAFETY: by the caller's promise.
@@ -99,7 +111,8 @@ unsafe fn encode_and_store(
     input: &Input<SLOTS>,
     operand: Operand,
 ) {
-    let halves = |slot| encode::halves_at(constants, args, rest.corner, places.of_slot(slot as u32));
+    let halves =
+        |slot| encode::halves_at(constants, args, rest.corner, places.of_slot(slot as u32));
     let codes = Window::of_codes(&args.by_rows, constants.format.bits, rest);
     // SAFETY: by the caller's promise.
     unsafe { encode::and_store(constants, input, &[operand; SLOTS], halves, codes, places) };

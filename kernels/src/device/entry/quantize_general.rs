@@ -19,7 +19,8 @@ use crate::scaler::Method;
 /// The launch must keep the contract of [`QuantizeArgs`].
 pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
     let corner = Corner::of_thread(&args.values);
-    let halves = || random::halves_from(args.seed, corner.row * args.values.cols + corner.col, true);
+    let halves =
+        || random::halves_from(args.seed, corner.row * args.values.cols + corner.col, true);
     // SAFETY: by the launch's contract; no lane has left.
     unsafe {
         let (octet, global) =
@@ -107,14 +108,16 @@ unsafe fn quantize(
         let choose = || {
             let amax_bits =
                 form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
-            match constants.scaler(carry).default_scale_on(constants, amax_bits, global)
-            {
+            match constants.scaler(carry).default_scale_on(constants, amax_bits, global) {
                 default if constants.method == Method::Float => default,
-                default => search_across::best_scale(constants, input.octets[0].widen(), default, global),
+                default => {
+                    search_across::best_scale(constants, input.octets[0].widen(), default, global)
+                }
             }
         };
         let is_first = thread::lane() & (lanes - 1) == 0;
-        let (Geometry { rows, cols, .. }, padding) = (plane.geometry, u64::from(constants.row_padding()));
+        let (Geometry { rows, cols, .. }, padding) =
+            (plane.geometry, u64::from(constants.row_padding()));
         let scale = ScaleWindow::new(constants, plane, corner.within(rows, cols)).settle(
             global,
             Place::default(),

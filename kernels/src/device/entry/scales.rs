@@ -15,7 +15,8 @@ use crate::geometry::Geometry;
 /// The launch must keep the contract of [`AmaxArgs`].
 pub unsafe fn amax(constants: &Constants, AmaxArgs { values, plane }: AmaxArgs) {
     let (rest, places) = patch::of_thread(constants.patch, &values, OCTET as u32);
-    let spans = Window::of_values(&values, constants.values, rest).spans::<SLOTS>(places, constants.is_irregular);
+    let spans = Window::of_values(&values, constants.values, rest)
+        .spans::<SLOTS>(places, constants.is_irregular);
     let geometry = Geometry { swizzled: 0, ..constants.block.in_geometry(plane.geometry) };
     let address = plane.scales + 4 * geometry.scale_index_of(rest.corner.row, rest.corner.col);
     // SAFETY: by the launch's contract; all threads are here, and the corner has a scale.

@@ -55,12 +55,18 @@ unsafe fn each_block<const N: usize>(
         // SAFETY: by the launch's contract. A block that exists has all its codes, padding included.
         unsafe {
             if rest.has(first) {
-                let input = transform::apply(constants, load::octets(kind, values.spans(octets, is_irregular)));
+                let input = transform::apply(
+                    constants,
+                    load::octets(kind, values.spans(octets, is_irregular)),
+                );
                 let operand;
-                (scale, operand) =
-                    choose(&input, constants.scaler(0).default_scale_on(constants, input.amax_bits, global));
-                let encoded: [u64; N] =
-                    unrolled(|octet| encode::slot(constants, &input, octet, operand, Default::default));
+                (scale, operand) = choose(
+                    &input,
+                    constants.scaler(0).default_scale_on(constants, input.amax_bits, global),
+                );
+                let encoded: [u64; N] = unrolled(|octet| {
+                    encode::slot(constants, &input, octet, operand, Default::default)
+                });
                 store::block_codes(codes.at(first), format.bits, encoded);
             }
             scales.store(first, scale, true);

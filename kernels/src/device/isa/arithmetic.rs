@@ -37,9 +37,9 @@ instruction! {
 
     /// The larger magnitude, or NaN if either is. The sign is junk.
     fn larger_magnitude_f32(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32,
-    "#from:89 max.NaN.xorsign.abs.f32 {}, {}, {};";
+    from!(89, "max.NaN.xorsign.abs.f32 {}, {}, {};");
 
     /// Holds a magnitude to a positive limit, and keeps the sign.
     fn clamp_f32(value: f32 = reg32, limit: f32 = reg32) -> f32 = reg32,
-    "#from:89 min.xorsign.abs.f32 {}, {}, {};";
+    from!(89, "min.xorsign.abs.f32 {}, {}, {};");
 }

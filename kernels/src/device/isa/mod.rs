@@ -1,9 +1,8 @@
 //! One wrapper for each PTX instruction that Rust would not emit, or not reliably.
 //!
-//! The kernels are compiled once, for sm_75. An instruction that came later starts with `#from:NN`,
-//! and the loader leaves out its line for a `Generation` below that number, as it does one that starts
-//! with `#below:NN` for the others. So a caller must check the generation: on an older one the
-//! wrapper's result is junk.
+//! The kernels are compiled once, for sm_75. The line of an instruction that came later is left out for
+//! an older `Generation`: see [`generation`]. So a caller must check the generation, since on an older one
+//! the wrapper's result is junk.
 
 /// Defines a function that is one instruction on registers. It may have a line for each of several
 /// generations.
@@ -13,6 +12,7 @@ macro_rules! instruction {
         fn $name:ident($($arg:ident: $ty:ty = $class:ident),*) -> $out:ty = $out_class:ident, $($text:expr),+;
     )+) => {$(
         $(#[$meta])*
+        #[inline(always)]
         pub fn $name($($arg: $ty),*) -> $out {
             let result;
             // SAFETY: the instruction touches only the registers named here.
@@ -24,10 +24,18 @@ macro_rules! instruction {
     )+};
 }
 
+#[macro_use]
+pub mod generation;
+
 pub mod arithmetic;
+#[cfg(mxcast_ptx)]
 pub mod bound;
 pub mod convert;
+#[cfg(mxcast_ptx)]
 pub mod memory;
 pub mod packed;
+#[cfg(mxcast_ptx)]
 pub mod shared;
+pub mod shuffle;
+#[cfg(mxcast_ptx)]
 pub mod thread;

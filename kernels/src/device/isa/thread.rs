@@ -2,6 +2,7 @@
 
 use core::arch::{asm, nvptx};
 
+pub use super::shuffle::{from_lane, lane_above, lane_xor};
 use crate::abi::WARP;
 
 /// The number of this thread block.
@@ -36,41 +37,6 @@ pub fn lane() -> u32 {
 /// This thread's index in the grid.
 pub fn thread_index() -> u64 {
     u64::from(block_index()) * u64::from(block_threads()) + u64::from(thread_in_block())
-}
-
-/// Defines an exchange among aligned sets of `width` lanes, a power of two.
-macro_rules! shuffle {
-    ($(#[$meta:meta])* $name:ident, $mode:literal) => {
-        $(#[$meta])*
-        ///
-        /// # Safety
-        /// All 32 lanes of the warp must make the same call.
-        pub unsafe fn $name(value: u32, lane: u32, width: u32) -> u32 {
-            let result;
-            // SAFETY: every lane that the mask names takes part, by the caller's promise.
-            unsafe {
-                asm!(
-                    concat!("shfl.sync.", $mode, ".b32 {}, {}, {}, {}, 0xffffffff;"),
-                    out(reg32) result, in(reg32) value, in(reg32) lane, in(reg32) (WARP - width) << 8 | 0x1f,
-                    options(nostack),
-                )
-            };
-            result
-        }
-    };
-}
-
-shuffle! {
-    /// The value of the lane whose number is this one's xor `lane`.
-    lane_xor, "bfly"
-}
-shuffle! {
-    /// The value of the set's lane number `lane`.
-    from_lane, "idx"
-}
-shuffle! {
-    /// The value of the lane that is `lane` above, or this one's own past the end of the set.
-    lane_above, "down"
 }
 
 /// # Safety

@@ -13,6 +13,7 @@ use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
 
 /// The values of eight packed codes of any format, in software.
+#[inline(always)]
 pub fn in_software(format: Spec, codes: u64) -> [f32; OCTET] {
     let unpacked = |bits: u32| unrolled(|index| (codes >> (bits * index as u32)) as u32);
     let codes: [u32; OCTET] = match format.bits {
@@ -27,6 +28,7 @@ pub fn in_software(format: Spec, codes: u64) -> [f32; OCTET] {
 }
 
 /// As many of the lowest packed codes as fill a vector, each times `step`.
+#[inline(always)]
 pub fn vector(constants: &Constants, codes: u64, step: f32) -> [u32; 4] {
     let Constants { generation, values: kind, format, method, .. } = *constants;
     let has_pairs = generation >= Generation::Ampere;
@@ -52,6 +54,7 @@ pub fn vector(constants: &Constants, codes: u64, step: f32) -> [u32; 4] {
 }
 
 /// Eight codes of FP4 or FP6, decoded as `Spec::finite_value` does, but two at a time.
+#[inline(always)]
 fn to_bf16(format: Spec, codes: u64) -> Pairs {
     // A word in which a code's sign is the top bit of a byte, and that byte's number.
     let align = |index: u32| {

@@ -32,6 +32,7 @@ pub enum Way {
 }
 
 impl Way {
+    #[inline(always)]
     pub fn of(generation: Generation, format: Spec) -> Self {
         let is_fp6 = (format == Format::E2m3.spec()) | (format == Format::E3m2.spec());
         match generation {
@@ -48,6 +49,7 @@ impl Way {
 
 /// The packed codes of the values times `factor`, a power of two, with saturation. NaN gives junk in
 /// its own code alone.
+#[inline(always)]
 pub fn nearest(generation: Generation, format: Spec, octet: Octet, factor: f32) -> u64 {
     // f16 lacks the range to hold a scale, so its arithmetic is f32 on every generation.
     let is_packed = (generation >= Generation::Ampere) & (octet.kind == ValueKind::Bf16);
@@ -85,6 +87,7 @@ pub fn nearest(generation: Generation, format: Spec, octet: Octet, factor: f32) 
 }
 
 /// The packed codes of scaled values, in any element format. `ceiling` is the value that overflow gives.
+#[inline(always)]
 pub fn in_software(format: Spec, scaled: [f32; OCTET], ceiling: f32) -> u64 {
     let with = |format: Spec| pack(format, |index| format.round(scaled[index], ceiling));
     // Rounding tells only these three apart, and a float that is an element has a sign.

@@ -34,7 +34,8 @@ pub fn nearest_values(
         let pairs = unrolled(|pair| through_e2m1x2(scaled[2 * pair + 1], scaled[2 * pair]));
         return widen_f16(pairs).map(|value| value * unit);
     }
-    let held = if may_saturate { values.map(|value| value.min(format.max() * unit)) } else { values };
+    let held =
+        if may_saturate { values.map(|value| value.min(format.max() * unit)) } else { values };
     if !format.is_integer() {
         return held.map(|magnitude| nearest_float(format, magnitude, unit));
     }
@@ -52,6 +53,7 @@ pub fn nearest_values(
 /// - The difference falls into the binade below `c`'s only if the magnitude is within 2^-17 of a power
 ///   of two, to which it then rounds under half the step too.
 fn nearest_float(format: Spec, magnitude: f32, unit: f32) -> f32 {
-    let (held, up) = (magnitude.max(1.5 * format.min_normal() * unit), (1 << format.dropped_bits()) as f32);
+    let (held, up) =
+        (magnitude.max(1.5 * format.min_normal() * unit), (1 << format.dropped_bits()) as f32);
     fma(held, up, negate(fma(held, up, negate(magnitude))))
 }

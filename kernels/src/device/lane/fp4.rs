@@ -19,6 +19,7 @@ const CEILING: f32 = 7.0 * CODE;
 const MAGNITUDES: u32 = 0x7fff_7fff;
 
 /// The packed codes of the values times `factor`, a power of two.
+#[inline(always)]
 pub fn from_f32(values: [f32; OCTET], factor: f32) -> u32 {
     const MAGIC: f32 = CODE * (1 << 23) as f32;
     let slopes = SLOPES.map(|slope| factor * slope);
@@ -40,6 +41,7 @@ pub fn from_f32(values: [f32; OCTET], factor: f32) -> u32 {
 
 /// The same from bf16, two values at a time. It needs Ampere. bf16 has f32's range and its arithmetic
 /// keeps subnormals, so scaling in it is as exact.
+#[inline(always)]
 pub fn from_bf16(pairs: Pairs, factor: f32) -> u32 {
     // At least 2^-127 * 2^-3, which a bf16 holds as a subnormal.
     let slopes = SLOPES.map(|slope| mul_bf16x2(splat_bf16x2(factor), constant_bf16x2(slope)));
@@ -51,6 +53,7 @@ pub fn from_bf16(pairs: Pairs, factor: f32) -> u32 {
 /// Each is first rounded to odd: truncated, with its last bit set if that was inexact. bf16 has more
 /// than two bits beyond E2M1's, so rounding that again gives what rounding once would (Boldo and
 /// Melquiond, "Emulation of FMA and correctly rounded sums").
+#[inline(always)]
 pub fn through_bf16(scaled: [f32; OCTET]) -> u32 {
     let halves = |selector: u32| -> Pairs {
         unrolled(|pair| {
@@ -64,6 +67,7 @@ pub fn through_bf16(scaled: [f32; OCTET]) -> u32 {
 }
 
 /// The packed codes of bf16 magnitudes, by lines of these `slopes`, with the signs of `signed`.
+#[inline(always)]
 fn from_magnitudes(magnitudes: Pairs, slopes: [u32; 3], signed: Pairs) -> u32 {
     const MAGIC: f32 = CODE * (1 << 7) as f32;
     let codes = magnitudes.map(|pair| {
@@ -82,6 +86,7 @@ fn from_magnitudes(magnitudes: Pairs, slopes: [u32; 3], signed: Pairs) -> u32 {
 }
 
 /// Sets the sign in each byte of `magnitudes` whose byte of `signs` is full.
+#[inline(always)]
 fn with_signs(magnitudes: u32, signs: u32) -> u32 {
     magnitudes | signs & 0x0808_0808
 }

@@ -13,17 +13,20 @@ const E4M3: Spec = Format::E4m3fn.spec();
 const E5M2: Spec = Format::E5m2.spec();
 
 /// Whether the format is exactly one of those two. Any other FP8 is converted in software.
+#[inline(always)]
 pub fn is_native(format: Spec) -> bool {
     (format == E4M3) | (format == E5M2)
 }
 
 /// The native format with the mantissa of this one, which must be native or FP6. Its lowest binades,
 /// subnormals included, are an FP6 format's scaled by a power of two, so its conversion rounds for both.
+#[inline(always)]
 pub fn carrier(format: Spec) -> Spec {
     if format.mantissa_bits == E4M3.mantissa_bits { E4M3 } else { E5M2 }
 }
 
 /// The codes of eight values in a native format, four to a word. It needs Ada.
+#[inline(always)]
 pub fn encode(values: [f32; OCTET], format: Spec) -> [u32; 2] {
     match format.mantissa_bits == E4M3.mantissa_bits {
         true => by_pairs(values, to_e4m3x2),
@@ -32,12 +35,14 @@ pub fn encode(values: [f32; OCTET], format: Spec) -> [u32; 2] {
 }
 
 /// Eight bytes, four to a word, from an instruction that converts a high value and a low one.
+#[inline(always)]
 pub fn by_pairs(values: [f32; OCTET], convert: impl Fn(f32, f32) -> u16) -> [u32; 2] {
     let pair = |first: usize| convert(values[first + 1], values[first]);
     unrolled(|word| join_halves(pair(4 * word), pair(4 * word + 2)))
 }
 
 /// Eight codes of a native format, as f16. A NaN may have any bits.
+#[inline(always)]
 pub fn decode(generation: Generation, format: Spec, codes: u64) -> Pairs {
     let two = |pair: usize| (codes >> (16 * pair)) as u16;
     // Each of two codes as the high byte of a half.
@@ -61,6 +66,7 @@ pub fn decode(generation: Generation, format: Spec, codes: u64) -> Pairs {
 /// raised   s eeee mmm 00000000
 /// placed   s n eeee mmm 0000000     n: the carry
 /// ```
+#[inline(always)]
 fn raised_e4m3_to_f16(raised: u32) -> u32 {
     const TWO_TO_THE_8: u32 = 0x5c00_5c00;
     let magnitudes = raised >> 1 & 0x3f80_3f80;

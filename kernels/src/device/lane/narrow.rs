@@ -10,12 +10,14 @@ use crate::f32_bits::NAN;
 const NAN_16: u32 = 0x7fff;
 
 /// A value's bits, with any NaN made the canonical one.
+#[inline(always)]
 pub fn canonical_bits(value: f32) -> u32 {
     if value.is_nan() { NAN } else { value.to_bits() }
 }
 
 /// Rounds to nearest even the `f32`s with these bits, each to a word of its own. A NaN must be the
 /// canonical one.
+#[inline(always)]
 pub fn each(kind: ValueKind, bits: [u32; OCTET]) -> [u32; OCTET] {
     let unless_nan = |narrow: fn(u32) -> u32, bits| if bits == NAN { NAN_16 } else { narrow(bits) };
     match kind {
@@ -25,17 +27,20 @@ pub fn each(kind: ValueKind, bits: [u32; OCTET]) -> [u32; OCTET] {
     }
 }
 
+#[inline(always)]
 fn to_f16(bits: u32) -> u32 {
     f32_to_f16(f32::from_bits(bits)).into()
 }
 
 /// Just under half a step carries everything above a tie; the kept part's last bit carries the tie
 /// itself when that part is odd.
+#[inline(always)]
 fn to_bf16(bits: u32) -> u32 {
     bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16
 }
 
 /// As many of the values as fill a vector: four of f32, or all eight.
+#[inline(always)]
 pub fn vector(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
     if kind == ValueKind::F32 {
         unrolled(|index| canonical_bits(values[index]))
@@ -48,6 +53,7 @@ pub fn vector(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> 
 }
 
 /// Rounds to a 16-bit type, two values at a time. It needs Ampere, and a NaN may get any bits.
+#[inline(always)]
 pub fn pairs(kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
     match kind {
         ValueKind::Bf16 => unrolled(|pair| to_bf16x2(values[2 * pair + 1], values[2 * pair])),
@@ -56,6 +62,7 @@ pub fn pairs(kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
 }
 
 /// Makes each NaN the canonical one, by a maximum with -Inf, below which is nothing. It needs Ampere.
+#[inline(always)]
 pub fn canonical_pairs(kind: ValueKind, pairs: [u32; 4]) -> [u32; 4] {
     match kind {
         ValueKind::Bf16 => {

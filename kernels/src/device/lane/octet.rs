@@ -23,19 +23,23 @@ pub struct Octet {
 pub type Pairs = [u32; OCTET / 2];
 
 impl Octet {
+    #[inline(always)]
     pub fn of_f32(values: [f32; OCTET]) -> Self {
         Self { kind: ValueKind::F32, words: values.map(f32::to_bits) }
     }
 
+    #[inline(always)]
     pub fn of_pairs(kind: ValueKind, [a, b, c, d]: Pairs) -> Self {
         Self { kind, words: [a, b, c, d, 0, 0, 0, 0] }
     }
 
     /// The values of a 16-bit type.
+    #[inline(always)]
     pub fn pairs(self) -> Pairs {
         unrolled(|pair| self.words[pair])
     }
 
+    #[inline(always)]
     pub fn widen(self) -> [f32; OCTET] {
         match self.kind {
             ValueKind::F32 => self.words.map(f32::from_bits),
@@ -45,10 +49,12 @@ impl Octet {
     }
 }
 
+#[inline(always)]
 pub fn widen_f16(pairs: Pairs) -> [f32; OCTET] {
     unrolled(|index| f16_to_f32((pairs[index / 2] >> (index % 2 * 16)) as u16))
 }
 
+#[inline(always)]
 pub fn widen_bf16(pairs: Pairs) -> [f32; OCTET] {
     unrolled(|index| {
         let pair = pairs[index / 2];
@@ -57,11 +63,13 @@ pub fn widen_bf16(pairs: Pairs) -> [f32; OCTET] {
 }
 
 /// A constant that bf16 holds exactly, in both halves.
+#[inline(always)]
 pub const fn constant_bf16x2(value: f32) -> u32 {
     (value.to_bits() >> 16) * 0x0001_0001
 }
 
 /// [`constant_bf16x2`] for a value known only at run time.
+#[inline(always)]
 pub fn splat_bf16x2(value: f32) -> u32 {
     let high = (value.to_bits() >> 16) as u16;
     join_halves(high, high)

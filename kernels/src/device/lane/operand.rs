@@ -18,6 +18,7 @@ pub struct Operand {
 }
 
 impl Operand {
+    #[inline(always)]
     pub fn new(constants: &Constants, scale: u32, global: f32) -> Self {
         let scaler = constants.scaler(0);
         let operand = scaler.operand_on(constants, scale, global);
@@ -32,16 +33,20 @@ impl Operand {
     }
 
     /// Scales finite values. A quotient that overflows comes out above 2^125 instead.
+    #[inline(always)]
     pub fn apply(self, constants: &Constants, values: [f32; OCTET]) -> [f32; OCTET] {
         if !constants.scaler(0).divides() {
             return values.map(|value| value * self.factor);
         }
-        values.map(|value| quotient(mul_toward_zero(value, self.factor), self.divisor, self.reciprocal))
+        values.map(|value| {
+            quotient(mul_toward_zero(value, self.factor), self.divisor, self.reciprocal)
+        })
     }
 }
 
 /// With a correctly rounded reciprocal, one correction by the remainder gives the correctly rounded
 /// quotient (Markstein), if no step overflows or underflows. Taking it as an excess keeps the sign of -0.
+#[inline(always)]
 pub fn quotient(dividend: f32, divisor: f32, reciprocal: f32) -> f32 {
     let estimate = dividend * reciprocal;
     fma(fma(estimate, divisor, negate(dividend)), negate(reciprocal), estimate)

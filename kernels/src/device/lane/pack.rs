@@ -5,6 +5,7 @@ use crate::device::unroll::{OCTET, unrolled};
 use crate::spec::Spec;
 
 /// Packs eight codes, which have no bits above the format's width.
+#[inline(always)]
 pub fn pack(format: Spec, code: impl Fn(usize) -> u32) -> u64 {
     let codes: [u32; OCTET] = unrolled(|index| code(index) << (format.bits * (index as u32 % 4)));
     let four = |first: usize| codes[first] + codes[first + 1] + codes[first + 2] + codes[first + 3];
@@ -17,6 +18,7 @@ pub fn pack(format: Spec, code: impl Fn(usize) -> u32) -> u64 {
 }
 
 /// Packs two words that each hold four codes, one in the low bits of each byte.
+#[inline(always)]
 pub fn squeeze([first, second]: [u32; 2], bits: u32) -> u64 {
     // Each step closes the gaps between twice as many bits, and overwrites the last step's junk.
     let pairs = |codes: u32, bits: u32| {
@@ -33,11 +35,13 @@ pub fn squeeze([first, second]: [u32; 2], bits: u32) -> u64 {
     }
 }
 
+#[inline(always)]
 pub fn join_words([low, high]: [u32; 2]) -> u64 {
     u64::from(low) | u64::from(high) << 32
 }
 
 /// Replaces with the format's NaN the packed code of each element that `is_nan`.
+#[inline(always)]
 pub fn with_nans(codes: u64, format: Spec, is_nan: impl Fn(usize) -> bool) -> u64 {
     let marks = pack(format, |index| is_nan(index).into());
     codes & !(marks * format.code_mask()) | (marks * format.nan_code())

@@ -21,6 +21,7 @@ pub struct PeakForm {
 }
 
 impl PeakForm {
+    #[inline(always)]
     pub fn new(generation: Generation, kind: ValueKind) -> Self {
         let first = if kind == ValueKind::F32 { Generation::Ada } else { Generation::Ampere };
         Self { kind, by_hardware: generation >= first }
@@ -28,6 +29,7 @@ impl PeakForm {
 
     /// Calls `work` with the form as a constant to LLVM, so that the template has one branch for all of
     /// that work, and not one for each merge.
+    #[inline(always)]
     fn specialized<T>(self, work: impl Fn(Self) -> T) -> T {
         let with = |kind, by_hardware| work(Self { kind, by_hardware });
         match (self.by_hardware, self.kind) {
@@ -40,11 +42,13 @@ impl PeakForm {
         }
     }
 
+    #[inline(always)]
     pub fn of_octets<const N: usize>(self, octets: &[Octet; N]) -> [u32; N] {
         self.specialized(|form| unrolled(|slot| form.of_octet(octets[slot])))
     }
 
-    fn of_octet(self, Octet { words, .. }: Octet) -> u32 {
+    #[inline(always)]
+    pub fn of_octet(self, Octet { words, .. }: Octet) -> u32 {
         self.merge_all::<4>(unrolled(|pair| match (self.kind, self.by_hardware) {
             (ValueKind::F32, true) => self.merge(words[2 * pair], words[2 * pair + 1]),
             (ValueKind::F32, false) => {
@@ -56,6 +60,7 @@ impl PeakForm {
         }))
     }
 
+    #[inline(always)]
     pub fn merge(self, peak: u32, other: u32) -> u32 {
         match (self.by_hardware, self.kind) {
             // Magnitudes order as their bits do, and unlike `f32::max` this keeps NaN.
@@ -67,6 +72,7 @@ impl PeakForm {
     }
 
     /// Merges one peak, two or four.
+    #[inline(always)]
     pub fn merge_all<const N: usize>(self, peaks: [u32; N]) -> u32 {
         const { assert!(matches!(N, 1 | 2 | 4)) };
         match peaks[..] {
@@ -77,6 +83,7 @@ impl PeakForm {
     }
 
     /// The bits of a peak's magnitude as an `f32`. A NaN may have any sign.
+    #[inline(always)]
     pub fn amax_bits(self, peak: u32) -> u32 {
         let (bf16, f16) = (|top: u32| top & 0x7fff_0000, |top: u32| f16_to_f32((top >> 16) as u16));
         match (self.kind, self.by_hardware) {

@@ -44,9 +44,11 @@ pub fn encode(encoder: &Encoder, values: [f32; OCTET], factor: f32, halves: Halv
         true => unrolled(|index| permute(halves[index / 2], 0x80, [0x5104, 0x5324][index % 2])),
         // With no mantissa, the significand is always odd.
         false if is_power_of_two => [(encoder.addend >> 8) + encoder.tie_mask; OCTET],
-        false => held.map(|bits| (encoder.addend >> 8) + (bits >> format.dropped_bits() & encoder.tie_mask)),
+        false => held
+            .map(|bits| (encoder.addend >> 8) + (bits >> format.dropped_bits() & encoder.tie_mask)),
     };
-    let sums: [u32; OCTET] = unrolled(|index| (held[index] << (format.mantissa_bits + 1)) + addends[index]);
+    let sums: [u32; OCTET] =
+        unrolled(|index| (held[index] << (format.mantissa_bits + 1)) + addends[index]);
     let pair = |first: usize| permute(sums[first], sums[first + 1], 0x73);
     join_words(unrolled(|word| permute(pair(4 * word), pair(4 * word + 2), 0x5410)))
 }

@@ -17,8 +17,9 @@ pub fn skipping<const N: usize, const THEN: usize>(
         core::hint::select_unpredictable(skipped & bytes == 0, stay, moved)
     };
     let given = |index: usize| if index < N { words[index] } else { then[index - N] };
-    let past_eight =
-        |index: usize| if THEN == 4 { drop_if(8, given(index), given(index + 2)) } else { given(index) };
+    let past_eight = |index: usize| {
+        if THEN == 4 { drop_if(8, given(index), given(index + 2)) } else { given(index) }
+    };
     let past_four = |index: usize| drop_if(4, past_eight(index), past_eight(index + 1));
     unrolled(|index| match step {
         4 => past_four(index),

@@ -69,7 +69,8 @@ impl Corner {
 
     /// The octet that starts here.
     pub fn span(self, values: &Values, kind: ValueKind) -> Span {
-        Window::of_values(values, kind, self.within(values.rows, values.cols)).span(Place::default())
+        Window::of_values(values, kind, self.within(values.rows, values.cols))
+            .span(Place::default())
     }
 
     /// What lies from here on of a matrix of this size.
@@ -154,7 +155,9 @@ impl Window {
     pub fn spans<const N: usize>(self, places: Places, is_irregular: bool) -> Spans<N> {
         let (place, at) = (|slot| places.of_slot(slot as u32), |slot| self.at_slot(places, slot));
         match is_irregular {
-            true => Spans::Any(unrolled(|slot| Span { address: at(slot), ..self.span(place(slot)) })),
+            true => {
+                Spans::Any(unrolled(|slot| Span { address: at(slot), ..self.span(place(slot)) }))
+            }
             false => Spans::Regular(unrolled(|slot| (at(slot), self.rest.has(place(slot))))),
         }
     }
@@ -172,7 +175,11 @@ pub struct Places {
 impl Places {
     /// A team's places, each lane's in one column.
     pub fn down(row: u32, col: u32, rows_apart: u32) -> Self {
-        Self { first: Place { row, col }, apart: Place { row: rows_apart, col: 0 }, neighbours: LANES_ACROSS }
+        Self {
+            first: Place { row, col },
+            apart: Place { row: rows_apart, col: 0 },
+            neighbours: LANES_ACROSS,
+        }
     }
 
     pub fn of_slot(self, slot: u32) -> Place {

@@ -43,7 +43,8 @@ impl Candidates {
         let (scaler, e4m3) = (constants.scaler(0), Format::E4m3fn.spec());
         let (code, nan) = (thread::thread_in_block().wrapping_sub(BELOW), e4m3.nan_code() as u32);
         let code = if (1..nan).contains(&code) { code } else { nan };
-        let (value, operand) = (constants.e4m3_value(code), scaler.operand_on(constants, code, global));
+        let (value, operand) =
+            (constants.e4m3_value(code), scaler.operand_on(constants, code, global));
         let binade = f32::from_bits(global.to_bits() & EXPONENT);
         let [first, second] = match scaler.divides() {
             // Inf's reciprocal is zero, and so are its quotients if the divisor beside it is finite.

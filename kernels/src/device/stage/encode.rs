@@ -7,9 +7,9 @@ use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::pack::with_nans;
 use crate::device::lane::random::{self, Halves};
+use crate::device::lane::{encode, stochastic};
 use crate::device::partition::window::{Corner, Place, Places, Window};
 use crate::device::unroll::{SLOTS, unrolled};
-use crate::device::lane::{encode, stochastic};
 use crate::f32_bits::EXPONENT;
 use crate::scaler::Method;
 
@@ -60,7 +60,12 @@ pub unsafe fn and_store(
         unsafe {
             if constants.is_irregular & (constants.method == Method::Float) {
                 let words = [codes as u32, (codes >> 32) as u32];
-                store::straddling::<2, 1>(address, words, window.rest.left(place), places.neighbours);
+                store::straddling::<2, 1>(
+                    address,
+                    words,
+                    window.rest.left(place),
+                    places.neighbours,
+                );
             } else {
                 store::codes(address, constants.format.bits, codes, window.rest.has(place));
             }
@@ -69,8 +74,17 @@ pub unsafe fn and_store(
 }
 
 /// The random halves of the octet at a place in the input.
-pub fn halves_at(constants: &Constants, args: &QuantizeArgs, corner: Corner, place: Place) -> Halves {
+pub fn halves_at(
+    constants: &Constants,
+    args: &QuantizeArgs,
+    corner: Corner,
+    place: Place,
+) -> Halves {
     let cols = args.values.cols;
     let seed = args.seed.skip(corner.row * cols + corner.col);
-    random::halves_from(seed, u64::from(place.row) * cols + u64::from(place.col), constants.is_irregular)
+    random::halves_from(
+        seed,
+        u64::from(place.row) * cols + u64::from(place.col),
+        constants.is_irregular,
+    )
 }

@@ -1,29 +1,9 @@
 //! Combining values across lanes and warps.
 
 use crate::abi::WARP;
+pub use crate::device::isa::shuffle::across;
 use crate::device::isa::{shared, thread};
 use crate::device::lane::peak::PeakForm;
-use crate::device::unroll::unrolled;
-
-/// Combines a value across each aligned set of `lanes`, nearest first. Each gets the result. Sets
-/// of `done` lanes must agree already.
-///
-/// # Safety
-/// The whole warp must call this.
-pub unsafe fn across(
-    mut value: u32,
-    done: u32,
-    lanes: u32,
-    combine: impl Fn(u32, u32) -> u32,
-) -> u32 {
-    unrolled::<(), 5>(|step| {
-        if (done..lanes).contains(&(1 << step)) {
-            // SAFETY: by the caller's promise.
-            value = combine(value, unsafe { thread::lane_xor(value, 1 << step, WARP) });
-        }
-    });
-    value
-}
 
 /// Merges two peaks between lanes that differ in `bit`: the lane without it ends with both lanes'
 /// first, and the other with both lanes' second. That is one shuffle where two reductions take two.

@@ -111,8 +111,10 @@ pub struct ScaleWindow {
 
 impl ScaleWindow {
     pub fn new(constants: &Constants, plane: &Plane, elements: Rest) -> Self {
-        let (method, geometry, corner) = (constants.method, geometry(constants, plane), elements.corner);
-        let (pitch, fold) = if geometry.swizzled == 0 { (geometry.scale_cols, 0) } else { (16, FOLD) };
+        let (method, geometry, corner) =
+            (constants.method, geometry(constants, plane), elements.corner);
+        let (pitch, fold) =
+            if geometry.swizzled == 0 { (geometry.scale_cols, 0) } else { (16, FOLD) };
         Self {
             address: address(method, plane.scales, geometry.scale_index_of(corner.row, corner.col)),
             method,
@@ -127,9 +129,11 @@ impl ScaleWindow {
     /// The same for places within a tile, in fewer steps: swizzling pads to whole tiles' rows, and to
     /// four blocks.
     pub fn of_tile(constants: &Constants, plane: &Plane, elements: Rest) -> Self {
-        let (window, width) = (Self::new(constants, plane, elements), constants.block.lanes() * OCTET as u32);
+        let (window, width) =
+            (Self::new(constants, plane, elements), constants.block.lanes() * OCTET as u32);
         let size = Place { row: u32::MAX, ..elements.padded(4 * width).size };
-        let padded = if window.fold == 0 { elements.padded(width) } else { Rest { size, ..elements } };
+        let padded =
+            if window.fold == 0 { elements.padded(width) } else { Rest { size, ..elements } };
         Self { padded, ..window }
     }
 
@@ -140,7 +144,8 @@ impl ScaleWindow {
     /// `row * 16 - row / 32 * 508`, and `col / 4 * 512 + col % 4` is `col + col / 4 * 508`.
     pub fn at(&self, place: Place) -> u64 {
         let shifted = |index: u32, shift: u32| (u64::from(index) >> shift) as u32;
-        let (row, col) = (shifted(place.row, self.shape.row_shift), shifted(place.col, self.shape.col_shift));
+        let (row, col) =
+            (shifted(place.row, self.shape.row_shift), shifted(place.col, self.shape.col_shift));
         let index = u64::from(row) * self.pitch + u64::from(col + col / 4 * self.fold);
         address(self.method, self.address, index - u64::from(row / 32 * self.fold))
     }

@@ -18,7 +18,12 @@ struct Best {
 }
 
 impl Best {
-    fn new<const N: usize>(constants: &Constants, input: &Input<N>, default: u32, global: f32) -> Self {
+    fn new<const N: usize>(
+        constants: &Constants,
+        input: &Input<N>,
+        default: u32,
+        global: f32,
+    ) -> Self {
         // Rounding at most doubles a value, so few blocks can decode to Inf.
         let safe_below = constants.values.infinite_from().min(f32::MAX) / 4.0;
         let mut barred = 0;
@@ -39,12 +44,18 @@ impl Best {
 
 /// A bit for each turn under whose scale an element would decode to Inf. Scaling and rounding keep
 /// order, so if any element does, the highest or the lowest does.
-fn overflowing_turns<const N: usize>(constants: &Constants, input: &Input<N>, default: u32, global: f32) -> u32 {
+fn overflowing_turns<const N: usize>(
+    constants: &Constants,
+    input: &Input<N>,
+    default: u32,
+    global: f32,
+) -> u32 {
     let scaler = constants.scaler(0);
     let mut extremes = [f32::from_bits(input.amax_bits); OCTET];
     if constants.format.is_integer() {
         let fold = |pick: fn(f32, f32) -> f32| {
-            let each: [f32; N] = unrolled(|octet| input.octets[octet].widen().into_iter().fold(0.0, pick));
+            let each: [f32; N] =
+                unrolled(|octet| input.octets[octet].widen().into_iter().fold(0.0, pick));
             each.into_iter().fold(0.0, pick)
         };
         (extremes[0], extremes[1]) = (fold(f32::max), fold(f32::min));
@@ -71,7 +82,8 @@ pub fn best_mx<const N: usize>(constants: &Constants, input: &Input<N>, default:
         let (turn, offset) = (turn as u32, Scaler::offset(turn as u32));
         let error = sum_of_squares::<N>(|octet| {
             // The default leaves every magnitude below twice the format's largest power of two.
-            let nearest = nearest_values(constants, scaled[octet], power_of_two(offset), offset <= 0);
+            let nearest =
+                nearest_values(constants, scaled[octet], power_of_two(offset), offset <= 0);
             unrolled(|index| scaled[octet][index] - nearest[index])
         });
         let (scale, exists, _) = scaler.candidate(default, turn);
@@ -93,8 +105,9 @@ pub unsafe fn best_nvfp4<const N: usize>(
 ) -> (u32, Operand) {
     // SAFETY: by the caller's promise, for each code that is tried.
     let get = |code: u32| unsafe { candidates.get(code) };
-    let scaled_by =
-        |operand: Operand, octet: usize| operand.apply(constants, input.octets[octet].widen().map(f32::abs));
+    let scaled_by = |operand: Operand, octet: usize| {
+        operand.apply(constants, input.octets[octet].widen().map(f32::abs))
+    };
     let first = get(default);
     let by_default: [_; N] = unrolled(|octet| scaled_by(first.operand, octet));
     let mut best = Best::new(constants, input, default, global);
@@ -111,7 +124,8 @@ pub unsafe fn best_nvfp4<const N: usize>(
         let error = sum_of_squares::<N>(|octet| {
             // The default is the scale that maps the amax to 6, rounded or held up. A higher code is not
             // below that scale, so it maps the amax to far less than 7, from which rounding would pass 6.
-            let nearest = nearest_values(constants, scaled_by(candidate.operand, octet), 1.0, offset < 0);
+            let nearest =
+                nearest_values(constants, scaled_by(candidate.operand, octet), 1.0, offset < 0);
             unrolled(|index| by_default[octet][index] - nearest[index] * ratio)
         });
         best.offer(turn, scale, error);

@@ -20,8 +20,7 @@ pub unsafe fn best_scale(
     let (mut best, mut least, by_default) = (default, f32::INFINITY, scaled_by(default));
     for turn in 0..scaler.candidates {
         let (scale, exists, ratio) = scaler.candidate(default, turn);
-        let (by_candidate, step) =
-            (scaled_by(scale), scaler.step_on(constants, scale, global));
+        let (by_candidate, step) = (scaled_by(scale), scaler.step_on(constants, scale, global));
         let errors: [f32; OCTET] = unrolled(|index| {
             scaler.squared_error(by_default[index], by_candidate[index], ratio, step)
         });

@@ -105,7 +105,8 @@ pub unsafe fn straddling<const N: usize, const ITEM: u32>(
 /// # Safety
 /// They must be writable, and start at a multiple of their size from an aligned vector.
 pub unsafe fn block_codes<const N: usize>(address: u64, bits: u32, codes: [u64; N]) {
-    let (low, high) = (|octet: usize| codes[octet % N] as u32, |octet: usize| (codes[octet % N] >> 32) as u32);
+    let (low, high) =
+        (|octet: usize| codes[octet % N] as u32, |octet: usize| (codes[octet % N] >> 32) as u32);
     // SAFETY: by the caller's promise. The size is 8, 16, 24 or 32 bytes.
     unsafe {
         match (bits, N) {
@@ -119,7 +120,11 @@ pub unsafe fn block_codes<const N: usize>(address: u64, bits: u32, codes: [u64; 
                     (first, _) => permute(low(first + 1), high(first + 1), 0x5432),
                 });
                 unrolled::<(), 3>(|two| {
-                    memory::store64(address + 8 * two as u64, [words[2 * two], words[2 * two + 1]], true)
+                    memory::store64(
+                        address + 8 * two as u64,
+                        [words[2 * two], words[2 * two + 1]],
+                        true,
+                    )
                 });
             }
             _ => {

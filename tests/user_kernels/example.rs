@@ -1,65 +1,32 @@
-//! Builds `examples/kernel`, a crate outside the workspace, and runs its kernels through `cust`.
+//! The example's kernels that show one routine each.
 
-pub mod common;
-
-use std::path::Path;
-use std::process::Command;
-
-use common::golden::{self, hex};
-use common::machine::GPUS;
-use common::{assert_same, rng};
-use mxcast::cuda::cust::prelude::*;
 use mxcast::number::f8e4m3fn;
 use mxcast::{Matrix, Recipe, ScaleRule, Scheme, math, reference};
 use rand::RngExt;
 
-fn build() -> String {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("example-kernel");
-    let output = folder.join("kernels.ptx");
-    let status = Command::new(env!("CARGO"))
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/kernel"))
-        .args([
-            "rustc",
-            "--release",
-            "-Zbuild-std=core",
-            "--target=nvptx64-nvidia-cuda",
-            "--target-dir",
-        ])
-        .arg(&folder)
-        .args(["--", "-Dwarnings", &format!("--emit=asm={}", output.display())])
-        .envs([("RUSTC_BOOTSTRAP", "1"), ("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-cpu=sm_75")])
-        .status()
-        .unwrap();
-    assert!(status.success());
-    std::fs::read_to_string(output).unwrap()
-}
-
-fn upload<T: bytemuck::Pod>(values: &[T]) -> DeviceBuffer<u8> {
-    DeviceBuffer::from_slice(bytemuck::cast_slice(values)).unwrap()
-}
-
-fn download<T: bytemuck::Pod>(buffer: &DeviceBuffer<u8>) -> Vec<T> {
-    bytemuck::pod_collect_to_vec(&buffer.as_host_vec().unwrap())
-}
+use crate::common::golden::{self, hex};
+use crate::common::{assert_same, rng};
+use crate::loading::{Build, download, for_each_build, kernels, ptx, upload};
 
 #[test]
 #[ignore = "needs rust-src; CI runs it"]
 fn a_users_kernels_give_the_right_bits() {
-    let ptx = build();
-    for kernel in ptx.split(".visible .entry ").filter(|kernel| kernel.contains(".local")) {
-        let name = kernel.split('(').next().unwrap();
+    for_each_build("example", check);
+}
+
+fn check(build: &Build) {
+    for (name, _) in
+        kernels(&ptx("example", build.target)).filter(|(_, text)| text.contains(".local"))
+    {
         assert!(["spiral", "tanh_e4m3"].contains(&name), "{name} should stay in registers");
     }
-    assert!(!GPUS.is_empty());
-    let _context = Context::new(Device::get_device(0).unwrap()).unwrap();
-    let (module, stream) =
-        (Module::from_ptx(ptx, &[]).unwrap(), Stream::new(StreamFlags::DEFAULT, None).unwrap());
     macro_rules! run {
         ($kernel:ident($($buffer:ident),+), $count:expr) => {{
             let count: usize = $count;
             // SAFETY: each buffer holds `count` of the items that the kernel's parameter names.
-            unsafe { launch!(module.$kernel<<<count.div_ceil(64) as u32, 64, 0, stream>>>($($buffer.as_device_ptr(),)+ count)) }.unwrap();
-            stream.synchronize().unwrap();
+            unsafe {
+                launch_and_wait!(build, stringify!($kernel), [count.div_ceil(64) as u32, 64, 0], $($buffer.as_device_ptr(),)+ count)
+            };
         }};
     }
 

@@ -72,11 +72,18 @@ fn time_calls(gpu: &Gpu, values: &impl AsDeviceView<bf16>) -> Result {
             nvfp4.global_scale(1.0).scale_layout(ScaleLayout::Swizzled),
         ),
         ("quantize to fp8_row", Recipe::new(Scheme::Fp8Row)),
-        ("quantize to nvfp4, computed: a fill and three launches", nvfp4),
+        ("quantize to nvfp4, computed: two launches", nvfp4),
     ] {
         let mut out = gpu.quantize(&recipe, matrix, &stream)?;
         report(what, &mut || Ok(gpu.quantize_into(&recipe, matrix, &mut out, &stream)?))?;
     }
+    // Its largest magnitude takes several thread blocks, whose scratch must be zeroed first.
+    let more = gpu.upload(&vec![bf16::ONE; 16 * COLS], &stream)?;
+    let rows = DeviceMatrix::new(&more, 16, COLS)?;
+    let mut out = gpu.quantize(&nvfp4, rows, &stream)?;
+    report("quantize 16 rows to nvfp4, computed: a fill and two launches", &mut || {
+        Ok(gpu.quantize_into(&nvfp4, rows, &mut out, &stream)?)
+    })?;
     let (q, mut out) = (gpu.quantize(&mxfp4, matrix, &stream)?, gpu.zeroed::<bf16>(COLS, &stream)?);
     report("dequantize mxfp4", &mut || Ok(gpu.dequantize_into(&q, &mut out, &stream)?))?;
     let (codec, mut codes) = (Codec::new(Format::E4m3fn), gpu.zeroed(COLS, &stream)?);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: run [tests] [verify] [python] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench]
-#            [shapes] [peers]
+#            [widths] [fused] [shapes] [peers]
 #        (default: tests verify bench)
 #
 # Logs go to $OUT, or else to ./gpu-results. A part that fails does not stop the others.
@@ -10,12 +10,14 @@ out=${OUT:-gpu-results}
 mkdir -p "$out"
 unset MXCAST_TEST_CPU_ONLY
 export MXCAST_REQUIRE_GPU=${MXCAST_REQUIRE_GPU:-1} MXCAST_BINARY=$here/mxcast
+export MXCAST_USER_KERNELS=$here/user-kernels
 
 tests() {
     local status=0
     "$here/conformance" || status=1
     "$here/math" || status=1
     "$here/large" || status=1
+    "$here/user_kernels" --ignored || status=1
     "$here/cli" the_gpu_writes_the_same_files || status=1
     return $status
 }
@@ -61,6 +63,26 @@ bench() {
     CUDA_CACHE_DISABLE=1 "$here/launch" && "$here/mxcast" bench --device cuda --runs 5
 }
 
+# Odd widths leave rows at every alignment. FP8 by row has a kernel for each range of widths.
+widths() {
+    local status=0 cols
+    local bench=("$here/mxcast" bench --device cuda --runs 3 --dtype bf16 --dtype f16)
+    for cols in 16383 16380; do
+        "${bench[@]}" --cols $cols --operation quantize --operation both --operation search \
+            --operation dequantize --scheme mxfp4 --scheme mxfp8 --scheme nvfp4 --scheme fp8_1x128 \
+            --scheme fp8_128x128 || status=1
+    done
+    for cols in 63 64 200 1024 1031 4096 16383 32768 65536 65537 1048576 8388608; do
+        "${bench[@]}" --rows $((2 ** 28 / cols)) --cols $cols --scheme fp8_row \
+            --operation quantize --operation quantize-sr --operation dequantize || status=1
+    done
+    return $status
+}
+
+fused() {
+    "$here/fused"
+}
+
 shapes() {
     "$here/mxcast" bench --device cuda --launch-shapes --runs 3 --dtype bf16 --dtype f32 \
         --scheme mxfp4 --scheme mxfp8 --scheme nvfp4 --scheme fp8_1x128
@@ -75,7 +97,9 @@ failed=()
 for part in "$@"; do
     case $part in
     exhaustive-[1-9] | exhaustive-1[01]) exhaustive "${part#*-}" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
-    tests | verify | python | digests | sanitize | bench | shapes | peers) "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
+    tests | verify | python | digests | sanitize | bench | widths | fused | shapes | peers)
+        "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part")
+        ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;
     esac
 done

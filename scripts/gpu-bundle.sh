@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds gpu-bundle/, which tests and times mxcast on a GPU machine with no Rust and no network.
-# Building it needs maturin.
+# Building it needs maturin and rust-src.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,13 +11,16 @@ mkdir -p "$bundle/peers"
 
 cargo test --release --no-run --locked --message-format=json-render-diagnostics \
     -p mxcast -p mxcast-cli --test conformance --test math --test large --test digests --test cli \
-    --bench launch >"$bundle/artifacts.json"
+    --test user_kernels --bench launch --bench fused >"$bundle/artifacts.json"
 # Cargo names a test's binary NAME-HASH.
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$bundle/artifacts.json" | while read -r binary; do
     name=$(basename "$binary")
     strip -o "$bundle/${name%-*}" "$binary"
 done
 rm "$bundle/artifacts.json"
+scripts/build-user-kernels.sh "${CARGO_TARGET_DIR:-target}/user-kernels"
+mkdir "$bundle/user-kernels"
+cp "${CARGO_TARGET_DIR:-target}"/user-kernels/*.ptx "$bundle/user-kernels"
 cargo build --release --locked -p mxcast-peers
 strip -o "$bundle/peers/libmxcast_peers.so" "${CARGO_TARGET_DIR:-target}/release/libmxcast_peers.so"
 cp benches/peers/*.py "$bundle/peers"

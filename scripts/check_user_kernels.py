@@ -16,26 +16,31 @@ BUILDS = MODULES.with_name("user-kernels")
 MOST_RATIO = 1.15
 # A user's target, and mxcast's tier for the same GPU.
 TIERS = {"sm_90a": "sm_90", "sm_100a": "sm_100f"}
-# A kernel of tests/kernel, and the end of that dense kernel's key.
-SCHEMES = {
-    "mxfp8_e4m3": "e4m3fn-1x32",
-    "mxfp6_e2m3": "e2m3-1x32",
-    "mxfp4": "e2m1-1x32",
-    "nvfp4": "e2m1-nvfp4_torchao-1x16",
-    "nvfp4_compressed_tensors": "e2m1-nvfp4_compressed_tensors-1x16",
-    "fp8_tensor": "e4m3fn-scaled",
+# A kernel of tests/kernel, and that dense kernel's key, each without its type.
+KERNELS = {
+    "mxfp8_e4m3": "quantize_dense-{}-e4m3fn-1x32",
+    "mxfp6_e2m3": "quantize_dense-{}-e2m3-1x32",
+    "mxfp4": "quantize_dense-{}-e2m1-1x32",
+    "nvfp4": "quantize_dense-{}-e2m1-nvfp4_torchao-1x16",
+    "nvfp4_compressed_tensors": "quantize_dense-{}-e2m1-nvfp4_compressed_tensors-1x16",
+    "fp8_tensor": "quantize_dense-{}-e4m3fn-scaled",
+    "from_mxfp8_e4m3": "dequantize_dense-{}-e4m3fn-1x32",
+    "from_mxfp6_e2m3": "dequantize_dense-{}-e2m3-1x32",
+    "from_mxfp4": "dequantize_dense-{}-e2m1-1x32",
 }
 TYPES = ("f32", "bf16")
 # The most instructions for each output of the example's fused kernels, whose threads take 16.
-FUSED = {"rms_norm_to_fp8": 22.0, "silu_mul_to_nvfp4": 28.0}
+FUSED = {"rms_norm_to_fp8": 21.0, "silu_mul_to_nvfp4": 25.0}
+# The same for some kernels of tests/kernel without the `nvptx` feature, on sm_90.
+PORTABLE = dict.fromkeys(("mxfp8_e4m3_f32", "mxfp6_e2m3_f32", "mxfp4_f32"), 18.0)
 
 
-def assemble(path: Path, names: list[str]) -> dict[str, sass.Kernel]:
+def assemble(path: Path, names: list[str], target: str) -> dict[str, sass.Kernel]:
     if not path.exists():
         sys.exit(f"{path} is missing: see {Path(__file__).name}")
     header, *entries = re.split(r"(?m)^(?=\.visible \.entry)", path.read_text())
     wanted = [entry for entry in entries if entry.split("(")[0].split()[-1] in names]
-    return sass.assemble(header + "".join(wanted))
+    return sass.assemble(header + "".join(wanted), target)
 
 
 def count(kernel: sass.Kernel, elements: int) -> float:
@@ -54,17 +59,20 @@ def main() -> int:
     results = []
     for target, tier in TIERS.items():
         keys = {
-            f"{scheme}_{kind}": MODULES / tier / f"quantize_dense-{kind}-{key}.ptx"
-            for scheme, key in SCHEMES.items()
+            f"{name}_{kind}": MODULES / tier / f"{key.format(kind)}.ptx"
+            for name, key in KERNELS.items()
             for kind in TYPES
         }
-        users = assemble(BUILDS / f"tests-{target}.ptx", list(keys))
+        users = assemble(BUILDS / f"tests-{target}.ptx", list(keys), target)
         for name, dense in zip(keys, sass.assemble_each(list(keys.values())), strict=True):
             own = count(dense, 32)
             line = f"{target}/{name}"
             results.append(report(line, users[name], 32, MOST_RATIO * own, f"{own:.2f}"))
-        fused = assemble(BUILDS / f"example-{target}.ptx", list(FUSED))
+        fused = assemble(BUILDS / f"example-{target}.ptx", list(FUSED), target)
         results += [report(f"{target}/{name}", fused[name], 16, FUSED[name]) for name in FUSED]
+    portable = assemble(BUILDS / "tests-portable.ptx", list(PORTABLE), "sm_90")
+    for name, most in PORTABLE.items():
+        results.append(report(f"portable/{name}", portable[name], 32, most))
     print(f"{sum(results)} passed, {results.count(False)} failed")
     return int(not all(results))
 

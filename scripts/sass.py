@@ -101,9 +101,8 @@ def joined(modules: list[Path]) -> tuple[str, list[str]]:
     return header + "".join(bodies), names
 
 
-def assemble(ptx: str) -> dict[str, Kernel]:
+def assemble(ptx: str, target: str) -> dict[str, Kernel]:
     """A module's kernels by name. The tools start slowly, so it pays to give them many."""
-    (target,) = re.findall(r"\.target (\w+)", ptx)
     with tempfile.TemporaryDirectory() as scratch:
         source, cubin = Path(scratch, "module.ptx"), Path(scratch, "module.cubin")
         source.write_text(ptx)
@@ -120,5 +119,6 @@ def assemble(ptx: str) -> dict[str, Kernel]:
 
 def assemble_each(modules: list[Path]) -> list[Kernel]:
     ptx, names = joined(modules)
-    kernels = assemble(ptx)
+    (target,) = re.findall(r"\.target (\w+)", ptx)
+    kernels = assemble(ptx, target)
     return [kernels[name] for name in names]

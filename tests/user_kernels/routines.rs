@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use mxcast::{
-    Codec, Format, Matrix, Overflow, Recipe, Scale, Scheme, bf16, f16, packed_len, reference,
+    Codec, Format, Matrix, Overflow, Recipe, Rounding, Scale, Scheme, bf16, f16, packed_len, reference,
 };
 use rand::RngExt;
 
@@ -64,7 +64,8 @@ fn check_casts<T: Sample>(build: &Build, format: Format) {
     // Each scale, NaN included, has two groups, and the usual ones have many.
     let scales: Vec<u8> =
         (0..=255).chain(0..=255).chain((0..512).map(|n| 120 + (n % 16) as u8)).collect();
-    let codec = |scale: u8| Codec::new(format).scale(Scale::from_bits(scale));
+    let nearest = Codec::new(format).rounding(Rounding::NearestEven).unwrap();
+    let codec = |scale: u8| nearest.scale_exponent(Scale::from_bits(scale).exponent());
     let (mut rng, len) = (rng(1), group_len(format));
     let each = || scales.iter().flat_map(|&scale| std::iter::repeat_n(codec(scale), len));
     let values: Vec<T> = each().map(|codec| T::near(hard_value(&mut rng, &codec))).collect();
@@ -145,6 +146,13 @@ fn check_blocks<T: Sample>(build: &Build) {
             let got = run::<T>(build, scheme.name(), &values, &[given; BLOCKS], bytes);
             assert_same(&got[1], scales, &("scales", build.target, recipe, T::NAME));
             assert_same(&got[0], expected.codes(), &("codes", build.target, recipe, T::NAME));
+
+            if [Mxfp4, Mxfp6E2m3, Mxfp8E4m3].contains(&scheme) {
+                let (name, bytes) = (format!("from_{scheme}"), [size_of_val(&values[..]), 0]);
+                let [got, _] = run::<T>(build, &name, expected.codes(), expected.scales(), bytes);
+                let back = reference::dequantize::<T>(&expected).unwrap();
+                assert_same(&bytemuck::pod_collect_to_vec(&got), &back, &(name, build.target));
+            }
         }
     }
 }

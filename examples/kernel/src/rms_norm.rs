@@ -52,7 +52,10 @@ unsafe fn thread_block_sum(value: f32, thread: usize, threads: usize) -> f32 {
     unsafe {
         let sums: usize;
         asm!("mov.u64 {}, sums;", out(reg64) sums);
-        asm!("st.shared.b32 [{}], {};", in(reg64) sums + 4 * warp, in(reg32) warp_sum(value));
+        let sum = warp_sum(value);
+        if lane == 0 {
+            asm!("st.shared.b32 [{}], {};", in(reg64) sums + 4 * warp, in(reg32) sum);
+        }
         asm!("barrier.sync 0;");
         if lane < threads / 32 {
             asm!("ld.shared.b32 {}, [{}];", out(reg32) of_warp, in(reg64) sums + 4 * lane);

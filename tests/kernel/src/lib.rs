@@ -77,6 +77,16 @@ fn floor_scale<F: Signed + Float>(amax: f32) -> Scale {
     ScaleRule::Floor.scale::<F>(amax).unwrap_or(Scale::NAN)
 }
 
+/// `mxcast` stores zeros under a NaN scale, where `Packed::encode` gives the code for NaN.
+#[inline(always)]
+fn mx<F: Narrow, T: Wide, const N: usize, const WORDS: usize>(
+    values: [T; N],
+    scale: Scale,
+) -> Packed<F, N, WORDS> {
+    let words = Packed::<F, N, WORDS>::encode(values, scale, Overflow::Saturate).to_words();
+    Packed::from_words(words.map(|word| if scale.is_nan() { 0 } else { word }))
+}
+
 #[inline(always)]
 fn nvfp4<T: Wide>(
     [low, high]: [[T; 8]; 2],
@@ -93,22 +103,26 @@ kernels! {
 
     mxfp4: |Aligned(octets) = Aligned<[[T; 8]; 4]>, () = ()| -> (Aligned<[Fp4x8<E2m1>; 4]>, Scale) {
         let ([a, b, c, d], all) = (octets, core::mem::transmute::<[[T; 8]; 4], [T; 32]>(octets));
-        let (scale, overflow) = (floor_scale::<E2m1>(block::amax(all)), Overflow::Saturate);
-        let codes = [
-            Fp4x8::encode(a, scale, overflow),
-            Fp4x8::encode(b, scale, overflow),
-            Fp4x8::encode(c, scale, overflow),
-            Fp4x8::encode(d, scale, overflow),
-        ];
-        (Aligned(codes), scale)
+        let scale = floor_scale::<E2m1>(block::amax(all));
+        (Aligned([mx(a, scale), mx(b, scale), mx(c, scale), mx(d, scale)]), scale)
     }
     mxfp6_e2m3: |Aligned(values) = Aligned<[T; 32]>, () = ()| -> (HalfAligned<Fp6x32<E2m3>>, Scale) {
         let scale = floor_scale::<E2m3>(block::amax(values));
-        (HalfAligned(Fp6x32::encode(values, scale, Overflow::Saturate)), scale)
+        (HalfAligned(mx(values, scale)), scale)
     }
     mxfp8_e4m3: |Aligned(values) = Aligned<[T; 32]>, () = ()| -> (Aligned<Fp8x32<E4m3fn>>, Scale) {
         let scale = floor_scale::<E4m3fn>(block::amax(values));
-        (Aligned(Packed::encode(values, scale, Overflow::Saturate)), scale)
+        (Aligned(mx(values, scale)), scale)
+    }
+
+    from_mxfp4: |Aligned([a, b, c, d]) = Aligned<[Fp4x8<E2m1>; 4]>, scale = Scale| -> (Aligned<[[T; 8]; 4]>, ()) {
+        (Aligned([a.decode(scale), b.decode(scale), c.decode(scale), d.decode(scale)]), ())
+    }
+    from_mxfp6_e2m3: |HalfAligned(codes) = HalfAligned<Fp6x32<E2m3>>, scale = Scale| -> (Aligned<[T; 32]>, ()) {
+        (Aligned(codes.decode(scale)), ())
+    }
+    from_mxfp8_e4m3: |Aligned(codes) = Aligned<Fp8x32<E4m3fn>>, scale = Scale| -> (Aligned<[T; 32]>, ()) {
+        (Aligned(codes.decode(scale)), ())
     }
 
     nvfp4: |Aligned([a, b]) = Aligned<[[[T; 8]; 2]; 2]>, global = f32| -> (Aligned<[[Fp4x8<E2m1>; 2]; 2]>, [u8; 2]) {

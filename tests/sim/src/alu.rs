@@ -46,6 +46,9 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
         // Each of these gives the nearest result, which is one of those that the ISA allows.
         (["ex2", "approx", "ftz", "f32"], 1) => Some(flushing(f64::exp2)),
         (["rcp", "approx", "ftz", "f32"], 1) => Some(flushing(f64::recip)),
+        (["copysign", "f32"], 2) => {
+            Some(each_lane(|sign, value, _| sign & 0x8000_0000 | value & 0x7fff_ffff))
+        }
         (["shf", "l", "wrap", "b32"], 3) => Some(each_lane(|low, high, count| {
             (high << 32 | low_bits(low, 32)) << (count & 31) >> 32
         })),

@@ -270,6 +270,7 @@ fn parameter(declaration: &str) -> Option<(String, usize)> {
             let (name, size) = variables::array(declaration.trim().strip_prefix(".param")?)?;
             Some((name.to_owned(), size))
         }
+        [".param", ".f32", name] => Some((name.to_owned(), 4)),
         [".param", kind, .., name] => {
             Some((name.to_owned(), access_bytes(kind.strip_prefix('.')?)?))
         }

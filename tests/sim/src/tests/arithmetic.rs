@@ -184,6 +184,12 @@ fn two_fp4_codes_widen_to_two_halves() {
 }
 
 #[test]
+fn the_first_operand_of_copysign_gives_the_sign() {
+    let inputs = [-1.0_f32, 2.5].map(|value| value.to_bits().into());
+    assert_eq!(compute("copysign.f32", &inputs), (-2.5_f32).to_bits().into());
+}
+
+#[test]
 fn approximations_flush_subnormals() {
     let of = |opcode, value: f32| f32::from_bits(compute(opcode, &[value.to_bits().into()]) as u32);
     assert_eq!([0.5, -127.0].map(|x| of("ex2.approx.ftz.f32", x)), [std::f32::consts::SQRT_2, 0.0]);

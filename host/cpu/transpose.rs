@@ -34,7 +34,8 @@ fn by_squares<S: Simd, V: SimdBase<S, Element: bytemuck::Pod>, const N: usize>(
                     let items = from.get((down * N + row) * from_pitch + across);
                     *vector = V::from_slice(simd, items.unwrap_or(&zeros));
                 }
-                for (row, vector) in turned(square).into_iter().enumerate() {
+                // By value, sixteen vectors would be copied through the iterator's memory.
+                for (row, vector) in turned(square).iter().enumerate() {
                     vector.store_slice(&mut to[row * to_pitch + down]);
                 }
             }

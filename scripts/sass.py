@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,23 +65,30 @@ def instructions(sass: str) -> list[Instruction]:
     return code
 
 
-def main_path(code: list[Instruction]) -> int:
-    """The length of the shortest path to an exit."""
-    frontier, seen, length = {0}, set(), 0
-    while frontier:
-        length += 1
-        seen |= frontier
-        reached = set()
-        for at in frontier:
-            instruction = code[at]
-            if instruction.opcode == "EXIT":
-                return length
-            if instruction.target is not None:
-                reached.add(instruction.target)
-            if instruction.is_guarded or instruction.opcode != "BRA":
-                reached.add(at + 1)
-        frontier = reached - seen
-    sys.exit("a kernel has no path to an exit")
+def main_path(code: list[Instruction], work: dict[str, int] | None = None) -> int:
+    """The length of the shortest path to an exit that does the work.
+
+    That is, for each pattern in `work`, at least so many instructions whose opcodes match it. It is
+    how a path is made to take each turn of a loop.
+    """
+    work = work or {}
+    counts = [[bool(re.fullmatch(pattern, each.opcode)) for pattern in work] for each in code]
+    start = (0, tuple(work.values()))
+    queue, seen = deque([(start, 1)]), {start}
+    while queue:
+        (at, left), length = queue.popleft()
+        instruction = code[at]
+        if any(counts[at]):
+            left = tuple(max(count - done, 0) for count, done in zip(left, counts[at], strict=True))
+        if instruction.opcode == "EXIT" and not any(left):
+            return length
+        following = [] if instruction.target is None else [instruction.target]
+        if instruction.is_guarded or not instruction.opcode.startswith(("BRA", "EXIT", "RET")):
+            following.append(at + 1)
+        for state in {(position, left) for position in following if position < len(code)} - seen:
+            seen.add(state)
+            queue.append((state, length + 1))
+    sys.exit(f"a kernel has no path to an exit with {work}")
 
 
 def inner_loop(code: list[Instruction]) -> list[Instruction]:
@@ -116,9 +124,8 @@ def joined(modules: list[Path]) -> tuple[str, list[str]]:
     return header + "".join(bodies), names
 
 
-def assemble(ptx: str) -> dict[str, Kernel]:
+def assemble(ptx: str, target: str) -> dict[str, Kernel]:
     """A module's kernels by name. The tools start slowly, so it pays to give them many."""
-    (target,) = re.findall(r"\.target (\w+)", ptx)
     with tempfile.TemporaryDirectory() as scratch:
         source, cubin = Path(scratch, "module.ptx"), Path(scratch, "module.cubin")
         source.write_text(ptx)
@@ -135,5 +142,6 @@ def assemble(ptx: str) -> dict[str, Kernel]:
 
 def assemble_each(modules: list[Path]) -> list[Kernel]:
     ptx, names = joined(modules)
-    kernels = assemble(ptx)
+    (target,) = re.findall(r"\.target (\w+)", ptx)
+    kernels = assemble(ptx, target)
     return [kernels[name] for name in names]

@@ -1,14 +1,63 @@
 //! What a kernel may cost, once `ptxas` has assembled it.
 
+use std::collections::BTreeMap;
+
 use mxcast_kernels::internal::product::GROUP;
 use mxcast_kernels::internal::{
-    Constants, Generation, KernelId, Key, Method, PASS_LAPS, UNIT, ValueKind,
+    BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS, TILE, UNIT,
+    VECTOR_BYTES, ValueKind,
 };
 
-/// The elements that a thread converts on the shortest path to its exit, where that is all of its work.
-pub fn elements(key: &Key) -> Option<u64> {
+/// All that a thread does.
+pub struct Work {
+    /// The elements of the wide matrix or slice that it converts.
+    pub elements: u64,
+    /// Patterns of opcodes, and how many of each it runs. They make a path take every turn of a loop.
+    pub accesses: BTreeMap<&'static str, u64>,
+}
+
+/// A tile kernel's is to quantize both ways, in a thread block of the library's size.
+pub fn work(key: &Key) -> Option<Work> {
     use KernelId::*;
-    matches!(key.kernel, QuantizeDense | DequantizeDense | EncodeDense).then_some(UNIT)
+    const LOADS: &str = r"LDG.*\.128.*";
+    let Constants { values, format, block, is_irregular, .. } = key.constants;
+    let vectors = |elements: u64| elements * values.size() as u64 / VECTOR_BYTES;
+    // An octet that may be misaligned overlaps one more vector.
+    let loads = |elements: u64| vectors(elements) + u64::from(is_irregular) * elements / OCTET;
+    let stores = match format.bits {
+        4 => r"STG\.E",
+        6 | 8 => r"STG\.E\.64",
+        _ => r"STG\.E\.128",
+    };
+    let (elements, accesses) = match key.kernel {
+        QuantizeDense | DequantizeDense | EncodeDense => (UNIT, vec![]),
+        EncodeDenseNonElements | QuantizePatches | QuantizeBands => {
+            let each = u64::from(format.bits.div_ceil(16));
+            (UNIT, vec![(LOADS, loads(UNIT)), (stores, each * UNIT / OCTET)])
+        }
+        QuantizeLongRows => (UNIT, vec![(LOADS, 2 * loads(UNIT)), (stores, UNIT / OCTET)]),
+        DequantizePatches => {
+            let slots = u64::from(SLOTS);
+            (slots * VECTOR_BYTES / values.size() as u64, vec![(r"STG\.E\.128", slots)])
+        }
+        QuantizeBlocks => {
+            let elements = u64::from(SLOTS) << block.col_shift;
+            (elements, vec![(LOADS, loads(elements))])
+        }
+        QuantizeTiles | QuantizeTilesStochastic => {
+            let elements = TILE * TILE / u64::from(BLOCK_THREADS);
+            let kept = if key.constants.keeps_random_words() { 2 } else { 1 };
+            let accesses = vec![
+                (LOADS, loads(elements)),
+                ("STS.*", kept * vectors(elements)),
+                ("LDS.*", kept * elements / u64::from(SLOTS)),
+                (stores, 2 * elements / OCTET),
+            ];
+            (elements, accesses)
+        }
+        _ => return None,
+    };
+    Some(Work { elements, accesses: accesses.into_iter().collect() })
 }
 
 /// The weights that a thread multiplies in one turn of its inner loop, which are then the elements.
@@ -24,14 +73,78 @@ pub fn bytes_in_flight(key: &Key) -> Option<usize> {
 
 /// The most SASS instructions an element. Only bf16 on Hopper, which has been timed, has a limit.
 pub fn instructions(key: &Key) -> Option<f64> {
-    let Constants { generation, values, format, method, is_stochastic, batch, .. } = key.constants;
+    use KernelId::*;
+    let Constants { generation, values, format, method, is_stochastic, is_irregular, .. } =
+        key.constants;
     if (generation, values) != (Generation::Hopper, ValueKind::Bf16) {
         return None;
     }
+    let regular = match (key.kernel, method) {
+        (QuantizeDense | EncodeDense | DequantizeDense, _) => return of_dense(key),
+        (EncodeDenseNonElements, _) if format.bits > 8 => {
+            if is_stochastic {
+                35.0
+            } else {
+                24.0
+            }
+        }
+        (EncodeDenseNonElements, _) => {
+            if is_stochastic {
+                20.0
+            } else {
+                11.0
+            }
+        }
+        (QuantizeBlocks, Method::PowerOfTwo) => 34.0,
+        (QuantizeBlocks, Method::Multiplier) => 100.0,
+        (QuantizeBlocks, _) => 125.0,
+        (QuantizeTiles, Method::Multiplier) => 34.0,
+        (QuantizeTiles, Method::Divisor) => 40.0,
+        (QuantizeTiles, Method::PowerOfTwo) if format.bits == 4 => 23.0,
+        (QuantizeTiles, _) => 28.0,
+        (QuantizeTilesStochastic, Method::PowerOfTwo) if format.bits == 4 => 40.0,
+        (QuantizeTilesStochastic, Method::Divisor) => 50.0,
+        (QuantizeTilesStochastic, _) => 45.0,
+        (QuantizeBands | QuantizePatches, _) => {
+            if is_stochastic {
+                26.0
+            } else {
+                14.0
+            }
+        }
+        (QuantizeLongRows, _) => {
+            if is_stochastic {
+                29.0
+            } else {
+                16.0
+            }
+        }
+        (DequantizePatches, _) => 14.0,
+        (MatmulDp4a, _) if format.bits != 6 && key.constants.batch == 1 => 2.2,
+        (MatmulMma, _) if format.bits != 6 && key.constants.batch == 16 => 4.5,
+        _ => return None,
+    };
+    Some(regular + if is_irregular { cost_of_irregularity(key) } else { 0.0 })
+}
+
+/// Values are cut from aligned vectors, as is any output that may be misaligned, and random words from
+/// two of the generator's results.
+fn cost_of_irregularity(key: &Key) -> f64 {
+    let of_words = if key.constants.is_stochastic { 8.0 } else { 0.0 };
+    let of_accesses = match (key.kernel, key.constants.method) {
+        (KernelId::DequantizePatches, _) => 10.0,
+        (KernelId::QuantizeTiles | KernelId::QuantizeTilesStochastic, Method::Float) => 20.0,
+        (KernelId::QuantizeLongRows, _) => 16.0,
+        (_, Method::Float) => 13.0,
+        _ => 5.0,
+    };
+    of_words + of_accesses
+}
+
+fn of_dense(key: &Key) -> Option<f64> {
+    let Constants { format, method, is_stochastic, .. } = key.constants;
     let is_float = !format.is_integer();
     Some(match (key.kernel, method, format.bits) {
-        (KernelId::MatmulDp4a, _, 4 | 8) if batch == 1 => 2.2,
-        (KernelId::MatmulMma, _, 4 | 8) if batch == 16 => 4.5,
         (KernelId::QuantizeDense, Method::PowerOfTwo, 4) if is_stochastic => 18.0,
         (KernelId::QuantizeDense | KernelId::EncodeDense, ..) if is_stochastic => 25.0,
         (KernelId::QuantizeDense, Method::PowerOfTwo, 8) if is_float => 6.0,

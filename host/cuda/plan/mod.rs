@@ -10,11 +10,13 @@ mod launch;
 mod matmul;
 mod matrix;
 mod quantize;
+mod scales;
 
 pub use launch::{Launch, NoKernel};
 pub use matmul::{MatmulRequest, scratch_bytes};
 use mxcast_kernels::internal::{Constants, Generation, ValueKind};
-pub use quantize::{AmaxPass, GlobalScale, QuantizePlan, QuantizeRequest};
+pub use quantize::{GlobalScale, QuantizePlan, QuantizeRequest};
+pub use scales::AmaxPass;
 
 /// What every plan of a call has in common.
 #[derive(Clone, Copy, Debug)]

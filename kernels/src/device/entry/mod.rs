@@ -7,9 +7,11 @@ mod math;
 mod matmul_dp4a;
 mod matmul_mma;
 mod quantize;
+mod quantize_fp8;
 mod quantize_general;
 mod round;
 mod scales;
+mod search;
 
 use crate::abi::{for_device, *};
 use crate::device::isa::bound;

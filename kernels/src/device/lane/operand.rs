@@ -18,9 +18,10 @@ pub struct Operand {
 }
 
 impl Operand {
+    #[inline(always)]
     pub fn new(constants: &Constants, scale: u32, global: f32) -> Self {
         let scaler = constants.scaler(0);
-        let operand = scaler.operand_on(constants.generation, scale, global);
+        let operand = scaler.operand_on(constants, scale, global);
         if !scaler.divides() {
             return Self { factor: operand, ..Self::default() };
         }
@@ -32,17 +33,21 @@ impl Operand {
     }
 
     /// Scales finite values. A quotient that overflows comes out above 2^125 instead.
+    #[inline(always)]
     pub fn apply(self, constants: &Constants, values: [f32; OCTET]) -> [f32; OCTET] {
         if !constants.scaler(0).divides() {
             return values.map(|value| value * self.factor);
         }
         values.map(|value| {
-            // With a correctly rounded reciprocal, one correction by the remainder gives the
-            // correctly rounded quotient (Markstein). Taking it as an excess keeps the sign of -0.
-            let dividend = mul_toward_zero(value, self.factor);
-            let estimate = dividend * self.reciprocal;
-            let excess = fma(estimate, self.divisor, negate(dividend));
-            fma(excess, negate(self.reciprocal), estimate)
+            quotient(mul_toward_zero(value, self.factor), self.divisor, self.reciprocal)
         })
     }
+}
+
+/// With a correctly rounded reciprocal, one correction by the remainder gives the correctly rounded
+/// quotient (Markstein), if no step overflows or underflows. Taking it as an excess keeps the sign of -0.
+#[inline(always)]
+pub fn quotient(dividend: f32, divisor: f32, reciprocal: f32) -> f32 {
+    let estimate = dividend * reciprocal;
+    fma(fma(estimate, divisor, negate(dividend)), negate(reciprocal), estimate)
 }

@@ -9,6 +9,7 @@
 //! By columns, `transpose` stands in for the load. Dequantizing loads codes and scales, decodes, and
 //! stores values. A product has `load_weights`, for tensor cores `shared_weights`, and `output`.
 
+pub mod candidates;
 pub mod encode;
 pub mod load;
 pub mod load_weights;
@@ -17,6 +18,7 @@ pub mod reduce;
 pub mod scale;
 pub mod scale_memory;
 pub mod search;
+pub mod search_across;
 pub mod shared_weights;
 pub mod store;
 pub mod transform;

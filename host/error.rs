@@ -36,6 +36,28 @@ pub enum Error {
     #[non_exhaustive]
     GlobalScale { given: f32 },
 
+    /// There is no such rotation.
+    #[error(
+        "a Hadamard rotation has 16, 32, 64 or 128 values and a sign for each, not {size} with the signs {signs:#x}"
+    )]
+    #[non_exhaustive]
+    Hadamard { size: usize, signs: u128 },
+
+    /// A row or column that is to be rotated ends within a run.
+    #[error("{len} values are not whole rotations of {size}")]
+    #[non_exhaustive]
+    RaggedRotation { size: usize, len: usize },
+
+    /// A row group ends before it starts, or after the last row.
+    #[error("row group {group} ends at {given}, which is not from its start, {start}, to the {rows} rows")]
+    #[non_exhaustive]
+    GroupEnd { group: usize, given: i32, start: usize, rows: usize },
+
+    /// An index is neither a row's nor -1.
+    #[error("index {position} is {given}, but there are {rows} rows, and only -1 picks none")]
+    #[non_exhaustive]
+    NoSuchRow { position: usize, given: i64, rows: usize },
+
     /// Rows would overlap.
     #[error("a stride of {stride} is less than a row's {cols} values")]
     #[non_exhaustive]
@@ -135,8 +157,8 @@ pub enum Error {
     #[non_exhaustive]
     NotDeviceMemory { what: &'static str },
 
-    /// A buffer of `f32`s in device memory does not start at a multiple of four bytes.
-    #[error("the buffer for {what} holds f32 values, but is not aligned to 4 bytes")]
+    /// A buffer of `f32`s or `i32`s in device memory does not start at a multiple of four bytes.
+    #[error("the buffer for {what} holds 32-bit values, but is not aligned to 4 bytes")]
     #[non_exhaustive]
     Misaligned { what: &'static str },
 
@@ -154,6 +176,11 @@ pub enum Error {
     #[error("the input is too large for one launch: it needs {threads} threads")]
     #[non_exhaustive]
     TooLargeToLaunch { threads: u64 },
+
+    /// One call has more matrices or row groups than a launch can take.
+    #[error("a GPU takes at most {most} matrices, or row groups and runs of 128 rows, not {given}")]
+    #[non_exhaustive]
+    TooManyParts { most: u64, given: u64 },
 
     /// The GPU back end has no kernel for a format or a shape of block.
     #[error("there is no GPU kernel for {kernel}")]

@@ -30,14 +30,18 @@ pub mod cuda;
 mod error;
 mod float_mode;
 pub mod ggml;
+mod hadamard;
+mod index;
 mod layout;
 mod linear;
 #[cfg(feature = "math")]
 pub mod math;
 mod matrix;
+mod parts;
 mod quantized;
 mod recipe;
 pub mod reference;
+mod rows;
 mod value;
 #[cfg(feature = "verify")]
 pub mod verify;
@@ -46,9 +50,11 @@ pub use cast::packed_len;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use float_mode::with_default_float_mode;
+pub use hadamard::Hadamard;
 pub use half::{bf16, f16};
+pub use index::IndexType;
 pub use layout::{Layout, ScaleLayout};
-pub use linear::{ExpertIndex, Linear};
+pub use linear::Linear;
 pub use matrix::Matrix;
 pub use mxcast_kernels::{
     Codec, CodecError, Format, Overflow, Rounding, Scale, ScaleRule, Scheme, Seed, UnknownName,

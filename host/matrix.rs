@@ -1,6 +1,7 @@
 //! Input in host memory.
 
 use crate::error::check_length;
+use crate::parts::{Parts, check_ends};
 use crate::{Error, Result, Value};
 
 /// A row-major matrix in host memory.
@@ -10,12 +11,15 @@ use crate::{Error, Result, Value};
 pub struct Matrix<'a, T> {
     pub(crate) values: &'a [T],
     pub(crate) shape: Shape,
+    pub(crate) parts: Parts,
+    /// Empty unless there are row groups.
+    pub(crate) group_ends: &'a [u8],
 }
 
 impl<'a, T: Value> Matrix<'a, T> {
     /// Fails unless there are exactly `rows * cols` values.
     pub fn new(values: &'a [T], rows: usize, cols: usize) -> Result<Self> {
-        Ok(Self { values, shape: Shape::dense(values.len(), rows, cols)? })
+        Ok(Self::alone(values, Shape::dense(values.len(), rows, cols)?))
     }
 
     /// A matrix whose rows start `stride` values apart, such as some columns of a wider one. Fails if
@@ -27,7 +31,40 @@ impl<'a, T: Value> Matrix<'a, T> {
     /// # Ok::<(), mxcast::Error>(())
     /// ```
     pub fn strided(values: &'a [T], rows: usize, cols: usize, stride: usize) -> Result<Self> {
-        Ok(Self { values, shape: Shape::strided(values.len(), rows, cols, stride)? })
+        Ok(Self::alone(values, Shape::strided(values.len(), rows, cols, stride)?))
+    }
+
+    pub(crate) fn alone(values: &'a [T], shape: Shape) -> Self {
+        Self { values, shape, parts: Parts::One, group_ends: &[] }
+    }
+
+    /// Has its rows quantized as `count` matrices of equal height, each as if it were alone. The result's
+    /// layout is that of one of them, [`stacked`](crate::Layout::stacked).
+    ///
+    /// ```
+    /// use mxcast::{Matrix, Recipe, Scheme, cpu};
+    ///
+    /// let experts = Matrix::new(&[448.0_f32, 1.0, 896.0, 2.0], 2, 2)?.stacked(2)?;
+    /// let q = cpu::quantize(&Recipe::new(Scheme::Fp8Tensor), experts)?;
+    /// assert_eq!(*q.scales(), [1_f32, 2.0].map(f32::to_le_bytes).concat());
+    /// # Ok::<(), mxcast::Error>(())
+    /// ```
+    pub fn stacked(self, count: usize) -> Result<Self> {
+        Ok(Self { parts: Parts::stack(self.shape.rows, count)?, group_ends: &[], ..self })
+    }
+
+    /// Has each run of rows quantized as if it were alone. Group `i` starts where the one before ends, and
+    /// stops before row `ends[i]`. It may be empty. Rows after the last group are not read, and decode to
+    /// zeros. The result's layout is [`grouped`](crate::Layout::grouped).
+    pub fn group_ends(self, ends: &'a [i32]) -> Result<Self> {
+        let group_ends = bytemuck::cast_slice(ends);
+        check_ends(group_ends, self.shape.rows)?;
+        Ok(Self { parts: Parts::Groups(ends.len()), group_ends, ..self })
+    }
+
+    /// All that a result's layout depends on.
+    pub(crate) fn form(&self) -> (Shape, Parts) {
+        (self.shape, self.parts)
     }
 
     /// The number of rows.

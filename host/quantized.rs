@@ -1,8 +1,12 @@
 //! A quantized matrix, wherever its bytes live.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use crate::error::{check_length, zeroed_vec};
 use crate::matrix::Shape;
-use crate::{Error, Layout, Recipe, Result};
+use crate::parts::{Parts, check_ends};
+use crate::{Error, Layout, Recipe, Result, ScaleLayout};
 
 /// Codes and scales, with the [`Layout`] that says how to read them.
 ///
@@ -13,6 +17,9 @@ pub struct Quantized<B = Vec<u8>> {
     pub(crate) codes: B,
     pub(crate) scales: B,
     pub(crate) global_scale: Option<B>,
+    pub(crate) group_ends: Option<B>,
+    /// Whether these are some rows of a matrix that has one scale for all of them.
+    pub(crate) shares_global_scale: bool,
 }
 
 impl Quantized {
@@ -23,7 +30,7 @@ impl Quantized {
 }
 
 impl<B: Storage + AsRef<[u8]>> Quantized<B> {
-    /// NVFP4's global scale.
+    /// NVFP4's global scale, unless there are several matrices or row groups.
     pub fn global_scale(&self) -> Option<f32> {
         self.global_scale.as_ref()?.as_ref().try_into().ok().map(f32::from_le_bytes)
     }
@@ -42,12 +49,41 @@ impl<B: Storage> Quantized<B> {
     /// # Ok::<(), mxcast::Error>(())
     /// ```
     pub fn from_parts(layout: Layout, codes: B, scales: B) -> Result<Self> {
-        Self { layout, codes, scales, global_scale: None }.checked()
+        Self::assemble(layout, codes, scales, None).checked()
     }
 
-    /// [`from_parts`](Self::from_parts), with four bytes that hold a little-endian global scale.
+    /// [`from_parts`](Self::from_parts), with a little-endian `f32` global scale for each matrix.
+    ///
+    /// Quantizing into the result writes that scale. For some rows of a larger matrix, use
+    /// [`rows_mut`](Self::rows_mut).
     pub fn from_nvfp4_parts(layout: Layout, codes: B, scales: B, global_scale: B) -> Result<Self> {
-        Self { layout, codes, scales, global_scale: Some(global_scale) }.checked()
+        Self::assemble(layout, codes, scales, Some(global_scale)).checked()
+    }
+
+    /// The same for a [grouped](Layout::grouped) layout. Each group has a little-endian `i32` in
+    /// `group_ends`, which quantizing fills, and under NVFP4 a global scale.
+    pub fn from_grouped_parts(
+        layout: Layout,
+        codes: B,
+        scales: B,
+        global_scales: Option<B>,
+        group_ends: B,
+    ) -> Result<Self> {
+        let group_ends = Some(group_ends);
+        Self { group_ends, ..Self::assemble(layout, codes, scales, global_scales) }.checked()
+    }
+
+    /// The same codes, with scales that `reorder_scales` has put in another order.
+    pub fn with_scales(self, scale_layout: ScaleLayout, scales: B) -> Result<Self> {
+        Self { layout: self.layout.with_scale_layout(scale_layout)?, scales, ..self }.checked()
+    }
+
+    /// Says that other rows use this value's global scale too, as [`rows_mut`](Self::rows_mut) does. This
+    /// is not public API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sharing_global_scale(self) -> Self {
+        Self { shares_global_scale: Recipe::new(self.layout.scheme()).has_one_scale(), ..self }
     }
 
     fn checked(self) -> Result<Self> {
@@ -55,7 +91,8 @@ impl<B: Storage> Quantized<B> {
         check_length("the scales", self.layout.scale_bytes(), self.scales.byte_len())?;
         match (self.layout.scheme(), &self.global_scale) {
             (scheme, global) if scheme.has_global_scale() => {
-                check_length("the global scale", 4, global.as_ref().map_or(0, B::byte_len))?
+                let given = global.as_ref().map_or(0, B::byte_len);
+                check_length("the global scale", self.layout.global_scale_bytes(), given)?
             }
             (scheme, Some(_)) => {
                 return Err(Error::Unsupported {
@@ -65,18 +102,18 @@ impl<B: Storage> Quantized<B> {
             }
             (_, None) => {}
         }
+        let ends = self.group_ends.as_ref().map_or(0, B::byte_len);
+        check_length("the groups' ends", 4 * self.layout.groups().unwrap_or(0), ends)?;
         Ok(self)
     }
 
     /// Makes each buffer from its length.
     pub(crate) fn make(layout: Layout, buffer: impl Fn(usize) -> Result<B>) -> Result<Self> {
         let (codes, scales) = (buffer(layout.code_bytes())?, buffer(layout.scale_bytes())?);
-        Ok(Self {
-            layout,
-            codes,
-            scales,
-            global_scale: layout.scheme().has_global_scale().then(|| buffer(4)).transpose()?,
-        })
+        let has_globals = layout.scheme().has_global_scale();
+        let globals = has_globals.then(|| buffer(layout.global_scale_bytes())).transpose()?;
+        let group_ends = layout.groups().map(|count| buffer(4 * count)).transpose()?;
+        Ok(Self { group_ends, ..Self::assemble(layout, codes, scales, globals) })
     }
 
     /// The same bytes in other buffers.
@@ -86,7 +123,20 @@ impl<B: Storage> Quantized<B> {
             layout: self.layout,
             codes,
             scales,
-            global_scale: self.global_scale.as_ref().map(each),
+            global_scale: self.global_scale.as_ref().map(&each),
+            group_ends: self.group_ends.as_ref().map(each),
+            shares_global_scale: self.shares_global_scale,
+        }
+    }
+
+    pub(crate) fn map_mut<'a, C>(&'a mut self, each: impl Fn(&'a mut B) -> C) -> Quantized<C> {
+        Quantized {
+            layout: self.layout,
+            codes: each(&mut self.codes),
+            scales: each(&mut self.scales),
+            global_scale: self.global_scale.as_mut().map(&each),
+            group_ends: self.group_ends.as_mut().map(each),
+            shares_global_scale: self.shares_global_scale,
         }
     }
 
@@ -94,13 +144,7 @@ impl<B: Storage> Quantized<B> {
     where
         B: AsMut<[u8]>,
     {
-        let global_scale = self.global_scale.as_mut().map(B::as_mut);
-        Quantized {
-            layout: self.layout,
-            codes: self.codes.as_mut(),
-            scales: self.scales.as_mut(),
-            global_scale,
-        }
+        self.map_mut(B::as_mut)
     }
 
     /// The scheme and shape.
@@ -123,14 +167,36 @@ impl<B: Storage> Quantized<B> {
         self.global_scale.as_ref()
     }
 
+    /// The buffer that holds the ends of row groups.
+    pub fn group_ends_buffer(&self) -> Option<&B> {
+        self.group_ends.as_ref()
+    }
+
     /// Gives up the codes, the scales and the global scale, in that order.
     pub fn into_buffers(self) -> (B, B, Option<B>) {
         (self.codes, self.scales, self.global_scale)
     }
+}
+
+impl<'a> Quantized<&'a [u8]> {
+    /// The rows of each matrix or group. Fails if a group's end is out of order or range.
+    pub(crate) fn rows_of_parts(
+        &self,
+    ) -> Result<impl Iterator<Item = Range<usize>> + Clone + Send + use<'a>> {
+        let (ends, rows) = (self.group_ends.unwrap_or_default(), self.layout.rows());
+        check_ends(ends, rows).map(|()| self.layout.parts.rows(rows, ends))
+    }
+}
+
+impl<B> Quantized<B> {
+    /// The buffers must have the layout's lengths.
+    pub(crate) fn assemble(layout: Layout, codes: B, scales: B, global_scale: Option<B>) -> Self {
+        Self { layout, codes, scales, global_scale, group_ends: None, shares_global_scale: false }
+    }
 
     /// Checks that this can hold what `recipe` makes of a matrix.
-    pub(crate) fn check_holds(&self, recipe: &Recipe, shape: Shape) -> Result<()> {
-        match recipe.layout(shape.rows, shape.cols)? {
+    pub(crate) fn check_holds(&self, recipe: &Recipe, input: (Shape, Parts)) -> Result<()> {
+        match recipe.layout_of(input)? {
             expected if expected == self.layout => Ok(()),
             expected => Err(Error::LayoutMismatch { expected, given: self.layout }),
         }
@@ -142,8 +208,8 @@ impl<B: Storage> Quantized<B> {
     }
 }
 
-/// A buffer that a [`Quantized`] can hold: `Vec<u8>`, `&[u8]`, `&mut [u8]`, or with the `cuda`
-/// feature any device buffer or view of `u8`.
+/// A buffer that a [`Quantized`] can hold: `Vec<u8>`, `&[u8]`, `&mut [u8]`, `Box<[u8]>`, `Arc<[u8]>`, or with
+/// the `cuda` feature any device buffer or view of `u8`.
 pub trait Storage: ByteLen {}
 
 impl<B: ByteLen> Storage for B {}
@@ -165,4 +231,4 @@ macro_rules! byte_len {
 #[cfg(feature = "cuda")]
 pub(crate) use byte_len;
 
-byte_len!(Vec<u8>, &[u8], &mut [u8]);
+byte_len!(Vec<u8>, &[u8], &mut [u8], Box<[u8]>, Arc<[u8]>);

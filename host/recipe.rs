@@ -2,8 +2,10 @@
 
 use mxcast_kernels::internal::{Method, Scaler};
 
+use crate::matrix::Shape;
+use crate::parts::Parts;
 use crate::value::ValueKind;
-use crate::{Error, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode};
+use crate::{Error, Hadamard, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode};
 
 /// Which way blocks run through the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,6 +38,9 @@ pub struct Recipe {
     pub(crate) global_scale: Option<f32>,
     pub(crate) scale_layout: ScaleLayout,
     pub(crate) orientation: Orientation,
+    pub(crate) is_square: bool,
+    pub(crate) rotation: Option<Hadamard>,
+    pub(crate) column_rotation: Option<Hadamard>,
 }
 
 impl Recipe {
@@ -53,6 +58,9 @@ impl Recipe {
             global_scale: None,
             scale_layout: ScaleLayout::Linear,
             orientation: Orientation::Rows,
+            is_square: false,
+            rotation: None,
+            column_rotation: None,
         }
     }
 
@@ -85,7 +93,7 @@ impl Recipe {
     /// among several matrices, or among the pieces of one.
     #[must_use]
     pub fn global_scale_for(self, amax: f32) -> Self {
-        let scaler = self.scaler(ValueKind::F32);
+        let scaler = Self::new(self.scheme).scaler(ValueKind::F32);
         let bits = with_default_float_mode(|| scaler.float_scale(amax.to_bits()));
         self.global_scale(f32::from_bits(bits))
     }
@@ -102,35 +110,87 @@ impl Recipe {
         Self { orientation, ..self }
     }
 
+    /// Has 16x16 elements share each scale under NVFP4, and 32x32 under MX, so that both orientations
+    /// decode to the same values. Each of a square's rows stores its scale, so the layout is as ever.
+    #[must_use]
+    pub fn square_blocks(self) -> Self {
+        Self { is_square: true, ..self }
+    }
+
+    /// Rotates the values along the blocks before they are measured and quantized. The result's layout
+    /// records the rotation, and decoding undoes it.
+    #[must_use]
+    pub fn rotation(self, rotation: Hadamard) -> Self {
+        Self { rotation: Some(rotation), ..self }
+    }
+
+    /// The same for an output by columns alone, in place of any other rotation. A global scale that is
+    /// computed is then that output's own.
+    #[must_use]
+    pub fn column_rotation(self, rotation: Hadamard) -> Self {
+        Self { column_rotation: Some(rotation), ..self }
+    }
+
     /// The layout that this recipe gives an input of this shape. Fails if the options do not go together.
     pub fn layout(&self, rows: usize, cols: usize) -> Result<Layout> {
-        let scheme = self.scheme;
+        let (scheme, method) = (self.scheme, self.scheme.method());
+        let refuse = |option: String| Err(Error::Unsupported { scheme, option });
         let has_rule = match self.scale_rule {
-            ScaleRule::Search => scheme.method() != Method::Float,
-            ScaleRule::Amax => scheme.method() != Method::PowerOfTwo,
-            _ => scheme.method() == Method::PowerOfTwo,
+            ScaleRule::Search => !matches!(method, Method::Float | Method::Reciprocal),
+            ScaleRule::Amax => method != Method::PowerOfTwo,
+            ScaleRule::Rceil => !method.is_nvfp4(),
+            _ => method == Method::PowerOfTwo,
         };
         if !has_rule {
-            return Err(Error::Unsupported {
-                scheme,
-                option: format!("the scale rule {}", self.scale_rule),
-            });
+            return refuse(format!("the scale rule {}", self.scale_rule));
+        } else if self.is_square && method == Method::Float {
+            return refuse("square blocks".to_owned());
+        } else if self.is_square && self.scale_rule == ScaleRule::Search {
+            return refuse("square blocks with the scale rule search".to_owned());
+        } else if self.is_square && self.rotation.or(self.column_rotation).is_some() {
+            return refuse("square blocks with a rotation".to_owned());
         }
-        if let Some(scale) = self.global_scale {
-            self.check_takes_global_scale()?;
-            // In another mode, a subnormal scale may compare equal to zero.
-            if !with_default_float_mode(|| scale.is_finite() && scale > 0.0) {
-                return Err(Error::GlobalScale { given: scale });
-            }
-        }
+        self.check_global_scale()?;
         let layout = match (self.orientation, scheme.block_shape()) {
-            (Orientation::Rows, _) => Layout::new(scheme, rows, cols),
-            (Orientation::Columns, (Some(1), Some(_))) => Layout::new(scheme, cols, rows),
+            (Orientation::Rows, _) => Layout::new(scheme, rows, cols)?.with_rotation(self.rotation),
+            (Orientation::Columns, (Some(1), None)) => refuse("column-wise output".to_owned()),
             (Orientation::Columns, _) => {
-                Err(Error::Unsupported { scheme, option: "column-wise output".to_owned() })
+                Layout::new(scheme, cols, rows)?.with_rotation(self.column_rotation.or(self.rotation))
             }
         };
         layout?.with_scale_layout(self.scale_layout)
+    }
+
+    /// The same for an input that may be a stack or have row groups.
+    pub(crate) fn layout_of(&self, (Shape { rows, cols, .. }, parts): (Shape, Parts)) -> Result<Layout> {
+        match parts {
+            Parts::One => self.layout(rows, cols),
+            Parts::Stack(count) => self.layout(rows / count, cols)?.stacked(count),
+            Parts::Groups(_) if self.is_by_columns() => {
+                let option = "column-wise output of row groups".to_owned();
+                Err(Error::Unsupported { scheme: self.scheme, option })
+            }
+            Parts::Groups(count) => self.layout(rows, cols)?.grouped(count),
+        }
+    }
+
+    pub(crate) fn check_global_scale(&self) -> Result<()> {
+        let Some(scale) = self.global_scale else { return Ok(()) };
+        self.check_takes_global_scale()?;
+        // In another mode, a subnormal scale may compare equal to zero.
+        match with_default_float_mode(|| scale.is_finite() && scale > 0.0) {
+            true => Ok(()),
+            false => Err(Error::GlobalScale { given: scale }),
+        }
+    }
+
+    pub(crate) fn is_by_columns(&self) -> bool {
+        self.orientation == Orientation::Columns
+    }
+
+    /// This recipe for the elements from number `first` on.
+    pub(crate) fn starting_at(&self, first: usize) -> Self {
+        Self { seed: self.seed.map(|seed| seed.skip(first as u64)), ..*self }
     }
 
     /// Whether one `f32` scale serves the whole matrix.

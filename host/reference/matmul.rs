@@ -98,7 +98,7 @@ fn output(scheme: Scheme, x: &Rounded, weights: &[Block], global: f32, bias: f32
     let [c0, c1, c2, c3, c4, c5, c6, c7] = chains;
     let sum = ((c0 + c4) + (c2 + c6)) + ((c1 + c5) + (c3 + c7));
 
-    let divides = scheme == Scheme::Nvfp4CompressedTensors;
+    let divides = matches!(scheme, Scheme::Nvfp4CompressedTensors | Scheme::Nvfp4TransformerEngine);
     let unit = (least_step(scheme) * two_to(-32)) as f32 / 127.0;
     let factor = if divides { unit / global } else { unit * global };
     if sum.is_finite() && factor.is_normal() && !has_huge_scale {

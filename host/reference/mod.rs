@@ -14,10 +14,13 @@
 mod blocks;
 mod format;
 mod matmul;
+mod matrices;
 mod philox;
+mod rotation;
 mod scales;
 
-pub use blocks::{amax, dequantize, quantize};
+pub use blocks::amax;
+pub use matrices::{dequantize, dequantize_rows, fake_quantize, quantize, quantize_rows_into, reorder_scales};
 use half::{bf16, f16};
 pub use matmul::matmul;
 use mxcast_kernels::internal::options;

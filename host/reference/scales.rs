@@ -14,6 +14,7 @@ enum Family {
     Mx,
     Torchao,
     CompressedTensors,
+    TransformerEngine,
     Fp8,
 }
 
@@ -34,6 +35,7 @@ impl Scales {
         let family = match (scheme, scheme.scale_format()) {
             (Scheme::Nvfp4, _) => Family::Torchao,
             (Scheme::Nvfp4CompressedTensors, _) => Family::CompressedTensors,
+            (Scheme::Nvfp4TransformerEngine, _) => Family::TransformerEngine,
             (_, Format::F32) => Family::Fp8,
             _ => Family::Mx,
         };
@@ -50,22 +52,27 @@ impl Scales {
     }
 
     /// The global scale, or an FP8 scale, for a finite largest magnitude.
-    pub fn for_amax(&self, amax: f32) -> f32 {
-        self.held(match self.family {
+    pub fn for_amax(&self, rule: ScaleRule, amax: f32) -> f32 {
+        self.held(rule, match self.family {
             _ if amax == 0.0 => 1.0,
             Family::Torchao => amax / 2688.0,
             Family::CompressedTensors => (1.0 / amax) * 2688.0,
+            Family::TransformerEngine => 2688.0 / amax,
             _ => amax / self.element.max() as f32,
         })
     }
 
-    pub fn held(&self, scale: f32) -> f32 {
+    pub fn held(&self, rule: ScaleRule, scale: f32) -> f32 {
         let (lowest, highest) = match self.family {
             Family::Torchao => (-120, 128),
             Family::CompressedTensors => (-126, 117),
+            Family::TransformerEngine => (-119, 128),
+            _ if rule == ScaleRule::Rceil => (-126, 127),
             _ => (-126, 128),
         };
-        f64::from(scale).clamp(two_to(lowest), two_to(highest)) as f32
+        let held = f64::from(scale.min(f32::MAX)).clamp(two_to(lowest), two_to(highest));
+        let below = two_to(floor_log2(held));
+        (if rule == ScaleRule::Rceil && held > below { 2.0 * below } else { held }) as f32
     }
 
     /// The scale of a block of finite values.
@@ -80,7 +87,8 @@ impl Scales {
             Family::CompressedTensors => Some(e4m3(self.global * (amax / 6.0)))
                 .filter(|&code| code != 0)
                 .unwrap_or(e4m3(0.125)),
-            Family::Fp8 => self.for_amax(amax).to_bits(),
+            Family::TransformerEngine => e4m3(amax * (self.global * (1.0 / 6.0))),
+            Family::Fp8 => self.for_amax(rule, amax).to_bits(),
         };
         if rule == ScaleRule::Search { self.search(default, block, input) } else { default }
     }
@@ -165,6 +173,9 @@ impl Scales {
             Family::Mx => f64::from(value) / self.value(scale),
             Family::Torchao => (value * ((1.0 / g) / s)).into(),
             Family::CompressedTensors => (value / (s / g)).into(),
+            Family::TransformerEngine => {
+                ((value + 0.0) * (1.0 / (s * (1.0 / g))).min(f32::MAX)).into()
+            }
             Family::Fp8 => (value / s).into(),
         }
     }
@@ -174,6 +185,7 @@ impl Scales {
         match self.family {
             Family::Torchao => q * (s * g),
             Family::CompressedTensors => q * (s / g),
+            Family::TransformerEngine => q * (s * (1.0 / g)),
             Family::Mx | Family::Fp8 => q * s,
         }
     }

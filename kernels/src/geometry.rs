@@ -14,6 +14,8 @@ pub struct Geometry {
     pub scale_rows: u64,
     /// The scales in a row, with padding.
     pub scale_cols: u64,
+    /// The scales from one column to the next if they are column-major, or else zero.
+    pub column_pitch: u64,
     /// An element's row, shifted right by this, is its scale's. [`Self::ALL`] gives zero.
     pub row_shift: u32,
     /// The same for its column.
@@ -29,7 +31,9 @@ impl Geometry {
     /// The position of a scale among the scales.
     #[inline(always)]
     pub const fn scale_index(&self, row: u64, col: u64) -> u64 {
-        if self.swizzled == 0 {
+        if self.column_pitch != 0 {
+            return col * self.column_pitch + row;
+        } else if self.swizzled == 0 {
             return row * self.scale_cols + col;
         }
         Self::swizzled_index(row, col, self.scale_cols / 4)
@@ -45,6 +49,12 @@ impl Geometry {
     #[inline(always)]
     pub const fn scale_index_of(&self, row: u64, col: u64) -> u64 {
         self.scale_index(row >> self.row_shift, col >> self.col_shift)
+    }
+
+    /// Whether scales are in row-major order.
+    #[inline(always)]
+    pub const fn is_row_major(&self) -> bool {
+        self.swizzled == 0 && self.column_pitch == 0
     }
 
     /// Whether a scale's elements are a short run of one row, so that it is found where it is used.

@@ -3,6 +3,7 @@
 pub use crate::abi::*;
 pub use crate::encoder::Encoder;
 pub use crate::geometry::Geometry;
+pub use crate::rotation::{Signs, rotation_factor};
 pub use crate::scale::scale_from_carry;
 pub use crate::scaler::{Method, Scaler};
 pub use crate::spec::{Encoding, Spec};

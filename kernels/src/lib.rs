@@ -52,6 +52,7 @@ mod packed;
 mod portable;
 mod product;
 mod random;
+mod rotation;
 mod scale;
 mod scaler;
 mod scheme;

@@ -82,7 +82,7 @@ impl Finish {
         let unit = (1.0 / LARGEST_INTEGER) * power_of_two(-32 - steps_in_one.ilog2() as i32);
         let factor = match method {
             Method::Multiplier => unit * global,
-            Method::Divisor => unit / global,
+            Method::Divisor | Method::Reciprocal => unit / global,
             _ => unit,
         };
         let factor = if factor.is_normal() { factor } else { f32::NAN };
@@ -118,7 +118,7 @@ impl Finish {
         let unscaled = total / f64::from(LARGEST_INTEGER * self.steps_in_one as f32);
         let scaled = match self.method {
             Method::Multiplier => unscaled * f64::from(self.global),
-            Method::Divisor => unscaled / f64::from(self.global),
+            Method::Divisor | Method::Reciprocal => unscaled / f64::from(self.global),
             _ => unscaled,
         };
         (scaled + f64::from(bias + 0.0)) as f32

@@ -2,7 +2,7 @@
 //!
 //! A scale is passed as its stored bits: a byte, or for scaled FP8 an `f32`'s.
 
-use crate::f32_bits::{EXPONENT, MANTISSA_BITS, NAN, power_of_two};
+use crate::f32_bits::{EXPONENT, MANTISSA, MANTISSA_BITS, NAN, power_of_two};
 use crate::scale::scale_from_carry;
 use crate::spec::Spec;
 use crate::{Format, Scale, ScaleRule, Scheme};
@@ -17,15 +17,17 @@ pub enum Method {
     Multiplier,
     /// NVFP4 by compressed-tensors' convention: decoding divides by the global scale.
     Divisor,
+    /// NVFP4 by Transformer Engine's convention: decoding multiplies by one over the global scale.
+    Reciprocal,
     /// Scaled FP8.
     Float,
 }
 
 impl Method {
-    /// Whether this is either of NVFP4's conventions.
+    /// Whether this is one of NVFP4's conventions.
     #[inline(always)]
     pub const fn is_nvfp4(self) -> bool {
-        matches!(self, Self::Multiplier | Self::Divisor)
+        matches!(self, Self::Multiplier | Self::Divisor | Self::Reciprocal)
     }
 
     /// How many scales a search tries, the default included.
@@ -50,7 +52,7 @@ pub struct Scaler {
     pub format: Spec,
     /// The scheme's method.
     pub method: Method,
-    /// The MX rule: see `ScaleRule::carry`.
+    /// The MX rule: see `ScaleRule::carry`. For scaled FP8, the bits that rounding a scale up clears.
     pub carry: u32,
     /// How many scales a search tries, the default first; 0 if there is no search.
     pub candidates: u32,
@@ -63,14 +65,12 @@ impl Scaler {
     pub const fn new(scheme: Scheme, rule: ScaleRule, infinite_from: f32) -> Self {
         let candidates =
             if matches!(rule, ScaleRule::Search) { scheme.method().candidates() } else { 0 };
-        let format = scheme.element();
-        Self {
-            format,
-            method: scheme.method(),
-            carry: rule.carry(format),
-            candidates,
-            infinite_from,
-        }
+        let (format, method) = (scheme.element(), scheme.method());
+        let carry = match (method, rule) {
+            (Method::Float, ScaleRule::Rceil) => MANTISSA,
+            _ => rule.carry(format),
+        };
+        Self { format, method, carry, candidates, infinite_from }
     }
 
     /// The bits from which a magnitude is left out of the largest. An FP8 scale must show a NaN or
@@ -86,6 +86,7 @@ impl Scaler {
         let scale = match self.method {
             Method::Multiplier => amax / NVFP4_MAX,
             Method::Divisor => 1.0 / amax * NVFP4_MAX,
+            Method::Reciprocal => NVFP4_MAX / amax,
             _ => amax / self.format.max(),
         };
         match amax_bits {
@@ -101,13 +102,18 @@ impl Scaler {
         if (1..EXPONENT).contains(&bits) { self.hold(f32::from_bits(bits)).to_bits() } else { NAN }
     }
 
-    /// Keeps a scale where no factor that is made from it can be zero or Inf.
+    /// Keeps a scale where no factor that is made from it can be zero or Inf. Under `rceil`, an FP8
+    /// scale goes up to a power of two.
     #[inline(always)]
     fn hold(&self, scale: f32) -> f32 {
         match self.method {
             Method::Multiplier => scale.max(power_of_two(-120)),
             Method::Divisor => scale.max(f32::MIN_POSITIVE).min(power_of_two(117)),
-            _ => scale.max(f32::MIN_POSITIVE),
+            Method::Reciprocal => scale.max(power_of_two(-119)).min(f32::MAX),
+            _ => {
+                let raised = scale.max(f32::MIN_POSITIVE).to_bits() + self.carry;
+                f32::from_bits(raised.min(f32::MAX.to_bits()) & !self.carry)
+            }
         }
     }
 
@@ -138,6 +144,7 @@ impl Scaler {
                 0 => DIVISOR_ZERO_BLOCK,
                 code => code,
             },
+            Method::Reciprocal => on.e4m3_code(amax * (global * (1.0 / FP4_MAX))),
         };
         if amax_bits >= EXPONENT || global.is_nan() { E4M3.nan_code() as u32 } else { code }
     }
@@ -154,6 +161,7 @@ impl Scaler {
             Method::PowerOfTwo => Scale::from_bits(scale as u8).to_f32(),
             Method::Multiplier => on.e4m3_value(scale) * global,
             Method::Divisor => on.e4m3_value(scale) / global,
+            Method::Reciprocal => on.e4m3_value(scale) * (1.0 / global),
             Method::Float => f32::from_bits(scale),
         }
     }
@@ -162,6 +170,13 @@ impl Scaler {
     #[inline(always)]
     pub fn divides(&self) -> bool {
         matches!(self.method, Method::Divisor | Method::Float)
+    }
+
+    /// What encoding adds to a value that it multiplies. Transformer Engine codes -0 as 0; adding -0
+    /// changes nothing.
+    #[inline(always)]
+    pub fn zero(&self) -> f32 {
+        if self.method == Method::Reciprocal { 0.0 } else { -0.0 }
     }
 
     /// What encoding scales a value with. NaN for the NaN scale.
@@ -176,6 +191,10 @@ impl Scaler {
             Method::PowerOfTwo => Scale::from_bits(scale as u8).recip().to_f32(),
             Method::Multiplier => 1.0 / global / on.e4m3_value(scale),
             Method::Divisor => on.over_held_global(on.e4m3_value(scale), global),
+            Method::Reciprocal => match 1.0 / self.step_on(on, scale, global) {
+                f32::INFINITY => f32::MAX,
+                factor => factor,
+            },
             Method::Float => f32::from_bits(scale),
         }
     }

@@ -45,6 +45,8 @@ pub enum Scheme {
     Fp8E5m2Tile1x128,
     /// E5M2 with a scale for each 128 rows of 128 elements.
     Fp8E5m2Tile128x128,
+    /// NVFP4 as Transformer Engine computes it: decoding multiplies by one over the global scale.
+    Nvfp4TransformerEngine,
 }
 
 named! { Scheme, "scheme",
@@ -64,13 +66,14 @@ named! { Scheme, "scheme",
     Fp8E5m2Row => "fp8_e5m2_row",
     Fp8E5m2Tile1x128 => "fp8_e5m2_1x128",
     Fp8E5m2Tile128x128 => "fp8_e5m2_128x128",
+    Nvfp4TransformerEngine => "nvfp4_transformer_engine",
 }
 
 impl Scheme {
     /// The element format (`None` for MXINT8's), the method, and the rows and columns of a scale.
     const fn row(self) -> (Option<Format>, Method, Option<usize>, Option<usize>) {
         use Format::{E2m1, E2m3, E3m2, E4m3fn, E5m2};
-        use Method::{Divisor, Float, Multiplier, PowerOfTwo};
+        use Method::{Divisor, Float, Multiplier, PowerOfTwo, Reciprocal};
         match self {
             Self::Mxfp8E4m3 => (Some(E4m3fn), PowerOfTwo, Some(1), Some(32)),
             Self::Mxfp8E5m2 => (Some(E5m2), PowerOfTwo, Some(1), Some(32)),
@@ -80,6 +83,7 @@ impl Scheme {
             Self::Mxint8 => (None, PowerOfTwo, Some(1), Some(32)),
             Self::Nvfp4 => (Some(E2m1), Multiplier, Some(1), Some(16)),
             Self::Nvfp4CompressedTensors => (Some(E2m1), Divisor, Some(1), Some(16)),
+            Self::Nvfp4TransformerEngine => (Some(E2m1), Reciprocal, Some(1), Some(16)),
             Self::Fp8Tensor => (Some(E4m3fn), Float, None, None),
             Self::Fp8Row => (Some(E4m3fn), Float, Some(1), None),
             Self::Fp8Tile1x128 => (Some(E4m3fn), Float, Some(1), Some(128)),
@@ -105,7 +109,7 @@ impl Scheme {
     pub const fn scale_format(self) -> Format {
         match self.method() {
             Method::PowerOfTwo => Format::E8m0fnu,
-            Method::Multiplier | Method::Divisor => Format::E4m3fn,
+            Method::Multiplier | Method::Divisor | Method::Reciprocal => Format::E4m3fn,
             Method::Float => Format::F32,
         }
     }
@@ -117,7 +121,7 @@ impl Scheme {
 
     /// Whether there is a global scale beside the scales, as in NVFP4.
     pub const fn has_global_scale(self) -> bool {
-        matches!(self.method(), Method::Multiplier | Method::Divisor)
+        self.method().is_nvfp4()
     }
 
     /// Whether weights in this scheme can be multiplied by. Those whose elements are small integers times

@@ -2,10 +2,12 @@
 //!
 //! Addresses are in global memory. Every kernel needs whole warps, and ignores spare threads.
 
+use super::parts::PartTable;
 use super::sizes::{OCTET, TABLE_BYTES};
 use crate::Seed;
 use crate::encoder::Encoder;
 use crate::geometry::Geometry;
+use crate::rotation::Signs;
 
 /// The argument of the kernels that encode a slice. A dense one takes a thread for each unit, aligned
 /// values and codes (tf32's as values are), and a stream whose offset is whole octets. The general one
@@ -74,6 +76,8 @@ pub struct Plane {
 /// - A tile kernel takes a thread block for each tile, of 32 to 512 threads and a power of two.
 ///   For columns it needs a tile of values in shared memory, and as much again if it keeps random words,
 ///   without which those must be regular. The general one needs a tile of `f32`.
+/// - The kernel of squares takes `SQUARE_THREADS` for each tile, and `SQUARE_BYTES` of shared memory, or
+///   for columns a tile of values. If it is irregular, codes may lie anywhere.
 /// - A patch kernel takes a thread block for each scale, whose elements its patch must hold, and
 ///   shared memory for a reduction. So does the kernel for long rows, which may be of any length.
 /// - A band kernel takes a power of two of lanes for each row, from 1 to 32, whose slots must hold it.
@@ -81,7 +85,8 @@ pub struct Plane {
 ///   The patches cover the scales' padding. It needs `SEARCH_BYTES` of shared memory, and codes that
 ///   start aligned to a vector. Only it and the general kernels have a search.
 ///
-/// For the others, scales that are neither global nor of short blocks must be there beforehand.
+/// For the others, scales that are neither global nor of short blocks must be there beforehand. Only tile
+/// and general kernels rotate, and then a row is whole rotations. Any padding of FP8 scales is left alone.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct QuantizeArgs {
@@ -97,8 +102,31 @@ pub struct QuantizeArgs {
     pub carry: u32,
     /// The bits of the global scale, if `global_from` is zero, or else zero.
     pub global_bits: u32,
-    /// The address of the global scale, which may be an output's own, or zero.
+    /// The address of each matrix's or group's global scale, which may be an output's own, or zero.
     pub global_from: u64,
+    /// 1 if the output by columns holds a global scale of its own already, or else 0.
+    pub has_global_of_columns: u32,
+    /// Those of the rotations by rows and by columns.
+    pub signs: [Signs; 2],
+    /// The address of a `u64` that takes the place of the seed's key, or zero.
+    pub seed_from: u64,
+    /// The address of a `u64` to add to its offset, or zero.
+    pub offset_from: u64,
+    /// Where the parts are.
+    pub table: PartTable,
+}
+
+/// The argument of the kernel that quantizes and dequantizes. It takes a thread block for each patch,
+/// which must hold any FP8 row or square, and `SQUARE_BYTES` of shared memory. Square blocks need a
+/// stack of `SQUARE_THREADS`. Unless the constants say irregular, both sides need rows of whole,
+/// aligned octets.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FakeArgs {
+    /// It has no planes.
+    pub input: QuantizeArgs,
+    /// The address of the output, whose rows have no gaps. It is the input's, or apart from all of that.
+    pub out: u64,
 }
 
 /// The argument of the kernels that dequantize, or decode a slice as one row. A dense one takes
@@ -114,10 +142,23 @@ pub struct DequantizeArgs {
     pub plane: Plane,
     /// A scale byte, or zero if there are scales.
     pub scale: u32,
+    /// Those of the rotation to undo, which only the general kernel does.
+    pub signs: Signs,
+    /// Where the parts are.
+    pub table: PartTable,
 }
 
-/// The argument of the kernel that finds largest magnitudes. Each of its patches must lie within one
-/// block, and it needs shared memory for a reduction.
+impl DequantizeArgs {
+    /// For one matrix with no rotation.
+    #[inline(always)]
+    pub fn plain(values: Values, plane: Plane, scale: u32) -> Self {
+        Self { values, plane, scale, signs: Signs::default(), table: PartTable::default() }
+    }
+}
+
+/// The argument of the kernels that find largest magnitudes. Each patch must lie within one block, and
+/// needs shared memory for a reduction. The kernel of tiles, which is for rotated columns, takes
+/// `BLOCK_THREADS` for each, and a tile of values in shared memory.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct AmaxArgs {
@@ -127,7 +168,32 @@ pub struct AmaxArgs {
     ///
     /// If it has a `global_scale`, that gets the scale for the one largest magnitude. `scales` is then
     /// scratch: two zero words, which a launch of one thread block does not touch.
+    ///
+    /// In the kernel of tiles, there is only the one scale, whose address is zero if it is not wanted.
     pub plane: Plane,
+    /// In the kernel of tiles, the address of the same for the columns.
+    pub of_columns: u64,
+    /// The rule for a global scale: see `Scaler::carry`.
+    pub carry: u32,
+    /// Those of the rotations by rows and by columns.
+    pub signs: [Signs; 2],
+    /// Where the parts are.
+    pub table: PartTable,
+}
+
+/// The argument of the kernel that copies scales to another order. It takes a thread for each scale of
+/// a part, and writes no padding.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ReorderArgs {
+    /// The scales as they are.
+    pub from: Plane,
+    /// The same in the new order.
+    pub to: Plane,
+    /// The scales in a row, without padding. It is not zero.
+    pub per_row: u64,
+    /// Where the parts are.
+    pub table: PartTable,
 }
 
 /// The argument of the kernel that makes `f32` scales. It takes a thread for each.
@@ -144,6 +210,10 @@ pub struct ScalesArgs {
     pub given: u32,
     /// 1 if the inputs are largest magnitudes, or 0 if they are a caller's scales.
     pub from_amax: u32,
+    /// The bytes from one input to the next: 4, or 0 if one serves for all.
+    pub from_pitch: u32,
+    /// The rule: see `Scaler::carry`.
+    pub carry: u32,
 }
 
 /// The argument of the kernels that compute a function. They take whole warps, with a thread for each

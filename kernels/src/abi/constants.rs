@@ -1,5 +1,6 @@
 //! What a kernel learns when its module loads, and so has as constants.
 
+use super::parts::Cut;
 use super::sizes::{LANES_ACROSS, OCTET, SLOTS, TILE};
 use crate::Format;
 use crate::geometry::Geometry;
@@ -163,6 +164,16 @@ pub struct Constants {
     /// Whether a row may end within an octet, or its values, FP8 codes or random words be misaligned.
     /// General kernels assume so unasked.
     pub is_irregular: bool,
+    /// What the rows of the grid take.
+    pub cut: Cut,
+    /// The logarithm of the size of the rotation along rows; 0 if there is none.
+    pub row_rotation: u32,
+    /// The same for the output by columns.
+    pub column_rotation: u32,
+    /// Whether a fake quantization's short blocks are the rows of squares.
+    pub is_square: bool,
+    /// Whether the seed or its offset is read from memory, and so is not known to the plan.
+    pub has_seed_in_memory: bool,
 }
 
 impl Constants {
@@ -181,6 +192,11 @@ impl Constants {
             transform: Transform::None,
             batch: 0,
             is_irregular: false,
+            cut: Cut::Whole,
+            row_rotation: 0,
+            column_rotation: 0,
+            is_square: false,
+            has_seed_in_memory: false,
         }
     }
 
@@ -228,6 +244,11 @@ macro_rules! with_placeholders {
             transform = transform;
             batch = batch;
             is_irregular = is_irregular;
+            cut = cut;
+            row_rotation = row_rotation;
+            column_rotation = column_rotation;
+            is_square = is_square;
+            has_seed_in_memory = has_seed_in_memory;
         }
     };
 }
@@ -285,4 +306,4 @@ words! {
     u64: |word| word.into();
     bool: |word| word != 0;
 }
-enum_words!(Generation, ValueKind, Encoding, Method, PatchShape, Transform);
+enum_words!(Generation, ValueKind, Encoding, Method, PatchShape, Transform, Cut);

@@ -6,7 +6,8 @@ use core::marker::PhantomData;
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
 use super::matmul::{MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
-use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, TABLE_BYTES, TILE_BYTES};
+use super::parts::Cut;
+use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
 use super::table::with_kernels;
 use crate::Format;
@@ -194,6 +195,11 @@ impl fmt::Display for Key {
             transform,
             batch,
             is_irregular,
+            cut,
+            row_rotation,
+            column_rotation,
+            is_square,
+            has_seed_in_memory,
         } = self.constants;
         write!(f, "{}-{}", self.kernel.name(), values.name())?;
         if format != Constants::new(generation, values).format {
@@ -207,6 +213,7 @@ impl fmt::Display for Key {
             Method::PowerOfTwo => "",
             Method::Multiplier => "-nvfp4_torchao",
             Method::Divisor => "-nvfp4_compressed_tensors",
+            Method::Reciprocal => "-nvfp4_transformer_engine",
             Method::Float => "-scaled",
         })?;
         match (block.row_shift, block.col_shift) {
@@ -217,7 +224,17 @@ impl fmt::Display for Key {
         if batch > 0 {
             write!(f, "-batch{batch}")?;
         }
+        for (shift, way) in [(row_rotation, "rows"), (column_rotation, "columns")] {
+            if shift > 0 {
+                write!(f, "-{way}_rotated{}", 1 << shift)?;
+            }
+        }
         let options = [
+            (is_square, "-square"),
+            (cut == Cut::Stack, "-matrices"),
+            (cut == Cut::Groups, "-groups"),
+            (cut == Cut::PickedRows, "-picked"),
+            (has_seed_in_memory, "-seed_in_memory"),
             (candidates > 0, "-search"),
             (is_stochastic, "-stochastic"),
             (patch == PatchShape::Stack, "-stack"),

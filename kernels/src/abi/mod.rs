@@ -5,6 +5,7 @@ mod arguments;
 mod constants;
 mod key;
 mod matmul;
+mod parts;
 mod sizes;
 mod specialize;
 mod table;
@@ -13,6 +14,7 @@ pub use arguments::*;
 pub use constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
 pub use key::{Bounds, Kernel, KernelId, Key, Template, kernels};
 pub use matmul::*;
+pub use parts::*;
 pub use sizes::*;
 
 /// What the device needs to define the entry points.

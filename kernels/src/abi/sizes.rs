@@ -26,6 +26,10 @@ pub const LANES_ACROSS: u32 = (TILE / OCTET) as u32;
 pub const REDUCTION_BYTES: u32 = 4 * MAX_BLOCK_THREADS / WARP;
 /// The shared memory that holds a tile of `f32`, or of 16-bit values and their random words.
 pub const TILE_BYTES: u32 = 4 * (TILE * TILE) as u32;
+/// The threads that hold a whole tile between them.
+pub const SQUARE_THREADS: u32 = TILE as u32 * LANES_ACROSS / SLOTS;
+/// The shared memory in which they find the largest magnitudes of square blocks.
+pub const SQUARE_BYTES: u32 = 4 * LANES_ACROSS * LANES_ACROSS;
 /// The shared memory in which an NVFP4 search keeps a vector for each scale code, one from each thread.
 pub const SEARCH_BYTES: u32 = BLOCK_THREADS * VECTOR_BYTES as u32;
 /// The shared memory that holds a table of codes.

@@ -4,6 +4,7 @@
 //! to what was bound, and the host chooses a template by that test, so the two cannot disagree.
 
 use super::constants::{BlockShape, Constants, Transform, ValueKind};
+use super::parts::Cut;
 use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
 use crate::{Format, Scheme};
@@ -14,10 +15,10 @@ pub fn mx(given: Constants) -> Constants {
     Constants { method: Method::PowerOfTwo, block: within_a_row(given.block), ..given }
 }
 
-/// NVFP4, by either convention.
+/// NVFP4, by any convention.
 #[inline(always)]
 pub fn nvfp4(given: Constants) -> Constants {
-    let method = if given.method == Method::Divisor { Method::Divisor } else { Method::Multiplier };
+    let method = if given.method.is_nvfp4() { given.method } else { Method::Multiplier };
     Constants { method, format: Format::E2m1.spec(), block: within_a_row(given.block), ..given }
 }
 
@@ -33,10 +34,16 @@ pub fn compressed_tensors(given: Constants) -> Constants {
     Constants { method: Method::Divisor, ..nvfp4(given) }
 }
 
+/// NVFP4 by Transformer Engine's convention.
+#[inline(always)]
+pub fn transformer_engine(given: Constants) -> Constants {
+    Constants { method: Method::Reciprocal, ..nvfp4(given) }
+}
+
 /// Scaled FP8.
 #[inline(always)]
 pub fn scaled_fp8(given: Constants) -> Constants {
-    Constants { method: Method::Float, ..fp8(given) }
+    Constants { method: Method::Float, ..fp8(unrotated(given)) }
 }
 
 /// Any signed 8-bit float with a NaN.
@@ -98,7 +105,7 @@ pub fn half(given: Constants) -> Constants {
 /// Rounding to nearest, with no search.
 #[inline(always)]
 pub fn nearest(given: Constants) -> Constants {
-    Constants { is_stochastic: false, candidates: 0, ..given }
+    Constants { is_stochastic: false, has_seed_in_memory: false, candidates: 0, ..given }
 }
 
 /// Stochastic rounding, with no search.
@@ -114,7 +121,19 @@ pub fn searching(given: Constants) -> Constants {
     let scheme = if given.method.is_nvfp4() { Scheme::Nvfp4 } else { Scheme::Mxfp4 };
     let block =
         BlockShape { row_shift: 0, col_shift: scheme.block_shape().1.map_or(0, usize::ilog2) };
-    Constants { is_stochastic: false, candidates: given.method.candidates(), block, ..given }
+    Constants { candidates: given.method.candidates(), block, ..nearest(given) }
+}
+
+/// No rotation.
+#[inline(always)]
+pub fn unrotated(given: Constants) -> Constants {
+    Constants { row_rotation: 0, column_rotation: 0, ..given }
+}
+
+/// One matrix or a stack: parts whose shape the plan knows, and which all exist.
+#[inline(always)]
+pub fn even_parts(given: Constants) -> Constants {
+    Constants { cut: if given.cut == Cut::Stack { Cut::Stack } else { Cut::Whole }, ..given }
 }
 
 /// No transform.

@@ -15,17 +15,20 @@ macro_rules! with_kernels {
         $callback! {
             kernels {
                 QuantizeDense QUANTIZE_DENSE quantize_dense: QuantizeArgs => quantize::dense,
-                    512, 0, (untransformed)
+                    512, 0, (untransformed unrotated even_parts)
                     [mx e2m1 nearest] [mx fp6 nearest] [mx fp8 nearest] [mx int8 nearest] [mx nearest]
-                    [torchao nearest] [compressed_tensors nearest] [scaled_fp8 nearest]
+                    [torchao nearest] [compressed_tensors nearest] [transformer_engine nearest]
+                    [scaled_fp8 nearest]
                     [mx stochastic] [nvfp4 stochastic] [scaled_fp8 stochastic];
                 QuantizeTiles QUANTIZE_TILES quantize_tiles: QuantizeArgs => quantize::tiles,
                     512, TILE_BYTES, (nearest untransformed)
-                    [mx] [torchao] [compressed_tensors] [scaled_fp8];
+                    [mx] [torchao] [compressed_tensors] [transformer_engine] [scaled_fp8];
                 // Its random words leave too few registers for a larger thread block.
                 QuantizeTilesStochastic QUANTIZE_TILES_STOCHASTIC quantize_tiles_stochastic:
                     QuantizeArgs => quantize::tiles,
                     256, TILE_BYTES, (stochastic untransformed) [mx] [nvfp4] [scaled_fp8];
+                QuantizeSquares QUANTIZE_SQUARES quantize_squares: QuantizeArgs => quantize_squares::tiles,
+                    512, TILE_BYTES, (untransformed unrotated) [mx] [nvfp4] [scaled_fp8];
                 QuantizePatches QUANTIZE_PATCHES quantize_patches: QuantizeArgs => quantize_fp8::patches,
                     1024, REDUCTION_BYTES, (untransformed) [scaled_fp8 nearest] [scaled_fp8 stochastic];
                 QuantizeBands QUANTIZE_BANDS quantize_bands: QuantizeArgs => quantize_fp8::bands,
@@ -34,7 +37,7 @@ macro_rules! with_kernels {
                     QuantizeArgs => quantize_fp8::long_rows,
                     512, REDUCTION_BYTES, (untransformed) [scaled_fp8];
                 QuantizeBlocks QUANTIZE_BLOCKS quantize_blocks: QuantizeArgs => search::blocks,
-                    256, SEARCH_BYTES, (untransformed)
+                    256, SEARCH_BYTES, (untransformed unrotated)
                     [mx e2m1 searching] [mx fp6 searching] [mx fp8 searching] [mx int8 searching]
                     [torchao searching] [compressed_tensors searching];
                 QuantizeGeneralRows QUANTIZE_GENERAL_ROWS quantize_general_rows:
@@ -43,9 +46,11 @@ macro_rules! with_kernels {
                 QuantizeGeneralColumns QUANTIZE_GENERAL_COLUMNS quantize_general_columns:
                     QuantizeArgs => quantize_general::columns,
                     256, TILE_BYTES, (untransformed) [mx] [nvfp4] [scaled_fp8];
+                Fake FAKE fake: FakeArgs => fake::patches,
+                    1024, SQUARE_BYTES, (untransformed) [mx] [nvfp4] [scaled_fp8];
 
                 DequantizeDense DEQUANTIZE_DENSE dequantize_dense: DequantizeArgs => dequantize::dense,
-                    512, 0, ()
+                    512, 0, (unrotated even_parts)
                     [mx e2m1 single] [mx fp6 single] [mx fp8 single] [mx int8 single]
                     [mx e8m0fnu single] [mx e5m3fnu single] [mx single]
                     [nvfp4 single] [scaled_fp8 single]
@@ -54,7 +59,7 @@ macro_rules! with_kernels {
                     [nvfp4 half] [scaled_fp8 half];
                 DequantizePatches DEQUANTIZE_PATCHES dequantize_patches:
                     DequantizeArgs => dequantize::patches,
-                    512, 0, ()
+                    512, 0, (unrotated)
                     [mx int8 single] [mx single] [nvfp4 single] [scaled_fp8 single]
                     [mx int8 half] [mx half] [nvfp4 half] [scaled_fp8 half];
                 DequantizeGeneral DEQUANTIZE_GENERAL dequantize_general:
@@ -69,7 +74,10 @@ macro_rules! with_kernels {
                 EncodeGeneral ENCODE_GENERAL encode_general: EncodeArgs => cast::general, 512, 0, () [];
 
                 Amax AMAX amax: AmaxArgs => scales::amax, 512, REDUCTION_BYTES, () [];
+                AmaxTiles AMAX_TILES amax_tiles: AmaxArgs => scales::amax_of_tiles,
+                    256, TILE_BYTES, (even_parts) [];
                 Scales SCALES scales: ScalesArgs => scales::make, 256, 0, () [];
+                Reorder REORDER reorder: ReorderArgs => scales::reorder, 256, 0, () [];
 
                 RoundX ROUND_X round_x: RoundArgs => round::x, 128, 0, () [];
                 MatmulDp4a MATMUL_DP4A matmul_dp4a: MatmulArgs => matmul_dp4a::regular,

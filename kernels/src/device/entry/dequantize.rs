@@ -8,8 +8,9 @@ use crate::device::partition::patch;
 use crate::device::partition::run::Run;
 use crate::device::partition::window::{Corner, Place, Window};
 use crate::device::stage::load::{self, Codes};
+use crate::device::stage::rotate::Rotation;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
-use crate::device::stage::store;
+use crate::device::stage::{select, store};
 use crate::device::unroll::{SLOTS, unrolled};
 use crate::scaler::Method;
 
@@ -23,6 +24,7 @@ fn step(constants: &Constants, scale: u32, global: f32) -> f32 {
 pub unsafe fn dense(constants: &Constants, args: DequantizeArgs) {
     // SAFETY: by the launch's contract.
     unsafe {
+        let Some(args) = select::to_dequantize(constants, args) else { return };
         match constants.values {
             ValueKind::F32 => dense_in::<8>(constants, args),
             _ => dense_in::<4>(constants, args),
@@ -106,6 +108,8 @@ fn scale_of_piece(constants: &Constants, args: &DequantizeArgs, piece: u64) -> u
 /// The launch must keep the contract of [`DequantizeArgs`] for a patch kernel.
 pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
     let Constants { values: kind, format, method, is_irregular, .. } = *constants;
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_dequantize(constants, args) }) else { return };
     let per_vector = VECTOR_BYTES as u32 / kind.size() as u32;
     let (rest, places) = patch::of_thread(constants.patch, &args.values, per_vector);
     let values = Window::of_values(&args.values, kind, rest);
@@ -145,23 +149,28 @@ pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
 /// The launch must keep the contract of [`DequantizeArgs`], with a format of at most eight bits.
 pub unsafe fn general(constants: &Constants, args: DequantizeArgs) {
     let Constants { values: kind, format, method, .. } = *constants;
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_dequantize(constants, args) }) else { return };
     let (corner, plane) = (Corner::of_thread(&args.values), args.plane);
     let span = corner.span(&args.values, kind);
     let (address, count) = (span.address, span.count());
-    if count == 0 {
+    let rotation = Rotation::new(constants, [args.signs; 2], false);
+    // A rotation needs the whole warp.
+    if count == 0 && !rotation.is_some() {
         return;
     }
-    // SAFETY: the first `count` values, their codes and their scale exist.
+    // SAFETY: the first `count` values and their codes exist. So does their scale, or else the first.
     unsafe {
         let index =
             scale_memory::geometry(constants, &plane).scale_index_of(corner.row, corner.col);
+        let index = if count == 0 { 0 } else { index };
         let scale = scale_memory::load_or_given(method, &args, index);
         let step = step(constants, scale, scale_memory::stored_global(method, &plane));
         let rest = corner.within(args.values.rows, args.values.cols);
         let from = Window::of_codes(&plane, format.bits, rest).at(Place::default());
         let codes = load::bytes(from, (count * format.bits).div_ceil(8));
-        let decoded =
-            decode::in_software(format, codes).map(|value| narrow::canonical_bits(value * step));
-        store::values(kind, address, decoded, count);
+        let decoded = decode::in_software(format, codes).map(|value| value * step);
+        let decoded = if rotation.is_some() { rotation.undo(decoded) } else { decoded };
+        store::values(kind, address, decoded.map(narrow::canonical_bits), count);
     }
 }

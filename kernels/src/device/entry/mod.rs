@@ -2,6 +2,7 @@
 
 mod cast;
 mod dequantize;
+mod fake;
 mod look_up;
 mod math;
 mod matmul_dp4a;
@@ -9,6 +10,7 @@ mod matmul_mma;
 mod quantize;
 mod quantize_fp8;
 mod quantize_general;
+mod quantize_squares;
 mod round;
 mod scales;
 mod search;

@@ -1,20 +1,23 @@
 //! The dense and tile kernels that quantize.
 
-use crate::abi::{Constants, QuantizeArgs, WARP};
+use crate::abi::{Constants, OCTET, QuantizeArgs, WARP};
 use crate::device::isa::thread;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::random::{self, Halves};
 use crate::device::partition::run::Run;
 use crate::device::partition::tile;
 use crate::device::partition::window::Window;
+use crate::device::stage::rotate::Rotation;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
-use crate::device::stage::{encode, load, scale, store, transform, transpose};
+use crate::device::stage::{encode, load, scale, select, store, transform, transpose};
 use crate::device::unroll::{SLOTS, unrolled};
 
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`] for a dense kernel.
 pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
     let Constants { values: kind, format, method, block, .. } = *constants;
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (run, plane, lanes) = (Run::of_thread(args.values.cols), args.by_rows, block.lanes());
     // SAFETY: by the launch's contract. No lane leaves, and all of a run's blocks exist.
     unsafe {
@@ -40,7 +43,8 @@ pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
             [Operand::new(constants, global.to_bits(), global); SLOTS]
         };
         unrolled::<(), SLOTS>(|slot| {
-            let halves = || random::aligned_halves(args.seed, run.octet_number(slot));
+            let (first, is_loose) = (run.octet_number(slot) * OCTET, encode::has_loose_seed(constants, &args));
+            let halves = || random::halves_from(args.seed, first, is_loose);
             let codes = encode::slot(constants, &input, slot, operands[slot], halves);
             store::codes(run.octet_in(plane.codes, format.bits, slot), format.bits, codes, true);
         });
@@ -54,6 +58,8 @@ pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
 /// The launch must keep the contract of [`QuantizeArgs`] for a tile kernel.
 pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
     let Constants { values: kind, format, is_irregular, .. } = *constants;
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (rest, has_columns) = (tile::rest(&args.values), args.by_columns.codes != 0);
     let (values, keeps_words) =
         (Window::of_values(&args.values, kind, rest), constants.keeps_random_words());
@@ -61,8 +67,9 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
     // SAFETY: by the launch's contract. Each shared word is written by one thread, and read only
     // after the barrier. All threads make the same turns of both loops.
     unsafe {
-        let global = scale_memory::global(constants, &args);
+        let mut global = scale_memory::global(constants, &args);
         loop {
+            let rotation = Rotation::new(constants, args.signs, is_transposed);
             let codes =
                 Window::of_codes(&plane, format.bits, output.padded(constants.row_padding()));
             let (scales, mut first_task) = (ScaleWindow::of_tile(constants, &plane, output), 0);
@@ -71,7 +78,7 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                 first_task += tile::teams();
                 let (places, octets, mut halves): (_, _, [Halves; SLOTS]);
                 if is_transposed {
-                    places = tile::by_columns(task);
+                    places = tile::neighbouring_rows(task);
                     octets = transpose::load(kind, places);
                     halves = if keeps_words {
                         transpose::load_halves(places)
@@ -99,7 +106,7 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                 if plane.codes == 0 {
                     continue;
                 }
-                let input = transform::apply(constants, octets);
+                let input = transform::apply(constants, rotation.apply(constants, octets));
                 let operands =
                     scale::of_short_blocks(constants, &input, global, |slot, amax_bits| {
                         let scaler = constants.scaler(args.carry);
@@ -122,6 +129,7 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
                 return;
             }
             thread::barrier();
+            global = scale_memory::global_of_columns(constants, &args, global);
             (plane, output, is_transposed) = (args.by_columns, rest.transposed(), true);
         }
     }

@@ -1,14 +1,14 @@
 //! The kernels in which a thread block has all the elements of an FP8 scale that is not a short block's,
 //! so that no pass need come first.
 
-use crate::abi::{Constants, OCTET, PatchShape, QuantizeArgs};
+use crate::abi::{Constants, Cut, OCTET, PatchShape, QuantizeArgs};
 use crate::device::isa::thread;
 use crate::device::lane::operand::Operand;
 use crate::device::partition::window::{Corner, Places, Rest, Window};
 use crate::device::partition::{band, patch};
 use crate::device::stage::scale_memory::{self, ScaleWindow};
 use crate::device::stage::transform::{self, Input};
-use crate::device::stage::{encode, load, reduce};
+use crate::device::stage::{encode, load, reduce, select};
 use crate::device::unroll::SLOTS;
 
 /// A thread block holds one row or square.
@@ -16,7 +16,12 @@ use crate::device::unroll::SLOTS;
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`] for a patch kernel.
 pub unsafe fn patches(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (rest, places) = patch::of_thread(constants.patch, &args.values, OCTET as u32);
+    if constants.cut == Cut::Groups && rest.size.row == 0 {
+        return;
+    }
     // SAFETY: by the launch's contract; no thread leaves, and the corner has a scale.
     unsafe {
         let input = load(constants, &args, rest, places);
@@ -31,6 +36,8 @@ pub unsafe fn patches(constants: &Constants, args: QuantizeArgs) {
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`] for a band kernel.
 pub unsafe fn bands(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (rest, places) = band::of_thread(&args.values);
     // SAFETY: by the launch's contract; no lane leaves, and a row that exists has a scale.
     unsafe {
@@ -48,7 +55,12 @@ pub unsafe fn bands(constants: &Constants, args: QuantizeArgs) {
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`] for long rows.
 pub unsafe fn long_rows(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (row, cols) = (thread::block_index().into(), args.values.cols);
+    if constants.cut == Cut::Groups && row >= args.values.rows {
+        return;
+    }
     let places = patch::places(PatchShape::Row, OCTET as u32);
     let width = u64::from(PatchShape::Row.size(thread::block_threads(), OCTET as u32).1);
     let from = |col: u64| Corner { row, col }.within(row + 1, cols);
@@ -94,7 +106,7 @@ unsafe fn scale(
     amax_bits: u32,
     stores: bool,
 ) -> Operand {
-    let scale = constants.scaler(0).float_scale(amax_bits);
+    let scale = constants.scaler(args.carry).float_scale(amax_bits);
     let address = ScaleWindow::new(constants, &args.by_rows, rest).address;
     // SAFETY: by the caller's promise.
     unsafe { scale_memory::store(constants.method, address, scale, stores) };

@@ -4,13 +4,15 @@
 
 use crate::abi::{BLOCK_THREADS, Constants, LANES_ACROSS, Plane, QuantizeArgs, ValueKind};
 use crate::device::isa::{shared, thread};
+use crate::device::lane::narrow;
 use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::random::{self, Halves};
 use crate::device::partition::tile;
 use crate::device::partition::window::{Corner, Place, Spans, Window};
+use crate::device::stage::rotate::Rotation;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
-use crate::device::stage::{encode, load, reduce, search_across, store, transform, transpose};
+use crate::device::stage::{encode, load, reduce, search_across, select, store, transform, transpose};
 use crate::device::unroll::unrolled;
 use crate::geometry::Geometry;
 use crate::scaler::Method;
@@ -18,6 +20,8 @@ use crate::scaler::Method;
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`].
 pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let corner = Corner::of_thread(&args.values);
     let halves =
         || random::halves_from(args.seed, corner.row * args.values.cols + corner.col, true);
@@ -25,6 +29,7 @@ pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
     unsafe {
         let (octet, global) =
             (load_as_f32(constants, &args, corner), scale_memory::global(constants, &args));
+        let octet = rotated(constants, &args, false, octet);
         quantize(constants, args.carry, &args.by_rows, global, corner, octet, halves)
     }
 }
@@ -35,13 +40,15 @@ pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`], and have the tile's shared memory.
 pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     let (mut tile_corner, mut place) =
         (tile::rest(&args.values).corner, Place { row: tile::team(), col: tile::first_col() });
     let (mut plane, mut is_transposed) = (args.by_rows, false);
     // SAFETY: by the launch's contract. Each shared word is written by one thread, and read only
     // after the barrier, which every thread reaches in the same turn of this loop.
     unsafe {
-        let global = scale_memory::global(constants, &args);
+        let mut global = scale_memory::global(constants, &args);
         loop {
             let Corner { row, col } = tile_corner;
             let corner =
@@ -62,6 +69,7 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
                     false => random::halves_from(args.seed, corner.row * cols + corner.col, true),
                     true => random::strided_halves(args.seed, corner.col * cols + corner.row, cols),
                 };
+                let octet = rotated(constants, &args, is_transposed, octet);
                 quantize(constants, args.carry, &plane, global, corner, octet, halves);
             }
             place.row += BLOCK_THREADS / LANES_ACROSS;
@@ -71,6 +79,7 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
                 }
                 thread::barrier();
                 place.row -= tile::SIDE;
+                global = scale_memory::global_of_columns(constants, &args, global);
                 (plane, tile_corner, is_transposed) =
                     (args.by_columns, Corner { row: col, col: row }, true);
             }
@@ -86,6 +95,19 @@ unsafe fn load_as_f32(constants: &Constants, args: &QuantizeArgs, corner: Corner
     let spans = Spans::Any([corner.span(&args.values, constants.values)]);
     // SAFETY: the span is of values that exist.
     Octet::of_f32(unsafe { load::octets(constants.values, spans) }[0].widen())
+}
+
+/// # Safety
+/// As for [`Rotation::apply`].
+unsafe fn rotated(constants: &Constants, args: &QuantizeArgs, is_transposed: bool, octet: Octet) -> Octet {
+    let rotation = Rotation::new(constants, args.signs, is_transposed);
+    if !rotation.is_some() {
+        return octet;
+    }
+    // A rotation rounds to its octet's type, so that must be the input's again.
+    let narrowed = narrow::octet(constants.generation, constants.values, octet.widen());
+    // SAFETY: by the caller's promise.
+    Octet::of_f32(unsafe { rotation.apply(constants, [narrowed]) }[0].widen())
 }
 
 /// Writes a lane's codes, and its block's scale if it is the block's first. Padding gets zeros.

@@ -9,12 +9,14 @@ use crate::device::partition::window::{Place, Places, Window};
 use crate::device::stage::candidates::Candidates;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
 use crate::device::stage::transform::{self, Input};
-use crate::device::stage::{encode, load, search, store};
+use crate::device::stage::{encode, load, search, select, store};
 use crate::device::unroll::unrolled;
 
 /// # Safety
 /// The launch must keep the contract of [`QuantizeArgs`] for the kernel of whole blocks.
 pub unsafe fn blocks(constants: &Constants, args: QuantizeArgs) {
+    // SAFETY: by the launch's contract.
+    let Some(args) = (unsafe { select::to_quantize(constants, args) }) else { return };
     // SAFETY: by the launch's contract. No thread has left, and a default scale has no sign.
     unsafe {
         let global = scale_memory::global(constants, &args);

@@ -60,18 +60,31 @@ access!(load32, store32, "b32", "{}", a);
 access!(load64, store64, "v2.b32", "{{{}, {}}}", a b);
 access!(load128, store128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
 
-/// [`load32`] for an address that the kernel may write.
-///
-/// # Safety
-/// The address must be readable and aligned.
-pub unsafe fn load_written(address: u64) -> u32 {
-    let word;
-    // SAFETY: by the caller's promise.
-    unsafe {
-        asm!("ld.global.b32 {}, [{}];", out(reg32) word, in(reg64) address, options(readonly, nostack))
+macro_rules! load_written {
+    ($load:ident, $type:literal, $registers:literal, $($word:ident)+) => {
+        /// A load for an address that the kernel may write. It gives zeros unless `enabled`.
+        ///
+        /// # Safety
+        /// If `enabled`, the address must be readable and aligned.
+        pub unsafe fn $load(address: u64, enabled: bool) -> [u32; [$(stringify!($word)),+].len()] {
+            $(let mut $word = 0;)+
+            // SAFETY: by the caller's promise.
+            unsafe {
+                asm!(
+                    "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+                    concat!("@p ld.global.", $type, " ", $registers, ", [{}]; }}"),
+                    in(reg32) u32::from(enabled), $(inout(reg32) $word,)+ in(reg64) address,
+                    options(readonly, nostack),
+                )
+            };
+            [$($word),+]
+        }
     };
-    word
 }
+
+load_written!(load_written16, "u16", "{}", a);
+load_written!(load_written32, "b32", "{}", a);
+load_written!(load_written128, "v4.b32", "{{{}, {}, {}, {}}}", a b c d);
 
 /// # Safety
 /// If `enabled`, the address must be writable and aligned.

@@ -11,7 +11,13 @@ pub fn block_index() -> u32 {
     unsafe { nvptx::_block_idx_x() as u32 }
 }
 
-/// The number of thread blocks.
+/// The number of this thread block's row of the grid.
+pub fn grid_row() -> u32 {
+    // SAFETY: this only reads a special register.
+    unsafe { nvptx::_block_idx_y() as u32 }
+}
+
+/// The number of thread blocks in a row of the grid.
 pub fn grid_blocks() -> u32 {
     // SAFETY: this only reads a special register.
     unsafe { nvptx::_grid_dim_x() as u32 }

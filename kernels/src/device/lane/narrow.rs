@@ -1,6 +1,6 @@
 //! Rounding decoded values to the output's type. Every NaN becomes the canonical one.
 
-use super::octet::constant_bf16x2;
+use super::octet::{Octet, constant_bf16x2};
 use crate::abi::{Generation, ValueKind};
 use crate::device::isa::convert::{f32_to_f16, to_bf16x2, to_f16x2};
 use crate::device::isa::packed::{max_or_nan_bf16x2, max_or_nan_f16x2};
@@ -49,6 +49,15 @@ pub fn vector(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> 
     } else {
         let halves = each(kind, values.map(canonical_bits));
         unrolled(|pair| halves[2 * pair] | halves[2 * pair + 1] << 16)
+    }
+}
+
+/// All eight values.
+#[inline(always)]
+pub fn octet(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> Octet {
+    match kind {
+        ValueKind::F32 => Octet { kind, words: values.map(canonical_bits) },
+        _ => Octet::of_pairs(kind, vector(generation, kind, values)),
     }
 }
 

@@ -4,6 +4,7 @@ use crate::abi::Constants;
 use crate::device::isa::arithmetic::{fma, mul_toward_zero, negate};
 use crate::device::unroll::OCTET;
 use crate::f32_bits::{EXPONENT, MANTISSA, NAN};
+use crate::scaler::Method;
 
 /// What a block's values are scaled with: a factor, and then, if the scheme divides, a divisor.
 ///
@@ -35,7 +36,10 @@ impl Operand {
     /// Scales finite values. A quotient that overflows comes out above 2^125 instead.
     #[inline(always)]
     pub fn apply(self, constants: &Constants, values: [f32; OCTET]) -> [f32; OCTET] {
-        if !constants.scaler(0).divides() {
+        if constants.method == Method::Reciprocal {
+            // See `Scaler::zero`.
+            return values.map(|value| fma(value, self.factor, 0.0));
+        } else if !constants.scaler(0).divides() {
             return values.map(|value| value * self.factor);
         }
         values.map(|value| {

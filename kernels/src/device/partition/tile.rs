@@ -44,7 +44,7 @@ pub fn by_rows(task: u32) -> Places {
     Places::down(task, first_col(), TASKS)
 }
 
-/// Places in the tile's transpose.
-pub fn by_columns(task: u32) -> Places {
+/// Places in the tile's transpose, or of square blocks in either.
+pub fn neighbouring_rows(task: u32) -> Places {
     Places::down(task * SLOTS, first_col(), 1)
 }

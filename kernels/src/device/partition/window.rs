@@ -116,7 +116,7 @@ impl Rest {
 #[derive(Clone, Copy)]
 pub struct Window {
     pub rest: Rest,
-    address: u64,
+    pub address: u64,
     row_bytes: u64,
     /// The bits that an element takes.
     bits: u32,
@@ -152,12 +152,17 @@ impl Window {
         Span { address: self.at(place), left: self.rest.left(place), starts_row }
     }
 
+    pub fn each_span<const N: usize>(self, places: Places) -> [Span; N] {
+        unrolled(|slot| Span {
+            address: self.at_slot(places, slot),
+            ..self.span(places.of_slot(slot as u32))
+        })
+    }
+
     pub fn spans<const N: usize>(self, places: Places, is_irregular: bool) -> Spans<N> {
         let (place, at) = (|slot| places.of_slot(slot as u32), |slot| self.at_slot(places, slot));
         match is_irregular {
-            true => {
-                Spans::Any(unrolled(|slot| Span { address: at(slot), ..self.span(place(slot)) }))
-            }
+            true => Spans::Any(self.each_span(places)),
             false => Spans::Regular(unrolled(|slot| (at(slot), self.rest.has(place(slot))))),
         }
     }

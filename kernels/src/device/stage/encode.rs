@@ -2,7 +2,7 @@
 
 use super::store;
 use super::transform::Input;
-use crate::abi::{BlockShape, Constants, QuantizeArgs};
+use crate::abi::{BlockShape, CODES_ALIGN, Constants, OCTET, QuantizeArgs};
 use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::pack::with_nans;
@@ -53,6 +53,34 @@ pub unsafe fn and_store(
     window: Window,
     places: Places,
 ) {
+    // SAFETY: by the caller's promise.
+    unsafe { and_store_at(false, constants, input, operands, halves, window, places) }
+}
+
+/// # Safety
+/// As for [`and_store`], but any codes that are irregular may lie anywhere.
+pub unsafe fn and_store_anywhere(
+    constants: &Constants,
+    input: &Input<SLOTS>,
+    operands: &[Operand; SLOTS],
+    halves: impl Fn(usize) -> Halves,
+    window: Window,
+    places: Places,
+) {
+    let is_misaligned = constants.is_irregular & !window.address.is_multiple_of(CODES_ALIGN);
+    // SAFETY: by the caller's promise. Rows of whole blocks are all aligned if the first is.
+    unsafe { and_store_at(is_misaligned, constants, input, operands, halves, window, places) }
+}
+
+unsafe fn and_store_at(
+    is_misaligned: bool,
+    constants: &Constants,
+    input: &Input<SLOTS>,
+    operands: &[Operand; SLOTS],
+    halves: impl Fn(usize) -> Halves,
+    window: Window,
+    places: Places,
+) {
     unrolled::<(), SLOTS>(|index| {
         let codes = slot(constants, input, index, operands[index], || halves(index));
         let (address, place) = (window.at_slot(places, index), places.of_slot(index as u32));
@@ -66,6 +94,9 @@ pub unsafe fn and_store(
                     window.rest.left(place),
                     places.neighbours,
                 );
+            } else if is_misaligned {
+                let count = if window.rest.has(place) { constants.format.bits } else { 0 };
+                store::bytes(address, codes, count);
             } else {
                 store::codes(address, constants.format.bits, codes, window.rest.has(place));
             }
@@ -85,6 +116,11 @@ pub fn halves_at(
     random::halves_from(
         seed,
         u64::from(place.row) * cols + u64::from(place.col),
-        constants.is_irregular,
+        constants.is_irregular | has_loose_seed(constants, args),
     )
+}
+
+/// Whether the seed is in memory, and its offset turns out not to be whole octets.
+pub fn has_loose_seed(constants: &Constants, args: &QuantizeArgs) -> bool {
+    constants.has_seed_in_memory & !args.seed.offset().is_multiple_of(OCTET)
 }

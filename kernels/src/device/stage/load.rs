@@ -80,6 +80,32 @@ unsafe fn words<const SIZE: u64, const N: usize>(spans: Spans<N>) -> [[u32; OCTE
     })
 }
 
+/// [`octets`] for values that the kernel may overwrite. No lane reads another's.
+///
+/// # Safety
+/// The spans must be of readable values, in whole, aligned octets unless `is_irregular`.
+pub unsafe fn written_octets<const N: usize>(
+    kind: ValueKind,
+    spans: [Span; N],
+    is_irregular: bool,
+) -> [Octet; N] {
+    let (is_wide, size) = (kind == ValueKind::F32, kind.size() as u64);
+    // SAFETY: each load is enabled only for values that exist.
+    spans.map(|Span { address, left, .. }| unsafe {
+        if !is_irregular {
+            let first = memory::load_written128(address, left != 0);
+            let vectors = [first, memory::load_written128(address + 16, is_wide & (left != 0))];
+            return Octet { kind, words: unrolled(|word| vectors[word / 4][word % 4]) };
+        }
+        let (at, has) = (|index| address + index as u64 * size, |index| (index as u32) < left);
+        if is_wide {
+            return Octet { kind, words: unrolled(|index| memory::load_written32(at(index), has(index))[0]) };
+        }
+        let half = |index: usize| memory::load_written16(at(index), has(index))[0];
+        Octet::of_pairs(kind, unrolled(|pair| permute(half(2 * pair), half(2 * pair + 1), 0x5410)))
+    })
+}
+
 /// Where a lane's codes lie, four or eight to a slot.
 #[derive(Clone, Copy)]
 pub struct Codes {

@@ -18,14 +18,27 @@ pub unsafe fn global(constants: &Constants, args: &QuantizeArgs) -> f32 {
     // SAFETY: by the launch's contract. The word that other threads load is not written.
     unsafe {
         let [loaded] = memory::load32(args.global_from, args.global_from != 0);
-        let bits = constants.scaler(0).given_scale(loaded | args.global_bits);
+        let bits = constants.scaler(args.carry).given_scale(loaded | args.global_bits);
         if thread::block_index() | thread::thread_in_block() == 0 {
             core::hint::cold_path();
-            for to in [args.by_rows.global_scale, args.by_columns.global_scale] {
+            let is_shared = args.has_global_of_columns == 0;
+            for to in [args.by_rows.global_scale, if is_shared { args.by_columns.global_scale } else { 0 }] {
                 memory::store32(to, [bits], to != 0 && to != args.global_from);
             }
         }
         f32::from_bits(bits)
+    }
+}
+
+/// That of the output by columns, which is the rows' unless a rotation sets them apart.
+///
+/// # Safety
+/// As for [`global`].
+pub unsafe fn global_of_columns(constants: &Constants, args: &QuantizeArgs, of_rows: f32) -> f32 {
+    match (constants.column_rotation != 0) & (args.has_global_of_columns != 0) {
+        // SAFETY: by the launch's contract.
+        true => unsafe { stored_global(constants.method, &args.by_columns) },
+        false => of_rows,
     }
 }
 
@@ -86,8 +99,12 @@ pub unsafe fn store(method: Method, address: u64, scale: u32, enabled: bool) {
 
 /// A plane's geometry, with all that is bound made constant.
 pub fn geometry(constants: &Constants, plane: &Plane) -> Geometry {
-    let swizzled = if constants.method == Method::Float { 0 } else { plane.geometry.swizzled };
-    Geometry { swizzled, ..constants.block.in_geometry(plane.geometry) }
+    let geometry = constants.block.in_geometry(plane.geometry);
+    match (constants.method == Method::Float, constants.block.is_short()) {
+        (false, _) => Geometry { column_pitch: 0, ..geometry },
+        (true, true) => Geometry { swizzled: 0, ..geometry },
+        (true, false) => Geometry { swizzled: 0, column_pitch: 0, ..geometry },
+    }
 }
 
 /// What a swizzled scale's index gains with each four columns, and loses with each 32 rows, over rows of 16.
@@ -102,7 +119,9 @@ pub struct ScaleWindow {
     shape: BlockShape,
     /// The scales from one row to the next.
     pitch: u64,
-    /// [`FOLD`], or zero if they are linear.
+    /// Those from one column to the next if they are column-major, or else zero.
+    column_pitch: u64,
+    /// [`FOLD`], or zero unless they are swizzled.
     fold: u32,
     elements: Rest,
     /// The elements whose short blocks have a scale, padding included.
@@ -115,14 +134,16 @@ impl ScaleWindow {
             (constants.method, geometry(constants, plane), elements.corner);
         let (pitch, fold) =
             if geometry.swizzled == 0 { (geometry.scale_cols, 0) } else { (16, FOLD) };
+        let rows = if method == Method::Float { geometry.rows } else { geometry.scale_rows };
         Self {
             address: address(method, plane.scales, geometry.scale_index_of(corner.row, corner.col)),
             method,
             shape: constants.block,
             pitch,
+            column_pitch: geometry.column_pitch,
             fold,
             elements,
-            padded: corner.within(geometry.scale_rows, geometry.scale_cols << geometry.col_shift),
+            padded: corner.within(rows, geometry.scale_cols << geometry.col_shift),
         }
     }
 
@@ -146,6 +167,10 @@ impl ScaleWindow {
         let shifted = |index: u32, shift: u32| (u64::from(index) >> shift) as u32;
         let (row, col) =
             (shifted(place.row, self.shape.row_shift), shifted(place.col, self.shape.col_shift));
+        if self.column_pitch != 0 {
+            let index = u64::from(col) * self.column_pitch + u64::from(row);
+            return address(self.method, self.address, index);
+        }
         let index = u64::from(row) * self.pitch + u64::from(col + col / 4 * self.fold);
         address(self.method, self.address, index - u64::from(row / 32 * self.fold))
     }

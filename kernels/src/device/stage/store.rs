@@ -4,7 +4,9 @@ use crate::abi::ValueKind;
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{memory, thread};
 use crate::device::lane::narrow;
+use crate::device::lane::octet::Octet;
 use crate::device::lane::shift::skipping;
+use crate::device::partition::window::Span;
 use crate::device::unroll::{OCTET, unrolled};
 
 /// Stores a lane's eight codes if `in_range`, so that a warp writes whole sectors.
@@ -175,6 +177,26 @@ pub unsafe fn tf32_codes(address: u64, words: [u32; OCTET], count: u32) {
                 both,
                 4 * count.saturating_sub(2 * pair as u32).min(2),
             );
+        });
+    }
+}
+
+/// Stores the values of an octet that exist.
+///
+/// # Safety
+/// The span must be of writable values, and be a whole, aligned octet or none unless `is_irregular`.
+pub unsafe fn octet(Span { address, left, .. }: Span, Octet { kind, words }: Octet, is_irregular: bool) {
+    let is_wide = kind == ValueKind::F32;
+    // SAFETY: each store is enabled only for values that exist.
+    unsafe {
+        if !is_irregular {
+            memory::store128(address, unrolled(|word| words[word]), left != 0);
+            return memory::store128(address + 16, unrolled(|word| words[word + 4]), is_wide & (left != 0));
+        }
+        unrolled::<(), OCTET>(|index| {
+            let (exists, half) = ((index as u32) < left, words[index / 2] >> (index % 2 * 16));
+            memory::store32(address + 4 * index as u64, [words[index]], exists & is_wide);
+            memory::store16(address + 2 * index as u64, [half], exists & !is_wide);
         });
     }
 }

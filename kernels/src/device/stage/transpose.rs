@@ -53,7 +53,7 @@ pub unsafe fn keep(place: Place, Octet { kind, words }: Octet) {
 /// The octets at four neighbouring rows of the transpose, which are eight rows of four columns of the tile.
 ///
 /// # Safety
-/// They must have been kept, and the places be from `tile::by_columns`.
+/// They must have been kept, and the places be from `tile::neighbouring_rows`.
 pub unsafe fn load(kind: ValueKind, places: Places) -> [Octet; SLOTS] {
     let first = Place { row: places.first.col, col: places.first.row };
     let row =
@@ -79,8 +79,7 @@ fn transpose_halves(rows: [[u32; 2]; OCTET]) -> [Pairs; SLOTS] {
     })
 }
 
-/// The random halves of a lane's slots, whose places are in the transpose if `is_transposed`. They must
-/// then be regular.
+/// The random halves of a lane's slots, whose places are in the transpose if `is_transposed`.
 ///
 /// One result of the generator serves eight columns of one row of the input. Transposed, a lane needs
 /// four columns of eight rows, and the lane 16 above it the next four. So each makes four of the eight

@@ -8,7 +8,7 @@ use mxcast_kernels::MX_BLOCK;
 
 use super::Cpu;
 use super::block::HALF;
-use super::input::Input;
+use super::input::{Input, Rows};
 use super::prefetch::prefetch;
 use super::tiles::Tiling;
 use super::wide::{Wide, blocks, with_wide};
@@ -68,28 +68,41 @@ pub fn of_halves(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32
 }
 
 /// That of each column, in rows that are as long as `amaxes`.
-pub fn of_columns(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32]) {
+pub fn of_columns(level: Level, kind: ValueKind, rows: Rows<'_>, amaxes: &mut [u32]) {
     let groups = amaxes.as_chunks_mut::<MX_BLOCK>().0;
-    let per_row = groups.len();
-    with_wide!(kind, W => dispatch!(level, simd => for (group, amaxes) in groups.iter_mut().enumerate() {
-        // Magnitudes order as their bits do, so only the largest are widened.
-        let (mut largest, rows) = ([W::default(); MX_BLOCK], blocks::<W>(values).chunks_exact(per_row));
-        if size_of::<W>() == 2 {
-            let mut halves = u16x32::splat(simd, 0);
-            for row in rows {
-                halves = halves.max(u16x32::from_slice(simd, cast_slice(&row[group])) & 0x7fff);
+    groups.fill([0; MX_BLOCK]);
+    with_wide!(kind, W => dispatch!(level, simd => for some in rows.chunks(4) {
+        // Rows a power of two apart share a set of the cache, so only a few are read side by side.
+        let mut each = some.iter().map(|row| &blocks::<W>(row)[..groups.len()]);
+        let Some(a) = each.next() else { continue };
+        let (b, c, d) = (each.next().unwrap_or(a), each.next().unwrap_or(a), each.next().unwrap_or(a));
+        for (group, amaxes) in groups.iter_mut().enumerate() {
+            let four = [&a[group], &b[group], &c[group], &d[group]];
+            if size_of::<W>() == 2 {
+                // Magnitudes order as their bits do, so only the largest are widened, at the end.
+                let kept: &mut [u16] = cast_slice_mut(&mut amaxes[..HALF]);
+                let mut halves = u16x32::from_slice(simd, kept);
+                for values in four {
+                    halves = halves.max(u16x32::from_slice(simd, cast_slice(values)) & 0x7fff);
+                }
+                halves.store_slice(kept);
+            } else {
+                let (low, high) = amaxes.split_at_mut(HALF);
+                let (mut first, mut second) = (u32x16::from_slice(simd, low), u32x16::from_slice(simd, high));
+                for values in four {
+                    let [low, high] = W::load(simd, values);
+                    (first, second) = (first.max(low.abs().to_bits()), second.max(high.abs().to_bits()));
+                }
+                first.store_slice(low);
+                second.store_slice(high);
             }
-            halves.store_slice(cast_slice_mut(&mut largest));
-        } else {
-            let (mut first, mut second) = (u32x16::splat(simd, 0), u32x16::splat(simd, 0));
-            for row in rows {
-                let [low, high] = W::load(simd, &row[group]);
-                (first, second) = (first.max(low.abs().to_bits()), second.max(high.abs().to_bits()));
-            }
-            W::store(simd, [first.bitcast(), second.bitcast()], &mut largest);
         }
-        let [low, high] = W::load(simd, &largest);
-        low.to_bits().store_slice(&mut amaxes[..HALF]);
-        high.to_bits().store_slice(&mut amaxes[HALF..]);
+    }));
+    with_wide!(kind, W => dispatch!(level, simd => if size_of::<W>() == 2 {
+        for amaxes in groups {
+            let [low, high] = W::load(simd, &blocks::<W>(cast_slice(amaxes))[0]);
+            low.to_bits().store_slice(&mut amaxes[..HALF]);
+            high.to_bits().store_slice(&mut amaxes[HALF..]);
+        }
     }));
 }

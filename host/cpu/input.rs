@@ -2,7 +2,7 @@
 
 use super::buffers::Stage;
 use super::prefetch::Ahead;
-use super::tiles::Tile;
+use super::tiles::{LONG_ROW, Tile};
 use crate::matrix::Shape;
 use crate::value::ValueKind;
 use crate::{Matrix, Value};
@@ -15,6 +15,35 @@ pub struct Input<'a> {
     pub shape: Shape,
 }
 
+/// Rows of whole blocks, which may have gaps between them.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    bytes: &'a [u8],
+    /// The bytes of a row, and from its start to that of the next.
+    len: usize,
+    pitch: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub fn len(self) -> usize {
+        self.bytes.len().div_ceil(self.pitch)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = &'a [u8]> {
+        self.bytes.chunks(self.pitch).map(move |row| &row[..self.len])
+    }
+
+    /// Their bytes, if there are no gaps.
+    pub fn joined(self) -> Option<&'a [u8]> {
+        (self.len == self.pitch).then_some(self.bytes)
+    }
+
+    /// So many rows at a time.
+    pub fn chunks(self, rows: usize) -> impl Iterator<Item = Self> {
+        self.bytes.chunks(rows * self.pitch).map(move |bytes| Self { bytes, ..self })
+    }
+}
+
 impl<'a> Input<'a> {
     pub fn new<T: Value>(matrix: Matrix<'a, T>) -> Self {
         Self { bytes: bytemuck::cast_slice(matrix.values), kind: T::KIND, shape: matrix.shape }
@@ -23,6 +52,17 @@ impl<'a> Input<'a> {
     /// A padded tile's values, in place or by way of `stage`.
     pub fn read<'b>(&'b self, tile: &Tile, stage: &'b mut Stage) -> &'b [u8] {
         tile.values(self.shape, self.kind.size()).read(self.bytes, stage)
+    }
+
+    /// The same, but in place whenever its rows are long and need no padding.
+    pub fn rows<'b>(&'b self, tile: &Tile, stage: &'b mut Stage) -> Rows<'b> {
+        let size = self.kind.size();
+        let (len, pitch) = (tile.width * size, self.shape.stride * size);
+        if tile.cols.len() < tile.width || tile.width < LONG_ROW || tile.rows.len() == 1 {
+            return Rows { bytes: self.read(tile, stage), len, pitch: len };
+        }
+        let first = tile.rows.start * pitch + tile.cols.start * size;
+        Rows { bytes: &self.bytes[first..][..(tile.rows.len() - 1) * pitch + len], len, pitch }
     }
 
     /// Whether [`Self::read`] copies this tile.

@@ -3,20 +3,29 @@
 use mxcast_kernels::internal::Geometry;
 
 use super::buffers::Shared;
-use super::tiles::Tile;
-use crate::{Layout, Quantized};
+use super::tiles::{Area, Tile};
+use crate::Quantized;
 
 pub struct Output<'a> {
-    pub layout: Layout,
     pub geometry: Geometry,
     pub codes: Shared<'a>,
+    /// The bits of a code, and the bytes of a scale. A short tile has no time to work them out.
+    pub bits: usize,
+    pub scale_bytes: usize,
     scales: Shared<'a>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(Quantized { layout, codes, scales, .. }: Quantized<&'a mut [u8]>) -> Self {
         let (codes, scales) = (Shared::new(codes), Shared::new(scales));
-        Self { layout, geometry: layout.geometry(), codes, scales }
+        let (bits, scale_bytes) =
+            (layout.scheme().element_bits() as usize, layout.bytes_per_scale());
+        Self { geometry: layout.geometry(), codes, bits, scale_bytes, scales }
+    }
+
+    pub fn codes_of(&self, tile: &Tile) -> Area {
+        let row_bytes = self.geometry.code_row_bytes as usize;
+        tile.area(self.bits, row_bytes, row_bytes)
     }
 
     /// Puts the scales of a padded tile in their places.
@@ -24,7 +33,7 @@ impl<'a> Output<'a> {
     /// # Safety
     /// No other thread may have a tile that shares scales with this one.
     pub unsafe fn store_scales(&self, tile: &Tile, stored: &[u8]) {
-        let size = self.layout.bytes_per_scale();
+        let size = self.scale_bytes;
         tile.scale_runs(&self.geometry, |run, index| {
             // SAFETY: by the caller's promise.
             let place = unsafe { self.scales.part(index * size..(index + run.len()) * size) };

@@ -13,7 +13,7 @@ use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
 use super::{Cpu, amax, random, scales, spanning};
 use crate::value::ValueKind;
-use crate::{Quantized, Recipe};
+use crate::{Layout, Quantized, Recipe, Seed};
 
 /// Fills the row-wise output, the column-wise one, or both. Each must have the recipe's layout.
 pub fn quantize(
@@ -45,29 +45,7 @@ pub fn quantize(
     let job = Job { level, scaler, kind: input.kind, global: global.map_or(1.0, f32::from_bits) };
 
     if let Some(by_columns) = by_columns.as_ref().filter(|_| scaler.candidates == 0) {
-        return Tiling::column_panels(input.shape, &layout).for_each(
-            cpu,
-            |([values, halves], scratch, columns): &mut ([Stage; 2], Scratch, Columns), panel| {
-                for strip in panel.strips(panel.unit) {
-                    let values = input.read(&strip, values);
-                    let random =
-                        random::for_tile(level, recipe.seed, &strip, input.shape.cols, halves);
-                    columns.add_strip(
-                        &job,
-                        [&panel, &strip],
-                        (values, random),
-                        input.after(&strip),
-                        by_columns,
-                    );
-                    if let Some(out) = &by_rows {
-                        // SAFETY: each strip is visited once.
-                        unsafe { job.convert(&strip, values, random, None, out, scratch) };
-                    }
-                }
-                // SAFETY: each panel is visited once.
-                unsafe { columns.write(&job, &panel, by_columns) };
-            },
-        );
+        return by_panels(cpu, &job, recipe.seed, input, &layout, by_rows.as_ref(), by_columns);
     }
     // A search takes rows, so for columns it gets each tile transposed.
     Tiling::of(input.shape, &layout, by_columns.is_some()).for_each(
@@ -90,6 +68,48 @@ pub fn quantize(
                 // SAFETY: each tile is visited once, and their transposes tile the transpose.
                 unsafe { job.convert(&tile, values, random, ahead, out, scratch) };
             }
+        },
+    );
+}
+
+/// Quantizes by columns with no search, and by rows too if that is wanted, while each strip is in the cache.
+fn by_panels(
+    cpu: &Cpu,
+    job: &Job,
+    seed: Option<Seed>,
+    input: Input<'_>,
+    layout: &Layout,
+    by_rows: Option<&Output<'_>>,
+    by_columns: &Output<'_>,
+) {
+    Tiling::column_panels(input.shape, layout).for_each(
+        cpu,
+        |([values, halves], scratch, columns): &mut ([Stage; 2], Scratch, Columns), panel| {
+            for strip in panel.strips(panel.unit) {
+                let values = input.rows(&strip, values);
+                let random = random::for_tile(job.level, seed, &strip, input.shape.cols, halves);
+                columns.add_strip(
+                    job,
+                    [&panel, &strip],
+                    (values, random),
+                    input.after(&strip),
+                    by_columns,
+                );
+                let Some(out) = by_rows else { continue };
+                // SAFETY: each strip is visited once, and each of its rows.
+                let mut convert = |tile: &Tile, values, random| unsafe {
+                    job.convert(tile, values, random, None, out, scratch);
+                };
+                if let Some(values) = values.joined() {
+                    convert(&strip, values, random);
+                    continue;
+                }
+                for (number, (row, values)) in strip.strips(1).zip(values.iter()).enumerate() {
+                    convert(&row, values, random.get(number * row.width..).unwrap_or_default());
+                }
+            }
+            // SAFETY: each panel is visited once.
+            unsafe { columns.write(job, &panel, by_columns) };
         },
     );
 }
@@ -154,8 +174,7 @@ impl Job {
         out: &Output<'_>,
         scratch: &mut Scratch,
     ) {
-        let (Self { level, ref scaler, kind, global }, size) =
-            (*self, out.layout.bytes_per_scale());
+        let (Self { level, ref scaler, kind, global }, size) = (*self, out.scale_bytes);
         let stored =
             scratch.stored.bytes(tile.rows.len() * tile.scales_per_row(&out.geometry) * size);
         let fill = |codes: &mut [u8]| {
@@ -170,7 +189,7 @@ impl Job {
             block::encode_scaled(level, scaler, kind, run, ahead, operands);
         };
         // SAFETY: by the caller's promise.
-        unsafe { tile.codes(&out.layout).write(&out.codes, &mut scratch.codes, fill) };
+        unsafe { out.codes_of(tile).write(&out.codes, &mut scratch.codes, fill) };
         // SAFETY: by the caller's promise.
         unsafe { out.store_scales(tile, stored) };
     }

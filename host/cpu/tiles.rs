@@ -18,9 +18,11 @@ pub const TILE_ELEMENTS: usize = SIDE * SIDE;
 /// The width of a panel of 128x128 scales. Its rows are long enough to stream, and it and the next fit
 /// in one core's share of the last cache.
 pub const PANEL_COLS: usize = 2048;
-/// The rows and columns of a panel that is quantized by columns. Its width is no power of two, so that
-/// the rows of a copied strip do not evict each other.
-pub const COLUMN_PANEL: [usize; 2] = [512, 384];
+/// The width of a panel that is quantized by columns, and the bytes of codes in each of its columns.
+/// Each run of the input or the output costs a miss in the TLB, so both are as long as leaves the
+/// panel's codes in the second cache.
+pub const COLUMN_PANEL_COLS: usize = 1024;
+const COLUMN_PANEL_BYTES: usize = 256;
 /// The shortest row for which a call to a loop costs less than copying the row.
 pub const LONG_ROW: usize = 256;
 /// About 50 microseconds of work, several times what waking a thread costs.
@@ -107,11 +109,8 @@ impl Tile {
     }
 
     pub fn codes(&self, layout: &Layout) -> Area {
-        self.area(
-            layout.scheme().element_bits() as usize,
-            layout.code_bytes_per_row(),
-            layout.code_bytes_per_row(),
-        )
+        let row_bytes = layout.code_bytes_per_row();
+        self.area(layout.scheme().element_bits() as usize, row_bytes, row_bytes)
     }
 
     /// The scales that each row of the padded tile falls under.
@@ -231,8 +230,8 @@ impl Tiling {
 
     /// Panels for [`super::columns`].
     pub fn column_panels(shape: Shape, layout: &Layout) -> Self {
-        let [height, width] = COLUMN_PANEL;
-        Self { height, width, ..Self::of(shape, layout, true) }
+        let height = COLUMN_PANEL_BYTES * (8 / layout.scheme().element_bits() as usize);
+        Self { height, width: COLUMN_PANEL_COLS, ..Self::of(shape, layout, true) }
     }
 
     /// Panels, larger than tiles, that hold whole scales of a layout, if one thread's work can.

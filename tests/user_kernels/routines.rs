@@ -2,7 +2,8 @@
 
 use bytemuck::Pod;
 use mxcast::{
-    Codec, Format, Matrix, Overflow, Recipe, Rounding, Scale, Scheme, bf16, f16, packed_len, reference,
+    Codec, Format, Matrix, Overflow, Recipe, Rounding, Scale, Scheme, bf16, f16, packed_len,
+    reference,
 };
 use rand::RngExt;
 

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::prefetch::prefetch_bytes;
+
 /// Scratch memory for one tile, aligned for any value type. It is allocated only if it is used.
 #[derive(Default)]
 pub struct Stage(Vec<u32>);
@@ -27,6 +29,10 @@ unsafe impl Sync for Shared<'_> {}
 impl<'a> Shared<'a> {
     pub fn new(bytes: &'a mut [u8]) -> Self {
         Self(bytes, PhantomData)
+    }
+
+    pub fn prefetch(&self, range: Range<usize>) {
+        prefetch_bytes(self.0.cast::<u8>().wrapping_add(range.start), range.len());
     }
 
     /// # Safety

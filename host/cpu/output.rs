@@ -28,6 +28,14 @@ impl<'a> Output<'a> {
         tile.area(self.bits, row_bytes, row_bytes)
     }
 
+    /// Asks for the memory of a tile's codes and scales. The hardware does not foresee short runs.
+    pub fn prefetch(&self, tile: &Tile) {
+        self.codes_of(tile).prefetch(&self.codes);
+        tile.scale_runs(&self.geometry, |run, index| {
+            self.scales.prefetch(index * self.scale_bytes..(index + run.len()) * self.scale_bytes);
+        });
+    }
+
     /// Puts the scales of a padded tile in their places.
     ///
     /// # Safety

@@ -13,6 +13,13 @@ pub fn prefetch<W>(block: &[W]) {
     request(block.as_ptr().cast::<u8>().wrapping_add(DISTANCE), size_of_val(block));
 }
 
+/// Asks for each line of some bytes. They need not exist.
+#[inline(always)]
+pub fn prefetch_bytes(first: *const u8, len: usize) {
+    let skipped = first.addr() % LINE;
+    request(first.wrapping_sub(skipped), skipped + len);
+}
+
 /// Rows of memory to ask for, a block at a time, in step with a loop over other blocks.
 #[derive(Clone, Copy)]
 pub struct Ahead {

@@ -105,6 +105,7 @@ fn by_panels(
                     continue;
                 }
                 for (number, (row, values)) in strip.strips(1).zip(values.iter()).enumerate() {
+                    out.prefetch(&row.below(2));
                     convert(&row, values, random.get(number * row.width..).unwrap_or_default());
                 }
             }

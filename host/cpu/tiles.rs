@@ -78,6 +78,11 @@ impl Tile {
             .map(|cols| Self::new(self.rows.clone(), cols, MX_BLOCK, self.next))
     }
 
+    /// The same columns, so many rows further down. That may be outside the matrix.
+    pub fn below(&self, rows: usize) -> Self {
+        Self { rows: self.rows.start + rows..self.rows.end + rows, ..self.clone() }
+    }
+
     /// The same elements, with a width that is a multiple of `unit`.
     pub fn padded_to(self, unit: usize) -> Self {
         Self::new(self.rows, self.cols, unit, self.next)
@@ -168,6 +173,10 @@ impl Area {
         }
         self.rows().for_each(|[padded, range]| staged[padded].copy_from_slice(&array[range]));
         staged
+    }
+
+    pub fn prefetch(&self, array: &Shared<'_>) {
+        self.rows().for_each(|[_, range]| array.prefetch(range));
     }
 
     /// Has `fill` write the padded tile, into the array itself or by way of `stage`.

@@ -33,7 +33,7 @@ class Budget:
     instructions: float | None
     registers: int
     stack_bytes: int
-    needs_vectors: bool
+    opcodes: list[str]
 
     def per_element(self, kernel: sass.Kernel) -> float | None:
         return sass.main_path(kernel.code, self.accesses) / self.elements if self.elements else None
@@ -45,7 +45,7 @@ class Budget:
             f"uses more than {self.stack_bytes} bytes of local memory": (
                 kernel.stack_bytes > self.stack_bytes or (uses_local and not self.stack_bytes)
             ),
-            "has no 128-bit access": self.needs_vectors and not kernel.has(r"\.128"),
+            **{f"has no {pattern}": not kernel.has(pattern) for pattern in self.opcodes},
             f"uses more than {self.registers} registers": kernel.registers > self.registers,
             f"takes more than {self.instructions} instructions an element": (
                 self.instructions is not None and (per_element or 0) > self.instructions

@@ -1,5 +1,9 @@
 //! Block scaling, for the authors of kernels. Scales and codes have the bits that `mxcast` gives a whole
-//! matrix. MX's scales come from [`ScaleRule::scale`](crate::ScaleRule::scale).
+//! matrix.
+//!
+//! MX's scales come from [`ScaleRule::scale`](crate::ScaleRule::scale), and its codes from
+//! [`Packed::encode`]. Under the NaN scale that gives the code for NaN, where `mxcast` stores zeros. Either
+//! decodes to NaN.
 //!
 //! ```
 //! use mxcast_kernels::block::{self, Nvfp4Scale};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mxcast_kernels::Format;
 use mxcast_kernels::internal::{
     BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, SLOTS, TILE, UNIT,
     VECTOR_BYTES, ValueKind,
@@ -176,7 +177,23 @@ pub fn stack_bytes(key: &Key) -> u32 {
     if is_function(key) { 1024 } else { 0 }
 }
 
-/// Whether it must have a 128-bit access.
-pub fn needs_vectors(key: &Key) -> bool {
-    !is_function(key) && !matches!(key.kernel, KernelId::Scales | KernelId::LookUpFp6)
+/// Patterns of opcodes that it must have: a 128-bit access, and on Blackwell the conversions of FP4 and FP6.
+pub fn opcodes(key: &Key) -> Vec<String> {
+    use KernelId::*;
+    let (Constants { generation, format, .. }, mut needed) = (key.constants, Vec::new());
+    if !is_function(key) && !matches!(key.kernel, Scales | LookUpFp6) {
+        needed.push(r"\.128".to_owned());
+    }
+    let converts = generation == Generation::Blackwell
+        && matches!(key.kernel, QuantizeDense | QuantizeTiles | QuantizeBlocks | EncodeDense)
+        && !key.constants.is_stochastic;
+    let small = [Format::E2m1, Format::E2m3, Format::E3m2];
+    if let Some(small) = small.into_iter().find(|small| converts && small.spec() == format) {
+        needed.push(format!(r"F2FP\.SATFINITE\.{}", small.name().to_uppercase()));
+        // A search also converts each candidate's codes back.
+        if (key.kernel, small) == (QuantizeBlocks, Format::E2m1) {
+            needed.push(r"F2FP\.F16\.E2M1".to_owned());
+        }
+    }
+    needed
 }

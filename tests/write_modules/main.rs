@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 "instructions": budget::instructions(&key),
                 "registers": budget::registers(&key),
                 "stack_bytes": budget::stack_bytes(&key),
-                "needs_vectors": budget::needs_vectors(&key),
+                "opcodes": budget::opcodes(&key),
             });
             budgets.insert(format!("{tier}/{key}"), budget);
         }

@@ -102,7 +102,7 @@ impl BlockShape {
     #[inline(always)]
     pub const fn lanes(self) -> u32 {
         let shift = if self.col_shift < TILE.ilog2() { self.col_shift } else { TILE.ilog2() };
-        1 << shift.wrapping_sub(OCTET.ilog2()) % u32::BITS
+        1 << (shift.wrapping_sub(OCTET.ilog2()) % u32::BITS)
     }
 }
 

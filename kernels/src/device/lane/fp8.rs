@@ -47,7 +47,8 @@ pub fn decode(generation: Generation, format: Spec, codes: u64) -> Pairs {
     let two = |pair: usize| (codes >> (16 * pair)) as u16;
     // Each of two codes as the high byte of a half.
     let raised = |pair: usize| {
-        permute((codes >> (pair / 2 * 32)) as u32, 0, if pair % 2 == 0 { 0x1404 } else { 0x3424 })
+        let selector = if pair.is_multiple_of(2) { 0x1404 } else { 0x3424 };
+        permute((codes >> (pair / 2 * 32)) as u32, 0, selector)
     };
     match (generation >= Generation::Ada, format.mantissa_bits == E4M3.mantissa_bits) {
         (true, true) => unrolled(|pair| from_e4m3x2(two(pair))),

@@ -70,6 +70,9 @@ def main() -> int:
             results.append(report(line, users[name], 32, MOST_RATIO * own, f"{own:.2f}"))
         fused = assemble(BUILDS / f"example-{target}.ptx", list(FUSED), target)
         results += [report(f"{target}/{name}", fused[name], 16, FUSED[name]) for name in FUSED]
+    # The older targets have no budget, but `ptxas` must accept the instructions that they get.
+    for target in ("sm_75", "sm_80", "sm_90"):
+        assemble(BUILDS / f"tests-{target}.ptx", [f"{name}_bf16" for name in KERNELS], target)
     portable = assemble(BUILDS / "tests-portable.ptx", list(PORTABLE), "sm_90")
     for name, most in PORTABLE.items():
         results.append(report(f"portable/{name}", portable[name], 32, most))

@@ -9,6 +9,7 @@ use common::kernels::{CAST_LEN, for_every_kernel, specialized};
 use common::launches::{launches, module_name};
 use common::machine::simulated_gpu;
 use mxcast::cuda::Tier;
+use mxcast::{Recipe, ScaleRule};
 use mxcast_kernels::internal::KernelId;
 use mxcast_sim::Launch;
 
@@ -43,7 +44,14 @@ fn blackwells_tiers_differ_only_in_their_headers() {
 fn each_warp_uses_the_sectors_that_it_touches() {
     let mut least = BTreeMap::<String, f64>::new();
     let gpu = simulated_gpu(Tier::Sm90);
-    for launch in launches(&gpu, |scheme| specialized(scheme, [4, 256], [128, 128]), 1024) {
+    let requests = |scheme| {
+        let search = Recipe::new(scheme).scale_rule(ScaleRule::Search);
+        let searches = [[4, 256], [128, 128]].map(|shape| (search, shape, 0));
+        let mut requests = specialized(scheme, [4, 256], [128, 128]);
+        requests.extend(searches.into_iter().filter(|_| search.layout(1, 1).is_ok()));
+        requests
+    };
+    for launch in launches(&gpu, requests, 1024) {
         for warp in launch.sectors.iter().filter(|warp| !warp.is_empty()) {
             let used: u32 = warp.iter().map(|&(_, bytes)| bytes).sum();
             let share = least.entry(module_name(&launch).to_owned()).or_insert(1.0);

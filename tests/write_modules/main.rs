@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 "bytes_in_flight": budget::bytes_in_flight(&key),
                 "registers": budget::registers(&key),
                 "stack_bytes": budget::stack_bytes(&key),
-                "needs_vectors": budget::needs_vectors(&key),
+                "opcodes": budget::opcodes(&key),
             });
             budgets.insert(format!("{tier}/{key}"), budget);
         }

@@ -127,7 +127,7 @@ impl Layout {
         let [rows, cols] = [self.rows, self.cols].map(|len| (len as u128).next_multiple_of(128));
         let (count, has_row_scales) = (self.parts.count() as u128, self.scheme.block_shape().1.is_none());
         let (padded_rows, all_rows) = match self.parts {
-            Parts::Groups(_) => (Some(rows + 128 * count), self.rows as u128),
+            Parts::Groups(_) => (Some(rows + 128 * count), self.rows as u128 + count),
             _ => (rows.checked_mul(count.max(1)), self.rows as u128 * count.max(1)),
         };
         let floats = if has_row_scales && self.has_scales_by_row() { all_rows } else { 0 }.max(count);
@@ -288,6 +288,17 @@ impl Layout {
             col_shift: shift(block_cols),
             swizzled: (self.scale_layout == ScaleLayout::Swizzled).into(),
         }
+    }
+
+    /// That of each part of a launch on a GPU: a matrix, or a tile's rows of a group.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn part_geometry(&self) -> Geometry {
+        self.alone(self.groups().map_or(self.rows, |_| self.rows.min(TILE_ROWS))).geometry()
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(crate) fn rotation_constants(&self) -> (u32, mxcast_kernels::internal::Signs) {
+        Hadamard::constants(self.rotation)
     }
 
     /// The same bytes as one long row, if they are that. Rows of values must have no gaps either.

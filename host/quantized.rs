@@ -108,7 +108,7 @@ impl<B: Storage> Quantized<B> {
     }
 
     /// Makes each buffer from its length.
-    pub(crate) fn make(layout: Layout, buffer: impl Fn(usize) -> Result<B>) -> Result<Self> {
+    pub(crate) fn make(layout: Layout, mut buffer: impl FnMut(usize) -> Result<B>) -> Result<Self> {
         let (codes, scales) = (buffer(layout.code_bytes())?, buffer(layout.scale_bytes())?);
         let has_globals = layout.scheme().has_global_scale();
         let globals = has_globals.then(|| buffer(layout.global_scale_bytes())).transpose()?;

@@ -115,6 +115,14 @@ impl<B> Quantized<B> {
         Ok(self.take_front(own))
     }
 
+    /// Checks that rows which share a global scale are not one of two outputs, which share theirs.
+    pub(crate) fn check_is_only_output(&self, has_both: bool) -> Result<()> {
+        match has_both {
+            true => Err(self.layout.refusal("both orientations into rows that share a global scale")),
+            false => Ok(()),
+        }
+    }
+
     /// Checks that indices can pick rows of this.
     pub(crate) fn check_has_rows_to_pick(&self) -> Result<()> {
         let layout = &self.layout;

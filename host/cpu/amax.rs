@@ -8,25 +8,56 @@ use mxcast_kernels::MX_BLOCK;
 
 use super::Cpu;
 use super::block::HALF;
+use super::buffers::Stage;
 use super::input::{Input, Rows};
 use super::prefetch::prefetch;
+use super::rotate::Rotation;
 use super::tiles::Tiling;
 use super::wide::{Wide, blocks, with_wide};
+use crate::Layout;
 use crate::value::ValueKind;
 
-/// That of a matrix, among the magnitudes below `ignore_from`.
-pub fn of_matrix(cpu: &Cpu, input: Input<'_>, ignore_from: u32) -> u32 {
+/// That of a matrix after any rotation of its rows, among the magnitudes below `ignore_from`.
+pub fn of_matrix(cpu: &Cpu, input: Input<'_>, rotation: Option<Rotation>, ignore_from: u32) -> u32 {
     let input = Input { shape: input.shape.as_one_row().unwrap_or(input.shape), ..input };
     let (level, largest) = (cpu.simd.proof, AtomicU32::new(0));
-    Tiling::wide(input.shape, MX_BLOCK).for_each(cpu, |stage, tile| {
-        let (values, mut amax) = (input.read(&tile, stage), [0]);
-        raise(level, input.kind, values, tile.padded_len(), &mut amax);
-        if amax[0] >= ignore_from {
-            amax[0] = below(level, input.kind, values, ignore_from);
-        }
-        largest.fetch_max(amax[0], Ordering::Relaxed);
+    let unit = rotation.map_or(0, |rotation| rotation.size()).max(MX_BLOCK);
+    Tiling::wide(input.shape, unit).for_each(cpu, |[copy, rotated]: &mut [Stage; 2], tile| {
+        let values = input.read(&tile, copy);
+        let values = rotation.as_ref().map_or(values, |each| each.along(level, input.kind, values, rotated));
+        largest.fetch_max(of_blocks(level, input.kind, values, ignore_from), Ordering::Relaxed);
     });
     largest.into_inner()
+}
+
+/// The same after a rotation of its columns, for an output of this layout.
+pub fn of_rotated_columns(cpu: &Cpu, input: Input<'_>, layout: &Layout, rotation: Rotation, ignore_from: u32) -> u32 {
+    let (level, largest) = (cpu.simd.proof, AtomicU32::new(0));
+    Tiling::column_panels(input.shape, layout).for_each(cpu, |[copy, rotated]: &mut [Stage; 2], panel| {
+        for strip in panel.strips(rotation.size()) {
+            let values = rotation.down(level, input.kind, input.rows(&strip, copy), rotated);
+            let amax = of_blocks(level, input.kind, values.joined_in(copy), ignore_from);
+            largest.fetch_max(amax, Ordering::Relaxed);
+        }
+    });
+    largest.into_inner()
+}
+
+fn of_blocks(level: Level, kind: ValueKind, values: &[u8], ignore_from: u32) -> u32 {
+    let mut amax = [0];
+    raise(level, kind, values, values.len() / kind.size(), &mut amax);
+    if amax[0] < ignore_from { amax[0] } else { below(level, kind, values, ignore_from) }
+}
+
+/// Gives each of some rows' blocks the largest of those that are above and below it, `side` rows at a time.
+pub fn merge_down(amaxes: &mut [u32], per_row: usize, side: usize) {
+    for squares in amaxes.chunks_mut(side * per_row) {
+        let (first, rest) = squares.split_at_mut(per_row);
+        for row in rest.chunks(per_row) {
+            first.iter_mut().zip(row).for_each(|(largest, &amax)| *largest = amax.max(*largest));
+        }
+        rest.chunks_mut(per_row).for_each(|row| row.copy_from_slice(first));
+    }
 }
 
 fn below(level: Level, kind: ValueKind, values: &[u8], limit: u32) -> u32 {

@@ -146,7 +146,7 @@ fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     let values = blocks::<W>(run.values);
     let (random, codes) = (run.random.as_chunks().0, run.codes.as_chunks_mut::<BYTES>().0);
     dispatch!(level, simd => {
-        let (format, divides, mut ahead) = (scaler.format, scaler.divides(), ahead);
+        let (format, divides, zero, mut ahead) = (scaler.format, scaler.divides(), scaler.zero(), ahead);
         let (max, checks) = (format.max_code as u8, operands.may_meet_non_finite);
         let blocks = values.iter().zip(codes).zip(operands.per_half.as_chunks().0);
         for (index, ((values, codes), &[first, second])) in blocks.enumerate() {
@@ -154,7 +154,7 @@ fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
                 ahead.step::<W>();
             }
             let [low, high] = W::load(simd, values);
-            let scaled = [scaled(low, first, divides), scaled(high, second, divides)];
+            let scaled = [scaled(low, first, divides, zero), scaled(high, second, divides, zero)];
             pack(simd, element::round::<_, INTEGER, true>(format, max, scaled, random.get(index)), codes);
             if BYTES == 32 && checks && !first.is_nan() && W::any_non_finite(simd, values) {
                 mark_non_finite(format, values, codes);
@@ -165,11 +165,11 @@ fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
 
 /// Scaled values, or zeros under the NaN scale.
 #[inline(always)]
-fn scaled<S: Simd>(values: f32x16<S>, operand: f32, divides: bool) -> f32x16<S> {
+fn scaled<S: Simd>(values: f32x16<S>, operand: f32, divides: bool, zero: f32) -> f32x16<S> {
     if operand.is_nan() {
         return f32x16::splat(values.token(), 0.0);
     }
-    if divides { values / operand } else { values * operand }
+    if divides { values / operand } else { (values + zero) * operand }
 }
 
 #[cold]

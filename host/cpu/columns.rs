@@ -51,7 +51,7 @@ impl Columns {
         mut ahead: Option<Ahead>,
         out: &Output<'_>,
     ) {
-        let (Job { level, scaler, kind, global }, width, whole) = (job, strip.width, turned(panel));
+        let (Job { level, scaler, kind, global, square_side }, width, whole) = (job, strip.width, turned(panel));
         let (height, down) = (1 << out.geometry.col_shift, whole.width * out.bits / 8);
         let per_column = whole.scales_per_row(&out.geometry) * out.scale_bytes;
         let packed = self.packed.items::<Across>(width / MX_BLOCK * down);
@@ -63,6 +63,9 @@ impl Columns {
         for (number, values) in values.chunks(height).enumerate() {
             let block = (strip.rows.start - panel.rows.start) / height + number;
             amax::of_columns(*level, *kind, values, scales);
+            for square in square_side.map(|side| scales.chunks_mut(side)).into_iter().flatten() {
+                square.fill(square.iter().fold(0, |largest, &amax| amax.max(largest)));
+            }
             let has_nan = dispatch!(*level, _ => with_method!(scaler => {
                 let mut has_nan = false;
                 for (scale, operand) in scales.iter_mut().zip(&mut *operands) {
@@ -136,6 +139,7 @@ fn encode<W: Wide, const INTEGER: bool, const HUGE: bool>(
     let codes = codes.as_chunks_mut::<MX_BLOCK>().0.chunks_exact_mut(operands.len());
     dispatch!(level, simd => {
         let (format, divides, mut ahead) = (scaler.format, HUGE && scaler.divides(), *next_strip);
+        let zero = scaler.zero();
         for (row, (values, codes)) in rows.iter().zip(codes).enumerate() {
             let random = random.get(row * operands.len()..).unwrap_or_default();
             let blocks = blocks::<W>(values).iter().zip(codes).zip(operands);
@@ -144,7 +148,11 @@ fn encode<W: Wide, const INTEGER: bool, const HUGE: bool>(
                     ahead.step::<W>();
                 }
                 let ([low, high], [first, second]) = (W::load(simd, values), f32::load(simd, operands));
-                let scaled = if divides { [low / first, high / second] } else { [low * first, high * second] };
+                let scaled = match (divides, HUGE) {
+                    (true, _) => [low / first, high / second],
+                    (_, true) => [(low + zero) * first, (high + zero) * second],
+                    _ => [low * first, high * second],
+                };
                 element::round::<_, INTEGER, HUGE>(format, format.max_code as u8, scaled, random.get(group))
                     .store_slice(codes);
             }

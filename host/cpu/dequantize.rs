@@ -2,6 +2,7 @@
 
 use super::block::{self, HALF};
 use super::buffers::{Shared, Stage};
+use super::rotate::Rotation;
 use super::tiles::{LONG_ROW, Tile, Tiling};
 use super::{Cpu, scales};
 use crate::value::ValueKind;
@@ -13,9 +14,10 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
         (cpu.simd.proof, Recipe::new(layout.scheme()).scaler(kind), layout.bytes_per_scale());
     let (shape, geometry) = (layout.shape(), layout.geometry());
     let (global, out) = (input.global_scale().unwrap_or(1.0), Shared::new(values));
+    let rotation = layout.rotation().map(Rotation::new);
     Tiling::of(shape, &layout, false).for_each(
         cpu,
-        |[codes, values, stored, steps]: &mut [Stage; 4], tile| {
+        |[codes, values, stored, steps, rotated]: &mut [Stage; 5], tile| {
             // Scales that only pad the tile stay stale, and what they decode to is dropped.
             let (stored, steps) = (
                 stored.bytes(tile.rows.len() * tile.scales_per_row(&geometry) * size),
@@ -29,7 +31,12 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
             let mut decode = |part: &Tile, steps: &[f32]| {
                 let codes = part.codes(&layout).read(input.codes, codes);
                 let fill = |values: &mut [u8]| {
-                    block::decode(level, scaler.format, codes, steps, kind, values)
+                    let Some(rotation) = &rotation else {
+                        return block::decode(level, scaler.format, codes, steps, kind, values);
+                    };
+                    let rotated = rotated.bytes(4 * part.padded_len());
+                    block::decode(level, scaler.format, codes, steps, ValueKind::F32, rotated);
+                    rotation.undo(level, rotated, kind, values);
                 };
                 // SAFETY: each tile has its own values.
                 unsafe { part.values(shape, kind.size()).write(&out, values, fill) };

@@ -1,9 +1,12 @@
 //! A matrix to quantize, as its tiles see it.
 
+use std::ops::Range;
+
 use super::buffers::Stage;
 use super::prefetch::Ahead;
 use super::tiles::{LONG_ROW, Tile};
 use crate::matrix::Shape;
+use crate::parts::Parts;
 use crate::value::ValueKind;
 use crate::{Matrix, Value};
 
@@ -13,6 +16,8 @@ pub struct Input<'a> {
     pub bytes: &'a [u8],
     pub kind: ValueKind,
     pub shape: Shape,
+    pub parts: Parts,
+    pub group_ends: &'a [u8],
 }
 
 /// Rows of whole blocks, which may have gaps between them.
@@ -25,6 +30,19 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    pub fn without_gaps(bytes: &'a [u8], row_bytes: usize) -> Self {
+        Self { bytes, len: row_bytes, pitch: row_bytes }
+    }
+
+    pub fn row_bytes(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn row(self, number: usize) -> &'a [u8] {
+        &self.bytes[number * self.pitch..][..self.len]
+    }
+
     pub fn len(self) -> usize {
         self.bytes.len().div_ceil(self.pitch)
     }
@@ -38,6 +56,18 @@ impl<'a> Rows<'a> {
         (self.len == self.pitch).then_some(self.bytes)
     }
 
+    /// The same, by way of a copy if there are.
+    pub fn joined_in<'b>(self, stage: &'b mut Stage) -> &'b [u8]
+    where
+        'a: 'b,
+    {
+        self.joined().unwrap_or_else(|| {
+            let copy = stage.bytes(self.len() * self.len);
+            copy.chunks_mut(self.len).zip(self.iter()).for_each(|(to, row)| to.copy_from_slice(row));
+            copy
+        })
+    }
+
     /// So many rows at a time.
     pub fn chunks(self, rows: usize) -> impl Iterator<Item = Self> {
         self.bytes.chunks(rows * self.pitch).map(move |bytes| Self { bytes, ..self })
@@ -46,7 +76,18 @@ impl<'a> Rows<'a> {
 
 impl<'a> Input<'a> {
     pub fn new<T: Value>(matrix: Matrix<'a, T>) -> Self {
-        Self { bytes: bytemuck::cast_slice(matrix.values), kind: T::KIND, shape: matrix.shape }
+        let Matrix { values, shape, parts, group_ends } = matrix;
+        Self { bytes: bytemuck::cast_slice(values), kind: T::KIND, shape, parts, group_ends }
+    }
+
+    pub fn alone(bytes: &'a [u8], kind: ValueKind, shape: Shape) -> Self {
+        Self { bytes, kind, shape, parts: Parts::One, group_ends: &[] }
+    }
+
+    /// A range of its rows, as a matrix of their own.
+    pub fn some_rows(&self, rows: Range<usize>) -> Self {
+        let bytes = self.bytes.get(rows.start * self.shape.stride * self.kind.size()..);
+        Self::alone(bytes.unwrap_or_default(), self.kind, Shape { rows: rows.len(), ..self.shape })
     }
 
     /// A padded tile's values, in place or by way of `stage`.

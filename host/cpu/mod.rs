@@ -13,6 +13,7 @@ mod columns;
 mod dequantize;
 mod element;
 mod exact;
+mod fake;
 mod input;
 mod level;
 #[cfg(feature = "math")]
@@ -20,9 +21,12 @@ mod math;
 mod matmul;
 mod narrow;
 mod output;
+mod parts;
+mod picked;
 mod prefetch;
 mod quantize;
 mod random;
+mod rotate;
 mod scales;
 mod search;
 mod spanning;
@@ -33,7 +37,9 @@ mod wide;
 
 use std::num::NonZeroUsize;
 
+pub use fake::{fake_quantize, fake_quantize_in_place, fake_quantize_into};
 pub use level::SimdLevel;
+pub use picked::{dequantize_rows, dequantize_rows_into, quantize_rows_into};
 #[cfg(feature = "math")]
 pub use math::{
     apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,
@@ -43,9 +49,9 @@ pub use matmul::{matmul, matmul_into};
 
 use self::input::Input;
 use crate::cast::check_codes;
-use crate::error::zeroed_vec;
+use crate::error::{check_length, zeroed_vec};
 use crate::{
-    Codec, Matrix, Quantized, Recipe, Result, Storage, Value, packed_len, with_default_float_mode,
+    Codec, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, packed_len, with_default_float_mode,
 };
 
 /// Quantizes a matrix.
@@ -105,6 +111,34 @@ pub fn dequantize_into<T: Value>(
     out: &mut [T],
 ) -> Result<()> {
     Cpu::new().dequantize_into(input, out)
+}
+
+/// A quantized matrix's scales in another order. Nothing is decoded, so no value changes.
+///
+/// ```
+/// use mxcast::{Matrix, Recipe, ScaleLayout, Scheme, cpu};
+///
+/// let q = cpu::quantize(&Recipe::new(Scheme::Nvfp4), Matrix::new(&[3.0_f32; 64], 2, 32)?)?;
+/// let scales = cpu::reorder_scales(&q, ScaleLayout::Swizzled)?;
+/// let for_cublas = q.with_scales(ScaleLayout::Swizzled, scales)?;
+/// assert_eq!(for_cublas.scales().len(), 128 * 4);
+/// # Ok::<(), mxcast::Error>(())
+/// ```
+pub fn reorder_scales(input: &Quantized<impl Storage + AsRef<[u8]>>, scale_layout: ScaleLayout) -> Result<Vec<u8>> {
+    let mut out = zeroed_vec(input.layout.with_scale_layout(scale_layout)?.scale_bytes())?;
+    reorder_scales_into(input, scale_layout, &mut out)?;
+    Ok(out)
+}
+
+/// [`reorder_scales`] into a slice of exactly the result's length.
+pub fn reorder_scales_into(
+    input: &Quantized<impl Storage + AsRef<[u8]>>,
+    scale_layout: ScaleLayout,
+    out: &mut [u8],
+) -> Result<()> {
+    let layout = input.layout.with_scale_layout(scale_layout)?;
+    check_length("the output", layout.scale_bytes(), out.len())?;
+    parts::reorder_scales(input.map(AsRef::as_ref), layout, out)
 }
 
 /// Encodes a slice to a narrow format's packed codes.
@@ -184,7 +218,7 @@ impl Cpu {
 
     /// See [`quantize()`].
     pub fn quantize<T: Value>(&self, recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
-        let mut out = Quantized::zeroed(recipe.layout(input.shape.rows, input.shape.cols)?)?;
+        let mut out = Quantized::zeroed(recipe.layout_of(input.form())?)?;
         self.quantize_into(recipe, input, &mut out)?;
         Ok(out)
     }
@@ -196,10 +230,9 @@ impl Cpu {
         input: Matrix<'_, T>,
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        out.check_holds(recipe, input.shape)?;
+        out.check_holds(recipe, input.form())?;
         let outputs = recipe.oriented(out.as_mut());
-        with_default_float_mode(|| quantize::quantize(self, recipe, Input::new(input), outputs));
-        Ok(())
+        with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
     }
 
     /// See [`quantize_both`].
@@ -210,7 +243,7 @@ impl Cpu {
     ) -> Result<[Quantized; 2]> {
         let [by_rows, by_columns] = recipe
             .both()
-            .map(|recipe| Quantized::zeroed(recipe.layout(input.shape.rows, input.shape.cols)?));
+            .map(|recipe| Quantized::zeroed(recipe.layout_of(input.form())?));
         let (mut by_rows, mut by_columns) = (by_rows?, by_columns?);
         self.quantize_both_into(recipe, input, &mut by_rows, &mut by_columns)?;
         Ok([by_rows, by_columns])
@@ -224,17 +257,16 @@ impl Cpu {
         by_rows: &mut Quantized<impl Storage + AsMut<[u8]>>,
         by_columns: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        by_columns.check_holds(&recipe.both()[1], input.shape)?;
-        by_rows.check_holds(&recipe.both()[0], input.shape)?;
+        by_columns.check_holds(&recipe.both()[1], input.form())?;
+        by_rows.check_holds(&recipe.both()[0], input.form())?;
         let outputs = [Some(by_rows.as_mut()), Some(by_columns.as_mut())];
-        with_default_float_mode(|| quantize::quantize(self, recipe, Input::new(input), outputs));
-        Ok(())
+        with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
     }
 
     /// See [`amax`].
     pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
         let (input, ignore_from) = (Input::new(input), f32::INFINITY.to_bits());
-        f32::from_bits(with_default_float_mode(|| amax::of_matrix(self, input, ignore_from)))
+        f32::from_bits(with_default_float_mode(|| amax::of_matrix(self, input, None, ignore_from)))
     }
 
     /// See [`dequantize()`].
@@ -255,8 +287,7 @@ impl Cpu {
     ) -> Result<()> {
         input.check_fills(out.len())?;
         let (input, out) = (input.map(AsRef::as_ref), bytemuck::cast_slice_mut(out));
-        with_default_float_mode(|| dequantize::dequantize(self, &input, T::KIND, out));
-        Ok(())
+        with_default_float_mode(|| parts::dequantize(self, input, T::KIND, out))
     }
 
     /// See [`encode`].

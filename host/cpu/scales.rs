@@ -6,15 +6,15 @@ use mxcast_kernels::internal::{Method, Scaler};
 
 use super::amax;
 use super::block::HALF;
+use super::quantize::Job;
 use super::search::search;
 use super::tiles::SIDE;
-use crate::value::ValueKind;
 
 /// Evaluates an expression with a copy of a scaler whose method is a constant, so that the compiler
 /// can vectorize a loop over its formulas.
 macro_rules! with_method {
     ($scaler:ident => $body:expr) => {
-        with_method!($scaler => $body, PowerOfTwo Multiplier Divisor Float)
+        with_method!($scaler => $body, PowerOfTwo Multiplier Divisor Reciprocal Float)
     };
     ($scaler:ident => $body:expr, $($method:ident)+) => {
         match $scaler.method {
@@ -29,17 +29,14 @@ pub(super) use with_method;
 
 /// Fills `stored` with the tile's scales, and `operands` with what encoding scales each half block by.
 /// `scratch` is as long as that.
-#[allow(clippy::too_many_arguments)]
 pub fn choose(
-    level: Level,
-    scaler: &Scaler,
-    global: f32,
-    kind: ValueKind,
-    values: &[u8],
+    job: &Job,
+    (values, rows): (&[u8], usize),
     scratch: &mut [u32],
     stored: &mut [u8],
     operands: &mut [f32],
 ) {
+    let &Job { level, ref scaler, global, kind, square_side } = job;
     let count = if scaler.method == Method::Float { stored.len() / 4 } else { stored.len() };
     let scales = &mut scratch[..count];
     if count == operands.len() {
@@ -47,6 +44,9 @@ pub fn choose(
     } else {
         scales.fill(0);
         amax::raise(level, kind, values, operands.len() * HALF, scales);
+    }
+    if let Some(side) = square_side {
+        amax::merge_down(scales, count / rows, side);
     }
     dispatch!(level, _ => with_method!(scaler => for scale in &mut *scales {
         *scale = scaler.default_scale(*scale, global);

@@ -11,7 +11,6 @@ use super::buffers::{Shared, Stage};
 use super::input::Input;
 use super::tiles::{PANEL_COLS, SIDE, TILE_ELEMENTS, Tiling};
 use super::{Cpu, amax, random, scales};
-use crate::matrix::Shape;
 use crate::{Quantized, Seed};
 
 /// Whether a layout's scales are of this kind. An empty row's scale is in no tile at all.
@@ -86,8 +85,7 @@ pub fn quantize(
 /// For rows that are empty, or long enough for threads to share.
 fn find_row_scales(cpu: &Cpu, scaler: &Scaler, input: Input<'_>, scales: &mut [u8]) {
     for (row, scale) in scales.as_chunks_mut().0.iter_mut().enumerate() {
-        let bytes = &input.bytes[row * input.shape.stride * input.kind.size()..];
-        let row = Input { bytes, shape: Shape { rows: 1, ..input.shape }, ..input };
-        *scale = scaler.float_scale(amax::of_matrix(cpu, row, scaler.ignores_from())).to_le_bytes();
+        let amax = amax::of_matrix(cpu, input.some_rows(row..row + 1), None, scaler.ignores_from());
+        *scale = scaler.float_scale(amax).to_le_bytes();
     }
 }

@@ -9,8 +9,8 @@ use mxcast_kernels::internal::Geometry;
 use super::Cpu;
 use super::buffers::{Shared, Stage};
 use super::threads;
-use crate::Layout;
 use crate::matrix::Shape;
+use crate::{Hadamard, Layout};
 
 /// The side of a square tile.
 pub const SIDE: usize = 128;
@@ -26,9 +26,11 @@ const COLUMN_PANEL_BYTES: usize = 256;
 /// The shortest row for which a call to a loop costs less than copying the row.
 pub const LONG_ROW: usize = 256;
 /// About 50 microseconds of work, several times what waking a thread costs.
-const MIN_ELEMENTS_PER_THREAD: usize = 1 << 18;
+pub const MIN_ELEMENTS_PER_THREAD: usize = 1 << 18;
 /// Enough to even out threads that start late, and few enough that each streams a long way.
 const SPANS_PER_THREAD: usize = 16;
+/// The elements that a round trip converts at a time. They stay in the second cache.
+const RUN_ELEMENTS: usize = 2 * TILE_ELEMENTS;
 
 /// Part of a matrix. The SIMD loops see it as rows of `width` elements, padded with zeros.
 #[derive(Clone)]
@@ -129,9 +131,14 @@ impl Tile {
         let per_row = self.scales_per_row(geometry);
         let first_col = self.cols.start as u64 >> geometry.col_shift;
         let count = ((self.cols.len() as u64 - 1) >> geometry.col_shift) as usize + 1;
+        let together = match (geometry.swizzled, geometry.column_pitch) {
+            (0, 0) => count,
+            (0, _) => 1,
+            _ => 4,
+        };
         for row in 0..self.rows.len() {
             let scale_row = (self.rows.start + row) as u64 >> geometry.row_shift;
-            for run in chunks(0..count, if geometry.swizzled == 0 { count } else { 4 }) {
+            for run in chunks(0..count, together) {
                 let index = geometry.scale_index(scale_row, first_col + run.start as u64);
                 visit(row * per_row + run.start..row * per_row + run.end, index as usize);
             }
@@ -227,14 +234,28 @@ impl Tiling {
         Self { shape, height: TILE_ELEMENTS / width, width, unit }
     }
 
-    /// Tiles whose rows hold whole blocks of a layout, and so do their columns if it is `transposed`.
+    /// Panels of consecutive elements: of whole rows, and a multiple of `height` of them, or parts of
+    /// the one row if the matrix `is_joined`.
+    pub fn runs(shape: Shape, height: usize, is_joined: bool) -> Self {
+        let width = if is_joined { RUN_ELEMENTS } else { shape.cols.max(1) };
+        Self { shape, height: RUN_ELEMENTS.div_ceil(width).next_multiple_of(height), width, unit: 1 }
+    }
+
+    /// Tiles whose rows hold whole blocks and rotations of a layout, and so do their columns if it is
+    /// `transposed`.
     pub fn of(shape: Shape, layout: &Layout, transposed: bool) -> Self {
         let unit = layout.scheme().block_shape().1.unwrap_or(0).max(MX_BLOCK);
+        let unit = layout.rotation().map_or(unit, |rotation| rotation.size().max(unit));
         if transposed {
             Self { shape, height: SIDE, width: SIDE, unit }
         } else {
             Self::wide(shape, unit)
         }
+    }
+
+    /// The same with a unit that holds another output's rotations too.
+    pub fn holding(self, rotation: Option<Hadamard>) -> Self {
+        Self { unit: rotation.map_or(self.unit, |rotation| rotation.size().max(self.unit)), ..self }
     }
 
     /// Panels for [`super::columns`].

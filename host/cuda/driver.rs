@@ -84,6 +84,7 @@ unsafe extern "C" {
     pub fn cuMemAlloc_v2(address: *mut u64, bytes: usize) -> u32;
     pub fn cuMemFree_v2(address: u64) -> u32;
     pub fn cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Handle) -> u32;
+    pub fn cuMemsetD32Async(address: u64, word: u32, count: usize, stream: Handle) -> u32;
     pub fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Handle) -> u32;
     pub fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Handle) -> u32;
     pub fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) -> u32;

@@ -6,7 +6,7 @@ use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, De
 use crate::error::check_length;
 use crate::linear::{Lengths, Product};
 use crate::matrix::Shape;
-use crate::{Error, ExpertIndex, Quantized, Result, Storage, Value};
+use crate::{Error, IndexType, Quantized, Result, Storage, Value};
 
 /// A [`Linear`](crate::Linear) in device memory.
 ///
@@ -29,7 +29,6 @@ pub struct DeviceLinear<'a, Y> {
     weights: Quantized<DeviceView<'a, u8>>,
     bias: Option<DeviceView<'a, Y>>,
     experts: Option<Experts<'a>>,
-    global_scales: Option<DeviceView<'a, f32>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +45,6 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
             weights: weights.map(AsDeviceView::view),
             bias: None,
             experts: None,
-            global_scales: None,
         }
     }
 
@@ -59,23 +57,16 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
     /// See [`Linear::experts`](crate::Linear::experts). The indices are read when the stream gets there,
     /// and one that is out of range gives a row of NaN.
     #[must_use]
-    pub fn experts<I: ExpertIndex>(self, count: usize, indices: &'a impl AsDeviceView<I>) -> Self {
+    pub fn experts<I: IndexType>(self, count: usize, indices: &'a impl AsDeviceView<I>) -> Self {
         let experts =
             Experts { count, indices: indices.view().bytes(), index_bytes: size_of::<I>() };
         Self { experts: Some(experts), ..self }
-    }
-
-    /// See [`Linear::global_scales`](crate::Linear::global_scales).
-    #[must_use]
-    pub fn global_scales(self, scales: &'a impl AsDeviceView<f32>) -> Self {
-        Self { global_scales: Some(scales.view()), ..self }
     }
 
     fn check(&self, x: Shape) -> Result<Product> {
         let lengths = Lengths {
             bias: self.bias.map(|bias| bias.len()),
             experts: self.experts.map(|all| (all.count, all.indices.len() / all.index_bytes)),
-            global_scales: self.global_scales.map(|scales| scales.len()),
         };
         Product::new(self.weights.layout, x, lengths)
     }
@@ -121,32 +112,31 @@ impl Gpu {
         }
 
         let values = queue.region(&x.values, "x")?;
-        let (mut weights, [codes, scales, global]) = queue.plane(&linear.weights)?;
+        let (mut weights, [codes, scales, global, _]) = queue.plane(&linear.weights)?;
         let bias = linear.bias.map(|bias| queue.region(&bias, "the bias")).transpose()?;
         let indices = linear
             .experts
             .map(|all| queue.region(&all.indices, "the experts' indices"))
             .transpose()?;
-        let globals =
-            linear.global_scales.map(|all| queue.region(&all, "the global scales")).transpose()?;
         let (y, scratch) = (
             queue.region(&out.view(), "the output")?,
             queue.region(&scratch.view(), "the scratch")?,
         );
-        let read = [Some(values), codes, scales, global, bias, indices, globals];
+        let read = [Some(values), codes, scales, global, bias, indices];
         Region::check_all_apart(&read, &[Some(y), Some(scratch)])?;
         if out.is_empty() {
             return Ok(());
         }
 
         let address = |region: Option<Region>| region.map_or(0, |region| region.address);
-        weights.global_scale = address(globals.or(global));
+        let layout = linear.weights.layout;
+        weights.geometry = layout.alone(layout.rows()).geometry();
         let (rounding, multiplying) = queue.planner.matmul(&MatmulRequest {
-            scheme: linear.weights.layout.scheme(),
+            scheme: layout.scheme(),
             x: x.shape.at(values.address),
             x_kind: X::KIND,
             weights,
-            has_global_scale_each: globals.is_some(),
+            has_global_scale_each: layout.matrices().is_some(),
             bias: address(bias),
             indices: (address(indices), linear.experts.map_or(4, |all| all.index_bytes as u32)),
             experts: linear.experts.map_or(1, |all| all.count as u64),

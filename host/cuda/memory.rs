@@ -106,21 +106,29 @@ impl Gpu {
 
     /// Copies a slice to the GPU, and waits for the stream.
     pub fn upload<T: Pod>(&self, values: &[T], stream: &impl AsStream) -> Result<DeviceVec<T>> {
-        let out = self.allocate(values.len())?;
-        let (_entered, stream) = self.enter_on(stream)?;
-        if out.bytes() > 0 {
+        let mut out = self.allocate(values.len())?;
+        self.upload_into(values, &mut out, stream)?;
+        Ok(out)
+    }
+
+    /// [`Gpu::upload`] into a buffer of the same length.
+    pub fn upload_into<T: Pod>(
+        &self,
+        values: &[T],
+        out: &mut impl AsDeviceViewMut<T>,
+        stream: &impl AsStream,
+    ) -> Result<()> {
+        let (out, (entered, stream)) = (out.view_mut(), self.enter_on(stream)?);
+        check_length("the output", values.len(), out.len())?;
+        let to = out.view().region(&entered, "the output")?;
+        if to.bytes > 0 {
             // SAFETY: both sides have this size, and the copy ends before the borrow does.
             unsafe {
-                call!(cuMemcpyHtoDAsync_v2(
-                    out.address,
-                    values.as_ptr().cast(),
-                    out.bytes(),
-                    stream
-                ))?;
+                call!(cuMemcpyHtoDAsync_v2(to.address, values.as_ptr().cast(), to.bytes, stream))?;
                 call!(cuStreamSynchronize(stream))?;
             }
         }
-        Ok(out)
+        Ok(())
     }
 
     /// Waits for the stream, and copies device memory to the host.
@@ -195,6 +203,8 @@ impl<B> Quantized<Result<B>> {
             codes: self.codes?,
             scales: self.scales?,
             global_scale: self.global_scale.transpose()?,
+            group_ends: self.group_ends.transpose()?,
+            shares_global_scale: false,
         })
     }
 }

@@ -21,19 +21,24 @@
 mod bind;
 mod cast;
 mod context;
+#[cfg(feature = "cudarc")]
+pub mod cudarc;
 mod dequantize;
 mod driver;
+mod fake;
 mod gpu;
 mod loader;
 #[cfg(feature = "math")]
 mod math;
 mod matmul;
+mod matrix;
 mod memory;
 mod plan;
 mod probe;
 mod quantize;
 mod queue;
 mod region;
+mod rows;
 mod stream;
 mod tier;
 mod view;
@@ -42,8 +47,8 @@ mod view;
 pub use cust;
 pub use gpu::Gpu;
 pub use matmul::DeviceLinear;
+pub use matrix::DeviceMatrix;
 pub use memory::DeviceVec;
-pub use quantize::DeviceMatrix;
 pub use stream::{AsStream, ForeignStream, Stream};
 pub use tier::Tier;
 pub use view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};

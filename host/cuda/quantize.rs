@@ -1,78 +1,11 @@
 //! Quantizing on the GPU.
 
-use mxcast_kernels::internal::Values;
-
-use super::plan::{GlobalScale, QuantizePlan, QuantizeRequest};
+use super::plan::GlobalScale;
 use super::queue::Queue;
 use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
+use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu};
 use crate::error::check_length;
-use crate::matrix::Shape;
-use crate::{Quantized, Recipe, Result, Storage, Value};
-
-/// A row-major matrix in device memory. See [`Matrix`](crate::Matrix).
-#[derive(Clone, Copy, Debug)]
-pub struct DeviceMatrix<'a, T> {
-    pub(super) values: DeviceView<'a, T>,
-    pub(super) shape: Shape,
-    global_scale: Option<(Given, DeviceView<'a, f32>)>,
-}
-
-/// What an `f32` in device memory says about the global scale.
-#[derive(Clone, Copy, Debug)]
-enum Given {
-    Scale,
-    Amax,
-}
-
-impl<'a, T: Value> DeviceMatrix<'a, T> {
-    /// Fails unless there are exactly `rows * cols` values.
-    pub fn new(values: &'a impl AsDeviceView<T>, rows: usize, cols: usize) -> Result<Self> {
-        let values = values.view();
-        Ok(Self { values, shape: Shape::dense(values.len(), rows, cols)?, global_scale: None })
-    }
-
-    /// See [`Matrix::strided`](crate::Matrix::strided).
-    pub fn strided(
-        values: &'a impl AsDeviceView<T>,
-        rows: usize,
-        cols: usize,
-        stride: usize,
-    ) -> Result<Self> {
-        let values = values.view();
-        Ok(Self {
-            values,
-            shape: Shape::strided(values.len(), rows, cols, stride)?,
-            global_scale: None,
-        })
-    }
-
-    /// [`Recipe::global_scale`] from one `f32` in device memory, which is read when the stream gets
-    /// there, and outranks the recipe's. If it is not finite and positive, all output decodes to NaN.
-    pub fn global_scale(self, scale: &'a impl AsDeviceView<f32>) -> Result<Self> {
-        let scale = scale.view();
-        check_length("the global scale", 1, scale.len())?;
-        Ok(Self { global_scale: Some((Given::Scale, scale)), ..self })
-    }
-
-    /// The same for [`Recipe::global_scale_for`]: the `f32` is a largest magnitude, such as [`Gpu::amax`]
-    /// gives. If it is negative or not finite, all output decodes to NaN.
-    pub fn global_scale_for(self, amax: &'a impl AsDeviceView<f32>) -> Result<Self> {
-        let amax = amax.view();
-        check_length("the largest magnitude", 1, amax.len())?;
-        Ok(Self { global_scale: Some((Given::Amax, amax)), ..self })
-    }
-
-    /// The number of rows.
-    pub fn rows(&self) -> usize {
-        self.shape.rows
-    }
-
-    /// The number of values in a row.
-    pub fn cols(&self) -> usize {
-        self.shape.cols
-    }
-}
+use crate::{Layout, Quantized, Recipe, Result, Storage, Value};
 
 type Buffers<'a> = Quantized<DeviceView<'a, u8>>;
 
@@ -84,7 +17,7 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        let mut out = Quantized::make(recipe.layout(input.shape.rows, input.shape.cols)?, |len| {
+        let mut out = Quantized::make(recipe.layout_of(input.form())?, |len| {
             self.allocate(len)
         })?;
         self.quantize_into(recipe, input, &mut out, stream)?;
@@ -99,7 +32,7 @@ impl Gpu {
         out: &mut Quantized<impl Storage + AsDeviceViewMut<u8>>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        out.check_holds(recipe, input.shape)?;
+        out.check_holds(recipe, input.form())?;
         quantize(
             &self.queue(stream, T::KIND)?,
             recipe,
@@ -117,7 +50,7 @@ impl Gpu {
         stream: &impl AsStream,
     ) -> Result<[Quantized<DeviceVec<u8>>; 2]> {
         let [by_rows, by_columns] =
-            recipe.both().map(|recipe| recipe.layout(input.shape.rows, input.shape.cols));
+            recipe.both().map(|recipe| recipe.layout_of(input.form()));
         let (by_rows, by_columns, allocate) = (by_rows?, by_columns?, |len| self.allocate(len));
         let (mut by_rows, mut by_columns) =
             (Quantized::make(by_rows, allocate)?, Quantized::make(by_columns, allocate)?);
@@ -134,8 +67,8 @@ impl Gpu {
         by_columns: &mut Quantized<impl Storage + AsDeviceViewMut<u8>>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        by_columns.check_holds(&recipe.both()[1], input.shape)?;
-        by_rows.check_holds(&recipe.both()[0], input.shape)?;
+        by_columns.check_holds(&recipe.both()[1], input.form())?;
+        by_rows.check_holds(&recipe.both()[0], input.form())?;
         let outputs =
             [Some(by_rows.map(AsDeviceView::view)), Some(by_columns.map(AsDeviceView::view))];
         quantize(&self.queue(stream, T::KIND)?, recipe, input, outputs)
@@ -170,60 +103,46 @@ impl Gpu {
 }
 
 /// The outputs must have the recipe's layouts, and be borrowed exclusively.
-fn quantize<T: Value>(
+pub(super) fn quantize<T: Value>(
     queue: &Queue<'_>,
     recipe: &Recipe,
     input: DeviceMatrix<'_, T>,
     outputs: [Option<Buffers<'_>>; 2],
 ) -> Result<()> {
-    let values = queue.region(&input.values, "the values")?;
-    let (global_scale, given) = match input.global_scale {
-        None => (recipe.global_scale.map_or(GlobalScale::Computed, GlobalScale::Given), None),
-        Some((meaning, given)) => {
-            recipe.check_takes_global_scale()?;
-            let given = queue.region(&given, "the given scale")?;
-            match meaning {
-                Given::Scale => (GlobalScale::At(given.address), Some(given)),
-                Given::Amax => (GlobalScale::ForAmaxAt(given.address), Some(given)),
-            }
-        }
-    };
-    let (mut planes, mut written) = ([None; 2], [None; 6]);
+    let (mut planes, mut written) = ([None; 2], [None; 8]);
     for ((plane, regions), out) in planes.iter_mut().zip(written.as_chunks_mut().0).zip(&outputs) {
         if let Some(out) = out {
-            let (described, checked) = queue.plane(out)?;
-            (*plane, *regions) = (Some(described), checked);
+            let (described, checked) = queue.output(recipe, out)?;
+            (*plane, *regions) = (Some((described, out.layout)), checked);
         }
     }
-    Region::check_all_apart(&[Some(values), given], &written)?;
+    Region::check_all_apart(&input.regions(queue)?, &written)?;
 
-    if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
-        planes.iter_mut().flatten().for_each(|plane| plane.global_scale = plane.scales);
+    let mut request = input.request(recipe, planes)?;
+    if let Some(out) = outputs.iter().flatten().find(|out| out.shares_global_scale) {
+        out.check_is_only_output(outputs.iter().all(Option::is_some))?;
+        request.scaler = input.keeping_global_scale(recipe)?.scaler(T::KIND);
+        request.global_scale = GlobalScale::Stored;
     }
-    let QuantizePlan { amax, scales, lone_global_scales, quantize } =
-        &queue.planner.quantize(&QuantizeRequest {
-            values: input.shape.at(values.address),
-            by_rows: planes[0],
-            by_columns: planes[1],
-            scaler: recipe.scaler(T::KIND),
-            seed: recipe.seed,
-            global_scale,
-        })?;
+    let Some(first) = outputs.iter().flatten().next() else { return Ok(()) };
+    let queue = queue.over_parts(&first.layout, input.ends_address())?;
     // SAFETY: the regions are live, apart, and of the sizes that the shape and the layouts need.
     unsafe {
-        amax.iter().try_for_each(|pass| queue.amax_pass(pass))?;
-        scales
-            .iter()
-            .chain(lone_global_scales.iter().flatten())
-            .try_for_each(|launch| queue.launch(launch))?;
-        quantize.iter().try_for_each(|launch| queue.launch(launch))
+        for (out, [_, scales, _, ends]) in outputs.iter().zip(written.as_chunks().0) {
+            if let (Some(out), Some(scales)) = (out, scales)
+                && has_scales_that_no_thread_writes(&out.layout)
+            {
+                queue.fill(*scales, out.layout.scale_padding())?;
+            }
+            ends.iter().try_for_each(|ends| queue.copy(input.ends_address(), ends.address, ends.bytes))?;
+        }
+        queue.quantize(&request)
     }
 }
 
-impl Shape {
-    /// A matrix of this shape, before its kernel is chosen.
-    pub(super) fn at(self, address: u64) -> Values {
-        let Self { rows, cols, stride } = self;
-        Values { rows: rows as u64, stride: stride as u64, ..Values::row(address, cols as u64) }
-    }
+/// Those are the room that row groups leave, FP8's padding, and the scales of empty FP8 rows.
+fn has_scales_that_no_thread_writes(layout: &Layout) -> bool {
+    let (rows, cols) = layout.scale_shape();
+    let of_fp8 = || layout.scale_bytes() > 4 * rows * cols || layout.cols() == 0 && layout.has_scales_by_row();
+    layout.groups().is_some() || layout.is_scaled_fp8() && of_fp8()
 }

@@ -4,7 +4,7 @@
 //! exclusive access. These views borrow, and each call still checks them against the driver.
 
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Range, RangeBounds};
 
 use cust::memory::{DeviceBuffer, DeviceSlice};
 use half::{bf16, f16};
@@ -13,7 +13,8 @@ use super::context::Entered;
 use super::driver::Handle;
 use super::region::Region;
 use crate::quantized::byte_len;
-use crate::{Error, Result};
+use crate::Result;
+use crate::rows::{Split, within};
 
 /// Device memory that can be read as `T`.
 ///
@@ -90,19 +91,7 @@ impl<'a, T> DeviceView<'a, T> {
 
     /// Narrows the view. It may start at any element.
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(&before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&last) => last.saturating_add(1),
-            Bound::Excluded(&end) => end,
-            Bound::Unbounded => self.len,
-        };
-        if start > end || end > self.len {
-            return Err(Error::Range { start, end, len: self.len });
-        }
+        let Range { start, end } = within(range, self.len)?;
         Ok(Self::new(self.address + (start * size_of::<T>()) as u64, end - start, self.owner))
     }
 
@@ -182,6 +171,21 @@ impl<T> AsDeviceViewMut<T> for DeviceViewMut<'_, T> {
     }
 }
 
+impl Split for DeviceView<'_, u8> {
+    fn take_front(&mut self, len: usize) -> Self {
+        assert!(len <= self.len);
+        let front = Self { len, ..*self };
+        (self.address, self.len) = (self.address + len as u64, self.len - len);
+        front
+    }
+}
+
+impl Split for DeviceViewMut<'_, u8> {
+    fn take_front(&mut self, len: usize) -> Self {
+        Self::new(self.0.take_front(len))
+    }
+}
+
 /// A type that `cust` can hold, as itself or as its bits.
 pub trait Stored {
     type Bits: cust::memory::DeviceCopy;
@@ -207,5 +211,5 @@ macro_rules! stored_as {
     )+};
 }
 
-stored_as!(u8 => u8, i32 => i32, i64 => i64, f32 => f32, f16 => u16, bf16 => u16);
+stored_as!(u8 => u8, u64 => u64, i32 => i32, i64 => i64, f32 => f32, f16 => u16, bf16 => u16);
 byte_len!(DeviceBuffer<u8>, DeviceView<'_, u8>, DeviceViewMut<'_, u8>);

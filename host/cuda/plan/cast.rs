@@ -66,7 +66,7 @@ impl Planner {
         let parts = self.split(format, Part { first: 0, len, values, codes }, !is_tf32);
         Ok(self.launches([kernels::DEQUANTIZE_DENSE, general], constants, parts, |part| {
             let plane = Plane { codes: part.codes, ..Plane::default() };
-            DequantizeArgs { values: Values::row(part.values, part.len), plane, scale }
+            DequantizeArgs::plain(Values::row(part.values, part.len), plane, scale)
         }))
     }
 

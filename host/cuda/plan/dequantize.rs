@@ -2,28 +2,29 @@
 
 use mxcast_kernels::Scheme;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, DequantizeArgs, Method, Plane, SLOTS, UNIT,
+    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, DequantizeArgs, Method, Plane, ReorderArgs, SLOTS, Signs, UNIT,
     VECTOR_BYTES, Values, kernels,
 };
 
 use super::Planner;
 use super::launch::{Launch, NoKernel, check_scheme};
-use super::matrix::{any_patch, fits_dense, is_dense, join_rows};
+use super::matrix::{any_patch, fits_dense, is_dense};
 
 impl Planner {
     /// The rows of `values` must have no gaps.
     pub fn dequantize(
         &self,
         scheme: Scheme,
+        (row_rotation, signs): (u32, Signs),
         mut plane: Plane,
         mut values: Values,
     ) -> Result<Launch<DequantizeArgs>, NoKernel> {
         let (format, method, block) =
             (scheme.element(), scheme.method(), BlockShape::of(&plane.geometry));
-        let constants = Constants { format, method, block, ..self.constants() };
+        let constants = Constants { format, method, block, row_rotation, ..self.constants() };
         check_scheme(kernels::DEQUANTIZE_GENERAL, constants)?;
-        join_rows(&mut values, &mut plane.geometry);
-        let args = |values| DequantizeArgs { values, plane, scale: 0 };
+        self.join_rows(&mut values, &mut plane.geometry);
+        let args = |values| DequantizeArgs { values, plane, scale: 0, signs, table: self.parts.table };
 
         let (len, per_vector) =
             (values.rows * values.cols, VECTOR_BYTES / self.values.size() as u64);
@@ -31,10 +32,12 @@ impl Planner {
         let is_aligned = has_aligned_codes && values.address.is_multiple_of(VECTOR_BYTES);
         // Scaled FP8 has no padding, so its units are in order whatever its blocks are.
         let is_dense_fp8 = method == Method::Float
+            && plane.geometry.is_row_major()
             && block.col_shift >= UNIT.ilog2()
             && values.cols.is_multiple_of(UNIT)
             && fits_dense(len);
-        Ok(if is_aligned && (is_dense_fp8 || is_dense(&values, &plane.geometry)) {
+        let may_be_dense = is_aligned && row_rotation == 0 && self.has_even_parts();
+        Ok(if may_be_dense && (is_dense_fp8 || is_dense(&values, &plane.geometry)) {
             let args = args(Values::row(values.address, len));
             Launch::covering(
                 kernels::DEQUANTIZE_DENSE,
@@ -43,7 +46,7 @@ impl Planner {
                 self.block_threads,
                 args,
             )
-        } else if has_aligned_codes || method == Method::Float {
+        } else if row_rotation == 0 && (has_aligned_codes || method == Method::Float) {
             let is_irregular = !is_aligned || !values.cols.is_multiple_of(per_vector);
             let patch = any_patch(&values, u64::from(SLOTS) * per_vector, self.block_threads);
             Launch {
@@ -64,5 +67,15 @@ impl Planner {
                 args(values),
             )
         })
+    }
+
+    /// Copies the scales of a scheme whose blocks are at most a tile wide to another order.
+    pub fn reorder(&self, scheme: Scheme, from: Plane, to: Plane) -> Launch<ReorderArgs> {
+        let (geometry, block) = (from.geometry, BlockShape::of(&from.geometry));
+        let per_row = geometry.cols.div_ceil(1 << block.col_shift);
+        let threads = geometry.rows.div_ceil(1 << block.row_shift) * per_row;
+        let constants = Constants { method: scheme.method(), block, ..self.constants() };
+        let args = ReorderArgs { from, to, per_row, table: self.parts.table };
+        Launch::covering(kernels::REORDER, constants, threads, BLOCK_THREADS, args)
     }
 }

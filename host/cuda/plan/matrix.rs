@@ -1,10 +1,11 @@
 //! What a matrix's shape and alignment allow.
 
 use mxcast_kernels::internal::{
-    Geometry, LANES_ACROSS, MAX_UNITS, OCTET, PatchShape, SLOTS, TILE, UNIT, VECTOR_BYTES,
+    Geometry, MAX_UNITS, OCTET, PatchShape, SQUARE_THREADS, UNIT, VECTOR_BYTES,
     ValueKind, Values, WARP,
 };
 
+use super::Planner;
 use super::launch::Patch;
 
 /// With fewer rows or columns, nearly all the lanes of a tile or a stack would be idle.
@@ -12,11 +13,11 @@ pub const FEWEST_TILED: u64 = 16;
 
 /// The patch that is one block of 128 by 128.
 pub const SQUARE: Patch =
-    Patch { shape: PatchShape::Stack, threads: TILE as u32 * LANES_ACROSS / SLOTS };
+    Patch { shape: PatchShape::Stack, threads: SQUARE_THREADS };
 
 /// Whether every row is of whole octets, and starts aligned.
 pub fn has_whole_octets(values: &Values, kind: ValueKind) -> bool {
-    let row_bytes = if values.rows > 1 { values.stride * kind.size() as u64 } else { 0 };
+    let row_bytes = values.stride * kind.size() as u64;
     (values.address | row_bytes).is_multiple_of(VECTOR_BYTES) && values.cols.is_multiple_of(OCTET)
 }
 
@@ -25,12 +26,13 @@ pub fn fits_dense(len: u64) -> bool {
     (WARP.into()..=MAX_UNITS).contains(&(len / UNIT))
 }
 
+impl Planner {
 /// Makes the rows one long row, if their values, codes and scales are the same bytes that way.
-pub fn join_rows(values: &mut Values, geometry: &mut Geometry) {
+pub(super) fn join_rows(&self, values: &mut Values, geometry: &mut Geometry) {
     let whole_blocks =
         geometry.has_short_blocks() && geometry.cols.is_multiple_of(1 << geometry.col_shift);
     let has_one_scale = geometry.row_shift == Geometry::ALL;
-    if values.stride == values.cols && geometry.swizzled == 0 && (whole_blocks || has_one_scale) {
+    if self.has_even_parts() && values.stride == values.cols && geometry.is_row_major() && (whole_blocks || has_one_scale) {
         *values = Values::row(values.address, values.rows * values.cols);
         *geometry = Geometry {
             rows: 1,
@@ -43,10 +45,12 @@ pub fn join_rows(values: &mut Values, geometry: &mut Geometry) {
     }
 }
 
+}
+
 /// Whether the values and their scales suit a dense kernel.
 pub fn is_dense(values: &Values, geometry: &Geometry) -> bool {
     let has_scales_in_order = match geometry.has_short_blocks() {
-        true => geometry.swizzled == 0 && values.cols.is_multiple_of(1 << geometry.col_shift),
+        true => geometry.is_row_major() && values.cols.is_multiple_of(1 << geometry.col_shift),
         false => geometry.row_shift == Geometry::ALL,
     };
     let has_whole_units = values.cols.is_multiple_of(UNIT) && fits_dense(values.cols);

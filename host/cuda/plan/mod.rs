@@ -6,17 +6,19 @@
 
 mod cast;
 mod dequantize;
+mod fake;
 mod launch;
 mod matmul;
 mod matrix;
 mod quantize;
 mod scales;
 
+pub use fake::LONGEST_FAKE_ROW;
 pub use launch::{Launch, NoKernel};
 pub use matmul::{MatmulRequest, scratch_bytes};
-use mxcast_kernels::internal::{Constants, Generation, ValueKind};
-pub use quantize::{GlobalScale, QuantizePlan, QuantizeRequest};
-pub use scales::AmaxPass;
+use mxcast_kernels::internal::{Constants, Cut, Generation, PartTable, ValueKind};
+pub use quantize::QuantizeRequest;
+pub use scales::{AmaxPass, GlobalScale, GlobalScalePlan};
 
 /// What every plan of a call has in common.
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +27,37 @@ pub struct Planner {
     pub values: ValueKind,
     /// The size of a thread block, where a kernel leaves that open: a power of two from 64 to 512.
     pub block_threads: u32,
+    pub parts: PartPlan,
+}
+
+/// The parts of a call's launches. Each request then has the shape of one part.
+#[derive(Clone, Copy, Debug)]
+pub struct PartPlan {
+    pub cut: Cut,
+    /// The rows of the grid of each launch whose constants have this cut.
+    pub grid_rows: u32,
+    /// How many an output has, if it has any.
+    pub global_scales: u64,
+    pub table: PartTable,
+}
+
+impl PartPlan {
+    pub const WHOLE: Self = Self {
+        cut: Cut::Whole,
+        grid_rows: 1,
+        global_scales: 1,
+        table: PartTable { address: 0, rows: 0, len: 0, entry_bytes: 0 },
+    };
 }
 
 impl Planner {
     /// With no narrow format, and no option.
     pub fn constants(&self) -> Constants {
-        Constants::new(self.generation, self.values)
+        Constants { cut: self.parts.cut, ..Constants::new(self.generation, self.values) }
+    }
+
+    /// Whether each part has the request's shape and lies where the plan can foresee.
+    fn has_even_parts(&self) -> bool {
+        matches!(self.parts.cut, Cut::Whole | Cut::Stack)
     }
 }

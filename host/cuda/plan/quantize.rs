@@ -3,15 +3,15 @@
 use mxcast_kernels::Seed;
 use mxcast_kernels::internal::{
     BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Kernel, Method, OCTET, Plane, QuantizeArgs,
-    REDUCTION_BYTES, SEARCH_BYTES, Scaler, ScalesArgs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES,
+    Cut, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, Scaler, Signs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES,
     Values, WARP, kernels,
 };
 
 use super::launch::{Launch, NoKernel, Patch, check_scheme, cover};
 use super::matrix::{
-    FEWEST_TILED, SQUARE, any_patch, has_whole_octets, is_dense, join_rows, row_patch,
+    FEWEST_TILED, SQUARE, any_patch, has_whole_octets, is_dense, row_patch,
 };
-use super::{AmaxPass, Planner};
+use super::{GlobalScale, GlobalScalePlan, Planner};
 
 /// With a thread block to each row, fewer would leave much of a large GPU idle.
 const FEWEST_LONG_ROWS: u64 = 128;
@@ -21,41 +21,53 @@ const FEWEST_LONG_ROWS: u64 = 128;
 pub struct QuantizeRequest {
     pub values: Values,
     pub by_rows: Option<Plane>,
-    /// Its blocks must be short, and of the shape that those by rows have.
+    /// Its blocks must have the shape of those by rows, and not be whole rows.
     pub by_columns: Option<Plane>,
     pub scaler: Scaler,
     /// The stream, if rounding is stochastic.
     pub seed: Option<Seed>,
+    /// The addresses of a key for it and of more offset, or zeros.
+    pub seed_in_memory: [u64; 2],
     /// It counts only if the outputs have a global scale.
     pub global_scale: GlobalScale,
-}
-
-/// Where a global scale comes from.
-#[derive(Clone, Copy, Debug)]
-pub enum GlobalScale {
-    /// The matrix's own largest magnitude.
-    Computed,
-    Given(f32),
-    /// The address of the scale.
-    At(u64),
-    /// The address of a largest magnitude.
-    ForAmaxAt(u64),
+    /// Whether short blocks are the rows of squares.
+    pub is_square: bool,
+    /// The logarithm of each output's rotation's size, or 0, and its signs.
+    pub rotations: [(u32, Signs); 2],
 }
 
 /// What to queue, in the order of the fields.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct QuantizePlan {
-    pub amax: Option<AmaxPass>,
-    /// Turns largest magnitudes into scales.
-    pub scales: Option<Launch<ScalesArgs>>,
-    /// An empty matrix has no launch to write each output's global scale, so these do.
-    pub lone_global_scales: [Option<Launch<ScalesArgs>>; 2],
+    pub scales: GlobalScalePlan,
     pub quantize: Option<Launch<QuantizeArgs>>,
 }
 
 impl Planner {
+    /// FP8 scales of empty rows, and any padding of FP8 scales, are left alone.
     pub fn quantize(&self, request: &QuantizeRequest) -> Result<QuantizePlan, NoKernel> {
-        let QuantizeRequest { values, scaler, seed, .. } = *request;
+        let (constants, args, mut scales) = self.prepare(request)?;
+        let has_tiles = constants.block.row_shift == TILE.ilog2();
+        let launch = if args.values.rows == 0 || args.values.cols == 0 {
+            return Ok(QuantizePlan { scales, quantize: None });
+        } else if request.is_square || has_tiles && request.by_columns.is_some() {
+            self.squares(constants, args)
+        } else if request.by_columns.is_some() {
+            self.by_columns(constants, args)
+        } else if constants.block.is_short() || constants.block == BlockShape::WHOLE {
+            self.by_rows(constants, args)
+        } else {
+            self.holding_whole_blocks(constants, args).unwrap_or_else(|| {
+                scales = self.float_scales(&request.scaler, args.values, args.by_rows);
+                self.by_rows(constants, args)
+            })
+        };
+        Ok(QuantizePlan { scales, quantize: Some(launch) })
+    }
+
+    /// What any kernel needs for a request, and what must come first for its global scales.
+    pub(super) fn prepare(&self, request: &QuantizeRequest) -> Result<(Constants, QuantizeArgs, GlobalScalePlan), NoKernel> {
+        let QuantizeRequest { values, scaler, seed, seed_in_memory, rotations, .. } = *request;
         let mut args = QuantizeArgs {
             values,
             by_rows: request.by_rows.unwrap_or_default(),
@@ -64,6 +76,11 @@ impl Planner {
             carry: scaler.carry,
             global_bits: 0,
             global_from: 0,
+            has_global_of_columns: 0,
+            signs: rotations.map(|(_, signs)| signs),
+            seed_from: seed_in_memory[0],
+            offset_from: seed_in_memory[1],
+            table: self.parts.table,
         };
         let wanted = if request.by_rows.is_some() { args.by_rows } else { args.by_columns };
         let constants = Constants {
@@ -72,69 +89,39 @@ impl Planner {
             block: BlockShape::of(&wanted.geometry),
             candidates: scaler.candidates,
             is_stochastic: seed.is_some(),
+            has_seed_in_memory: seed_in_memory != [0; 2],
+            row_rotation: rotations[0].0,
+            column_rotation: rotations[1].0,
             ..self.constants()
         };
         check_scheme(kernels::QUANTIZE_GENERAL_ROWS, constants)?;
-
-        let (mut plan, is_empty) = (QuantizePlan::default(), values.rows == 0 || values.cols == 0);
-        if wanted.global_scale != 0 {
-            self.find_global_scale(&mut plan, request, &wanted, &mut args);
-        } else if !constants.block.is_short() {
-            if !is_empty && let Some(launch) = self.holding_whole_blocks(constants, args) {
-                return Ok(QuantizePlan { quantize: Some(launch), ..plan });
-            }
-            (plan.amax, plan.scales) = Some(self.float_scales(&scaler, values, wanted)).unzip();
-        }
-        if is_empty {
-            plan.lone_global_scales = [args.by_rows, args.by_columns].map(|plane| {
-                let (from, out, given) = (args.global_from, plane.global_scale, args.global_bits);
-                (out != 0).then(|| {
-                    self.scales(&scaler, ScalesArgs { from, out, count: 1, given, from_amax: 0 })
-                })
-            });
-        } else if request.by_columns.is_some() {
-            plan.quantize = Some(self.by_columns(constants, args));
-        } else {
-            plan.quantize = Some(self.by_rows(constants, args));
-        }
-        Ok(plan)
+        let plan = match wanted.global_scale {
+            0 => GlobalScalePlan::default(),
+            _ => self.find_global_scales(request, &constants, &mut args),
+        };
+        Ok((constants, args, plan))
     }
 
-    /// Tells `args` where its global scale is. One that must be made first is made in `output`.
-    fn find_global_scale(
-        &self,
-        plan: &mut QuantizePlan,
-        QuantizeRequest { values, scaler, global_scale, .. }: &QuantizeRequest,
-        output: &Plane,
-        args: &mut QuantizeArgs,
-    ) {
-        let out = output.global_scale;
-        match *global_scale {
-            GlobalScale::Given(scale) => args.global_bits = scale.to_bits(),
-            GlobalScale::At(address) => args.global_from = address,
-            GlobalScale::ForAmaxAt(from) => {
-                let from_amax = ScalesArgs { from, out, count: 1, given: 0, from_amax: 1 };
-                (plan.scales, args.global_from) = (Some(self.scales(scaler, from_amax)), out);
-            }
-            GlobalScale::Computed if values.rows == 0 || values.cols == 0 => {
-                args.global_bits = scaler.float_scale(0);
-            }
-            GlobalScale::Computed => {
-                (plan.amax, args.global_from) =
-                    (Some(self.global_scale(scaler, *values, output)), out);
-            }
-        }
+    fn squares(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
+        let shared_bytes = if args.by_columns.codes == 0 { SQUARE_BYTES } else { self.tile_bytes() };
+        over_tiles(kernels::QUANTIZE_SQUARES, with_regularity(constants, &args), SQUARE_THREADS, shared_bytes, args)
+    }
+
+    /// The shared memory that holds a tile of values.
+    pub(super) fn tile_bytes(&self) -> u32 {
+        (TILE * TILE) as u32 * self.values.size() as u32
     }
 
     fn by_rows(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         let mut joined = args;
-        join_rows(&mut joined.values, &mut joined.by_rows.geometry);
+        self.join_rows(&mut joined.values, &mut joined.by_rows.geometry);
         let geometry = joined.by_rows.geometry;
+        let is_plain = constants.row_rotation == 0;
         if constants.candidates > 0 {
-            if args.by_rows.codes.is_multiple_of(VECTOR_BYTES) {
+            if is_plain && !constants.is_stochastic && args.by_rows.codes.is_multiple_of(VECTOR_BYTES) {
                 return searching(constants, joined);
             }
-        } else if is_regular(&constants, &joined) && is_dense(&joined.values, &geometry) {
+        } else if is_plain && self.has_even_parts() && is_regular(&constants, &joined) && is_dense(&joined.values, &geometry) {
             let units = joined.values.cols / UNIT;
             return Launch::covering(
                 kernels::QUANTIZE_DENSE,
@@ -147,20 +134,20 @@ impl Planner {
         // Swizzling pads the rows to whole tiles in any case.
         let fills_tiles =
             args.values.rows.min(args.values.cols) >= FEWEST_TILED || geometry.swizzled != 0;
-        if fills_tiles && suits_tiles(&constants, &args) {
+        if fills_tiles && constants.cut != Cut::PickedRows && suits_tiles(&constants, &args) {
             return self.tiles(constants, args, 0);
         }
         let Values { rows, cols, .. } = with_scales_padding(&joined);
         joined.values.per_row = cols.div_ceil(OCTET);
         let threads = rows * joined.values.per_row;
-        Launch::covering(kernels::QUANTIZE_GENERAL_ROWS, constants, threads, BLOCK_THREADS, joined)
+        let in_block = row_patch(threads, 1, BLOCK_THREADS).threads;
+        Launch::covering(kernels::QUANTIZE_GENERAL_ROWS, constants, threads, in_block, joined)
     }
 
     fn by_columns(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         let keeps_words = constants.keeps_random_words();
         if suits_tiles(&constants, &args) && (keeps_words || has_whole_words(&constants, &args)) {
-            let of_values = (TILE * TILE) as u32 * self.values.size() as u32;
-            return self.tiles(constants, args, if keeps_words { TILE_BYTES } else { of_values });
+            return self.tiles(constants, args, if keeps_words { TILE_BYTES } else { self.tile_bytes() });
         }
         over_tiles(kernels::QUANTIZE_GENERAL_COLUMNS, constants, BLOCK_THREADS, TILE_BYTES, args)
     }
@@ -208,7 +195,7 @@ impl Planner {
                 let patch = row_patch(cols, UNIT, most);
                 (kernels::QUANTIZE_PATCHES, patch, patch.cover(&mut args.values, OCTET))
             }
-            _ if rows < FEWEST_LONG_ROWS => return None,
+            _ if rows < FEWEST_LONG_ROWS && constants.cut == Cut::Whole => return None,
             _ => {
                 let kernel = kernels::QUANTIZE_LONG_ROWS;
                 (kernel, row_patch(cols, UNIT, kernel.id().bounds().threads), rows)
@@ -291,6 +278,6 @@ fn has_aligned_codes(args: &QuantizeArgs) -> bool {
 }
 
 /// Whether each octet's random words, if it has any, come from one result of the generator.
-fn has_whole_words(constants: &Constants, args: &QuantizeArgs) -> bool {
+pub(super) fn has_whole_words(constants: &Constants, args: &QuantizeArgs) -> bool {
     !constants.is_stochastic || (args.seed.offset() | args.values.cols).is_multiple_of(OCTET)
 }

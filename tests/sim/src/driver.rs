@@ -211,6 +211,12 @@ functions! {
     fn cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Handle) {
         submit(stream, Work::Fill { address, len: count, byte })?;
     }
+    fn cuMemsetD32Async(address: u64, word: u32, count: usize, stream: Handle) {
+        if !address.is_multiple_of(4) {
+            return fault(code::INVALID_VALUE, "words must be aligned");
+        }
+        submit(stream, Work::FillWords { address, count, word })?;
+    }
     fn cuMemcpyHtoD_v2(to: u64, from: *const u8, bytes: usize) {
         lock().memory_after(0)?.write(to, slice::from_raw_parts(from, bytes))?;
     }

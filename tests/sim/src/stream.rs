@@ -19,6 +19,7 @@ thread_local! {
 pub enum Work {
     Launch { kernel: Arc<Kernel>, shape: grid::Shape, arguments: Vec<Vec<u8>> },
     Fill { address: u64, len: usize, byte: u8 },
+    FillWords { address: u64, count: usize, word: u32 },
     Copy { to: u64, from: u64, len: usize },
 }
 
@@ -29,6 +30,9 @@ impl Work {
                 grid::launch(kernel, shape, arguments, memory)?
             }
             Self::Fill { address, len, byte } => return memory.fill(address, len, byte),
+            Self::FillWords { address, count, word } => {
+                return memory.write(address, &word.to_le_bytes().repeat(count));
+            }
             Self::Copy { to, from, len } => {
                 let mut copy = vec![0; len];
                 memory.read(from, &mut copy)?;

@@ -78,6 +78,11 @@ impl<B: Storage> Quantized<B> {
         Self { layout: self.layout.with_scale_layout(scale_layout)?, scales, ..self }.checked()
     }
 
+    /// Whether these are [some rows](Self::rows_mut) of a matrix that has one scale for all its rows.
+    pub fn shares_global_scale(&self) -> bool {
+        self.shares_global_scale
+    }
+
     /// Says that other rows use this value's global scale too, as [`rows_mut`](Self::rows_mut) does. This
     /// is not public API.
     #[doc(hidden)]

@@ -8,10 +8,10 @@ use mxcast_kernels::internal::{
     Generation, Geometry, Key, Plane, Scaler, ValueKind, Values, kernels,
 };
 use mxcast_kernels::{Codec, Format, ScaleRule, Scheme, Seed};
-use plan::{GlobalScale, Launch, NoKernel, Planner, QuantizeRequest};
+use plan::{GlobalScale, Launch, NoKernel, PartPlan, Planner, QuantizeRequest};
 
 const PLANNER: Planner =
-    Planner { generation: Generation::Hopper, values: ValueKind::Bf16, block_threads: 256 };
+    Planner { generation: Generation::Hopper, values: ValueKind::Bf16, block_threads: 256, parts: PartPlan::WHOLE };
 const VALUES: u64 = 1 << 40;
 const CODES: u64 = 2 << 40;
 
@@ -34,6 +34,7 @@ fn plane(scheme: Scheme, rows: u64, cols: u64) -> Plane {
             row_shift,
             col_shift,
             swizzled: 0,
+            column_pitch: 0,
         },
     }
 }
@@ -45,6 +46,9 @@ fn request(scheme: Scheme, rows: u64, cols: u64) -> QuantizeRequest {
         by_columns: None,
         scaler: Scaler::new(scheme, ScaleRule::Floor, ValueKind::Bf16.infinite_from()),
         seed: None,
+        seed_in_memory: [0; 2],
+        is_square: false,
+        rotations: Default::default(),
         global_scale: GlobalScale::Given(1.0),
     }
 }
@@ -58,7 +62,7 @@ fn summary<A>(launch: &Launch<A>) -> (&'static str, u64, u32) {
 
 fn only_launch(request: QuantizeRequest) -> (&'static str, u64, u32) {
     let plan = PLANNER.quantize(&request).unwrap();
-    assert!(plan.amax.is_none() && plan.scales.is_none(), "{plan:?}");
+    assert!(plan.scales.amax.is_none() && plan.scales.scales[0].is_none(), "{plan:?}");
     summary(&plan.quantize.unwrap())
 }
 
@@ -87,7 +91,7 @@ fn fp8_by_row_takes_one_launch_unless_its_rows_are_few_and_long() {
     assert_eq!(only_launch(by_row(512, 63)), ("quantize_bands_scaled_fp8", 4, 256));
     assert_eq!(only_launch(by_row(512, 1025)), ("quantize_patches_scaled_fp8_nearest", 512, 64));
     assert_eq!(only_launch(by_row(128, 32769)), ("quantize_long_rows_scaled_fp8", 128, 512));
-    assert!(PLANNER.quantize(&by_row(127, 32769)).unwrap().amax.is_some());
+    assert!(PLANNER.quantize(&by_row(127, 32769)).unwrap().scales.amax.is_some());
 }
 
 #[test]
@@ -96,8 +100,8 @@ fn a_computed_global_scale_takes_one_more_launch() {
     assert_eq!(only_launch(given), ("quantize_dense_torchao_nearest", 64, 256));
     let pass = |given| {
         let computed = QuantizeRequest { global_scale: GlobalScale::Computed, ..given };
-        let plan = PLANNER.quantize(&computed).unwrap();
-        assert!(plan.scales.is_none() && plan.lone_global_scales.iter().all(Option::is_none));
+        let plan = PLANNER.quantize(&computed).unwrap().scales;
+        assert!(plan.scales.iter().all(Option::is_none));
         plan.amax.map(|pass| (pass.zeroed_bytes, summary(&pass.launch))).unwrap()
     };
     assert_eq!(pass(given), (8, ("amax", 64, 256)));

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::input::Input;
 use super::tiles::MIN_ELEMENTS_PER_THREAD;
-use super::{Cpu, dequantize, quantize, threads};
+use super::{Cpu, threads};
 use crate::parts::Parts;
 use crate::rows::Split;
 use crate::value::ValueKind;
@@ -28,12 +28,12 @@ pub fn quantize(
             // The shared scale is not to be written, even with what it holds.
             let mut kept = out.as_mut();
             *kept.global_scale.as_mut().unwrap_or(&mut kept.scales) = unwanted;
-            quantize::quantize(cpu, &recipe, input, recipe.oriented(kept));
+            super::quantize::quantize(cpu, &recipe, input, recipe.oriented(kept));
             return Ok(());
         }
     }
     if input.parts == Parts::One {
-        quantize::quantize(cpu, &recipe, input, outputs);
+        super::quantize::quantize(cpu, &recipe, input, outputs);
         return Ok(());
     }
 
@@ -53,7 +53,7 @@ pub fn quantize(
     });
     for_each(cpu, input.parts, input.shape.rows * input.shape.cols, parts, |cpu, (rows, outputs)| {
         let recipe = recipe.starting_at(rows.start * input.shape.cols);
-        quantize::quantize(cpu, &recipe, input.some_rows(rows), outputs);
+        super::quantize::quantize(cpu, &recipe, input.some_rows(rows), outputs);
     });
     Ok(())
 }
@@ -64,7 +64,7 @@ pub fn dequantize(cpu: &Cpu, mut input: Quantized<&[u8]>, kind: ValueKind, mut o
     out[end_of(rows.clone()) * row_bytes..].fill(0);
     let parts = rows.map(|rows| (take_part(&mut input, &rows), out.take_front(rows.len() * row_bytes)));
     for_each(cpu, layout.parts, layout.elements(), parts, |cpu, (input, out)| {
-        dequantize::dequantize(cpu, &input, kind, out);
+        super::dequantize::dequantize(cpu, &input, kind, out);
     });
     Ok(())
 }

@@ -93,8 +93,7 @@ impl Way<'_> {
     /// No other call may have a tile that shares codes or scales with this one.
     unsafe fn convert(&self, tile: &Tile, values: &[u8], random: &[u16], ahead: Option<Ahead>, scratch: &mut Scratch) {
         let (Self { job, out, .. }, &Job { level, ref scaler, kind, global, .. }) = (self, &self.job);
-        let rotated = |rotation: &Rotation| rotation.along(level, kind, values, &mut scratch.rotated);
-        let values = self.rotation.as_ref().map_or(values, rotated);
+        let values = self.rotation.as_ref().map_or(values, |each| each.along(level, kind, values, &mut scratch.rotated));
         let has_one_scale = out.geometry.row_shift == Geometry::ALL;
         let stored = scratch.stored.bytes(tile.rows.len() * tile.scales_per_row(&out.geometry) * out.scale_bytes);
         let fill = |codes: &mut [u8]| {

@@ -63,8 +63,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     /// [`Recipe::global_scale`] from one `f32` in device memory, which outranks the recipe's. If it is not
-    /// finite and positive, all output decodes to NaN. A stack or row groups, which must be named first,
-    /// may have one each.
+    /// finite and positive, all output decodes to NaN.
     pub fn global_scale(self, scale: &'a impl AsDeviceView<f32>) -> Result<Self> {
         self.given("the global scale", Given::Scale, scale.view())
     }
@@ -76,9 +75,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     fn given(self, what: &'static str, meaning: Given, floats: DeviceView<'a, f32>) -> Result<Self> {
-        if floats.len() != 1 {
-            check_length(what, self.parts.count(), floats.len())?;
-        }
+        check_length(what, 1, floats.len())?;
         Ok(Self { global_scale: Some((meaning, floats)), ..self })
     }
 
@@ -142,11 +139,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
             None => recipe.global_scale.map_or(GlobalScale::Computed, GlobalScale::Given),
             Some((meaning, given)) => {
                 recipe.check_takes_global_scale()?;
-                let is_shared = given.len() == 1;
-                if !is_shared {
-                    check_length("the given scale", self.parts.count(), given.len())?;
-                }
-                GlobalScale::At { address: given.address(), is_amax: matches!(meaning, Given::Amax), is_shared }
+                GlobalScale::At { address: given.address(), is_amax: matches!(meaning, Given::Amax) }
             }
         };
         let seed = recipe.seed.or(self.seed.map(|_| Seed::new(0)));

@@ -12,8 +12,9 @@ Results are arrays of the input's kind, on its device, and have the same bits ev
 """
 
 from . import _native
-from ._blocks import amax, dequantize, quantize, quantize_both
+from ._blocks import amax, dequantize, fake_quantize, quantize, quantize_both, reorder_scales
 from ._cast import cast
+from ._hadamard import Hadamard
 from ._matmul import matmul
 from ._quantized import Quantized
 from ._scalar import decode_float, encode_float
@@ -21,15 +22,18 @@ from ._scalar import decode_float, encode_float
 __all__ = [
     "FORMATS",
     "SCHEMES",
+    "Hadamard",
     "Quantized",
     "amax",
     "cast",
     "decode_float",
     "dequantize",
     "encode_float",
+    "fake_quantize",
     "matmul",
     "quantize",
     "quantize_both",
+    "reorder_scales",
 ]
 __version__: str = _native.VERSION
 

@@ -91,13 +91,13 @@ def integer(value: SupportsIndex, what: str, lowest: int, highest: int) -> int:
     return value
 
 
-def rounding_of(name: str | None, seed: int | None, offset: int) -> Rounding:
-    """Only a public function may call this, so that the warning names the line that called that."""
+def rounding_of(name: str | None, seed: int | None, offset: int, stacklevel: int = 3) -> Rounding:
+    """By default, the warning names the line that called this function's caller."""
     if name == "sr" and seed is None:
         warnings.warn(
             'rounding="sr" with no seed uses seed 0, so every call adds the same noise and the '
             "error never averages out: pass a new seed to each call, or seed=0 to keep this",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
     seed = None if seed is None else integer(seed, "seed", 0, LARGEST_WORD)
     return name, seed, integer(offset, "seed_offset", 0, LARGEST_WORD)

@@ -1,24 +1,18 @@
 """Quantizing in blocks, and back."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, SupportsFloat
 
 from . import _native
-from ._arguments import (
-    Array,
-    Shape,
-    check_holds,
-    check_shape,
-    dtype_of,
-    number,
-    rounding_of,
-    storage_dtype,
-)
+from ._arguments import Array, Shape, check_shape, storage_dtype
 from ._call import Call
-from ._native import Layout, Recipe, Tensor
-from ._quantized import Quantized, as_matrix
+from ._hadamard import Hadamard, numbers_of
+from ._native import Layout, Tensor
+from ._quantized import Quantized, cut, larger_holder, layout_of, shares_global_scale
+from ._request import Options, Request
 
-Parts = tuple[Layout, Tensor, Tensor, Tensor | None]
+Parts = tuple[Layout, Tensor, Tensor, Tensor | None, Tensor | None, bool]
 
 
 def quantize(
@@ -27,36 +21,63 @@ def quantize(
     *,
     scale_rule: str | None = None,
     rounding: str | None = None,
-    seed: int | None = None,
-    seed_offset: int = 0,
+    seed: Array | int | None = None,
+    seed_offset: Array | int = 0,
     global_scale: Array | SupportsFloat | None = None,
     global_amax: Array | SupportsFloat | None = None,
+    square_blocks: bool = False,
+    rotation: Hadamard | None = None,
+    stacked: bool = False,
+    group_ends: Array | None = None,
     scale_layout: str = "linear",
     orientation: str = "rows",
     threads: int | None = None,
     out: Quantized[Array] | None = None,
+    rows: Array | None = None,
 ) -> Quantized[Array]:
     """Quantizes a float32, float16 or bfloat16 array along its last axis.
 
     Args:
         scheme: One of `SCHEMES`, or an alias such as "mxfp8".
         scale_rule: "floor" (the default), "ceil", "even", "rceil" or "search" for MX; "amax" (the
-            default) or "search" for NVFP4.
+            default) or "search" for NVFP4; "amax" or, for powers of two, "rceil" for scaled FP8.
         rounding: "rne" (the default), or "sr" for stochastic.
         seed: Rounds stochastically. Element `i` takes word `seed_offset + i` of the seed's stream.
-            Give each call its own; "sr" with none uses 0, and warns.
+            Give each call its own; "sr" with none uses 0, and warns. Either may be an int64 array
+            on x's GPU, which is read there, and so at each replay of a CUDA graph.
         global_scale: NVFP4's global scale, or the scale of "fp8_tensor". A float32 array on x's GPU
             is read there, with no wait.
         global_amax: Gives the global scale that a tensor with this largest magnitude would get.
             It too may be a float32 array on x's GPU.
-        scale_layout: "linear", or "swizzled" for cuBLAS.
-        orientation: "columns" quantizes the transpose of x, with its leading axes joined.
+        square_blocks: 16x16 elements share a scale under NVFP4, and 32x32 under MX.
+        rotation: Comes first, along the blocks. `dequantize` undoes it.
+        stacked: Quantizes each matrix of the last two axes alone.
+        group_ends: int32, on x's device. Quantizes each run of rows alone; run `i` stops before row
+            `group_ends[i]`. Later rows decode to zeros.
+        scale_layout: "linear"; "swizzled" for cuBLAS; for FP8 tiles, "deep_gemm" or "scaled_mm".
+        orientation: "columns" quantizes the transpose of x, with its leading axes joined, or that
+            of each matrix of a stack.
         threads: The most CPU threads to use.
         out: Filled and returned, in place of new arrays.
+        rows: int32 or int64, of x's shape without its last axis: the row of `out`, with its leading
+            axes joined, that each row goes to. -1 is none, and of equal indices the last wins.
+            `out`'s global scale is used, and stays.
     """
-    call, rounds = Call(x, threads), rounding_of(rounding, seed, seed_offset)
-    options = (scheme, scale_rule, rounds, global_scale, global_amax, scale_layout)
-    return convert(call, x, options, {orientation: out})[0]
+    options = Options(
+        *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
+        *(square_blocks, rotation, stacked, group_ends, scale_layout),
+    )
+    request = Request(x, threads, options)
+    if rows is None:
+        return convert(request, {orientation: out})[0]
+    if out is None:
+        raise ValueError("rows needs out, whose rows it picks")
+    call, indices = request.call, request.call.read_indices(rows, "rows")
+    check_shape(getattr(rows, "shape", ()), request.shape[:-1], "rows")
+    outs = (parts_to_fill(call, out), None, indices)
+    _native.quantize(call.place, request.recipe(orientation)[0], request.values, request.source, outs)
+    call.finish()
+    return out
 
 
 def quantize_both(
@@ -65,26 +86,78 @@ def quantize_both(
     *,
     scale_rule: str | None = None,
     rounding: str | None = None,
-    seed: int | None = None,
-    seed_offset: int = 0,
+    seed: Array | int | None = None,
+    seed_offset: Array | int = 0,
     global_scale: Array | SupportsFloat | None = None,
     global_amax: Array | SupportsFloat | None = None,
+    square_blocks: bool = False,
+    rotation: Hadamard | None = None,
+    column_rotation: Hadamard | None = None,
+    stacked: bool = False,
     scale_layout: str = "linear",
     threads: int | None = None,
     out: tuple[Quantized[Array], Quantized[Array]] | None = None,
 ) -> tuple[Quantized[Array], Quantized[Array]]:
-    """`quantize` by rows and by columns, in that order, from one read of x."""
-    call, rounds = Call(x, threads), rounding_of(rounding, seed, seed_offset)
-    options = (scheme, scale_rule, rounds, global_scale, global_amax, scale_layout)
+    """`quantize` by rows and by columns, in that order, from one read of x.
+
+    Args:
+        column_rotation: For the columns alone, in place of any `rotation`.
+    """
+    options = Options(
+        *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
+        *(square_blocks, rotation, stacked, None, scale_layout, column_rotation),
+    )
     outs = dict(zip(("rows", "columns"), (None, None) if out is None else out, strict=True))
-    by_rows, by_columns = convert(call, x, options, outs)
+    by_rows, by_columns = convert(Request(x, threads, options), outs)
     return by_rows, by_columns
+
+
+def fake_quantize(
+    x: Array,
+    scheme: str,
+    *,
+    scale_rule: str | None = None,
+    rounding: str | None = None,
+    seed: Array | int | None = None,
+    seed_offset: Array | int = 0,
+    global_scale: Array | SupportsFloat | None = None,
+    global_amax: Array | SupportsFloat | None = None,
+    square_blocks: bool = False,
+    rotation: Hadamard | None = None,
+    stacked: bool = False,
+    group_ends: Array | None = None,
+    orientation: str = "rows",
+    threads: int | None = None,
+    out: Array | None = None,
+) -> Array:
+    """`dequantize(quantize(x, ...))` in one pass. With `out=x` it works in place.
+
+    >>> import mxcast, numpy as np
+    >>> mxcast.fake_quantize(np.array([6, 0.7, -2.4], np.float32), "mxfp4").tolist()
+    [6.0, 0.5, -2.0]
+    """
+    options = Options(
+        *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
+        *(square_blocks, rotation, stacked, group_ends),
+    )
+    request = Request(x, threads, options)
+    call, (recipe, layout, shape) = request.call, request.recipe(orientation)
+    result: Array
+    result, (tensor, _) = call.values_output(out, shape, request.values[1])
+    scratch = None
+    if tensor.is_cuda:
+        _, scratch = call.output(None, (_native.fake_scratch_len(recipe, layout),), "uint8")
+    if not request.is_empty_stack:
+        _native.fake_quantize(call.place, recipe, request.values, request.source, (tensor, scratch))
+    call.finish()
+    return result
 
 
 def dequantize(
     q: Quantized[Array],
     dtype: object = None,
     *,
+    rows: Array | None = None,
     threads: int | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -92,16 +165,32 @@ def dequantize(
 
     Args:
         dtype: A name, or a dtype of any array library.
+        rows: int32 or int64, of any shape: the rows to decode, with q's leading axes joined. -1
+            gives zeros. Any other that is out of range is an error on the CPU, and NaN on a GPU.
         threads: The most CPU threads to use.
         out: Filled and returned, in place of a new array.
     """
     check_quantized(q, "q")
     call = Call(q.codes, threads)
+    indices = None if rows is None else call.read_indices(rows, "rows")
+    shape = q.shape if rows is None else (*getattr(rows, "shape", ()), *q.shape[-1:])
     result: Array
-    result, values = call.values_output(out, q.shape, dtype, q.dtype)
-    _native.dequantize(call.place, parts_of(q, call.read), values)
+    result, values = call.values_output(out, shape, dtype, q.dtype)
+    _native.dequantize(call.place, parts_of(q, call.read), indices, values)
     call.finish()
     return result
+
+
+def reorder_scales(q: Quantized[Array], scale_layout: str) -> Quantized[Array]:
+    """The same value, and the same array of codes, with its scales copied to another layout."""
+    check_quantized(q, "q")
+    call = Call(q.codes)
+    sides, counts = cut(call.library, q.shape, q.stacked, q.group_ends)
+    layout = Layout(q.scheme, *sides, scale_layout, numbers_of(q.rotation), counts)
+    shape = tuple(layout.shapes(q.shape[:-1])[1])
+    scales, tensor = call.output(None, shape, storage_dtype(layout.scale_format))
+    _native.reorder_scales(call.place, parts_of(q, call.read), layout, tensor)
+    return replace(q, scales=scales, scale_layout=scale_layout)
 
 
 def amax(x: Array, *, threads: int | None = None) -> Array:
@@ -113,65 +202,62 @@ def amax(x: Array, *, threads: int | None = None) -> Array:
     return result
 
 
-def convert(
-    call: Call, x: Any, options: tuple[Any, ...], outs: dict[str, Any]
-) -> list[Quantized[Any]]:
+def convert(request: Request, outs: dict[str, Any]) -> list[Quantized[Any]]:
     """Fills an output for each orientation in `outs`, and makes those that are `None`."""
-    scheme, scale_rule, rounding, scale, amax, scale_layout = options
-    values, (rows, cols) = call.read_matrix(x), as_matrix(tuple(x.shape))
-    if scale is not None and amax is not None:
-        raise ValueError("global_scale and global_amax cannot both be given")
-    on_gpu = given_on_gpu(call, scale, amax) if values[0].is_cuda else None
-    scale = None if scale is None or on_gpu else number(scale, "global_scale")
-    amax = None if amax is None or on_gpu else number(amax, "global_amax")
-
-    results, parts = [], []
+    call, options, results, parts = request.call, request.options, [], []
     for orientation, out in outs.items():
-        recipe = Recipe(scheme, scale_rule, rounding, scale, amax, scale_layout, orientation)
-        layout = recipe.layout(rows, cols)
-        shape = tuple(x.shape) if orientation == "rows" else (cols, rows)
+        recipe, layout, shape = request.recipe(orientation)
         if out is None:
-            out = empty(call, layout, shape, scale_layout, values[1])
+            of_columns = options.column_rotation if orientation == "columns" else None
+            out = empty(request, layout, shape, of_columns or options.rotation)
             parts.append(parts_of(out, call.read))
         else:
-            check_quantized(out, "out")
-            call.library.check_owns(out.codes, "out.codes")
+            parts.append(parts_to_fill(call, out))
             check_shape(out.shape, shape, "out")
-            parts.append(parts_of(out, call.write))
+            is_given = options.global_scale is not None or options.global_amax is not None
+            if not (is_given or shares_global_scale(out)) and larger_holder(out):
+                raise ValueError(
+                    "out has the global scale of a larger Quantized, whose other rows a new one "
+                    "would corrupt: borrow rows with q[start:stop], or give out a scale of its own"
+                )
         results.append(out)
-    by_columns = parts[1] if len(parts) == 2 else None
-    _native.quantize(call.place, recipe, values, on_gpu, parts[0], by_columns)
+    if not request.is_empty_stack:
+        by_columns = parts[1] if len(parts) == 2 else None
+        outputs = (parts[0], by_columns, None)
+        _native.quantize(call.place, recipe, request.values, request.source, outputs)
     call.finish()
     return results
 
 
-def given_on_gpu(call: Call, scale: Any, amax: Any) -> tuple[Tensor, bool] | None:
-    """Whichever of the two the GPU can read where it is, and whether that is `amax`."""
-    if call.library.owns(scale):
-        check_holds(scale, "f32", "global_scale")
-    elif not (call.library.owns(amax) and dtype_of(amax) == "float32"):
-        # An amax of another type is read by the host, as a number is.
-        return None
-    tensor = call.read(amax if scale is None else scale)
-    return (tensor, scale is None) if tensor.is_cuda else None
-
-
 def empty(
-    call: Call, layout: Layout, shape: Shape, scale_layout: str, dtype: str
+    request: Request, layout: Layout, shape: Shape, rotation: Hadamard | None
 ) -> Quantized[Any]:
-    codes_shape, scales_shape = layout.shapes(shape[:-1])
-    codes = call.library.empty(tuple(codes_shape), "uint8")
-    scales = call.library.empty(tuple(scales_shape), storage_dtype(layout.scale_format))
-    global_scale = call.library.empty((), "float32") if layout.has_global_scale else None
+    new, options = request.call.library.empty, request.options
+    codes_shape, scales_shape, global_shape = map(tuple, layout.shapes(shape[:-1]))
     return Quantized(
-        layout.scheme, shape, codes, scales, global_scale, scale_layout=scale_layout, dtype=dtype
+        layout.scheme,
+        shape,
+        new(codes_shape, "uint8"),
+        new(scales_shape, storage_dtype(layout.scale_format)),
+        new(global_shape, "float32") if layout.has_global_scale else None,
+        scale_layout=options.scale_layout,
+        dtype=request.values[1],
+        rotation=rotation,
+        stacked=options.stacked,
+        group_ends=None if options.group_ends is None else new(global_shape, "int32"),
     )
 
 
+def parts_to_fill(call: Call, out: Any) -> Parts:
+    check_quantized(out, "out")
+    call.library.check_owns(out.codes, "out.codes")
+    return parts_of(out, call.write)
+
+
 def parts_of(q: Quantized[Any], lend: Callable[[Any], Tensor]) -> Parts:
-    layout = Layout(q.scheme, *as_matrix(q.shape), q.scale_layout)
     global_scale = None if q.global_scale is None else lend(q.global_scale)
-    return layout, lend(q.codes), lend(q.scales), global_scale
+    ends = None if q.group_ends is None else lend(q.group_ends)
+    return layout_of(q), lend(q.codes), lend(q.scales), global_scale, ends, shares_global_scale(q)
 
 
 def check_quantized(q: object, what: str) -> None:

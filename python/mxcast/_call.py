@@ -33,6 +33,12 @@ class Call:
         dtype, tensor = value_dtype(x.dtype), self.in_place(x)
         return tensor if tensor and tensor.is_matrix else self.copy(x)[1], dtype
 
+    def read_indices(self, indices: Any, what: str) -> Tensor:
+        self.library.check_owns(indices, what)
+        if dtype_of(indices) not in ("int32", "int64"):
+            raise TypeError(f"{what} must be int32 or int64, not {dtype_of(indices)}")
+        return self.read(indices)
+
     def write(self, out: Any) -> Tensor:
         """The caller's array, or a stand-in that `finish` copies to it."""
         self.library.prepare_to_write(out)

@@ -17,7 +17,6 @@ def matmul(
     *,
     bias: Array | None = None,
     experts: Array | None = None,
-    global_scales: Array | None = None,
     dtype: object = None,
     threads: int | None = None,
     out: Array | None = None,
@@ -33,12 +32,11 @@ def matmul(
 
     Args:
         x: float32, float16 or bfloat16, of shape [..., K]. The result's is [..., N].
-        q: Of shape [N, K], in "mxfp4", either NVFP4, "mxfp6_e2m3" or "mxint8", with linear scales.
-            With `experts`, a stack of shape [E, N, K].
+        q: Of shape [N, K], in "mxfp4", any NVFP4, "mxfp6_e2m3" or "mxint8", with linear scales.
+            With `experts`, of shape [E, N, K], which if `stacked` has a global scale for each.
         bias: Of the result's type, and of q's shape without its last axis.
         experts: int32 or int64, of x's shape without its last axis: the matrix for each row. One
             that is out of range is an error on the CPU, and gives a row of NaN on a GPU.
-        global_scales: float32, of shape [E]: for NVFP4, each matrix's own in place of q's.
         dtype: The result's type: by default that of `out`, or else x's.
         threads: The most CPU threads to use.
         out: Filled and returned, in place of a new array.
@@ -68,7 +66,6 @@ def matmul(
         parts_of(q, call.read),
         read(bias, "bias", q.shape[:-1], [y[1]]),
         None if indices is None else (q.shape[0], indices),
-        read(global_scales, "global_scales", q.shape[:-2], ["float32"]),
     )
     scratch = None
     if values[0].is_cuda:

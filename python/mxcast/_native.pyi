@@ -1,6 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar, final
 
+from ._request import Source
+
 __all__ = [
     "FORMATS",
     "SCHEMES",
@@ -11,12 +13,16 @@ __all__ = [
     "Recipe",
     "Tensor",
     "amax",
+    "check_rotation",
     "decode",
     "dequantize",
     "encode",
+    "fake_quantize",
+    "fake_scratch_len",
     "matmul",
     "matmul_scratch_len",
     "quantize",
+    "reorder_scales",
     "with_default_float_mode",
 ]
 
@@ -28,8 +34,10 @@ _Result = TypeVar("_Result")
 _Rounding: TypeAlias = tuple[str | None, int | None, int]
 _Place: TypeAlias = tuple[int | None, int | None]
 _Values: TypeAlias = tuple[Tensor, str]
-_Parts: TypeAlias = tuple[Layout, Tensor, Tensor, Tensor | None]
-_Layer: TypeAlias = tuple[_Parts, Tensor | None, tuple[int, Tensor] | None, Tensor | None]
+_Parts: TypeAlias = tuple[Layout, Tensor, Tensor, Tensor | None, Tensor | None, bool]
+_Rotation: TypeAlias = tuple[int, int] | None
+_Counts: TypeAlias = tuple[int | None, int | None]
+_Layer: TypeAlias = tuple[_Parts, Tensor | None, tuple[int, Tensor] | None]
 
 @final
 class Format:
@@ -60,16 +68,18 @@ class Recipe:
         scheme: str,
         scale_rule: str | None,
         rounding: _Rounding,
-        global_scale: float | None,
-        global_amax: float | None,
+        given: tuple[float | None, float | None],
         scale_layout: str,
         orientation: str,
+        blocks: tuple[bool, _Rotation, _Rotation],
     ) -> Recipe: ...
-    def layout(self, rows: int, cols: int) -> Layout: ...
+    def layout(self, rows: int, cols: int, parts: _Counts) -> Layout: ...
 
 @final
 class Layout:
-    def __new__(cls, scheme: str, rows: int, cols: int, scale_layout: str) -> Layout: ...
+    def __new__(
+        cls, scheme: str, rows: int, cols: int, scale_layout: str, rotation: _Rotation, parts: _Counts
+    ) -> Layout: ...
     @property
     def scheme(self) -> str: ...
     @property
@@ -78,7 +88,8 @@ class Layout:
     def scale_format(self) -> str: ...
     @property
     def has_global_scale(self) -> bool: ...
-    def shapes(self, leading: Sequence[int]) -> tuple[list[int], list[int]]: ...
+    def shapes(self, leading: Sequence[int]) -> list[list[int]]: ...
+    def starts_of_rows(self, start: int, end: int) -> tuple[list[int], bool]: ...
 
 @final
 class Tensor:
@@ -94,11 +105,16 @@ def quantize(
     place: _Place,
     recipe: Recipe,
     x: _Values,
-    given: tuple[Tensor, bool] | None,
-    out: _Parts,
-    by_columns: _Parts | None,
+    source: Source,
+    outs: tuple[_Parts, _Parts | None, Tensor | None],
 ) -> None: ...
-def dequantize(place: _Place, parts: _Parts, out: _Values) -> None: ...
+def fake_quantize(
+    place: _Place, recipe: Recipe, x: _Values, source: Source, out: tuple[Tensor, Tensor | None]
+) -> None: ...
+def fake_scratch_len(recipe: Recipe, layout: Layout) -> int: ...
+def dequantize(place: _Place, parts: _Parts, rows: Tensor | None, out: _Values) -> None: ...
+def reorder_scales(place: _Place, parts: _Parts, layout: Layout, out: Tensor) -> None: ...
+def check_rotation(rotation: _Rotation) -> None: ...
 def amax(place: _Place, x: _Values, out: Tensor) -> None: ...
 def encode(place: _Place, codec: Codec, x: _Values, out: Tensor) -> None: ...
 def decode(place: _Place, codec: Codec, codes: Tensor, out: _Values) -> None: ...

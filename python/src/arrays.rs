@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::borrow::Input;
 use crate::error::Result;
-use crate::options::Layout;
+use crate::recipe::Layout;
 use crate::tensor::Tensor;
 
 /// Evaluates an expression with `T` as the type that `dtype` names.
@@ -30,26 +30,50 @@ pub(crate) use typed;
 #[derive(FromPyObject)]
 pub struct Values(pub Py<Tensor>, pub String);
 
-/// A layout, and its codes, scales and global scale.
+/// A layout; its codes, scales, global scale and groups' ends; and whether other rows share that scale.
 #[derive(FromPyObject)]
-pub struct Parts(Py<Layout>, pub Py<Tensor>, Py<Tensor>, Option<Py<Tensor>>);
+pub struct Parts(pub Py<Layout>, pub Py<Tensor>, Py<Tensor>, Option<Py<Tensor>>, Option<Py<Tensor>>, bool);
 
 impl Parts {
     pub fn lend<'a, B: Storage>(
         &'a self,
         mut lend: impl FnMut(&'a Tensor, &'static str) -> Result<B>,
     ) -> Result<Quantized<B>> {
-        let (layout, codes) = (self.0.get().0, lend(self.1.get(), "the codes")?);
-        let scales = lend(self.2.get(), "the scales")?;
-        Ok(match &self.3 {
-            None => Quantized::from_parts(layout, codes, scales),
-            Some(global) => {
-                let global = lend(global.get(), "the global scale")?;
-                Quantized::from_nvfp4_parts(layout, codes, scales, global)
-            }
-        }?)
+        let (codes, scales) = (lend(self.1.get(), "the codes")?, lend(self.2.get(), "the scales")?);
+        let global = self.3.as_ref().map(|global| lend(global.get(), "the global scale")).transpose()?;
+        let ends = self.4.as_ref().map(|ends| lend(ends.get(), "the output's group ends")).transpose()?;
+        let q = assemble(self.0.get().all, codes, scales, global, ends)?;
+        Ok(if self.5 { q.sharing_global_scale() } else { q })
     }
 }
+
+pub fn assemble<B: Storage>(
+    layout: mxcast::Layout,
+    codes: B,
+    scales: B,
+    global: Option<B>,
+    ends: Option<B>,
+) -> Result<Quantized<B>> {
+    Ok(match (global, ends) {
+        (global, Some(ends)) => Quantized::from_grouped_parts(layout, codes, scales, global, ends),
+        (Some(global), None) => Quantized::from_nvfp4_parts(layout, codes, scales, global),
+        (None, None) => Quantized::from_parts(layout, codes, scales),
+    }?)
+}
+
+/// Evaluates an expression with `I` as the type of an array of indices.
+macro_rules! indexed {
+    ($indices:expr, $type:ident => $body:expr) => {
+        if $indices.tensor.item_bytes == 8 {
+            type $type = i64;
+            $body
+        } else {
+            type $type = i32;
+            $body
+        }
+    };
+}
+pub(crate) use indexed;
 
 pub fn host_matrix<'a, T: Value>(input: &Input<'a>) -> Result<Matrix<'a, T>> {
     Ok(Matrix::strided(input.host()?, input.tensor.rows, input.tensor.cols, input.stride)?)

@@ -8,6 +8,8 @@ mod engine;
 mod error;
 mod matmul;
 mod options;
+mod recipe;
+mod source;
 mod tensor;
 
 use mxcast_driver as _;
@@ -17,11 +19,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::convert::{amax, decode, dequantize, encode, quantize};
+    use crate::convert::{amax, decode, dequantize, encode, fake_quantize, fake_scratch_len, quantize, reorder_scales};
     #[pymodule_export]
     use crate::matmul::{matmul, matmul_scratch_len};
     #[pymodule_export]
-    use crate::options::{Codec, Format, Layout, Recipe};
+    use crate::options::{Codec, Format};
+    #[pymodule_export]
+    use crate::recipe::{Layout, Recipe, check_rotation};
     #[pymodule_export]
     use crate::tensor::Tensor;
 

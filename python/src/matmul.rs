@@ -10,9 +10,9 @@ use crate::engine::{Engine, Place};
 use crate::error::{Result, value_error};
 use crate::tensor::Tensor;
 
-/// The weights, the bias, the number of experts with their indices, and the global scales.
+/// The weights, the bias, and the number of experts with their indices.
 #[derive(FromPyObject)]
-pub struct Layer(Parts, Option<Py<Tensor>>, Option<(usize, Py<Tensor>)>, Option<Py<Tensor>>);
+pub struct Layer(Parts, Option<Py<Tensor>>, Option<(usize, Py<Tensor>)>);
 
 #[pyfunction]
 pub fn matmul_scratch_len(rows: usize, cols: usize) -> Result<usize> {
@@ -47,33 +47,28 @@ fn multiply<X: Value, Y: Value>(
     lender: &mut Lender,
     engine: &Engine,
     x: &Input<'_>,
-    Layer(parts, bias, experts, global_scales): &Layer,
+    Layer(parts, bias, experts): &Layer,
     out: &Tensor,
     scratch: Option<&Tensor>,
 ) -> Result<()> {
     let (count, indices) = experts.as_ref().map(|(count, indices)| (*count, indices)).unzip();
-    let [bias, indices, global_scales] = [
+    let [bias, indices] = [
         (bias.as_ref(), "the bias"),
         (indices, "the experts' indices"),
-        (global_scales.as_ref(), "the global scales"),
     ]
     .map(|(tensor, what)| tensor.map(|tensor| lender.input(tensor.get(), what)).transpose());
-    let (bias, indices, global_scales, count) =
-        (bias?, indices?, global_scales?, count.unwrap_or(1));
+    let (bias, indices, count) = (bias?, indices?, count.unwrap_or(1));
 
     // Both kinds of `Linear` have the same methods, and `$view` is the kind of memory that they take.
     macro_rules! linear {
         ($linear:ident = $kind:ident, $view:ident) => {
             let weights = parts.lend(|tensor, what| lender.input(tensor, what)?.$view::<u8>())?;
             let bias = bias.map(|bias| bias.$view::<Y>()).transpose()?;
-            let scales = global_scales.map(|scales| scales.$view::<f32>()).transpose()?;
             let of_size =
                 |bytes| indices.as_ref().filter(|all| (all.tensor.item_bytes == 8) == (bytes == 8));
             let narrow = of_size(4).map(Input::$view::<i32>).transpose()?;
             let wide = of_size(8).map(Input::$view::<i64>).transpose()?;
             let $linear = bias.iter().fold($kind::new(&weights), |linear, bias| linear.bias(bias));
-            let $linear =
-                scales.iter().fold($linear, |linear, scales| linear.global_scales(scales));
             let $linear = narrow.iter().fold($linear, |linear, all| linear.experts(count, all));
             let $linear = wide.iter().fold($linear, |linear, all| linear.experts(count, all));
         };

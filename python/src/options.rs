@@ -1,9 +1,9 @@
-//! The library's descriptions of a request, made from names and numbers.
+//! The library's formats and codecs, made from names and numbers.
 
 use std::str::FromStr;
 
 use mxcast::{
-    CodecError, Orientation, Overflow, Rounding, ScaleLayout, Seed, UnknownName,
+    CodecError, Overflow, Rounding, Seed, UnknownName,
     with_default_float_mode,
 };
 use pyo3::prelude::*;
@@ -11,16 +11,11 @@ use pyo3::types::PyInt;
 
 use crate::error::{Result, value_error};
 
-const SCALE_LAYOUTS: [(&str, ScaleLayout); 2] =
-    [("linear", ScaleLayout::Linear), ("swizzled", ScaleLayout::Swizzled)];
-const ORIENTATIONS: [(&str, Orientation); 2] =
-    [("rows", Orientation::Rows), ("columns", Orientation::Columns)];
-
-fn parse<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T> {
+pub fn parse<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T> {
     name.parse().map_err(|error| value_error(format!("{name:?}: {error}")))
 }
 
-fn choose<T: Copy>(kind: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
+pub fn choose<T: Copy>(kind: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
     choices.iter().find(|choice| choice.0 == name).map(|choice| choice.1).ok_or_else(|| {
         let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
         value_error(format!("{name:?}: unknown {kind}; expected one of {names}"))
@@ -33,7 +28,7 @@ pub struct RoundingOptions(Option<String>, Option<u64>, u64);
 
 impl RoundingOptions {
     /// `None` leaves the default. A seed alone asks for stochastic rounding.
-    fn rounding(&self) -> Result<Option<Rounding>> {
+    pub fn rounding(&self) -> Result<Option<Rounding>> {
         let &Self(ref name, seed, offset) = self;
         let choices = [
             ("rne", Rounding::NearestEven),
@@ -114,90 +109,5 @@ impl Codec {
     fn decode(&self, code: &Bound<'_, PyInt>) -> Result<f64> {
         let code = code.extract().map_err(|_| CodecError::CodeTooWide(self.0.format()))?;
         Ok(self.0.try_decode(code)?)
-    }
-}
-
-#[pyclass(frozen, module = "mxcast._native")]
-pub struct Recipe(pub mxcast::Recipe);
-
-#[pymethods]
-impl Recipe {
-    #[new]
-    fn new(
-        scheme: &str,
-        scale_rule: Option<&str>,
-        rounding: RoundingOptions,
-        global_scale: Option<f64>,
-        global_amax: Option<f64>,
-        scale_layout: &str,
-        orientation: &str,
-    ) -> Result<Self> {
-        let mut recipe = mxcast::Recipe::new(parse(scheme)?)
-            .scale_layout(choose("scale layout", scale_layout, &SCALE_LAYOUTS)?)
-            .orientation(choose("orientation", orientation, &ORIENTATIONS)?);
-        if let Some(name) = scale_rule {
-            recipe = recipe.scale_rule(parse(name)?);
-        }
-        // PyO3 would round an `f32` argument in the caller's floating-point mode.
-        let nearest = |value: f64| with_default_float_mode(|| value as f32);
-        if let Some(scale) = global_scale {
-            recipe = recipe.global_scale(nearest(scale));
-        } else if let Some(amax) = global_amax {
-            recipe = recipe.global_scale_for(nearest(amax));
-        }
-        match rounding.rounding()? {
-            None | Some(Rounding::NearestEven) => Ok(Self(recipe)),
-            Some(Rounding::Stochastic(seed)) => Ok(Self(recipe.stochastic(seed))),
-            Some(_) => Err(value_error("a scheme's elements round by \"rne\" or \"sr\"")),
-        }
-    }
-
-    fn layout(&self, rows: usize, cols: usize) -> Result<Layout> {
-        Ok(Layout(self.0.layout(rows, cols)?))
-    }
-}
-
-#[pyclass(frozen, module = "mxcast._native")]
-pub struct Layout(pub mxcast::Layout);
-
-#[pymethods]
-impl Layout {
-    #[new]
-    fn new(scheme: &str, rows: usize, cols: usize, scale_layout: &str) -> Result<Self> {
-        let scale_layout = choose("scale layout", scale_layout, &SCALE_LAYOUTS)?;
-        Ok(Self(mxcast::Layout::new(parse(scheme)?, rows, cols)?.with_scale_layout(scale_layout)?))
-    }
-
-    #[getter]
-    fn scheme(&self) -> &'static str {
-        self.0.scheme().name()
-    }
-
-    #[getter]
-    fn element_format(&self) -> Option<&'static str> {
-        self.0.scheme().element_format().map(mxcast::Format::name)
-    }
-
-    #[getter]
-    fn scale_format(&self) -> &'static str {
-        self.0.scheme().scale_format().name()
-    }
-
-    #[getter]
-    fn has_global_scale(&self) -> bool {
-        self.0.scheme().has_global_scale()
-    }
-
-    /// The shapes of the codes and the scales, for a tensor with these axes before its last.
-    fn shapes(&self, leading: Vec<usize>) -> (Vec<usize>, Vec<usize>) {
-        let by_rows = |last| [&leading[..], &[last]].concat();
-        let (scale_rows, scale_cols) = self.0.scale_shape();
-        let scales = match self.0.scheme().block_shape().0 {
-            _ if self.0.scale_layout() == ScaleLayout::Swizzled => vec![self.0.scale_bytes()],
-            Some(1) => by_rows(scale_cols),
-            Some(_) => vec![scale_rows, scale_cols],
-            None => vec![1],
-        };
-        (by_rows(self.0.code_bytes_per_row()), scales)
     }
 }

@@ -15,8 +15,8 @@ pub enum GlobalScale {
     /// The matrix's own largest magnitude.
     Computed,
     Given(f32),
-    /// A scale or a largest magnitude in memory: one for all parts, or one for each.
-    At { address: u64, is_amax: bool, is_shared: bool },
+    /// A scale or a largest magnitude in memory.
+    At { address: u64, is_amax: bool },
     /// The one that the output holds, which must not be written.
     Stored,
 }
@@ -73,14 +73,13 @@ impl Planner {
                 (args.global_bits, args.global_from) = (scale.to_bits(), 0);
                 return plan;
             }
-            GlobalScale::At { address, is_amax: false, .. } if is_direct => {
+            GlobalScale::At { address, is_amax: false } if is_direct => {
                 args.global_from = address;
                 return plan;
             }
             GlobalScale::Given(scale) => ScalesArgs { given: scale.to_bits(), ..given },
-            GlobalScale::At { address, is_amax, is_shared } => {
-                let from_pitch = if is_shared { 0 } else { 4 };
-                ScalesArgs { from: address, from_amax: is_amax.into(), from_pitch, ..given }
+            GlobalScale::At { address, is_amax } => {
+                ScalesArgs { from: address, from_amax: is_amax.into(), from_pitch: 0, ..given }
             }
             GlobalScale::Computed if is_empty => ScalesArgs { from_amax: 1, ..given },
             GlobalScale::Computed => {

@@ -8,7 +8,7 @@ use crate::device::partition::window::Window;
 use crate::device::partition::{patch, tile};
 use crate::device::stage::rotate::Rotation;
 use crate::device::stage::{encode, load, reduce, scale_memory, select, squares, store, transform};
-use crate::device::unroll::{SLOTS, unrolled};
+use crate::device::unroll::{SLOTS, in_turn, unrolled};
 
 /// Each value is read and written by one lane, so the output may be the input.
 ///
@@ -23,33 +23,32 @@ pub unsafe fn patches(constants: &Constants, args: FakeArgs) {
         if is_square {
             places = tile::neighbouring_rows(tile::team());
         }
-        let spans = |values| Window::of_values(values, kind, rest).each_span(places);
-        let rotation = Rotation::new(constants, args.signs, false);
-        let octets = load::written_octets(kind, spans(&args.values), is_irregular);
-        let global = scale_memory::global(constants, &args);
-        let input = transform::apply(constants, rotation.apply(constants, octets));
+        let [values, out] = [&args.values, &out].map(|each| Window::of_values(each, kind, rest));
+        let octets = load::written_octets(kind, values.each_span::<SLOTS>(places), is_irregular);
+        let (global, scaler) = (scale_memory::global(constants, &args), constants.scaler(args.carry));
+        let (rotation, has_own_scale) = (Rotation::new(constants, args.signs, false), block.is_short() & !is_square);
+        let scale_for = |amax_bits| scaler.default_scale_on(constants, amax_bits, global);
 
-        let of_all_slots = match block {
-            _ if is_square => squares::amax_bits(constants, input.amax_bits)[0],
-            _ if block.is_short() | (block == BlockShape::WHOLE) => 0,
-            _ => reduce::thread_block_max(input.amax_bits),
+        // Only short blocks are rotated, so this need not be.
+        let of_lane = transform::apply(constants, octets).amax_bits;
+        let shared_amax = match block {
+            _ if is_square => squares::amax_bits(constants, of_lane)[0],
+            _ if has_own_scale | (block == BlockShape::WHOLE) => 0,
+            _ => reduce::thread_block_max(of_lane),
         };
-        let (scaler, form) = (constants.scaler(args.carry), input.form);
-        unrolled::<(), SLOTS>(|slot| {
-            let amax_bits = match block.is_short() & !is_square {
-                true => reduce::across(form.amax_bits(input.peaks[slot]), 1, block.lanes(), u32::max),
-                false => of_all_slots,
+        let shared_scale = if block == BlockShape::WHOLE { global.to_bits() } else { scale_for(shared_amax) };
+        in_turn(octets.map(|octet| octet.words), |slot, words| {
+            let input = transform::apply(constants, rotation.apply(constants, [Octet { kind, words }]));
+            let scale = match has_own_scale {
+                true => scale_for(reduce::across(input.amax_bits, 1, block.lanes(), u32::max)),
+                false => shared_scale,
             };
-            let scale = match block == BlockShape::WHOLE {
-                true => global.to_bits(),
-                false => scaler.default_scale_on(constants, amax_bits, global),
-            };
-            let halves =
-                || encode::halves_at(constants, &args, rest.corner, places.of_slot(slot as u32));
-            let operand = Operand::new(constants, scale, global);
-            let codes = encode::slot(constants, &input, slot, operand, halves);
+            let place = places.of_slot(slot);
+            let halves = || encode::halves_at(constants, &args, rest.corner, place);
+            let codes = encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
             let step = scaler.step_on(constants, scale, global);
-            store::octet(spans(&out)[slot], decoded(constants, rotation, codes, step), is_irregular);
+            store::octet(out.span(place), decoded(constants, rotation, codes, step), is_irregular);
+            words
         });
     }
 }

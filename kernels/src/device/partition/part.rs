@@ -138,7 +138,7 @@ impl Part {
     }
 
     pub fn plane(&self, constants: &Constants, all: Plane) -> Plane {
-        let (mut geometry, number) = (constants.block.in_geometry(all.geometry), self.number.into());
+        let (mut geometry, number) = (constants.block.in_geometry(all.geometry), u64::from(self.number));
         let (mut rows_before, mut scales_before) = (self.first_row_of_plane, 0);
         match constants.cut {
             Cut::Whole => return all,

@@ -116,7 +116,7 @@ impl Rest {
 #[derive(Clone, Copy)]
 pub struct Window {
     pub rest: Rest,
-    pub address: u64,
+    address: u64,
     row_bytes: u64,
     /// The bits that an element takes.
     bits: u32,

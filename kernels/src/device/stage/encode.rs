@@ -2,7 +2,7 @@
 
 use super::store;
 use super::transform::Input;
-use crate::abi::{BlockShape, CODES_ALIGN, Constants, OCTET, QuantizeArgs};
+use crate::abi::{BlockShape, Constants, OCTET, QuantizeArgs};
 use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::pack::with_nans;
@@ -53,55 +53,28 @@ pub unsafe fn and_store(
     window: Window,
     places: Places,
 ) {
-    // SAFETY: by the caller's promise.
-    unsafe { and_store_at(false, constants, input, operands, halves, window, places) }
+    unrolled::<(), SLOTS>(|index| {
+        let codes = slot(constants, input, index, operands[index], || halves(index));
+        // SAFETY: by the caller's promise.
+        unsafe { store_slot(constants, codes, window, places, index as u32, false) }
+    });
 }
 
 /// # Safety
-/// As for [`and_store`], but any codes that are irregular may lie anywhere.
-pub unsafe fn and_store_anywhere(
-    constants: &Constants,
-    input: &Input<SLOTS>,
-    operands: &[Operand; SLOTS],
-    halves: impl Fn(usize) -> Halves,
-    window: Window,
-    places: Places,
-) {
-    let is_misaligned = constants.is_irregular & !window.address.is_multiple_of(CODES_ALIGN);
-    // SAFETY: by the caller's promise. Rows of whole blocks are all aligned if the first is.
-    unsafe { and_store_at(is_misaligned, constants, input, operands, halves, window, places) }
-}
-
-unsafe fn and_store_at(
-    is_misaligned: bool,
-    constants: &Constants,
-    input: &Input<SLOTS>,
-    operands: &[Operand; SLOTS],
-    halves: impl Fn(usize) -> Halves,
-    window: Window,
-    places: Places,
-) {
-    unrolled::<(), SLOTS>(|index| {
-        let codes = slot(constants, input, index, operands[index], || halves(index));
-        let (address, place) = (window.at_slot(places, index), places.of_slot(index as u32));
-        // SAFETY: by the caller's promise. Other rows hold whole octets, and FP6's whole quads.
-        unsafe {
-            if constants.is_irregular & (constants.method == Method::Float) {
-                let words = [codes as u32, (codes >> 32) as u32];
-                store::straddling::<2, 1>(
-                    address,
-                    words,
-                    window.rest.left(place),
-                    places.neighbours,
-                );
-            } else if is_misaligned {
-                let count = if window.rest.has(place) { constants.format.bits } else { 0 };
-                store::bytes(address, codes, count);
-            } else {
-                store::codes(address, constants.format.bits, codes, window.rest.has(place));
-            }
+/// As for [`and_store`], but codes that are said to be misaligned may lie anywhere.
+pub unsafe fn store_slot(constants: &Constants, codes: u64, window: Window, places: Places, slot: u32, is_misaligned: bool) {
+    let (address, place, bits) = (window.at_slot(places, slot as usize), places.of_slot(slot), constants.format.bits);
+    // SAFETY: by the caller's promise. Other rows hold whole octets, and FP6's whole quads.
+    unsafe {
+        if constants.is_irregular & (constants.method == Method::Float) {
+            let words = [codes as u32, (codes >> 32) as u32];
+            store::straddling::<2, 1>(address, words, window.rest.left(place), places.neighbours);
+        } else if is_misaligned {
+            store::bytes(address, codes, if window.rest.has(place) { bits } else { 0 });
+        } else {
+            store::codes(address, bits, codes, window.rest.has(place));
         }
-    });
+    }
 }
 
 /// The random halves of the octet at a place in the input.

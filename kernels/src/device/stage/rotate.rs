@@ -13,7 +13,7 @@ use crate::device::isa::arithmetic::{fma, permute};
 use crate::device::isa::thread;
 use crate::device::lane::narrow;
 use crate::device::lane::octet::Octet;
-use crate::device::unroll::{OCTET, unrolled};
+use crate::device::unroll::{OCTET, in_turn, unrolled};
 use crate::f32_bits::SIGN;
 use crate::rotation::{Signs, rotation_factor};
 
@@ -55,11 +55,13 @@ impl Rotation {
         if !self.is_some() {
             return octets;
         }
-        unrolled(|slot| {
+        let kind = octets[0].kind;
+        let rotated = in_turn(octets.map(|octet| octet.words), |_, words| {
             // SAFETY: by the caller's promise.
-            let sums = unsafe { self.butterflies(self.negated(octets[slot]).widen()) };
-            narrow::octet(constants.generation, octets[slot].kind, self.normalized(sums))
-        })
+            let sums = unsafe { self.butterflies(self.negated(Octet { kind, words }).widen()) };
+            narrow::octet(constants.generation, kind, self.normalized(sums)).words
+        });
+        rotated.map(|words| Octet { kind, words })
     }
 
     /// The opposite, with no rounding at the end.

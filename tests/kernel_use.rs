@@ -5,8 +5,8 @@ pub mod common;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::kernels::{CAST_LEN, for_every_kernel, specialized};
-use common::launches::{launches, matmul_launches, module_name};
+use common::kernels::specialized;
+use common::launches::{all_launches, launches, module_name};
 use common::machine::simulated_gpu;
 use common::product::SCHEMES;
 use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Tier};
@@ -19,7 +19,7 @@ const LEAST_SECTOR_USE: f64 = 0.9;
 fn every_launch(tier: Tier) -> Vec<Launch> {
     mxcast_sim::run_only_last_blocks(0);
     let gpu = simulated_gpu(tier);
-    launches(&gpu, for_every_kernel, CAST_LEN).into_iter().chain(matmul_launches(&gpu)).collect()
+    all_launches(&gpu)
 }
 
 #[test]
@@ -78,9 +78,7 @@ fn a_product_reads_each_weight_once_in_whole_sectors_and_has_no_bank_conflict() 
             gpu.zeroed_quantized(layout, &stream).unwrap(),
             gpu.zeroed::<f32>(rows * cols, &stream).unwrap(),
         );
-        let one = gpu.upload(&[1.0_f32], &stream).unwrap();
         let linear = DeviceLinear::<f32>::new(&q);
-        let linear = if scheme.has_global_scale() { linear.global_scales(&one) } else { linear };
         let x = DeviceMatrix::new(&x, rows, cols).unwrap();
         let launches = mxcast_sim::record(|| _ = gpu.matmul(x, linear, &stream).unwrap()).launches;
         let launch = launches.last().unwrap();

@@ -7,7 +7,7 @@
 //! Link it into a final binary with `use mxcast_driver as _;`. A library should not: the choice
 //! belongs to the program.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::c_char;
 use std::sync::{LazyLock, OnceLock};
 
 use libloading::Library;
@@ -54,8 +54,8 @@ macro_rules! forward {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
             type Function = unsafe extern "C" fn($($type),*) -> u32;
-            static CACHE: OnceLock<Found> = OnceLock::new();
-            match find(stringify!($name), &CACHE) {
+            static CACHE: std::sync::OnceLock<$crate::Found> = std::sync::OnceLock::new();
+            match $crate::find(stringify!($name), &CACHE) {
                 // SAFETY: this is the driver's signature for the name, and the caller keeps its contract.
                 Ok(address) => unsafe {
                     let function: *const () = std::ptr::with_exposed_provenance(address);
@@ -67,7 +67,8 @@ macro_rules! forward {
     )+};
 }
 
-type Pointer = *mut c_void;
+// It comes after the macro that it uses.
+mod calls;
 
 /// `cust` panics when it prints an error that it can get no text for, so this answers with no driver too.
 #[unsafe(no_mangle)]
@@ -84,68 +85,4 @@ unsafe extern "C" fn cuGetErrorString(code: u32, text: *mut *const c_char) -> u3
             code, text,
         )
     }
-}
-
-// What mxcast calls, and the most common of `cust`'s calls. Any other fails to link.
-forward! {
-    cuInit(flags: c_uint);
-    cuDriverGetVersion(version: Pointer);
-    cuGetErrorName(code: u32, name: Pointer);
-    cuGetProcAddress(name: *const c_char, function: Pointer, version: c_int, flags: u64);
-    cuDeviceGet(device: Pointer, ordinal: c_int);
-    cuDeviceGetCount(count: Pointer);
-    cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int);
-    cuDeviceGetAttribute(value: Pointer, attribute: c_int, device: c_int);
-    cuDeviceTotalMem_v2(bytes: Pointer, device: c_int);
-    cuDevicePrimaryCtxRetain(context: Pointer, device: c_int);
-    cuDevicePrimaryCtxRelease_v2(device: c_int);
-    cuCtxGetCurrent(context: Pointer);
-    cuCtxSetCurrent(context: Pointer);
-    cuCtxPushCurrent_v2(context: Pointer);
-    cuCtxPopCurrent_v2(context: Pointer);
-    cuCtxGetDevice(device: Pointer);
-    cuCtxSynchronize();
-    cuModuleLoadDataEx(module: Pointer, image: Pointer, count: c_uint, options: Pointer, values: Pointer);
-    cuModuleGetFunction(function: Pointer, module: Pointer, name: *const c_char);
-    cuFuncSetAttribute(function: Pointer, attribute: c_int, value: c_int);
-    cuModuleUnload(module: Pointer);
-    cuLaunchKernel(
-        function: Pointer, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
-        block_x: c_uint, block_y: c_uint, block_z: c_uint,
-        shared_bytes: c_uint, stream: Pointer, arguments: Pointer, extra: Pointer
-    );
-    cuMemAlloc_v2(address: Pointer, bytes: usize);
-    cuMemFree_v2(address: u64);
-    cuMemAllocAsync(address: Pointer, bytes: usize, stream: Pointer);
-    cuMemFreeAsync(address: u64, stream: Pointer);
-    cuMemGetInfo_v2(free: Pointer, total: Pointer);
-    cuMemAllocHost_v2(pointer: Pointer, bytes: usize);
-    cuMemFreeHost(pointer: Pointer);
-    cuMemsetD8_v2(address: u64, byte: u8, count: usize);
-    cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Pointer);
-    cuMemcpyHtoD_v2(to: u64, from: Pointer, bytes: usize);
-    cuMemcpyDtoH_v2(to: Pointer, from: u64, bytes: usize);
-    cuMemcpyDtoD_v2(to: u64, from: u64, bytes: usize);
-    cuMemcpyHtoDAsync_v2(to: u64, from: Pointer, bytes: usize, stream: Pointer);
-    cuMemcpyDtoHAsync_v2(to: Pointer, from: u64, bytes: usize, stream: Pointer);
-    cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Pointer);
-    cuPointerGetAttributes(count: c_uint, attributes: Pointer, values: Pointer, address: u64);
-    cuStreamCreate(stream: Pointer, flags: c_uint);
-    cuStreamCreateWithPriority(stream: Pointer, flags: c_uint, priority: c_int);
-    cuStreamGetCtx(stream: Pointer, context: Pointer);
-    cuStreamSynchronize(stream: Pointer);
-    cuStreamWaitEvent(stream: Pointer, event: Pointer, flags: c_uint);
-    cuStreamDestroy_v2(stream: Pointer);
-    cuStreamBeginCapture_v2(stream: Pointer, mode: c_int);
-    cuStreamEndCapture(stream: Pointer, graph: Pointer);
-    cuGraphInstantiateWithFlags(executable: Pointer, graph: Pointer, flags: u64);
-    cuGraphLaunch(executable: Pointer, stream: Pointer);
-    cuGraphExecDestroy(executable: Pointer);
-    cuGraphDestroy(graph: Pointer);
-    cuEventCreate(event: Pointer, flags: c_uint);
-    cuEventRecord(event: Pointer, stream: Pointer);
-    cuEventQuery(event: Pointer);
-    cuEventSynchronize(event: Pointer);
-    cuEventElapsedTime(milliseconds: Pointer, start: Pointer, end: Pointer);
-    cuEventDestroy_v2(event: Pointer);
 }

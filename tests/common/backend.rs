@@ -7,11 +7,13 @@ use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
 use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream};
 use mxcast::{
-    Codec, Format, Layout, Matrix, Orientation, Quantized, Recipe, Storage, packed_len, reference,
+    Codec, Layout, Matrix, Quantized, Recipe, Storage, packed_len, reference,
 };
 
+use super::buffers::Buffers;
+use super::job::Job;
 use super::machine::{GPUS, announce, describe};
-use super::placed::{Placed, Uploaded, junk};
+use super::placed::{Placed, junk};
 use super::{Sample, assert_same, assert_same_quantized};
 
 #[derive(Clone, Copy)]
@@ -54,20 +56,6 @@ pub fn assemble<B: Storage>(layout: Layout, [codes, scales, global]: [B; 3]) -> 
     .unwrap()
 }
 
-fn byte_offsets(layout: Layout, at: Offsets) -> [usize; 3] {
-    [
-        at.codes,
-        at.scales * if layout.scheme().scale_format() == Format::F32 { 4 } else { 1 },
-        4 * at.scales,
-    ]
-}
-
-fn outputs(layout: Layout, at: Offsets) -> [Placed<u8>; 3] {
-    let (offsets, lens) =
-        (byte_offsets(layout, at), [layout.code_bytes(), layout.scale_bytes(), 4]);
-    [0, 1, 2].map(|index| Placed::output(offsets[index], lens[index]))
-}
-
 pub fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
     Placed::input(
         at.values,
@@ -105,7 +93,7 @@ impl Backend {
         shape: [usize; 2],
         at: Offsets,
     ) -> Quantized {
-        self.quantize_to(&[*recipe], values, shape, at).remove(0)
+        Job { at, ..Job::new(*recipe, values.to_vec(), shape) }.quantize(self).unwrap().remove(0)
     }
 
     pub fn quantize_both<T: Sample>(
@@ -115,75 +103,7 @@ impl Backend {
         shape: [usize; 2],
         at: Offsets,
     ) -> Vec<Quantized> {
-        self.quantize_to(
-            &[Orientation::Rows, Orientation::Columns].map(|way| recipe.orientation(way)),
-            values,
-            shape,
-            at,
-        )
-    }
-
-    /// One recipe, or one in both orientations.
-    fn quantize_to<T: Sample>(
-        self,
-        recipes: &[Recipe],
-        values: &[T],
-        [rows, cols]: [usize; 2],
-        at: Offsets,
-    ) -> Vec<Quantized> {
-        let (recipe, stride, input) = (&recipes[0], cols + at.gap, with_gaps(values, cols, at));
-        let matrix = Matrix::strided(&input.all[at.values..], rows, cols, stride).unwrap();
-        let layouts = recipes.iter().map(|recipe| recipe.layout(rows, cols).unwrap());
-        let mut buffers: Vec<_> = layouts.clone().map(|layout| outputs(layout, at)).collect();
-        match self {
-            Self::Reference => {
-                return recipes
-                    .iter()
-                    .map(|recipe| reference::quantize(recipe, matrix).unwrap())
-                    .collect();
-            }
-            Self::Cpu(cpu) => {
-                let outs = layouts
-                    .clone()
-                    .zip(&mut buffers)
-                    .map(|(layout, parts)| assemble(layout, parts.each_mut().map(Placed::slice)));
-                match &mut outs.collect::<Vec<_>>()[..] {
-                    [by_rows, by_columns] => {
-                        cpu.quantize_both_into(recipe, matrix, by_rows, by_columns)
-                    }
-                    outs => cpu.quantize_into(recipe, matrix, &mut outs[0]),
-                }
-                .unwrap();
-            }
-            Self::Gpu(gpu) => {
-                let stream = gpu.stream().unwrap();
-                let input = input.upload(gpu, &stream);
-                let input = input.view();
-                let matrix = DeviceMatrix::strided(&input, rows, cols, stride).unwrap();
-                let mut uploaded: Vec<_> = buffers
-                    .iter()
-                    .map(|parts| parts.each_ref().map(|part| part.upload(gpu, &stream)))
-                    .collect();
-                let outs = layouts.clone().zip(&mut uploaded).map(|(layout, parts)| {
-                    assemble(layout, parts.each_mut().map(Uploaded::view_mut))
-                });
-                match &mut outs.collect::<Vec<_>>()[..] {
-                    [by_rows, by_columns] => {
-                        gpu.quantize_both_into(recipe, matrix, by_rows, by_columns, &stream)
-                    }
-                    outs => gpu.quantize_into(recipe, matrix, &mut outs[0], &stream),
-                }
-                .unwrap();
-                buffers = uploaded
-                    .into_iter()
-                    .map(|parts| parts.map(|part| part.download(gpu, &stream)))
-                    .collect();
-            }
-        }
-        layouts
-            .zip(buffers)
-            .map(|(layout, parts)| assemble(layout, parts.map(Placed::result)))
-            .collect()
+        Job { at, has_both: true, ..Job::new(*recipe, values.to_vec(), shape) }.quantize(self).unwrap()
     }
 
     pub fn amax<T: Sample>(self, values: &[T], [rows, cols]: [usize; 2], at: Offsets) -> f32 {
@@ -205,31 +125,14 @@ impl Backend {
     }
 
     pub fn dequantize<T: Sample>(self, input: &Quantized, at: Offsets) -> Vec<T> {
-        let (layout, none) = (input.layout(), Vec::new());
-        let (offsets, bytes) = (
-            byte_offsets(layout, at),
-            [input.codes(), input.scales(), input.global_scale_buffer().unwrap_or(&none)],
-        );
-        let mut parts = [0, 1, 2].map(|index| Placed::input(offsets[index], bytes[index]));
-        let mut out = Placed::output(at.values, layout.elements());
+        let (mut parts, mut out) = (Buffers::input(input, at), Placed::output(at.values, input.layout().elements()));
         match self {
             Self::Reference => return reference::dequantize(input).unwrap(),
-            Self::Cpu(cpu) => cpu
-                .dequantize_into(
-                    &assemble(layout, parts.each_mut().map(Placed::slice)),
-                    out.slice(),
-                )
-                .unwrap(),
+            Self::Cpu(cpu) => cpu.dequantize_into(&parts.slices(), out.slice()).unwrap(),
             Self::Gpu(gpu) => {
                 let stream = gpu.stream().unwrap();
-                let (parts, mut uploaded) =
-                    (parts.map(|part| part.upload(gpu, &stream)), out.upload(gpu, &stream));
-                gpu.dequantize_into(
-                    &assemble(layout, parts.each_ref().map(Uploaded::view)),
-                    &mut uploaded.view_mut(),
-                    &stream,
-                )
-                .unwrap();
+                let (parts, mut uploaded) = (parts.upload(gpu, &stream), out.upload(gpu, &stream));
+                gpu.dequantize_into(&parts.views(), &mut uploaded.view_mut(), &stream).unwrap();
                 out = uploaded.download(gpu, &stream);
             }
         }

@@ -3,8 +3,10 @@
 #![allow(missing_docs, reason = "it is public only because each test binary uses its own share")]
 
 pub mod backend;
+pub mod buffers;
 pub mod check;
 pub mod golden;
+pub mod job;
 pub mod kernels;
 pub mod launches;
 pub mod machine;
@@ -84,6 +86,7 @@ pub fn assert_same_quantized(got: &Quantized, expected: &Quantized, context: &dy
         expected.global_scale_buffer(),
         "global scale of {context:?}"
     );
+    assert_eq!(got.group_ends_buffer(), expected.group_ends_buffer(), "ends of {context:?}");
     assert_same(got.scales(), expected.scales(), &("scales", context));
     assert_same(got.codes(), expected.codes(), &("codes", context));
 }

@@ -1,17 +1,18 @@
 //! A matrix product, on any back end.
 
 use mxcast::cuda::{DeviceLinear, DeviceMatrix, Gpu};
-use mxcast::{ExpertIndex, Layout, Linear, Matrix, Quantized, Result, Scheme, reference};
+use mxcast::{IndexType, Layout, Linear, Matrix, Quantized, Result, Scheme, reference};
 use rand::{Rng as _, RngExt};
 
 use super::backend::{Backend, Offsets, assemble, with_gaps};
 use super::placed::{Placed, Uploaded};
 use super::{Rng, Sample, assert_same};
 
-pub const SCHEMES: [Scheme; 5] = [
+pub const SCHEMES: [Scheme; 6] = [
     Scheme::Mxfp4,
     Scheme::Nvfp4,
     Scheme::Nvfp4CompressedTensors,
+    Scheme::Nvfp4TransformerEngine,
     Scheme::Mxfp6E2m3,
     Scheme::Mxint8,
 ];
@@ -37,13 +38,12 @@ pub struct Product<X, Y, I = i32> {
     pub weights: Quantized,
     pub bias: Option<Vec<Y>>,
     pub experts: Option<(usize, Vec<I>)>,
-    pub global_scales: Option<Vec<f32>>,
     pub at: Offsets,
 }
 
-impl<X: Sample, Y: Sample, I: ExpertIndex> Product<X, Y, I> {
+impl<X: Sample, Y: Sample, I: IndexType> Product<X, Y, I> {
     pub fn new(x: Vec<X>, rows: usize, weights: Quantized) -> Self {
-        Self { x, rows, weights, bias: None, experts: None, global_scales: None, at: Offsets::NONE }
+        Self { x, rows, weights, bias: None, experts: None, at: Offsets::NONE }
     }
 
     pub fn on(&self, backend: Backend) -> Result<Vec<Y>> {
@@ -59,11 +59,9 @@ impl<X: Sample, Y: Sample, I: ExpertIndex> Product<X, Y, I> {
 
         // Both kinds of `Linear` have the same methods.
         macro_rules! with_options {
-            ($linear:expr, $bias:expr, $indices:expr, $scales:expr) => {{
+            ($linear:expr, $bias:expr, $indices:expr) => {{
                 let linear = $bias.iter().fold($linear, |linear, bias| linear.bias(bias));
-                let linear =
-                    $indices.iter().fold(linear, |linear, indices| linear.experts(count, *indices));
-                $scales.iter().fold(linear, |linear, scales| linear.global_scales(scales))
+                $indices.iter().fold(linear, |linear, indices| linear.experts(count, *indices))
             }};
         }
         let indices = self.experts.as_ref().map(|(_, indices)| indices);
@@ -71,8 +69,6 @@ impl<X: Sample, Y: Sample, I: ExpertIndex> Product<X, Y, I> {
             let stream = gpu.stream()?;
             let bias = self.bias.as_ref().map(|bias| gpu.upload(bias, &stream)).transpose()?;
             let indices = indices.map(|indices| gpu.upload(indices, &stream)).transpose()?;
-            let scales =
-                self.global_scales.as_ref().map(|all| gpu.upload(all, &stream)).transpose()?;
             let (parts, x) = (parts.map(|part| part.upload(gpu, &stream)), x.upload(gpu, &stream));
             let (weights, x, indices) = (
                 assemble(layout, parts.each_ref().map(Uploaded::view)),
@@ -83,7 +79,7 @@ impl<X: Sample, Y: Sample, I: ExpertIndex> Product<X, Y, I> {
             let (mut scratch, mut y) = (scratch.upload(gpu, &stream), out.upload(gpu, &stream));
             gpu.matmul_into(
                 DeviceMatrix::strided(&x, self.rows, cols, cols + at.gap)?,
-                with_options!(DeviceLinear::new(&weights), bias, indices, scales),
+                with_options!(DeviceLinear::new(&weights), bias, indices),
                 &mut y.view_mut(),
                 &mut scratch.view_mut(),
                 &stream,
@@ -92,7 +88,7 @@ impl<X: Sample, Y: Sample, I: ExpertIndex> Product<X, Y, I> {
             return Ok(y.download(gpu, &stream).result());
         }
         let weights = assemble(layout, parts.each_mut().map(Placed::slice));
-        let linear = with_options!(Linear::new(&weights), self.bias, indices, self.global_scales);
+        let linear = with_options!(Linear::new(&weights), self.bias, indices);
         let x = Matrix::strided(x.slice(), self.rows, cols, cols + at.gap)?;
         match backend {
             Backend::Cpu(cpu) => cpu.matmul_into(x, linear, out.slice()).map(|()| out.result()),

@@ -124,8 +124,8 @@ fn one_given_scale_over_rows_with_gaps() {
 }
 
 fn searches() -> impl Iterator<Item = Recipe> {
-    let schemes = Scheme::ALL.iter().filter(|scheme| scheme.scale_format() != Format::F32);
-    schemes.map(|&scheme| Recipe::new(scheme).scale_rule(ScaleRule::Search))
+    let recipes = Scheme::ALL.iter().map(|&scheme| Recipe::new(scheme).scale_rule(ScaleRule::Search));
+    recipes.filter(|recipe| recipe.layout(1, 1).is_ok())
 }
 
 /// A search takes 32 blocks at a time.

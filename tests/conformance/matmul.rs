@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use mxcast::cpu::{self, Cpu};
 use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceLinear, DeviceMatrix, Gpu};
 use mxcast::{
-    Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme, bf16, f16, reference,
+    Hadamard, Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme, bf16, f16, reference,
 };
 use rand::RngExt;
 
@@ -261,10 +261,12 @@ fn every_scale_byte_and_any_global_scale_agree() {
         Product::<f32, f32>::new(finite_sample(rng, 32), 1, weights).everywhere();
     }
     let globals = [0.0, -2.0, 1e-45, 1e-30, 3e38, f32::INFINITY, f32::NAN];
-    for scheme in [Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors] {
-        let (experts, global_scales) = (Some((7, (0..7).collect())), Some(globals.into()));
-        Product { experts, global_scales, ..any_product::<f32, f32>(rng, scheme, [7, 14, 32]) }
-            .everywhere();
+    for scheme in SCHEMES.into_iter().filter(|scheme| scheme.has_global_scale()) {
+        let product = any_product::<f32, f32>(rng, scheme, [7, 14, 32]);
+        let (codes, scales, _) = product.weights.clone().into_buffers();
+        let layout = Layout::new(scheme, 2, 32).unwrap().stacked(7).unwrap();
+        let weights = assemble(layout, [codes, scales, globals.map(f32::to_le_bytes).concat()]);
+        Product { experts: Some((7, (0..7).collect())), weights, ..product }.everywhere();
     }
 }
 
@@ -286,14 +288,14 @@ fn each_row_gets_what_its_expert_alone_gives() {
             .collect();
         let joined =
             |part: fn(&Quantized) -> &Vec<u8>| alone.iter().flat_map(part).copied().collect();
+        let globals = alone.iter().filter_map(Quantized::global_scale_buffer).flatten();
         let stack = assemble(
-            Layout::new(scheme, count * outputs, cols).unwrap(),
-            [joined(Quantized::codes), joined(Quantized::scales), vec![0; 4]],
+            Layout::new(scheme, outputs, cols).unwrap().stacked(count).unwrap(),
+            [joined(Quantized::codes), joined(Quantized::scales), globals.copied().collect()],
         );
         let product = Product {
             bias: Some(bias.clone()),
             experts: Some((count, indices.into())),
-            global_scales: alone.iter().map(Quantized::global_scale).collect(),
             ..Product::new(x.clone(), indices.len(), stack)
         };
         let expected =
@@ -310,7 +312,7 @@ fn each_row_gets_what_its_expert_alone_gives() {
 
 #[test]
 fn an_index_out_of_range_is_an_error_on_the_cpu_and_a_row_of_nan_on_a_gpu() {
-    fn check<I: mxcast::ExpertIndex + From<i8> + std::fmt::Display>(wrong: I) {
+    fn check<I: mxcast::IndexType + From<i8> + std::fmt::Display>(wrong: I) {
         let Product::<f32, f32> { x, weights, bias, .. } =
             any_product(&mut rng(11), Scheme::Nvfp4, [2, 6, 32]);
         let with = |index| Product {
@@ -341,7 +343,9 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
         Quantized::zeroed(Layout::new(scheme, 6, 32).unwrap().with_scale_layout(order).unwrap())
             .unwrap()
     };
-    let nvfp4 = zeroed(Scheme::Nvfp4, ScaleLayout::Linear);
+    let with = |change: fn(Layout) -> mxcast::Result<Layout>| {
+        Quantized::zeroed(change(Layout::new(Scheme::Nvfp4, 6, 32).unwrap()).unwrap()).unwrap()
+    };
     let mut cases = vec![
         (
             Product { weights: zeroed(Scheme::Nvfp4, ScaleLayout::Swizzled), ..good.clone() },
@@ -364,12 +368,12 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
             "wrong length for the experts' indices: expected 2, got 3".into(),
         ),
         (
-            Product { global_scales: Some(vec![1.0]), ..good.clone() },
-            "mxfp4 does not support global scales".into(),
+            Product { weights: with(|layout| layout.with_rotation(Some(Hadamard::TRANSFORMER_ENGINE))), ..good.clone() },
+            "nvfp4 does not support matmul with rotated weights".into(),
         ),
         (
-            Product { global_scales: Some(vec![1.0; 2]), weights: nvfp4, ..good.clone() },
-            "wrong length for the global scales: expected 1, got 2".into(),
+            Product { weights: with(|layout| layout.stacked(2)), ..good.clone() },
+            "wrong length for the stack of experts: expected 1, got 2".into(),
         ),
     ];
     for &scheme in Scheme::ALL.iter().filter(|scheme| !SCHEMES.contains(scheme)) {

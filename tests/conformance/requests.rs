@@ -1,7 +1,7 @@
 //! Bad requests get an error that names the cause.
 
 use mxcast::cpu::{self, Cpu, SimdLevel};
-use mxcast::{Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme};
+use mxcast::{Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme};
 
 use crate::common::message;
 
@@ -76,8 +76,17 @@ fn each_option_works_or_is_refused_by_name() {
         (
             "the scale rule search",
             |recipe| recipe.scale_rule(ScaleRule::Search),
-            |name| !name.starts_with("fp8"),
+            |name| !name.starts_with("fp8") && !name.ends_with("_engine"),
         ),
+        (
+            "the scale rule rceil",
+            |recipe| recipe.scale_rule(ScaleRule::Rceil),
+            |name| !name.starts_with("nvfp4"),
+        ),
+        ("square blocks", Recipe::square_blocks, |name| !name.starts_with("fp8")),
+        ("a rotation", |recipe| recipe.rotation(Hadamard::TRANSFORMER_ENGINE), |name| !name.starts_with("fp8")),
+        ("DeepGEMM's scales", |recipe| recipe.scale_layout(ScaleLayout::DeepGemm), |name| name.ends_with("x128")),
+        ("scaled_mm's scales", |recipe| recipe.scale_layout(ScaleLayout::ScaledMm), |name| name.ends_with("x128")),
         (
             "a given global scale",
             |recipe| recipe.global_scale(2.0),
@@ -91,10 +100,10 @@ fn each_option_works_or_is_refused_by_name() {
         (
             "column-wise output",
             |recipe| recipe.orientation(Orientation::Columns),
-            |name| !name.starts_with("fp8") || name.ends_with("_1x128"),
+            |name| !name.ends_with("_row"),
         ),
     ];
-    let matrix = Matrix::new(&[1.0_f32], 1, 1).unwrap();
+    let matrix = Matrix::new(&[1.0_f32; 16], 1, 16).unwrap();
     for (&scheme, (option, apply, works)) in
         Scheme::ALL.iter().flat_map(|scheme| choices.map(|choice| (scheme, choice)))
     {

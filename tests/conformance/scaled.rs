@@ -137,6 +137,9 @@ fn zeros_decode_to_zeros() {
             Scheme::Nvfp4CompressedTensors => {
                 assert_eq!((q.global_scale(), q.scales()), (Some(1.0), &vec![0x20; 32]))
             }
+            Scheme::Nvfp4TransformerEngine => {
+                assert_eq!((q.global_scale(), q.scales()), (Some(1.0), &vec![0; 32]))
+            }
             _ => assert!(q.scales().chunks(4).all(|scale| scale == 1_f32.to_le_bytes())),
         }
         values[0] = 3.0;

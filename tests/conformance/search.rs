@@ -1,15 +1,15 @@
 //! The `search` scale rule.
 
-use mxcast::{Format, Matrix, Quantized, Recipe, ScaleRule, Scheme, bf16, cpu, f16};
+use mxcast::{Matrix, Quantized, Recipe, ScaleRule, Scheme, bf16, cpu, f16};
 use rand::RngExt;
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Sample, assert_same, rng};
+use crate::common::{Sample, assert_same, mx_schemes, rng};
 
 const SHAPE: [usize; 2] = [100, 64];
 
 fn searching() -> impl Iterator<Item = Scheme> {
-    Scheme::ALL.iter().copied().filter(|scheme| scheme.scale_format() != Format::F32)
+    mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors])
 }
 
 fn bell_curve() -> Vec<f32> {

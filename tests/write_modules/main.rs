@@ -12,8 +12,7 @@ use std::error::Error;
 use std::fs;
 use std::path::PathBuf;
 
-use common::kernels::{CAST_LEN, for_every_kernel};
-use common::launches::{launches, matmul_launches, module_name};
+use common::launches::{all_launches, module_name};
 use common::machine::simulated_gpu;
 use mxcast::cuda::Tier;
 use serde_json::json;
@@ -25,9 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for &tier in Tier::ALL {
         let gpu = simulated_gpu(tier);
         fs::create_dir_all(folder.join(tier.to_string()))?;
-        for launch in
-            launches(&gpu, for_every_kernel, CAST_LEN).into_iter().chain(matmul_launches(&gpu))
-        {
+        for launch in all_launches(&gpu) {
             fs::write(folder.join(format!("{}.ptx", module_name(&launch))), &*launch.module)?;
         }
         for key in gpu.loaded_kernels() {

@@ -16,9 +16,9 @@ impl TensorRecipe {
     /// A scheme, with the scale rule that gives it the least error.
     ///
     /// Files hold NVFP4 in the convention of compressed-tensors, whose names they use. So
-    /// [`Scheme::Nvfp4`] stands for [`Scheme::Nvfp4CompressedTensors`] here.
+    /// any NVFP4 stands for [`Scheme::Nvfp4CompressedTensors`] here.
     pub fn new(scheme: Scheme) -> Self {
-        let scheme = if scheme == Scheme::Nvfp4 { Scheme::Nvfp4CompressedTensors } else { scheme };
+        let scheme = if scheme.has_global_scale() { Scheme::Nvfp4CompressedTensors } else { scheme };
         let has_one_rule = scheme.scale_format() == Format::F32;
         Self { scheme, scale_rule: if has_one_rule { ScaleRule::Amax } else { ScaleRule::Search } }
     }

@@ -60,13 +60,14 @@ fn there_is_a_suite_for_everything() {
     for scheme in Scheme::ALL {
         let rules: &[_] = match scheme.scale_format() {
             Format::E8m0fnu => &["floor", "ceil", "even", "rceil", "search", "sr"],
+            _ if *scheme == Scheme::Nvfp4TransformerEngine => &["amax", "sr"],
             Format::E4m3fn => &["amax", "search", "sr"],
-            _ => &["amax", "sr"],
+            _ => &["amax", "rceil", "sr"],
         };
         expected.extend(rules.iter().map(|rule| format!("quantize/{scheme}/{rule}")));
-        expected.push(format!("dequantize/{scheme}"));
+        expected.extend(["dequantize", "options"].map(|kind| format!("{kind}/{scheme}")));
     }
-    for scheme in ["mxfp4", "nvfp4", "nvfp4_compressed_tensors", "mxfp6_e2m3", "mxint8"] {
+    for scheme in ["mxfp4", "nvfp4", "nvfp4_compressed_tensors", "nvfp4_transformer_engine", "mxfp6_e2m3", "mxint8"] {
         expected.push(format!("matmul/{scheme}"));
     }
     for function in Function::ALL {

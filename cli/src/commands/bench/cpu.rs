@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mxcast::cpu::Cpu;
-use mxcast::{Codec, Linear, Matrix, Quantized, Value, packed_len};
+use mxcast::{Codec, Linear, Matrix, Quantized, Recipe, Value, packed_len};
 use rayon::prelude::*;
 
 use super::{Job, Timed, Timer, zeroed};
@@ -48,12 +48,14 @@ impl Timer for CpuTimer {
     }
 
     fn quantize<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
-        let matrix = Matrix::strided(values, job.rows, job.cols, job.stride)?;
+        let (matrix, ends) = (Matrix::strided(values, job.rows, job.cols, job.stride)?, job.group_ends());
+        let matrix = job.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
         let mut outputs = job
             .layouts()
             .map(|layout| Quantized::zeroed(layout?))
             .collect::<Result<Vec<_>, _>>()?;
         Ok(move || {
+            let matrix = if job.has_groups { matrix.group_ends(&ends)? } else { matrix };
             time(|| match black_box(&mut outputs[..]) {
                 [by_rows, by_columns] => {
                     self.cpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns)
@@ -84,6 +86,29 @@ impl Timer for CpuTimer {
                 )
             })
         })
+    }
+
+    fn fake<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
+        let (matrix, mut out) = (Matrix::new(values, job.rows, job.cols)?, zeroed::<T>(values.len())?);
+        Ok(move || time(|| self.cpu.fake_quantize_into(&job.recipe, matrix, black_box(&mut out))))
+    }
+
+    fn rows<T: Value>(&self, job: Job, values: &Vec<T>, writes: bool) -> Result<impl Timed> {
+        let (matrix, indices) = (Matrix::new(values, job.rows, job.cols)?, job.indices());
+        let (mut q, mut out) = (self.cpu.quantize(&job.recipe, matrix)?, zeroed::<T>(values.len())?);
+        let recipe = Recipe::new(job.recipe.scheme());
+        Ok(move || {
+            time(|| match writes {
+                true => self.cpu.quantize_rows_into(&recipe, matrix, &indices, black_box(&mut q)),
+                false => self.cpu.dequantize_rows_into(&q, &indices, black_box(&mut out)),
+            })
+        })
+    }
+
+    fn reorder<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
+        let (q, layout) = (self.cpu.quantize(&job.recipe, Matrix::new(values, job.rows, job.cols)?)?, job.reordered()?);
+        let mut out = zeroed(layout.scale_bytes())?;
+        Ok(move || time(|| mxcast::cpu::reorder_scales_into(&q, layout.scale_layout(), black_box(&mut out))))
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &Vec<T>) -> Result<impl Timed> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use mxcast::cuda::{DeviceLinear, DeviceMatrix, DeviceVec, Gpu, Stream};
-use mxcast::{Codec, Value, packed_len};
+use mxcast::{Codec, Recipe, Value, packed_len};
 
 use super::{Args, Job, Table, Timed, Timer, measure};
 
@@ -60,9 +60,12 @@ impl Timer for GpuTimer {
     fn quantize<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream, .. } = self;
         let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
+        let matrix = job.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
+        let ends = gpu.upload(&job.group_ends(), stream)?;
         let outputs = job.layouts().map(|layout| gpu.zeroed_quantized(layout?, stream));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         Ok(move || {
+            let matrix = if job.has_groups { matrix.group_ends(&ends) } else { matrix };
             self.time(|| match &mut outputs[..] {
                 [by_rows, by_columns] => {
                     gpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns, stream)
@@ -93,6 +96,34 @@ impl Timer for GpuTimer {
                 gpu.matmul_into(x, DeviceLinear::new(&weights), &mut y, &mut scratch, stream)
             })
         })
+    }
+
+    fn fake<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
+        let Self { gpu, stream, .. } = self;
+        let (matrix, mut out) = (DeviceMatrix::new(values, job.rows, job.cols)?, gpu.zeroed::<T>(values.len(), stream)?);
+        let layout = job.recipe.layout(job.rows, job.cols)?;
+        let mut scratch = gpu.zeroed(Gpu::fake_quantize_scratch_len(&job.recipe, layout), stream)?;
+        Ok(move || self.time(|| gpu.fake_quantize_into(&job.recipe, matrix, &mut out, &mut scratch, stream)))
+    }
+
+    fn rows<T: Value>(&self, job: Job, values: &DeviceVec<T>, writes: bool) -> Result<impl Timed> {
+        let Self { gpu, stream, .. } = self;
+        let (matrix, indices) = (DeviceMatrix::new(values, job.rows, job.cols)?, gpu.upload(&job.indices(), stream)?);
+        let (mut q, mut out) = (gpu.quantize(&job.recipe, matrix, stream)?, gpu.zeroed::<T>(values.len(), stream)?);
+        let recipe = Recipe::new(job.recipe.scheme());
+        Ok(move || {
+            self.time(|| match writes {
+                true => gpu.quantize_rows_into(&recipe, matrix, &indices, &mut q, stream),
+                false => gpu.dequantize_rows_into(&q, &indices, &mut out, stream),
+            })
+        })
+    }
+
+    fn reorder<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
+        let (Self { gpu, stream, .. }, layout) = (self, job.reordered()?);
+        let q = gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
+        let mut out = gpu.zeroed(layout.scale_bytes(), stream)?;
+        Ok(move || self.time(|| gpu.reorder_scales_into(&q, layout.scale_layout(), &mut out, stream)))
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {

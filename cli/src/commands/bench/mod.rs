@@ -96,6 +96,10 @@ trait Timer {
     fn dequantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the product of x, which has whole rows, with what the job gives.
     fn matmul<T: Value>(&self, job: Job, values: &Self::Input<T>, x: Vec<T>) -> Result<impl Timed>;
+    fn fake<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
+    /// Times the writing of the job's indexed rows, or else their reading.
+    fn rows<T: Value>(&self, job: Job, values: &Self::Input<T>, writes: bool) -> Result<impl Timed>;
+    fn reorder<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
     fn encode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the decoding of the values' codes.
     fn decode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
@@ -173,6 +177,13 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
                 let x = bell_curve(rows * job.cols)?.into_iter().map(T::nearest).collect();
                 let row = (operation, scheme.name(), dtype, job.matmul_bytes::<T>(rows)?);
                 session.add(row, timer.matmul(job, &input, x)?)?;
+            } else if operation == Operation::Fake {
+                session.add((operation, scheme.name(), dtype, 2 * len * size_of::<T>()), timer.fake(job, &input)?)?;
+            } else if operation == Operation::Reorder {
+                let row = (operation, scheme.name(), dtype, 2 * job.reordered()?.scale_bytes());
+                session.add(row, timer.reorder(job, &input)?)?;
+            } else if matches!(operation, Operation::QuantizeRows | Operation::DequantizeRows) {
+                session.add(row, timer.rows(job, &input, operation == Operation::QuantizeRows)?)?;
             } else if operation.dequantizes() {
                 session.add(row, timer.dequantize(job, &input)?)?;
             } else {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use mxcast::{Layout, Orientation, Recipe, ScaleLayout, ScaleRule, Scheme, Seed};
+use mxcast::{Hadamard, Layout, Orientation, Recipe, ScaleLayout, ScaleRule, Scheme, Seed};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Operation {
@@ -27,6 +27,26 @@ pub enum Operation {
     Both,
     /// The same, stochastic
     BothSr,
+    /// Both ways, with Transformer Engine's rotation of the columns and any first pass for global scales
+    BothRotated,
+    /// Both ways in square blocks, with any first pass for the global scale
+    BothSquare,
+    /// By rows, with a rotation of 32
+    Rotated,
+    /// With DeepGEMM's column-major scales, which are powers of two
+    DeepGemm,
+    /// As `swizzled`, or else `quantize`, for a stack of 8 matrices
+    Stacked,
+    /// The same for 8 row groups of unequal sizes
+    Grouped,
+    /// Into rows that indices pick
+    QuantizeRows,
+    /// There and back in one pass, with any global scale given
+    Fake,
+    /// The scales of what `quantize` gives, to swizzled or to DeepGEMM's
+    Reorder,
+    /// Rows that indices pick from what `quantize` gives
+    DequantizeRows,
     /// What `quantize` gives
     Dequantize,
     /// What `swizzled` gives
@@ -55,6 +75,9 @@ impl fmt::Display for Operation {
     }
 }
 
+/// The matrices of a stack, and the row groups.
+const PARTS: usize = 8;
+
 /// A quantization of some of the benchmark's values.
 #[derive(Clone, Copy)]
 pub struct Job {
@@ -62,6 +85,8 @@ pub struct Job {
     pub rows: usize,
     pub cols: usize,
     pub stride: usize,
+    pub matrices: Option<usize>,
+    pub has_groups: bool,
     has_both_orientations: bool,
     passes: usize,
 }
@@ -88,11 +113,21 @@ impl Operation {
             Some(computed.global_scale_for(amax)).filter(|given| given.layout(0, 0).is_ok());
         let recipe = given.unwrap_or(computed);
         let plain =
-            Job { recipe, rows, cols, stride: cols, has_both_orientations: false, passes: 1 };
+            Job { recipe, rows, cols, stride: cols, matrices: None, has_groups: false, has_both_orientations: false, passes: 1 };
         let (both, with) =
             (Job { has_both_orientations: true, ..plain }, |recipe| Job { recipe, ..plain });
+        let with_amax = |recipe| Job { recipe, passes: 1 + usize::from(given.is_some()), ..both };
+        let for_a_gemm = with(recipe.scale_layout(other_order(scheme).filter(|&order| order == ScaleLayout::Swizzled).unwrap_or_default()));
         let job = match self {
-            Self::Quantize | Self::Dequantize => plain,
+            Self::Quantize | Self::Dequantize | Self::Fake => plain,
+            Self::BothRotated => with_amax(computed.column_rotation(Hadamard::TRANSFORMER_ENGINE)),
+            Self::BothSquare => with_amax(computed.square_blocks()),
+            Self::Rotated => with(recipe.rotation(Hadamard::new(32, 0).ok()?)),
+            Self::DeepGemm => with(recipe.scale_rule(ScaleRule::Rceil).scale_layout(ScaleLayout::DeepGemm)),
+            Self::Stacked => rows.is_multiple_of(PARTS).then_some(Job { matrices: Some(PARTS), ..for_a_gemm })?,
+            Self::Grouped => Job { has_groups: true, ..for_a_gemm },
+            Self::QuantizeRows | Self::DequantizeRows => (scheme.block_shape().0 <= Some(1)).then_some(plain)?,
+            Self::Reorder => other_order(scheme).and(Some(plain))?,
             Self::QuantizeSr => with(recipe.stochastic(seed)),
             Self::Search => with(recipe.scale_rule(ScaleRule::Search)),
             Self::Swizzled | Self::DequantizeSwizzled => {
@@ -116,15 +151,37 @@ impl Operation {
     }
 }
 
+fn other_order(scheme: Scheme) -> Option<ScaleLayout> {
+    let takes = |&order: &ScaleLayout| Recipe::new(scheme).scale_layout(order).layout(0, 0).is_ok();
+    [ScaleLayout::Swizzled, ScaleLayout::DeepGemm].into_iter().find(takes)
+}
+
 impl Job {
     /// The layout of each output.
     pub fn layouts(self) -> impl Iterator<Item = mxcast::Result<Layout>> {
         let second =
             self.has_both_orientations.then(|| self.recipe.orientation(Orientation::Columns));
-        [self.recipe]
-            .into_iter()
-            .chain(second)
-            .map(move |recipe| recipe.layout(self.rows, self.cols))
+        [self.recipe].into_iter().chain(second).map(move |recipe| match (self.matrices, self.has_groups) {
+            (Some(count), _) => recipe.layout(self.rows / count, self.cols)?.stacked(count),
+            (_, true) => recipe.layout(self.rows, self.cols)?.grouped(PARTS),
+            _ => recipe.layout(self.rows, self.cols),
+        })
+    }
+
+    /// Each group is larger than the last.
+    pub fn group_ends(self) -> Vec<i32> {
+        (1..=PARTS).map(|group| (self.rows * group * group / (PARTS * PARTS)) as i32).collect()
+    }
+
+    /// Every row once: the even ones, and then the odd ones.
+    pub fn indices(self) -> Vec<i64> {
+        [0, 1].into_iter().flat_map(|first| (first..self.rows as i64).step_by(2)).collect()
+    }
+
+    /// Its layout in the order of scales that a matrix multiply reads.
+    pub fn reordered(self) -> mxcast::Result<Layout> {
+        let order = other_order(self.recipe.scheme()).unwrap_or_default();
+        self.recipe.scale_layout(order).layout(self.rows, self.cols)
     }
 
     /// The bytes that a product of so many rows with its output must read and write.

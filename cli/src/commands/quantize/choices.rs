@@ -15,10 +15,15 @@ use crate::selection::{Selection, warn_of_unused};
 struct SchemeOrKeep(Option<Scheme>);
 
 impl FromStr for SchemeOrKeep {
-    type Err = <Scheme as FromStr>::Err;
+    type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        (!text.eq_ignore_ascii_case("keep")).then(|| text.parse()).transpose().map(Self)
+        let scheme = (!text.eq_ignore_ascii_case("keep")).then(|| text.parse()).transpose()?;
+        anyhow::ensure!(
+            scheme != Some(Scheme::Nvfp4TransformerEngine),
+            "no checkpoint format has Transformer Engine's convention: use nvfp4"
+        );
+        Ok(Self(scheme))
     }
 }
 

@@ -7,6 +7,7 @@ mod device;
 mod exact;
 mod math;
 mod matmul;
+mod options;
 mod packing;
 mod schemes;
 mod suite;
@@ -98,7 +99,7 @@ fn plan<'a>(
     let mut plans = Vec::new();
     for subject in subjects {
         let conversions =
-            casts::suites(effort).chain(schemes::suites(effort)).chain(matmul::suites());
+            casts::suites(effort).chain(schemes::suites(effort)).chain(options::suites()).chain(matmul::suites());
         plans.push((
             subject,
             Vec::from_iter(conversions.chain(math::suites(effort, subject.kind)?)),

@@ -22,8 +22,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut scales = stream.alloc_zeros::<u8>(layout.scale_bytes())?;
     let mut global = stream.alloc_zeros::<u8>(layout.global_scale_bytes())?;
     {
-        let [codes, scales, global] = [&mut codes, &mut scales, &mut global].map(|slice| lend_mut(slice, &stream));
-        let (input, mut out) = (lend(&input, &stream), Quantized::from_nvfp4_parts(layout, codes, scales, global)?);
+        let [codes, scales, global] =
+            [&mut codes, &mut scales, &mut global].map(|slice| lend_mut(slice, &stream));
+        let (input, mut out) =
+            (lend(&input, &stream), Quantized::from_nvfp4_parts(layout, codes, scales, global)?);
         gpu.quantize_into(&recipe, DeviceMatrix::new(&input, rows, cols)?, &mut out, &stream)?;
     }
 

@@ -49,7 +49,9 @@ pub enum Error {
     RaggedRotation { size: usize, len: usize },
 
     /// A row group ends before it starts, or after the last row.
-    #[error("row group {group} ends at {given}, which is not from its start, {start}, to the {rows} rows")]
+    #[error(
+        "row group {group} ends at {given}, which is not from its start, {start}, to the {rows} rows"
+    )]
     #[non_exhaustive]
     GroupEnd { group: usize, given: i32, start: usize, rows: usize },
 

@@ -29,9 +29,12 @@ impl<'a> Indices<'a> {
     /// Fails unless each is one of so many rows, or picks none.
     pub fn of_rows<I: IndexType>(indices: &'a [I], rows: usize) -> Result<Self> {
         let indices = Self::new(indices);
-        let is_astray = |&at: &usize| indices.get(at) != NO_ROW && indices.below(at, rows).is_none();
+        let is_astray =
+            |&at: &usize| indices.get(at) != NO_ROW && indices.below(at, rows).is_none();
         match (0..indices.len()).find(is_astray) {
-            Some(position) => Err(Error::NoSuchRow { position, given: indices.get(position), rows }),
+            Some(position) => {
+                Err(Error::NoSuchRow { position, given: indices.get(position), rows })
+            }
             None => Ok(indices),
         }
     }

@@ -111,7 +111,9 @@ impl Layout {
             ScaleLayout::Linear => {}
             ScaleLayout::Swizzled if !is_fp8 => {}
             ScaleLayout::Swizzled => return Err(self.refusal(order)),
-            _ if !is_fp8 || self.scheme.block_shape().1.is_none() => return Err(self.refusal(order)),
+            _ if !is_fp8 || self.scheme.block_shape().1.is_none() => {
+                return Err(self.refusal(order));
+            }
             _ if is_grouped => return Err(self.refusal(format_args!("{order} in row groups"))),
             _ => {}
         }
@@ -125,12 +127,14 @@ impl Layout {
 
         // Every size is below the elements that whole tiles would have, and for empty rows the scales.
         let [rows, cols] = [self.rows, self.cols].map(|len| (len as u128).next_multiple_of(128));
-        let (count, has_row_scales) = (self.parts.count() as u128, self.scheme.block_shape().1.is_none());
+        let (count, has_row_scales) =
+            (self.parts.count() as u128, self.scheme.block_shape().1.is_none());
         let (padded_rows, all_rows) = match self.parts {
             Parts::Groups(_) => (Some(rows + 128 * count), self.rows as u128 + count),
             _ => (rows.checked_mul(count.max(1)), self.rows as u128 * count.max(1)),
         };
-        let floats = if has_row_scales && self.has_scales_by_row() { all_rows } else { 0 }.max(count);
+        let floats =
+            if has_row_scales && self.has_scales_by_row() { all_rows } else { 0 }.max(count);
         let largest = padded_rows.and_then(|rows| rows.checked_mul(cols));
         let largest = largest.map(|elements| elements.max(cols).max(floats.saturating_mul(4)));
         let most_rows = if is_grouped { i32::MAX as u128 } else { usize::MAX as u128 };
@@ -212,7 +216,8 @@ impl Layout {
 
     /// The bytes of all scales, with padding. An `f32` scale is little-endian.
     pub fn scale_bytes(&self) -> usize {
-        let (Geometry { scale_rows, scale_cols, .. }, (rows, cols)) = (self.geometry(), self.scale_shape());
+        let (Geometry { scale_rows, scale_cols, .. }, (rows, cols)) =
+            (self.geometry(), self.scale_shape());
         let scales = match (self.parts, self.scale_layout) {
             (_, ScaleLayout::Linear) => rows * cols,
             (Parts::Groups(groups), _) => (rows + TILE_ROWS * groups) * cols.next_multiple_of(4),
@@ -269,8 +274,12 @@ impl Layout {
         let (rows, cols) = self.alone(self.rows).scale_shape();
         let (scale_rows, scale_cols, is_column_major) = match self.scale_layout {
             _ if self.rows == 0 || self.cols == 0 => (rows, cols, false),
-            ScaleLayout::Swizzled => (rows.next_multiple_of(TILE_ROWS), cols.next_multiple_of(4), false),
-            ScaleLayout::DeepGemm if self.has_scales_by_row() => (rows.next_multiple_of(4), cols, true),
+            ScaleLayout::Swizzled => {
+                (rows.next_multiple_of(TILE_ROWS), cols.next_multiple_of(4), false)
+            }
+            ScaleLayout::DeepGemm if self.has_scales_by_row() => {
+                (rows.next_multiple_of(4), cols, true)
+            }
             ScaleLayout::ScaledMm if self.has_scales_by_row() => (rows, cols, true),
             ScaleLayout::ScaledMm => (rows, cols.next_multiple_of(4), false),
             ScaleLayout::Linear | ScaleLayout::DeepGemm => (rows, cols, false),
@@ -309,7 +318,11 @@ impl Layout {
             }
             (rows, _) => rows.is_none(),
         };
-        (joins && self.parts == Parts::One).then_some(Self { rows: 1, cols: self.elements(), ..*self })
+        (joins && self.parts == Parts::One).then_some(Self {
+            rows: 1,
+            cols: self.elements(),
+            ..*self
+        })
     }
 
     /// One matrix of any shape within this one's, with linear scales.

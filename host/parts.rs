@@ -32,7 +32,11 @@ impl Parts {
     }
 
     /// Each part's rows, among so many. `ends` must have been checked.
-    pub fn rows(self, all: usize, ends: &[u8]) -> impl Iterator<Item = Range<usize>> + Clone + Send {
+    pub fn rows(
+        self,
+        all: usize,
+        ends: &[u8],
+    ) -> impl Iterator<Item = Range<usize>> + Clone + Send {
         let end = move |part: usize| match self {
             Self::Groups(_) => end_of(&ends.as_chunks().0[part]) as usize,
             _ => (part + 1) * (all / self.count()),

@@ -5,7 +5,9 @@ use mxcast_kernels::internal::{Method, Scaler};
 use crate::matrix::Shape;
 use crate::parts::Parts;
 use crate::value::ValueKind;
-use crate::{Error, Hadamard, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode};
+use crate::{
+    Error, Hadamard, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode,
+};
 
 /// Which way blocks run through the input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -154,15 +156,17 @@ impl Recipe {
         let layout = match (self.orientation, scheme.block_shape()) {
             (Orientation::Rows, _) => Layout::new(scheme, rows, cols)?.with_rotation(self.rotation),
             (Orientation::Columns, (Some(1), None)) => refuse("column-wise output".to_owned()),
-            (Orientation::Columns, _) => {
-                Layout::new(scheme, cols, rows)?.with_rotation(self.column_rotation.or(self.rotation))
-            }
+            (Orientation::Columns, _) => Layout::new(scheme, cols, rows)?
+                .with_rotation(self.column_rotation.or(self.rotation)),
         };
         layout?.with_scale_layout(self.scale_layout)
     }
 
     /// The same for an input that may be a stack or have row groups.
-    pub(crate) fn layout_of(&self, (Shape { rows, cols, .. }, parts): (Shape, Parts)) -> Result<Layout> {
+    pub(crate) fn layout_of(
+        &self,
+        (Shape { rows, cols, .. }, parts): (Shape, Parts),
+    ) -> Result<Layout> {
         match parts {
             Parts::One => self.layout(rows, cols),
             Parts::Stack(count) => self.layout(rows / count, cols)?.stacked(count),

@@ -105,7 +105,8 @@ impl<B> Quantized<B> {
         if layout.geometry().column_pitch != 0 {
             return Err(layout.refusal("a range of rows under column-major scales"));
         } else if has_tiles && !(is_edge(start) && is_edge(end)) {
-            let range = format_args!("the rows {start}..{end}, which cut the scales' tiles of 128 rows");
+            let range =
+                format_args!("the rows {start}..{end}, which cut the scales' tiles of 128 rows");
             return Err(layout.refusal(range));
         }
         let [before, own] = [start, end - start].map(|rows| layout.alone(rows));
@@ -118,7 +119,9 @@ impl<B> Quantized<B> {
     /// Checks that rows which share a global scale are not one of two outputs, which share theirs.
     pub(crate) fn check_is_only_output(&self, has_both: bool) -> Result<()> {
         match has_both {
-            true => Err(self.layout.refusal("both orientations into rows that share a global scale")),
+            true => {
+                Err(self.layout.refusal("both orientations into rows that share a global scale"))
+            }
             false => Ok(()),
         }
     }
@@ -135,7 +138,12 @@ impl<B> Quantized<B> {
     }
 
     /// Checks that `recipe` can write a matrix's rows where so many indices say.
-    pub(crate) fn check_takes_rows(&self, recipe: &Recipe, input: (Shape, Parts), indices: usize) -> Result<()> {
+    pub(crate) fn check_takes_rows(
+        &self,
+        recipe: &Recipe,
+        input: (Shape, Parts),
+        indices: usize,
+    ) -> Result<()> {
         let (shape, parts) = input;
         self.check_has_rows_to_pick()?;
         check_length("the indices", shape.rows, indices)?;
@@ -165,7 +173,8 @@ impl Recipe {
             return Ok(*self);
         }
         let stored = bytemuck::pod_read_unaligned(out.global_scale.as_ref().unwrap_or(&out.scales));
-        let recipe = self.keeping_global_scale(false)?.global_scale(f32::from_bits(u32::from_le(stored)));
+        let recipe =
+            self.keeping_global_scale(false)?.global_scale(f32::from_bits(u32::from_le(stored)));
         recipe.check_global_scale().map(|()| recipe)
     }
 }

@@ -53,7 +53,7 @@ digests() {
 sanitize() {
     local status=0 tool
     for tool in memcheck initcheck synccheck racecheck; do
-        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: matmul::every_back || status=1
+        compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/conformance" kernels:: matmul::every_back mixes::on_each rows:: || status=1
         compute-sanitizer --tool "$tool" --error-exitcode 1 "$here/math" anywhere slices_have || status=1
     done
     return $status

@@ -157,15 +157,24 @@ fn a_graph_reads_the_seed_the_groups_and_the_indices_when_it_is_replayed() {
     let (_turn, gpu, _context) = turn();
     let (stream, [rows, cols], recipe) = (gpu.stream().unwrap(), SHAPE, Recipe::new(Scheme::Nvfp4));
     let values = finite_sample::<f32>(&mut rng(1), rows * cols);
-    let (input, mut faked) = (gpu.upload(&values, &stream).unwrap(), gpu.zeroed::<f32>(rows * cols, &stream).unwrap());
-    let (mut seed, mut ends) = (gpu.zeroed::<u64>(1, &stream).unwrap(), gpu.zeroed::<i32>(2, &stream).unwrap());
-    let (on_host, layout) = (Matrix::new(&values, rows, cols).unwrap(), recipe.layout(rows, cols).unwrap().grouped(2).unwrap());
+    let (input, mut faked) =
+        (gpu.upload(&values, &stream).unwrap(), gpu.zeroed::<f32>(rows * cols, &stream).unwrap());
+    let (mut seed, mut ends) =
+        (gpu.zeroed::<u64>(1, &stream).unwrap(), gpu.zeroed::<i32>(2, &stream).unwrap());
+    let (on_host, layout) = (
+        Matrix::new(&values, rows, cols).unwrap(),
+        recipe.layout(rows, cols).unwrap().grouped(2).unwrap(),
+    );
     let table = reference::quantize(&recipe, on_host).unwrap();
-    let (on_gpu, mut picked) = (gpu.upload_quantized(&table, &stream).unwrap(), gpu.zeroed::<f32>(2 * cols, &stream).unwrap());
+    let (on_gpu, mut picked) = (
+        gpu.upload_quantized(&table, &stream).unwrap(),
+        gpu.zeroed::<f32>(2 * cols, &stream).unwrap(),
+    );
     let mut q = gpu.zeroed_quantized(layout, &stream).unwrap();
     let mut scratch = gpu.zeroed(Gpu::fake_quantize_scratch_len(&recipe, layout), &stream).unwrap();
     let mut calls = || {
-        let matrix = DeviceMatrix::new(&input, rows, cols).unwrap().group_ends(&ends).seed(&seed).unwrap();
+        let matrix =
+            DeviceMatrix::new(&input, rows, cols).unwrap().group_ends(&ends).seed(&seed).unwrap();
         gpu.quantize_into(&recipe, matrix, &mut q, &stream).unwrap();
         gpu.fake_quantize_into(&recipe, matrix, &mut faked, &mut scratch, &stream).unwrap();
         gpu.dequantize_rows_into(&on_gpu, &ends, &mut picked, &stream).unwrap();
@@ -177,10 +186,22 @@ fn a_graph_reads_the_seed_the_groups_and_the_indices_when_it_is_replayed() {
         gpu.upload_into(&fresh, &mut ends, &stream).unwrap();
         // SAFETY: the buffers outlive the downloads, which wait for the stream.
         unsafe { graph.replay(&stream) };
-        let expected = reference::quantize(&recipe.stochastic(Seed::new(key)), on_host.group_ends(&fresh).unwrap()).unwrap();
+        let expected = reference::quantize(
+            &recipe.stochastic(Seed::new(key)),
+            on_host.group_ends(&fresh).unwrap(),
+        )
+        .unwrap();
         assert_same_quantized(&gpu.download_quantized(&q, &stream).unwrap(), &expected, &key);
-        assert_same(&gpu.download(&faked, &stream).unwrap(), &reference::dequantize(&expected).unwrap(), &key);
-        assert_same(&gpu.download(&picked, &stream).unwrap(), &reference::dequantize_rows(&table, &fresh).unwrap(), &key);
+        assert_same(
+            &gpu.download(&faked, &stream).unwrap(),
+            &reference::dequantize(&expected).unwrap(),
+            &key,
+        );
+        assert_same(
+            &gpu.download(&picked, &stream).unwrap(),
+            &reference::dequantize_rows(&table, &fresh).unwrap(),
+            &key,
+        );
     }
 }
 

@@ -363,14 +363,22 @@ fn the_launches_do_not_grow_with_a_stack_or_its_groups_and_a_round_trip_takes_on
     let _turn = simulator();
     let gpu = Gpu::with_tier(0, Tier::Sm90).unwrap();
     let stream = gpu.stream().unwrap();
-    let (values, ends) = (gpu.zeroed::<f32>(64 * 32, &stream).unwrap(), gpu.zeroed::<i32>(40, &stream).unwrap());
+    let (values, ends) =
+        (gpu.zeroed::<f32>(64 * 32, &stream).unwrap(), gpu.zeroed::<i32>(40, &stream).unwrap());
     let matrix = DeviceMatrix::new(&values, 64, 32).unwrap();
-    for (scheme, expected) in [(Scheme::Mxfp4, 1), (Scheme::Nvfp4, 3), (Scheme::Fp8Tile128x128, 1)] {
+    for (scheme, expected) in [(Scheme::Mxfp4, 1), (Scheme::Nvfp4, 3), (Scheme::Fp8Tile128x128, 1)]
+    {
         let recipe = Recipe::new(scheme);
-        for input in [matrix.stacked(2).unwrap(), matrix.stacked(64).unwrap(), matrix.group_ends(&ends)] {
+        for input in
+            [matrix.stacked(2).unwrap(), matrix.stacked(64).unwrap(), matrix.group_ends(&ends)]
+        {
             let quantized = sim::record(|| drop(gpu.quantize(&recipe, input, &stream).unwrap()));
             let faked = sim::record(|| drop(gpu.fake_quantize(&recipe, input, &stream).unwrap()));
-            assert_eq!([quantized, faked].map(|record| record.launches.len()), [expected; 2], "{scheme}");
+            assert_eq!(
+                [quantized, faked].map(|record| record.launches.len()),
+                [expected; 2],
+                "{scheme}"
+            );
         }
     }
 }
@@ -414,19 +422,27 @@ fn unless_a_global_scale_must_be_found_quantizing_is_one_launch_and_one_read() {
 fn every_call_in_custs_source_is_forwarded() {
     fn calls_in(path: &Path, found: &mut BTreeSet<String>) {
         if path.is_dir() {
-            return path.read_dir().unwrap().for_each(|entry| calls_in(&entry.unwrap().path(), found));
+            return path
+                .read_dir()
+                .unwrap()
+                .for_each(|entry| calls_in(&entry.unwrap().path(), found));
         }
         let text = std::fs::read_to_string(path).unwrap();
         for line in text.lines().filter(|line| !line.trim_start().starts_with("//")) {
             let before_brackets = line.split('(').rev().skip(1);
-            let names = before_brackets.filter_map(|code| code.rsplit(|c: char| c != '_' && !c.is_alphanumeric()).next());
-            let is_call = |name: &&str| name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase));
+            let names = before_brackets
+                .filter_map(|code| code.rsplit(|c: char| c != '_' && !c.is_alphanumeric()).next());
+            let is_call = |name: &&str| {
+                name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+            };
             found.extend(names.filter(is_call).map(str::to_owned));
         }
     }
-    let metadata = Command::new(env!("CARGO")).args(["metadata", "--format-version=1"]).output().unwrap();
+    let metadata =
+        Command::new(env!("CARGO")).args(["metadata", "--format-version=1"]).output().unwrap();
     let metadata: serde_json::Value = serde_json::from_slice(&metadata.stdout).unwrap();
-    let cust = metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "cust");
+    let cust =
+        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "cust");
     let manifest = Path::new(cust.unwrap()["manifest_path"].as_str().unwrap());
     let [mut called, mut forwarded] = Default::default();
     calls_in(&manifest.with_file_name("src"), &mut called);

@@ -10,8 +10,12 @@ use mxcast_kernels::internal::{
 use mxcast_kernels::{Codec, Format, ScaleRule, Scheme, Seed};
 use plan::{GlobalScale, Launch, NoKernel, PartPlan, Planner, QuantizeRequest};
 
-const PLANNER: Planner =
-    Planner { generation: Generation::Hopper, values: ValueKind::Bf16, block_threads: 256, parts: PartPlan::WHOLE };
+const PLANNER: Planner = Planner {
+    generation: Generation::Hopper,
+    values: ValueKind::Bf16,
+    block_threads: 256,
+    parts: PartPlan::WHOLE,
+};
 const VALUES: u64 = 1 << 40;
 const CODES: u64 = 2 << 40;
 

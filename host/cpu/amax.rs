@@ -24,22 +24,32 @@ pub fn of_matrix(cpu: &Cpu, input: Input<'_>, rotation: Option<Rotation>, ignore
     let unit = rotation.map_or(0, |rotation| rotation.size()).max(MX_BLOCK);
     Tiling::wide(input.shape, unit).for_each(cpu, |[copy, rotated]: &mut [Stage; 2], tile| {
         let values = input.read(&tile, copy);
-        let values = rotation.as_ref().map_or(values, |each| each.along(level, input.kind, values, rotated));
+        let values =
+            rotation.as_ref().map_or(values, |each| each.along(level, input.kind, values, rotated));
         largest.fetch_max(of_blocks(level, input.kind, values, ignore_from), Ordering::Relaxed);
     });
     largest.into_inner()
 }
 
 /// The same after a rotation of its columns, for an output of this layout.
-pub fn of_rotated_columns(cpu: &Cpu, input: Input<'_>, layout: &Layout, rotation: Rotation, ignore_from: u32) -> u32 {
+pub fn of_rotated_columns(
+    cpu: &Cpu,
+    input: Input<'_>,
+    layout: &Layout,
+    rotation: Rotation,
+    ignore_from: u32,
+) -> u32 {
     let (level, largest) = (cpu.simd.proof, AtomicU32::new(0));
-    Tiling::column_panels(input.shape, layout).for_each(cpu, |[copy, rotated]: &mut [Stage; 2], panel| {
-        for strip in panel.strips(rotation.size()) {
-            let values = rotation.down(level, input.kind, input.rows(&strip, copy), rotated);
-            let amax = of_blocks(level, input.kind, values.joined_in(copy), ignore_from);
-            largest.fetch_max(amax, Ordering::Relaxed);
-        }
-    });
+    Tiling::column_panels(input.shape, layout).for_each(
+        cpu,
+        |[copy, rotated]: &mut [Stage; 2], panel| {
+            for strip in panel.strips(rotation.size()) {
+                let values = rotation.down(level, input.kind, input.rows(&strip, copy), rotated);
+                let amax = of_blocks(level, input.kind, values.joined_in(copy), ignore_from);
+                largest.fetch_max(amax, Ordering::Relaxed);
+            }
+        },
+    );
     largest.into_inner()
 }
 

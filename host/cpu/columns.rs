@@ -51,7 +51,8 @@ impl Columns {
         mut ahead: Option<Ahead>,
         out: &Output<'_>,
     ) {
-        let (Job { level, scaler, kind, global, square_side }, width, whole) = (job, strip.width, turned(panel));
+        let (Job { level, scaler, kind, global, square_side }, width, whole) =
+            (job, strip.width, turned(panel));
         let (height, down) = (1 << out.geometry.col_shift, whole.width * out.bits / 8);
         let per_column = whole.scales_per_row(&out.geometry) * out.scale_bytes;
         let packed = self.packed.items::<Across>(width / MX_BLOCK * down);

@@ -63,7 +63,9 @@ impl<'a> Rows<'a> {
     {
         self.joined().unwrap_or_else(|| {
             let copy = stage.bytes(self.len() * self.len);
-            copy.chunks_mut(self.len).zip(self.iter()).for_each(|(to, row)| to.copy_from_slice(row));
+            copy.chunks_mut(self.len)
+                .zip(self.iter())
+                .for_each(|(to, row)| to.copy_from_slice(row));
             copy
         })
     }

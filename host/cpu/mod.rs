@@ -39,19 +39,20 @@ use std::num::NonZeroUsize;
 
 pub use fake::{fake_quantize, fake_quantize_in_place, fake_quantize_into};
 pub use level::SimdLevel;
-pub use picked::{dequantize_rows, dequantize_rows_into, quantize_rows_into};
 #[cfg(feature = "math")]
 pub use math::{
     apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,
     sincos_into,
 };
 pub use matmul::{matmul, matmul_into};
+pub use picked::{dequantize_rows, dequantize_rows_into, quantize_rows_into};
 
 use self::input::Input;
 use crate::cast::check_codes;
 use crate::error::{check_length, zeroed_vec};
 use crate::{
-    Codec, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, packed_len, with_default_float_mode,
+    Codec, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, packed_len,
+    with_default_float_mode,
 };
 
 /// Quantizes a matrix.
@@ -124,7 +125,10 @@ pub fn dequantize_into<T: Value>(
 /// assert_eq!(for_cublas.scales().len(), 128 * 4);
 /// # Ok::<(), mxcast::Error>(())
 /// ```
-pub fn reorder_scales(input: &Quantized<impl Storage + AsRef<[u8]>>, scale_layout: ScaleLayout) -> Result<Vec<u8>> {
+pub fn reorder_scales(
+    input: &Quantized<impl Storage + AsRef<[u8]>>,
+    scale_layout: ScaleLayout,
+) -> Result<Vec<u8>> {
     let mut out = zeroed_vec(input.layout.with_scale_layout(scale_layout)?.scale_bytes())?;
     reorder_scales_into(input, scale_layout, &mut out)?;
     Ok(out)
@@ -241,9 +245,8 @@ impl Cpu {
         recipe: &Recipe,
         input: Matrix<'_, T>,
     ) -> Result<[Quantized; 2]> {
-        let [by_rows, by_columns] = recipe
-            .both()
-            .map(|recipe| Quantized::zeroed(recipe.layout_of(input.form())?));
+        let [by_rows, by_columns] =
+            recipe.both().map(|recipe| Quantized::zeroed(recipe.layout_of(input.form())?));
         let (mut by_rows, mut by_columns) = (by_rows?, by_columns?);
         self.quantize_both_into(recipe, input, &mut by_rows, &mut by_columns)?;
         Ok([by_rows, by_columns])

@@ -51,18 +51,30 @@ pub fn quantize(
         let outputs = outputs.each_mut().map(|out| out.as_mut().map(|out| take_part(out, &rows)));
         (rows, outputs)
     });
-    for_each(cpu, input.parts, input.shape.rows * input.shape.cols, parts, |cpu, (rows, outputs)| {
-        let recipe = recipe.starting_at(rows.start * input.shape.cols);
-        super::quantize::quantize(cpu, &recipe, input.some_rows(rows), outputs);
-    });
+    for_each(
+        cpu,
+        input.parts,
+        input.shape.rows * input.shape.cols,
+        parts,
+        |cpu, (rows, outputs)| {
+            let recipe = recipe.starting_at(rows.start * input.shape.cols);
+            super::quantize::quantize(cpu, &recipe, input.some_rows(rows), outputs);
+        },
+    );
     Ok(())
 }
 
-pub fn dequantize(cpu: &Cpu, mut input: Quantized<&[u8]>, kind: ValueKind, mut out: &mut [u8]) -> Result<()> {
+pub fn dequantize(
+    cpu: &Cpu,
+    mut input: Quantized<&[u8]>,
+    kind: ValueKind,
+    mut out: &mut [u8],
+) -> Result<()> {
     let (layout, rows) = (input.layout, input.rows_of_parts()?);
     let row_bytes = layout.cols() * kind.size();
     out[end_of(rows.clone()) * row_bytes..].fill(0);
-    let parts = rows.map(|rows| (take_part(&mut input, &rows), out.take_front(rows.len() * row_bytes)));
+    let parts =
+        rows.map(|rows| (take_part(&mut input, &rows), out.take_front(rows.len() * row_bytes)));
     for_each(cpu, layout.parts, layout.elements(), parts, |cpu, (input, out)| {
         super::dequantize::dequantize(cpu, &input, kind, out);
     });
@@ -70,7 +82,11 @@ pub fn dequantize(cpu: &Cpu, mut input: Quantized<&[u8]>, kind: ValueKind, mut o
 }
 
 /// Copies scales to the order of `layout`, which is otherwise the input's.
-pub fn reorder_scales(mut input: Quantized<&[u8]>, layout: Layout, mut out: &mut [u8]) -> Result<()> {
+pub fn reorder_scales(
+    mut input: Quantized<&[u8]>,
+    layout: Layout,
+    mut out: &mut [u8],
+) -> Result<()> {
     let all_rows = input.rows_of_parts()?;
     fill_with_padding(&layout, out);
     for rows in all_rows {
@@ -83,7 +99,8 @@ pub fn reorder_scales(mut input: Quantized<&[u8]>, layout: Layout, mut out: &mut
         let run = if from.column_pitch | to.column_pitch == 0 { 4 } else { 1 };
         for row in 0..if cols == 0 { 0 } else { rows } {
             for col in (0..cols).step_by(run) {
-                let [from, to] = [from, to].map(|each| each.scale_index(row as u64, col as u64) as usize * size);
+                let [from, to] =
+                    [from, to].map(|each| each.scale_index(row as u64, col as u64) as usize * size);
                 let len = run.min(cols - col) * size;
                 out[to..][..len].copy_from_slice(&part.scales[from..][..len]);
             }
@@ -119,7 +136,9 @@ pub fn for_each<T: Send>(
     work: impl Fn(&Cpu, T) + Sync,
 ) {
     let useful = elements / MIN_ELEMENTS_PER_THREAD;
-    match threads::count(cpu, useful).filter(|&count| parts.count() > 1 && useful / parts.count() < count) {
+    match threads::count(cpu, useful)
+        .filter(|&count| parts.count() > 1 && useful / parts.count() < count)
+    {
         None => items.for_each(|item| work(cpu, item)),
         Some(count) => {
             let (alone, items) = (cpu.threads(NonZeroUsize::MIN), Mutex::new(items));

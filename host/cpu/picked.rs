@@ -68,10 +68,13 @@ impl Cpu {
         let (indices, layout) = (Indices::of_rows(indices, out.layout.rows())?, out.layout);
         let (recipe, input) = (recipe.under_global_scale_of(&out)?, Input::new(input));
         for (first, batch) in batches(&layout, indices.len()) {
-            let (mut new, recipe) = (Quantized::zeroed(batch)?, recipe.starting_at(first * layout.cols()));
-            let (input, outputs) = (input.some_rows(first..first + batch.rows()), [Some(new.as_mut()), None]);
+            let (mut new, recipe) =
+                (Quantized::zeroed(batch)?, recipe.starting_at(first * layout.cols()));
+            let (input, outputs) =
+                (input.some_rows(first..first + batch.rows()), [Some(new.as_mut()), None]);
             with_default_float_mode(|| super::quantize::quantize(self, &recipe, input, outputs));
-            let pairs = (0..batch.rows()).filter_map(|from| Some([from, indices.below(first + from, layout.rows())?]));
+            let pairs = (0..batch.rows())
+                .filter_map(|from| Some([from, indices.below(first + from, layout.rows())?]));
             copy_rows(&new.map(AsRef::as_ref), &mut out, pairs);
         }
         Ok(())
@@ -105,8 +108,13 @@ impl Cpu {
             if layout.is_per_tensor() {
                 picked.scales = input.scales.to_vec();
             }
-            let sources = (0..batch.rows()).map(|to| (indices.below(first + to, layout.rows()), to));
-            copy_rows(&input, &mut picked.as_mut(), sources.clone().filter_map(|(from, to)| Some([from?, to])));
+            let sources =
+                (0..batch.rows()).map(|to| (indices.below(first + to, layout.rows()), to));
+            copy_rows(
+                &input,
+                &mut picked.as_mut(),
+                sources.clone().filter_map(|(from, to)| Some([from?, to])),
+            );
             let out = &mut out[first * cols..][..batch.elements()];
             self.dequantize_into(&picked, out)?;
             for (_, row) in sources.filter(|(from, _)| from.is_none()) {
@@ -131,7 +139,11 @@ fn batches(layout: &Layout, rows: usize) -> impl Iterator<Item = (usize, Layout)
 }
 
 /// Copies the codes and own scales of each pair's first row to its second.
-fn copy_rows(from: &Quantized<&[u8]>, to: &mut Quantized<&mut [u8]>, pairs: impl Iterator<Item = [usize; 2]>) {
+fn copy_rows(
+    from: &Quantized<&[u8]>,
+    to: &mut Quantized<&mut [u8]>,
+    pairs: impl Iterator<Item = [usize; 2]>,
+) {
     let (layout, geometries) = (from.layout, [from.layout.geometry(), to.layout.geometry()]);
     let (len, size) = (layout.code_bytes_per_row(), layout.bytes_per_scale());
     let scales = if layout.has_scales_by_row() { layout.scale_shape().1 } else { 0 };
@@ -139,7 +151,9 @@ fn copy_rows(from: &Quantized<&[u8]>, to: &mut Quantized<&mut [u8]>, pairs: impl
     for rows in pairs {
         to.codes[rows[1] * len..][..len].copy_from_slice(&from.codes[rows[0] * len..][..len]);
         for col in (0..scales).step_by(run) {
-            let at = |side: usize| geometries[side].scale_index(rows[side] as u64, col as u64) as usize * size;
+            let at = |side: usize| {
+                geometries[side].scale_index(rows[side] as u64, col as u64) as usize * size
+            };
             to.scales[at(1)..][..run * size].copy_from_slice(&from.scales[at(0)..][..run * size]);
         }
     }

@@ -30,10 +30,18 @@ pub fn quantize(cpu: &Cpu, recipe: &Recipe, input: Input<'_>, outputs: Outputs<'
 }
 
 /// The bits of the one scale that an output has for the whole matrix, if it has one.
-pub fn global_scale(cpu: &Cpu, recipe: &Recipe, input: Input<'_>, out: &Layout, is_by_columns: bool) -> Option<u32> {
+pub fn global_scale(
+    cpu: &Cpu,
+    recipe: &Recipe,
+    input: Input<'_>,
+    out: &Layout,
+    is_by_columns: bool,
+) -> Option<u32> {
     let scaler = recipe.scaler(input.kind);
     let amax = || match out.rotation().map(Rotation::new) {
-        Some(down) if is_by_columns => amax::of_rotated_columns(cpu, input, out, down, scaler.ignores_from()),
+        Some(down) if is_by_columns => {
+            amax::of_rotated_columns(cpu, input, out, down, scaler.ignores_from())
+        }
         along => amax::of_matrix(cpu, input, along, scaler.ignores_from()),
     };
     recipe.has_one_scale().then(|| match recipe.global_scale {
@@ -43,7 +51,13 @@ pub fn global_scale(cpu: &Cpu, recipe: &Recipe, input: Input<'_>, out: &Layout, 
 }
 
 /// [`quantize`], with each output's [`global_scale`] known.
-pub fn under(cpu: &Cpu, recipe: &Recipe, globals: [Option<u32>; 2], mut input: Input<'_>, mut outputs: Outputs<'_>) {
+pub fn under(
+    cpu: &Cpu,
+    recipe: &Recipe,
+    globals: [Option<u32>; 2],
+    mut input: Input<'_>,
+    mut outputs: Outputs<'_>,
+) {
     for (out, global) in outputs.iter_mut().zip(globals) {
         out.iter_mut().for_each(|out| prepare_scales(global, out));
     }
@@ -68,13 +82,26 @@ pub fn under(cpu: &Cpu, recipe: &Recipe, globals: [Option<u32>; 2], mut input: I
     let mut globals = globals.into_iter().map(|bits| bits.map_or(1.0, f32::from_bits));
     let [by_rows, by_columns] = outputs.map(|out| {
         let job = Job { level, scaler, kind: input.kind, global: globals.next()?, square_side };
-        out.map(|out| Way { job, rotation: out.layout.rotation().map(Rotation::new), out: Output::new(out) })
+        out.map(|out| Way {
+            job,
+            rotation: out.layout.rotation().map(Rotation::new),
+            out: Output::new(out),
+        })
     });
     let ways = [by_rows.as_ref(), by_columns.as_ref()];
-    if square_side.is_some() || by_columns.is_some() && scaler.candidates == 0 && !layout.is_per_tensor() {
-        by_panels(cpu, Tiling::column_panels(input.shape, &layout).holding(rotation_of_rows), recipe.seed, input, ways);
+    if square_side.is_some()
+        || by_columns.is_some() && scaler.candidates == 0 && !layout.is_per_tensor()
+    {
+        by_panels(
+            cpu,
+            Tiling::column_panels(input.shape, &layout).holding(rotation_of_rows),
+            recipe.seed,
+            input,
+            ways,
+        );
     } else {
-        let tiling = Tiling::of(input.shape, &layout, by_columns.is_some()).holding(rotation_of_rows);
+        let tiling =
+            Tiling::of(input.shape, &layout, by_columns.is_some()).holding(rotation_of_rows);
         by_tiles(cpu, tiling, recipe.seed, input, ways);
     }
 }
@@ -91,11 +118,24 @@ impl Way<'_> {
     ///
     /// # Safety
     /// No other call may have a tile that shares codes or scales with this one.
-    unsafe fn convert(&self, tile: &Tile, values: &[u8], random: &[u16], ahead: Option<Ahead>, scratch: &mut Scratch) {
-        let (Self { job, out, .. }, &Job { level, ref scaler, kind, global, .. }) = (self, &self.job);
-        let values = self.rotation.as_ref().map_or(values, |each| each.along(level, kind, values, &mut scratch.rotated));
+    unsafe fn convert(
+        &self,
+        tile: &Tile,
+        values: &[u8],
+        random: &[u16],
+        ahead: Option<Ahead>,
+        scratch: &mut Scratch,
+    ) {
+        let (Self { job, out, .. }, &Job { level, ref scaler, kind, global, .. }) =
+            (self, &self.job);
+        let values = self
+            .rotation
+            .as_ref()
+            .map_or(values, |each| each.along(level, kind, values, &mut scratch.rotated));
         let has_one_scale = out.geometry.row_shift == Geometry::ALL;
-        let stored = scratch.stored.bytes(tile.rows.len() * tile.scales_per_row(&out.geometry) * out.scale_bytes);
+        let stored = scratch
+            .stored
+            .bytes(tile.rows.len() * tile.scales_per_row(&out.geometry) * out.scale_bytes);
         let fill = |codes: &mut [u8]| {
             let run = Run { values, random, codes };
             if job.takes_one_pass() {
@@ -122,13 +162,20 @@ impl Way<'_> {
 }
 
 /// Quantizes along rows: those of each tile, and for columns those of its transpose.
-fn by_tiles(cpu: &Cpu, tiling: Tiling, seed: Option<Seed>, input: Input<'_>, [by_rows, by_columns]: [Option<&Way<'_>>; 2]) {
+fn by_tiles(
+    cpu: &Cpu,
+    tiling: Tiling,
+    seed: Option<Seed>,
+    input: Input<'_>,
+    [by_rows, by_columns]: [Option<&Way<'_>>; 2],
+) {
     let level = cpu.simd.proof;
     tiling.for_each(cpu, |(stages, scratch): &mut ([Stage; 4], Scratch), tile| {
         let [values, halves, turned_values, turned_halves] = stages;
         let values = input.read(&tile, values);
         // A single pass over the input itself keeps memory busy without help.
-        let takes_one_pass = by_rows.is_some_and(|way| way.job.takes_one_pass() && way.rotation.is_none());
+        let takes_one_pass =
+            by_rows.is_some_and(|way| way.job.takes_one_pass() && way.rotation.is_none());
         let streams = takes_one_pass && by_columns.is_none() && !input.is_staged(&tile);
         let mut ahead = input.after(&tile).filter(|_| !streams);
         let random = random::for_tile(level, seed, &tile, input.shape.cols, halves);
@@ -140,44 +187,68 @@ fn by_tiles(cpu: &Cpu, tiling: Tiling, seed: Option<Seed>, input: Input<'_>, [by
             let values = turned(level, &tile, values, turned_values);
             let random = turned(level, &tile, bytemuck::cast_slice(random), turned_halves);
             // SAFETY: each tile is visited once, and their transposes tile the transpose.
-            unsafe { way.convert(&tile.transposed(), values, bytemuck::cast_slice(random), ahead, scratch) };
+            unsafe {
+                way.convert(
+                    &tile.transposed(),
+                    values,
+                    bytemuck::cast_slice(random),
+                    ahead,
+                    scratch,
+                )
+            };
         }
     });
 }
 
 /// Quantizes a strip at a time, with no search: by columns, and by rows while the strip is in the cache.
 /// A strip holds whole square blocks.
-fn by_panels(cpu: &Cpu, tiling: Tiling, seed: Option<Seed>, input: Input<'_>, [by_rows, by_columns]: [Option<&Way<'_>>; 2]) {
+fn by_panels(
+    cpu: &Cpu,
+    tiling: Tiling,
+    seed: Option<Seed>,
+    input: Input<'_>,
+    [by_rows, by_columns]: [Option<&Way<'_>>; 2],
+) {
     let level = cpu.simd.proof;
-    tiling.for_each(cpu, |(stages, scratch, columns): &mut ([Stage; 3], Scratch, Columns), panel| {
-        let [values, halves, copy] = stages;
-        for strip in panel.strips(panel.unit) {
-            let values = input.rows(&strip, values);
-            let random = random::for_tile(level, seed, &strip, input.shape.cols, halves);
-            let mut ahead = input.after(&strip);
-            if let Some(Way { job, rotation, out }) = by_columns {
-                let values = rotation.as_ref().map_or(values, |each| each.down(level, input.kind, values, copy));
-                columns.add_strip(job, [&panel, &strip], (values, random), ahead.take(), out);
+    tiling.for_each(
+        cpu,
+        |(stages, scratch, columns): &mut ([Stage; 3], Scratch, Columns), panel| {
+            let [values, halves, copy] = stages;
+            for strip in panel.strips(panel.unit) {
+                let values = input.rows(&strip, values);
+                let random = random::for_tile(level, seed, &strip, input.shape.cols, halves);
+                let mut ahead = input.after(&strip);
+                if let Some(Way { job, rotation, out }) = by_columns {
+                    let values = rotation
+                        .as_ref()
+                        .map_or(values, |each| each.down(level, input.kind, values, copy));
+                    columns.add_strip(job, [&panel, &strip], (values, random), ahead.take(), out);
+                }
+                let Some(way) = by_rows else { continue };
+                // SAFETY: each strip is visited once, and each of its rows.
+                let mut convert = |tile: &Tile, values, random, ahead| unsafe {
+                    way.convert(tile, values, random, ahead, scratch);
+                };
+                if values.joined().is_some() || way.job.square_side.is_some() {
+                    convert(&strip, values.joined_in(copy), random, ahead);
+                    continue;
+                }
+                for (number, (row, values)) in strip.strips(1).zip(values.iter()).enumerate() {
+                    way.out.prefetch(&row.below(2));
+                    convert(
+                        &row,
+                        values,
+                        random.get(number * row.width..).unwrap_or_default(),
+                        None,
+                    );
+                }
             }
-            let Some(way) = by_rows else { continue };
-            // SAFETY: each strip is visited once, and each of its rows.
-            let mut convert = |tile: &Tile, values, random, ahead| unsafe {
-                way.convert(tile, values, random, ahead, scratch);
-            };
-            if values.joined().is_some() || way.job.square_side.is_some() {
-                convert(&strip, values.joined_in(copy), random, ahead);
-                continue;
+            if let Some(Way { job, out, .. }) = by_columns {
+                // SAFETY: each panel is visited once.
+                unsafe { columns.write(job, &panel, out) };
             }
-            for (number, (row, values)) in strip.strips(1).zip(values.iter()).enumerate() {
-                way.out.prefetch(&row.below(2));
-                convert(&row, values, random.get(number * row.width..).unwrap_or_default(), None);
-            }
-        }
-        if let Some(Way { job, out, .. }) = by_columns {
-            // SAFETY: each panel is visited once.
-            unsafe { columns.write(job, &panel, out) };
-        }
-    });
+        },
+    );
 }
 
 /// Writes the scales that are in no tile: a global one, and padding.
@@ -232,6 +303,8 @@ pub struct Job {
 impl Job {
     /// Whether scales are chosen in the loop that encodes.
     fn takes_one_pass(&self) -> bool {
-        self.scaler.method == Method::PowerOfTwo && self.scaler.candidates == 0 && self.square_side.is_none()
+        self.scaler.method == Method::PowerOfTwo
+            && self.scaler.candidates == 0
+            && self.square_side.is_none()
     }
 }

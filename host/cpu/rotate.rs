@@ -33,7 +33,13 @@ impl Rotation {
     }
 
     /// Rotates whole runs and blocks, and rounds them to their own type.
-    pub fn along<'a>(&self, level: Level, kind: ValueKind, values: &[u8], stage: &'a mut Stage) -> &'a [u8] {
+    pub fn along<'a>(
+        &self,
+        level: Level,
+        kind: ValueKind,
+        values: &[u8],
+        stage: &'a mut Stage,
+    ) -> &'a [u8] {
         let out = stage.bytes(values.len());
         with_wide!(kind, W => self.runs::<W, W, false>(level, values, out));
         out
@@ -44,7 +50,12 @@ impl Rotation {
         with_wide!(kind, W => self.runs::<f32, W, true>(level, values, out));
     }
 
-    fn runs<From: Wide, To: Wide, const UNDOES: bool>(&self, level: Level, values: &[u8], out: &mut [u8]) {
+    fn runs<From: Wide, To: Wide, const UNDOES: bool>(
+        &self,
+        level: Level,
+        values: &[u8],
+        out: &mut [u8],
+    ) {
         let out = bytemuck::cast_slice_mut::<u8, To>(out).as_chunks_mut().0;
         let (per_run, signs) = (self.size.div_ceil(MX_BLOCK), self.signs.as_chunks().0);
         dispatch!(level, simd => {
@@ -64,7 +75,13 @@ impl Rotation {
     }
 
     /// Rotates each column of rows that are whole runs high. The result has no gaps.
-    pub fn down<'a>(&self, level: Level, kind: ValueKind, rows: Rows<'_>, stage: &'a mut Stage) -> Rows<'a> {
+    pub fn down<'a>(
+        &self,
+        level: Level,
+        kind: ValueKind,
+        rows: Rows<'_>,
+        stage: &'a mut Stage,
+    ) -> Rows<'a> {
         let bytes = stage.bytes(rows.len() * rows.row_bytes());
         with_wide!(kind, W => dispatch!(level, simd => {
             let out = bytemuck::cast_slice_mut::<u8, W>(&mut *bytes).as_chunks_mut().0;

@@ -238,7 +238,12 @@ impl Tiling {
     /// the one row if the matrix `is_joined`.
     pub fn runs(shape: Shape, height: usize, is_joined: bool) -> Self {
         let width = if is_joined { RUN_ELEMENTS } else { shape.cols.max(1) };
-        Self { shape, height: RUN_ELEMENTS.div_ceil(width).next_multiple_of(height), width, unit: 1 }
+        Self {
+            shape,
+            height: RUN_ELEMENTS.div_ceil(width).next_multiple_of(height),
+            width,
+            unit: 1,
+        }
     }
 
     /// Tiles whose rows hold whole blocks and rotations of a layout, and so do their columns if it is

@@ -44,7 +44,10 @@ pub fn lend<'a, T>(slice: &'a impl DevicePtr<T>, stream: &'a CudaStream) -> Lent
 }
 
 /// Has the stream wait for what reads or writes the slice. Use the result with that stream alone.
-pub fn lend_mut<'a, T>(slice: &'a mut impl DevicePtrMut<T>, stream: &'a CudaStream) -> LentMut<'a, T> {
+pub fn lend_mut<'a, T>(
+    slice: &'a mut impl DevicePtrMut<T>,
+    stream: &'a CudaStream,
+) -> LentMut<'a, T> {
     let len = slice.len();
     let (address, _record) = slice.device_ptr_mut(stream);
     LentMut(Lent { view: DeviceView::new(address, len, Handle::NULL), _record })

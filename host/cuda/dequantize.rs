@@ -29,7 +29,11 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        dequantize(&self.queue(stream, T::KIND)?, &input.map(AsDeviceView::view), out.view_mut().view())
+        dequantize(
+            &self.queue(stream, T::KIND)?,
+            &input.map(AsDeviceView::view),
+            out.view_mut().view(),
+        )
     }
 
     /// Allocates the result, and queues [`cpu::reorder_scales`](crate::cpu::reorder_scales).
@@ -53,9 +57,11 @@ impl Gpu {
         stream: &impl AsStream,
     ) -> Result<()> {
         let (input, out) = (input.map(AsDeviceView::view), out.view_mut());
-        let (layout, queue) = (input.layout.with_scale_layout(scale_layout)?, self.queue(stream, ValueKind::F32)?);
+        let (layout, queue) =
+            (input.layout.with_scale_layout(scale_layout)?, self.queue(stream, ValueKind::F32)?);
         check_length("the output", layout.scale_bytes(), out.len())?;
-        let ((from, read), written) = (queue.plane(&input)?, queue.region(&out.view(), "the output")?);
+        let ((from, read), written) =
+            (queue.plane(&input)?, queue.region(&out.view(), "the output")?);
         layout.is_scaled_fp8().then(|| written.check_holds_f32()).transpose()?;
         Region::check_all_apart(&read, &[Some(written)])?;
 
@@ -75,7 +81,11 @@ impl Gpu {
 }
 
 /// The output must be borrowed exclusively.
-pub(super) fn dequantize<T>(queue: &Queue<'_>, input: &Quantized<DeviceView<'_, u8>>, out: DeviceView<'_, T>) -> Result<()> {
+pub(super) fn dequantize<T>(
+    queue: &Queue<'_>,
+    input: &Quantized<DeviceView<'_, u8>>,
+    out: DeviceView<'_, T>,
+) -> Result<()> {
     let layout = input.layout;
     input.check_fills(out.len())?;
     let ((plane, read), values) = (queue.plane(input)?, queue.region(&out, "the values")?);
@@ -83,7 +93,8 @@ pub(super) fn dequantize<T>(queue: &Queue<'_>, input: &Quantized<DeviceView<'_, 
 
     let queue = queue.over_parts(&layout, input.ends_address())?;
     let values = Shape { rows: plane.geometry.rows as usize, ..layout.shape() }.at(values.address);
-    let launch = queue.planner.dequantize(layout.scheme(), layout.rotation_constants(), plane, values)?;
+    let launch =
+        queue.planner.dequantize(layout.scheme(), layout.rotation_constants(), plane, values)?;
     // SAFETY: the regions are live, apart and of the layout's sizes.
     unsafe { queue.launch(&launch) }
 }

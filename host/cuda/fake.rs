@@ -5,7 +5,10 @@ use mxcast_kernels::internal::{Plane, VECTOR_BYTES};
 use super::plan::LONGEST_FAKE_ROW;
 use super::queue::Queue;
 use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu, dequantize, quantize};
+use super::{
+    AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu, dequantize,
+    quantize,
+};
 use crate::error::check_length;
 use crate::rows::Split;
 use crate::{Layout, Quantized, Recipe, Result, ScaleRule, Value};
@@ -15,7 +18,8 @@ const ALIGN: usize = VECTOR_BYTES as usize;
 
 /// Whether the codes can stay in registers.
 fn takes_one_pass(recipe: &Recipe, layout: &Layout) -> bool {
-    let has_long_rows = layout.scheme().block_shape() == (Some(1), None) && layout.cols() as u64 > LONGEST_FAKE_ROW;
+    let has_long_rows =
+        layout.scheme().block_shape() == (Some(1), None) && layout.cols() as u64 > LONGEST_FAKE_ROW;
     !(has_long_rows || recipe.is_by_columns() || recipe.scale_rule == ScaleRule::Search)
 }
 
@@ -59,7 +63,13 @@ impl Gpu {
         scratch: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        fake(&self.queue(stream, T::KIND)?, recipe, input, out.view_mut().view(), scratch.view_mut().view())
+        fake(
+            &self.queue(stream, T::KIND)?,
+            recipe,
+            input,
+            out.view_mut().view(),
+            scratch.view_mut().view(),
+        )
     }
 
     /// [`Gpu::fake_quantize_into`] for a matrix with no gaps, whose values the result replaces.
@@ -90,7 +100,9 @@ fn fake<T: Value>(
     check_length("the output", layout.elements(), out.len())?;
     check_length("the scratch", needed, scratch.len().min(needed))?;
     let (written, mut read) = (queue.region(&out, "the output")?, input.regions(queue)?);
-    read[0].take_if(|values| values.address == written.address && input.shape.stride == input.shape.cols);
+    read[0].take_if(|values| {
+        values.address == written.address && input.shape.stride == input.shape.cols
+    });
     Region::check_all_apart(&read, &[Some(written), Some(queue.region(&scratch, "the scratch")?)])?;
 
     let mut take = |len: usize| {

@@ -41,11 +41,7 @@ struct Experts<'a> {
 impl<'a, Y: Value> DeviceLinear<'a, Y> {
     /// Weights with a row for each output, and no bias.
     pub fn new(weights: &'a Quantized<impl Storage + AsDeviceView<u8>>) -> Self {
-        Self {
-            weights: weights.map(AsDeviceView::view),
-            bias: None,
-            experts: None,
-        }
+        Self { weights: weights.map(AsDeviceView::view), bias: None, experts: None }
     }
 
     /// See [`Linear::bias`](crate::Linear::bias).

@@ -39,14 +39,27 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     /// See [`Matrix::strided`](crate::Matrix::strided).
-    pub fn strided(values: &'a impl AsDeviceView<T>, rows: usize, cols: usize, stride: usize) -> Result<Self> {
+    pub fn strided(
+        values: &'a impl AsDeviceView<T>,
+        rows: usize,
+        cols: usize,
+        stride: usize,
+    ) -> Result<Self> {
         let values = values.view();
         Ok(Self::alone(values, Shape::strided(values.len(), rows, cols, stride)?))
     }
 
     fn alone(values: DeviceView<'a, T>, shape: Shape) -> Self {
         let parts = Parts::One;
-        Self { values, shape, parts, group_ends: None, global_scale: None, seed: None, seed_offset: None }
+        Self {
+            values,
+            shape,
+            parts,
+            group_ends: None,
+            global_scale: None,
+            seed: None,
+            seed_offset: None,
+        }
     }
 
     /// See [`Matrix::stacked`](crate::Matrix::stacked). One call takes up to 65535 matrices.
@@ -74,7 +87,12 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
         self.given("the largest magnitude", Given::Amax, amax.view())
     }
 
-    fn given(self, what: &'static str, meaning: Given, floats: DeviceView<'a, f32>) -> Result<Self> {
+    fn given(
+        self,
+        what: &'static str,
+        meaning: Given,
+        floats: DeviceView<'a, f32>,
+    ) -> Result<Self> {
         check_length(what, 1, floats.len())?;
         Ok(Self { global_scale: Some((meaning, floats)), ..self })
     }
@@ -115,11 +133,15 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
 
     /// Checks all its buffers. The values come first.
     pub(super) fn regions(&self, queue: &Queue<'_>) -> Result<[Option<Region>; 5]> {
-        let word = |view: Option<DeviceView<'_, u64>>, what| view.map(|view| queue.region(&view, what)).transpose();
+        let word = |view: Option<DeviceView<'_, u64>>, what| {
+            view.map(|view| queue.region(&view, what)).transpose()
+        };
         Ok([
             Some(queue.region(&self.values, "the values")?),
             self.group_ends.map(|ends| queue.region(&ends, "the groups' ends")).transpose()?,
-            self.global_scale.map(|(_, given)| queue.region(&given, "the given scale")).transpose()?,
+            self.global_scale
+                .map(|(_, given)| queue.region(&given, "the given scale"))
+                .transpose()?,
             word(self.seed, "the seed")?,
             word(self.seed_offset, "the seed's offset")?,
         ])
@@ -134,12 +156,19 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     /// The request to fill an output by rows, one by columns, or both.
-    pub(super) fn request(&self, recipe: &Recipe, outputs: [Option<(Plane, Layout)>; 2]) -> Result<QuantizeRequest> {
+    pub(super) fn request(
+        &self,
+        recipe: &Recipe,
+        outputs: [Option<(Plane, Layout)>; 2],
+    ) -> Result<QuantizeRequest> {
         let global_scale = match self.global_scale {
             None => recipe.global_scale.map_or(GlobalScale::Computed, GlobalScale::Given),
             Some((meaning, given)) => {
                 recipe.check_takes_global_scale()?;
-                GlobalScale::At { address: given.address(), is_amax: matches!(meaning, Given::Amax) }
+                GlobalScale::At {
+                    address: given.address(),
+                    is_amax: matches!(meaning, Given::Amax),
+                }
             }
         };
         let seed = recipe.seed.or(self.seed.map(|_| Seed::new(0)));
@@ -159,10 +188,13 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
             by_columns,
             scaler: recipe.scaler(T::KIND),
             seed,
-            seed_in_memory: [self.seed, self.seed_offset].map(|word| word.map_or(0, |word| word.address())),
+            seed_in_memory: [self.seed, self.seed_offset]
+                .map(|word| word.map_or(0, |word| word.address())),
             global_scale,
             is_square: recipe.is_square,
-            rotations: outputs.map(|out| out.map_or_else(Default::default, |(_, layout)| layout.rotation_constants())),
+            rotations: outputs.map(|out| {
+                out.map_or_else(Default::default, |(_, layout)| layout.rotation_constants())
+            }),
         })
     }
 }

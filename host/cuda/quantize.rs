@@ -17,9 +17,7 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        let mut out = Quantized::make(recipe.layout_of(input.form())?, |len| {
-            self.allocate(len)
-        })?;
+        let mut out = Quantized::make(recipe.layout_of(input.form())?, |len| self.allocate(len))?;
         self.quantize_into(recipe, input, &mut out, stream)?;
         Ok(out)
     }
@@ -49,8 +47,7 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<[Quantized<DeviceVec<u8>>; 2]> {
-        let [by_rows, by_columns] =
-            recipe.both().map(|recipe| recipe.layout_of(input.form()));
+        let [by_rows, by_columns] = recipe.both().map(|recipe| recipe.layout_of(input.form()));
         let (by_rows, by_columns, allocate) = (by_rows?, by_columns?, |len| self.allocate(len));
         let (mut by_rows, mut by_columns) =
             (Quantized::make(by_rows, allocate)?, Quantized::make(by_columns, allocate)?);
@@ -134,7 +131,8 @@ pub(super) fn quantize<T: Value>(
             {
                 queue.fill(*scales, out.layout.scale_padding())?;
             }
-            ends.iter().try_for_each(|ends| queue.copy(input.ends_address(), ends.address, ends.bytes))?;
+            ends.iter()
+                .try_for_each(|ends| queue.copy(input.ends_address(), ends.address, ends.bytes))?;
         }
         queue.quantize(&request)
     }
@@ -143,6 +141,8 @@ pub(super) fn quantize<T: Value>(
 /// Those are the room that row groups leave, FP8's padding, and the scales of empty FP8 rows.
 fn has_scales_that_no_thread_writes(layout: &Layout) -> bool {
     let (rows, cols) = layout.scale_shape();
-    let of_fp8 = || layout.scale_bytes() > 4 * rows * cols || layout.cols() == 0 && layout.has_scales_by_row();
+    let of_fp8 = || {
+        layout.scale_bytes() > 4 * rows * cols || layout.cols() == 0 && layout.has_scales_by_row()
+    };
     layout.groups().is_some() || layout.is_scaled_fp8() && of_fp8()
 }

@@ -52,7 +52,8 @@ impl Queue<'_> {
     }
 
     fn over(&self, parts: PartPlan) -> Queue<'_> {
-        let (entered, planner) = (Held::Borrowed(self.entered()), Planner { parts, ..self.planner });
+        let (entered, planner) =
+            (Held::Borrowed(self.entered()), Planner { parts, ..self.planner });
         Queue { gpu: self.gpu, entered, stream: self.stream, planner }
     }
 
@@ -68,14 +69,21 @@ impl Queue<'_> {
         if grid_rows > MAX_PARTS {
             return Err(Error::TooManyParts { most: MAX_PARTS, given: grid_rows });
         }
-        let table = PartTable { address: ends, rows: rows as u64, len: count as u32, entry_bytes: 4 };
-        Ok(self.over(PartPlan { cut, grid_rows: grid_rows as u32, global_scales: count as u64, table }))
+        let table =
+            PartTable { address: ends, rows: rows as u64, len: count as u32, entry_bytes: 4 };
+        Ok(self.over(PartPlan {
+            cut,
+            grid_rows: grid_rows as u32,
+            global_scales: count as u64,
+            table,
+        }))
     }
 
     /// The same for the rows that some indices pick, of which there are at most [`MAX_PARTS`].
     pub fn over_picked_rows<I>(&self, layout: &Layout, indices: DeviceView<'_, I>) -> Queue<'_> {
         let (len, entry_bytes) = (indices.len() as u32, size_of::<I>() as u32);
-        let table = PartTable { address: indices.address(), rows: layout.rows() as u64, len, entry_bytes };
+        let table =
+            PartTable { address: indices.address(), rows: layout.rows() as u64, len, entry_bytes };
         self.over(PartPlan { cut: Cut::PickedRows, grid_rows: len, global_scales: 1, table })
     }
 
@@ -97,7 +105,8 @@ impl Queue<'_> {
             .map(|scale| self.region(&scale, "the global scale"))
             .transpose()?;
         let floats = global.or((buffers.layout.bytes_per_scale() == 4).then_some(scales));
-        let ends = buffers.group_ends.map(|ends| self.region(&ends, "the groups' ends")).transpose()?;
+        let ends =
+            buffers.group_ends.map(|ends| self.region(&ends, "the groups' ends")).transpose()?;
         [floats, ends].into_iter().flatten().try_for_each(Region::check_holds_f32)?;
         let (global_scale, geometry) =
             (global.map_or(0, |global| global.address), buffers.layout.part_geometry());
@@ -108,7 +117,11 @@ impl Queue<'_> {
     }
 
     /// [`Self::plane`] for an output of a recipe, which takes per-tensor FP8's scale as a global one.
-    pub fn output(&self, recipe: &Recipe, buffers: &Quantized<DeviceView<'_, u8>>) -> Result<(Plane, [Option<Region>; 4])> {
+    pub fn output(
+        &self,
+        recipe: &Recipe,
+        buffers: &Quantized<DeviceView<'_, u8>>,
+    ) -> Result<(Plane, [Option<Region>; 4])> {
         let (mut plane, regions) = self.plane(buffers)?;
         if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
             plane.global_scale = plane.scales;
@@ -181,7 +194,8 @@ impl Queue<'_> {
     /// The launch must keep the contract of its argument.
     pub unsafe fn launch<A>(&self, launch: &Launch<A>) -> Result<()> {
         let Launch { blocks, threads, shared_bytes, .. } = *launch;
-        let grid_rows = if launch.constants.cut == Cut::Whole { 1 } else { self.planner.parts.grid_rows };
+        let grid_rows =
+            if launch.constants.cut == Cut::Whole { 1 } else { self.planner.parts.grid_rows };
         let grid = match i32::try_from(blocks) {
             _ if blocks == 0 || grid_rows == 0 => return Ok(()),
             Ok(grid) => grid as u32,

@@ -6,7 +6,10 @@ use mxcast_kernels::internal::{Geometry, MAX_PARTS, Plane, Values};
 
 use super::plan::GlobalScale;
 use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, DeviceViewMut, Gpu};
+use super::{
+    AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, DeviceViewMut,
+    Gpu,
+};
 use crate::error::check_length;
 use crate::{IndexType, Quantized, Recipe, Result, Storage, Value};
 
@@ -15,7 +18,10 @@ const MOST_WRITTEN: usize = 4096;
 
 impl<B: Storage + AsDeviceView<u8>> Quantized<B> {
     /// [`Quantized::rows`] in device memory.
-    pub fn device_rows(&self, range: impl RangeBounds<usize>) -> Result<Quantized<DeviceView<'_, u8>>> {
+    pub fn device_rows(
+        &self,
+        range: impl RangeBounds<usize>,
+    ) -> Result<Quantized<DeviceView<'_, u8>>> {
         self.map(AsDeviceView::view).into_rows(range)
     }
 }
@@ -23,7 +29,10 @@ impl<B: Storage + AsDeviceView<u8>> Quantized<B> {
 impl<B: Storage + AsDeviceViewMut<u8>> Quantized<B> {
     /// [`Quantized::rows_mut`] in device memory. If the shared scale is not finite and positive, what is
     /// quantized under it decodes to NaN.
-    pub fn device_rows_mut(&mut self, range: impl RangeBounds<usize>) -> Result<Quantized<DeviceViewMut<'_, u8>>> {
+    pub fn device_rows_mut(
+        &mut self,
+        range: impl RangeBounds<usize>,
+    ) -> Result<Quantized<DeviceViewMut<'_, u8>>> {
         self.map_mut(AsDeviceViewMut::view_mut).into_rows(range)
     }
 }
@@ -45,11 +54,17 @@ impl Gpu {
         Region::check_all_apart(&input.regions(&queue)?, &written)?;
         Region::check_all_apart(&[Some(queue.region(&indices, "the indices")?)], &written)?;
 
-        let mut request = input.request(&input.keeping_global_scale(recipe)?, [Some((one_row(plane), layout)), None])?;
+        let mut request = input.request(
+            &input.keeping_global_scale(recipe)?,
+            [Some((one_row(plane), layout)), None],
+        )?;
         request.global_scale = GlobalScale::Stored;
         let Values { address, cols, stride, .. } = request.values;
         for first in (0..if cols == 0 { 0 } else { indices.len() }).step_by(MOST_WRITTEN) {
-            let queue = queue.over_picked_rows(&layout, indices.slice(first..indices.len().min(first + MOST_WRITTEN))?);
+            let queue = queue.over_picked_rows(
+                &layout,
+                indices.slice(first..indices.len().min(first + MOST_WRITTEN))?,
+            );
             request.values = Values::row(address + (first * size_of::<T>()) as u64 * stride, cols);
             request.values.stride = stride;
             let seed = request.seed.map(|seed| seed.skip(first as u64 * cols));
@@ -92,8 +107,14 @@ impl Gpu {
         for first in (0..if cols == 0 { 0 } else { indices.len() }).step_by(MAX_PARTS as usize) {
             let end = indices.len().min(first + MAX_PARTS as usize);
             let queue = queue.over_picked_rows(&layout, indices.slice(first..end)?);
-            let values = Values::row(written.address + (first * size_of::<T>()) as u64 * cols, cols);
-            let launch = queue.planner.dequantize(layout.scheme(), layout.rotation_constants(), one_row(plane), values)?;
+            let values =
+                Values::row(written.address + (first * size_of::<T>()) as u64 * cols, cols);
+            let launch = queue.planner.dequantize(
+                layout.scheme(),
+                layout.rotation_constants(),
+                one_row(plane),
+                values,
+            )?;
             // SAFETY: the regions are live, apart, and of the sizes that were checked.
             unsafe { queue.launch(&launch) }?;
         }

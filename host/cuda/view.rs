@@ -12,8 +12,8 @@ use half::{bf16, f16};
 use super::context::Entered;
 use super::driver::Handle;
 use super::region::Region;
-use crate::quantized::byte_len;
 use crate::Result;
+use crate::quantized::byte_len;
 use crate::rows::{Split, within};
 
 /// Device memory that can be read as `T`.

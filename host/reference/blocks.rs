@@ -46,7 +46,8 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     fill_with_padding(layout, &mut out.scales);
     for (place, block) in blocks(layout) {
         let sharing = if recipe.is_square { block.square(layout) } else { block.clone() };
-        let values: Vec<f32> = sharing.positions().map(|(row, col)| all[row * cols + col]).collect();
+        let values: Vec<f32> =
+            sharing.positions().map(|(row, col)| all[row * cols + col]).collect();
         let scale = match given {
             Some(given) if out.global_scale.is_none() => given.to_bits(),
             _ if values.iter().any(|value| !value.is_finite()) => scales.nan(),

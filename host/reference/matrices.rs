@@ -19,7 +19,8 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
         let values = input.values.get(rows.start * input.shape.stride..).unwrap_or_default();
         let alone = Matrix::alone(values, Shape { rows: rows.len(), ..input.shape });
         let seed = recipe.seed.map(|seed| seed.skip((rows.start * input.cols()) as u64));
-        let part = with_default_float_mode(|| blocks::quantize(&Recipe { seed, ..*recipe }, alone))?;
+        let part =
+            with_default_float_mode(|| blocks::quantize(&Recipe { seed, ..*recipe }, alone))?;
         codes.extend(part.codes);
         scales.extend(part.scales);
         globals.extend(part.global_scale.into_iter().flatten());

@@ -20,9 +20,11 @@ mod rotation;
 mod scales;
 
 pub use blocks::amax;
-pub use matrices::{dequantize, dequantize_rows, fake_quantize, quantize, quantize_rows_into, reorder_scales};
 use half::{bf16, f16};
 pub use matmul::matmul;
+pub use matrices::{
+    dequantize, dequantize_rows, fake_quantize, quantize, quantize_rows_into, reorder_scales,
+};
 use mxcast_kernels::internal::options;
 
 use self::format::Table;

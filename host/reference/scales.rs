@@ -53,13 +53,16 @@ impl Scales {
 
     /// The global scale, or an FP8 scale, for a finite largest magnitude.
     pub fn for_amax(&self, rule: ScaleRule, amax: f32) -> f32 {
-        self.held(rule, match self.family {
-            _ if amax == 0.0 => 1.0,
-            Family::Torchao => amax / 2688.0,
-            Family::CompressedTensors => (1.0 / amax) * 2688.0,
-            Family::TransformerEngine => 2688.0 / amax,
-            _ => amax / self.element.max() as f32,
-        })
+        self.held(
+            rule,
+            match self.family {
+                _ if amax == 0.0 => 1.0,
+                Family::Torchao => amax / 2688.0,
+                Family::CompressedTensors => (1.0 / amax) * 2688.0,
+                Family::TransformerEngine => 2688.0 / amax,
+                _ => amax / self.element.max() as f32,
+            },
+        )
     }
 
     pub fn held(&self, rule: ScaleRule, scale: f32) -> f32 {

@@ -32,7 +32,14 @@ pub struct Values(pub Py<Tensor>, pub String);
 
 /// A layout; its codes, scales, global scale and groups' ends; and whether other rows share that scale.
 #[derive(FromPyObject)]
-pub struct Parts(pub Py<Layout>, pub Py<Tensor>, Py<Tensor>, Option<Py<Tensor>>, Option<Py<Tensor>>, bool);
+pub struct Parts(
+    pub Py<Layout>,
+    pub Py<Tensor>,
+    Py<Tensor>,
+    Option<Py<Tensor>>,
+    Option<Py<Tensor>>,
+    bool,
+);
 
 impl Parts {
     pub fn lend<'a, B: Storage>(
@@ -40,8 +47,10 @@ impl Parts {
         mut lend: impl FnMut(&'a Tensor, &'static str) -> Result<B>,
     ) -> Result<Quantized<B>> {
         let (codes, scales) = (lend(self.1.get(), "the codes")?, lend(self.2.get(), "the scales")?);
-        let global = self.3.as_ref().map(|global| lend(global.get(), "the global scale")).transpose()?;
-        let ends = self.4.as_ref().map(|ends| lend(ends.get(), "the output's group ends")).transpose()?;
+        let global =
+            self.3.as_ref().map(|global| lend(global.get(), "the global scale")).transpose()?;
+        let ends =
+            self.4.as_ref().map(|ends| lend(ends.get(), "the output's group ends")).transpose()?;
         let q = assemble(self.0.get().all, codes, scales, global, ends)?;
         Ok(if self.5 { q.sharing_global_scale() } else { q })
     }

@@ -17,7 +17,14 @@ use crate::tensor::Tensor;
 pub struct Outputs(Parts, Option<Parts>, Option<Py<Tensor>>);
 
 #[pyfunction]
-pub fn quantize(py: Python<'_>, place: Place, recipe: &Recipe, x: Values, source: Source, outs: Outputs) -> Result<()> {
+pub fn quantize(
+    py: Python<'_>,
+    place: Place,
+    recipe: &Recipe,
+    x: Values,
+    source: Source,
+    outs: Outputs,
+) -> Result<()> {
     let (recipe, x, dtype, Outputs(out, by_columns, rows)) = (&recipe.0, x.0.get(), &x.1, &outs);
     place.run(py, x.device, |lender, engine| {
         let input = lender.matrix(x, "the values")?;
@@ -106,7 +113,13 @@ pub fn fake_quantize(
 
 /// Decodes all rows, or those that `rows` picks.
 #[pyfunction]
-pub fn dequantize(py: Python<'_>, place: Place, parts: Parts, rows: Option<&Tensor>, out: Values) -> Result<()> {
+pub fn dequantize(
+    py: Python<'_>,
+    place: Place,
+    parts: Parts,
+    rows: Option<&Tensor>,
+    out: Values,
+) -> Result<()> {
     let (out, dtype) = (out.0.get(), &out.1);
     place.run(py, parts.1.get().device, |lender, engine| {
         let out = lender.output(out, "the output")?;
@@ -132,7 +145,13 @@ pub fn dequantize(py: Python<'_>, place: Place, parts: Parts, rows: Option<&Tens
 
 /// Puts the scales in the order of `layout`.
 #[pyfunction]
-pub fn reorder_scales(py: Python<'_>, place: Place, parts: Parts, layout: &Layout, out: &Tensor) -> Result<()> {
+pub fn reorder_scales(
+    py: Python<'_>,
+    place: Place,
+    parts: Parts,
+    layout: &Layout,
+    out: &Tensor,
+) -> Result<()> {
     place.run(py, parts.1.get().device, |lender, engine| {
         let (out, order) = (lender.output(out, "the output")?, layout.all.scale_layout());
         Ok(match engine {
@@ -141,7 +160,8 @@ pub fn reorder_scales(py: Python<'_>, place: Place, parts: Parts, layout: &Layou
                 cpu::reorder_scales_into(&input, order, out.host()?)
             }
             Engine::Cuda(gpu, stream) => {
-                let input = parts.lend(|tensor, what| lender.input(tensor, what)?.device::<u8>())?;
+                let input =
+                    parts.lend(|tensor, what| lender.input(tensor, what)?.device::<u8>())?;
                 gpu.reorder_scales_into(&input, order, &mut out.device()?, stream)
             }
         }?)

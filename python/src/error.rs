@@ -19,9 +19,9 @@ pub fn value_error(message: impl Into<String>) -> Exception {
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
         let raise: fn(String) -> PyErr = match error {
-            Error::ShapeOverflow { .. } | Error::TooLargeToLaunch { .. } | Error::TooManyParts { .. } => {
-                PyOverflowError::new_err
-            }
+            Error::ShapeOverflow { .. }
+            | Error::TooLargeToLaunch { .. }
+            | Error::TooManyParts { .. } => PyOverflowError::new_err,
             Error::OutOfHostMemory { .. } | Error::OutOfDeviceMemory { .. } => {
                 PyMemoryError::new_err
             }

@@ -19,7 +19,9 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::convert::{amax, decode, dequantize, encode, fake_quantize, fake_scratch_len, quantize, reorder_scales};
+    use crate::convert::{
+        amax, decode, dequantize, encode, fake_quantize, fake_scratch_len, quantize, reorder_scales,
+    };
     #[pymodule_export]
     use crate::matmul::{matmul, matmul_scratch_len};
     #[pymodule_export]

@@ -52,11 +52,8 @@ fn multiply<X: Value, Y: Value>(
     scratch: Option<&Tensor>,
 ) -> Result<()> {
     let (count, indices) = experts.as_ref().map(|(count, indices)| (*count, indices)).unzip();
-    let [bias, indices] = [
-        (bias.as_ref(), "the bias"),
-        (indices, "the experts' indices"),
-    ]
-    .map(|(tensor, what)| tensor.map(|tensor| lender.input(tensor.get(), what)).transpose());
+    let [bias, indices] = [(bias.as_ref(), "the bias"), (indices, "the experts' indices")]
+        .map(|(tensor, what)| tensor.map(|tensor| lender.input(tensor.get(), what)).transpose());
     let (bias, indices, count) = (bias?, indices?, count.unwrap_or(1));
 
     // Both kinds of `Linear` have the same methods, and `$view` is the kind of memory that they take.

@@ -2,10 +2,7 @@
 
 use std::str::FromStr;
 
-use mxcast::{
-    CodecError, Overflow, Rounding, Seed, UnknownName,
-    with_default_float_mode,
-};
+use mxcast::{CodecError, Overflow, Rounding, Seed, UnknownName, with_default_float_mode};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 

@@ -103,8 +103,16 @@ type Starts = ([u64; 3], bool);
 impl Layout {
     /// `rows` are those of each matrix of a stack.
     #[new]
-    fn new(scheme: &str, rows: usize, cols: usize, scale_layout: &str, rotation: Rotation, parts: PartCounts) -> Result<Self> {
-        let linear = mxcast::Layout::new(parse(scheme)?, rows, cols)?.with_rotation(hadamard(rotation)?)?;
+    fn new(
+        scheme: &str,
+        rows: usize,
+        cols: usize,
+        scale_layout: &str,
+        rotation: Rotation,
+        parts: PartCounts,
+    ) -> Result<Self> {
+        let linear =
+            mxcast::Layout::new(parse(scheme)?, rows, cols)?.with_rotation(hadamard(rotation)?)?;
         parts.of(linear.with_scale_layout(choose("scale layout", scale_layout, &SCALE_LAYOUTS)?)?)
     }
 
@@ -155,7 +163,13 @@ impl Layout {
         let at_zero = |len| unsafe { DeviceView::<u8>::from_raw_parts(0, len) };
         let (layout, ends) = (self.all, self.all.groups().map(|count| at_zero(4 * count)));
         let globals = self.has_global_scale().then(|| at_zero(layout.global_scale_bytes()));
-        let all: Quantized<_> = assemble(layout, at_zero(layout.code_bytes()), at_zero(layout.scale_bytes()), globals, ends)?;
+        let all: Quantized<_> = assemble(
+            layout,
+            at_zero(layout.code_bytes()),
+            at_zero(layout.scale_bytes()),
+            globals,
+            ends,
+        )?;
         let rows = all.device_rows(start..end)?;
         let starts = [Some(rows.codes()), Some(rows.scales()), rows.global_scale_buffer()];
         Ok((starts.map(|view| view.map_or(0, DeviceView::address)), rows.shares_global_scale()))

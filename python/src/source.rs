@@ -32,13 +32,22 @@ impl Source {
         self.matrices.is_some() || self.group_ends.is_some()
     }
 
-    pub fn on_host<'a, T: Value>(&'a self, lender: &mut Lender, matrix: Matrix<'a, T>) -> Result<Matrix<'a, T>> {
-        if [&self.global_scale, &self.global_amax, &self.seed, &self.seed_offset].iter().any(|each| each.is_some()) {
+    pub fn on_host<'a, T: Value>(
+        &'a self,
+        lender: &mut Lender,
+        matrix: Matrix<'a, T>,
+    ) -> Result<Matrix<'a, T>> {
+        if [&self.global_scale, &self.global_amax, &self.seed, &self.seed_offset]
+            .iter()
+            .any(|each| each.is_some())
+        {
             return Err(value_error("the CPU takes a scale and a seed by value"));
         }
         Ok(match (self.matrices, &self.group_ends) {
             (Some(count), _) => matrix.stacked(count)?,
-            (_, Some(ends)) => matrix.group_ends(lender.input(ends.get(), "group_ends")?.host()?)?,
+            (_, Some(ends)) => {
+                matrix.group_ends(lender.input(ends.get(), "group_ends")?.host()?)?
+            }
             _ => matrix,
         })
     }
@@ -54,14 +63,23 @@ impl Source {
         Ok(OnDevice {
             matrices: self.matrices,
             group_ends: view(lender, &self.group_ends, "group_ends")?,
-            global: [view(lender, &self.global_scale, "the given scale")?, view(lender, &self.global_amax, "the given scale")?],
-            seed: [view(lender, &self.seed, "the seed")?, view(lender, &self.seed_offset, "seed_offset")?],
+            global: [
+                view(lender, &self.global_scale, "the given scale")?,
+                view(lender, &self.global_amax, "the given scale")?,
+            ],
+            seed: [
+                view(lender, &self.seed, "the seed")?,
+                view(lender, &self.seed_offset, "seed_offset")?,
+            ],
         })
     }
 }
 
 impl OnDevice<'_> {
-    pub fn describe<'a, T: Value>(&'a self, matrix: DeviceMatrix<'a, T>) -> Result<DeviceMatrix<'a, T>> {
+    pub fn describe<'a, T: Value>(
+        &'a self,
+        matrix: DeviceMatrix<'a, T>,
+    ) -> Result<DeviceMatrix<'a, T>> {
         let ([scale, amax], [seed, offset]) = (&self.global, &self.seed);
         let matrix = self.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
         let matrix = self.group_ends.as_ref().map_or(matrix, |ends| matrix.group_ends(ends));

@@ -59,15 +59,37 @@ class SameBits:
 
     def test_matmul(self):
         def products(x, make):
-            q, stack = mxcast.quantize(make(X[0]), "mxfp4"), mxcast.quantize(make(X), "nvfp4")
-            options = {
-                "bias": make(X[..., 0].copy()),
-                "experts": make(np.array([1, 0], np.int32)),
-                "global_scales": make(np.array([0.5, 3], np.float32)),
-            }
+            q = mxcast.quantize(make(X[0]), "mxfp4")
+            stack = mxcast.quantize(make(X), "nvfp4", stacked=True)
+            options = {"bias": make(X[..., 0].copy()), "experts": make(np.array([1, 0], np.int32))}
             return [mxcast.matmul(x, q, dtype="float16"), mxcast.matmul(x[:, 0], stack, **options)]
 
         self.check(products)
+
+    def test_training(self):
+        def convert(x, make):
+            rotation, ends = mxcast.Hadamard(16, 9), make(np.array([5, 5, 40], np.int32))
+            both = mxcast.quantize_both(x, "nvfp4_transformer_engine", column_rotation=rotation)
+            groups = mxcast.quantize(x, "nvfp4", group_ends=ends)
+            stack = mxcast.quantize(x, "fp8_1x128", stacked=True, scale_rule="rceil")
+            reordered = [mxcast.reorder_scales(groups, "swizzled")]
+            reordered += [mxcast.reorder_scales(stack, "deep_gemm")]
+            faked = mxcast.fake_quantize(x, "nvfp4", square_blocks=True)
+            picked = mxcast.dequantize(both[0], rows=make(np.array([47, -1, 0], np.int32)))
+            return [faked, picked, *itertools.chain(*map(parts, [*both, *reordered]))]
+
+        self.check(convert)
+
+    def test_in_place(self):
+        def fill(_, make):
+            x, seed = make(X), {"seed": make(np.array([-3])), "seed_offset": make(np.array(5))}
+            cache = mxcast.quantize(x, "nvfp4")
+            mxcast.fake_quantize(x, "mxfp4", out=x, **seed)
+            mxcast.quantize(x[0, :3], "nvfp4", out=cache, rows=make(np.array([9, -1, 9])))
+            mxcast.quantize(x[:1], "nvfp4", out=cache[1:])
+            return [x, *parts(cache)]
+
+        self.check(fill)
 
     def test_out(self):
         def fill(x, make):
@@ -102,6 +124,11 @@ class Jax(SameBits, unittest.TestCase):
 
     def download(self, x):
         return np.asarray(x)
+
+    def test_in_place(self):
+        x = self.upload(X)
+        with self.assertRaisesRegex(TypeError, "a JAX array cannot change"):
+            mxcast.fake_quantize(x, "mxfp4", out=x)
 
     def test_out(self):
         x = self.upload(X)
@@ -174,6 +201,38 @@ class PyTorch(SameBits, unittest.TestCase):
         x.copy_(self.upload(X))
         graph.replay()
         self.assertTrue(found.cpu().equal(doubled(x.cpu())))
+
+    def test_each_replay_of_a_graph_draws_new_bits(self):
+        x, offset = self.upload(X), self.torch.zeros((), dtype=self.torch.int64, device="cuda")
+        found = mxcast.fake_quantize(x, "nvfp4", seed=7, seed_offset=offset)
+        with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
+            mxcast.fake_quantize(x, "nvfp4", seed=7, seed_offset=offset, out=found)
+            offset += X.size
+        for step in range(2):
+            graph.replay()
+            expected = mxcast.fake_quantize(X, "nvfp4", seed=7, seed_offset=step * X.size)
+            self.assertEqual(self.download(found).tobytes(), expected.tobytes())
+
+    def test_scaled_mm_reads_our_fp8(self):
+        """Its block modes need sm_90."""
+        torch, functional = self.torch, self.torch.nn.functional
+        sizes = torch.randn(2, 256, 5, 1, device="cuda").exp()
+        x, w = (torch.randn(2, 256, 5, 128, device="cuda") * sizes).flatten(-2)
+        kinds = functional.ScalingType
+        for layout, *sides in [
+            ("linear", ("fp8_tensor", kinds.TensorWise), ("fp8_tensor", kinds.TensorWise)),
+            ("linear", ("fp8_row", kinds.RowWise), ("fp8_row", kinds.RowWise)),
+            ("scaled_mm", ("fp8_1x128", kinds.BlockWise1x128), ("fp8_128x128", kinds.BlockWise128x128)),
+        ]:
+            with self.subTest(sides=sides):
+                (of_x, kind_a), (of_w, kind_b) = sides
+                a = mxcast.quantize(x, of_x, scale_layout=layout)
+                b = mxcast.quantize(w, of_w, scale_layout=layout)
+                codes = a.codes.view(torch.float8_e4m3fn), b.codes.view(torch.float8_e4m3fn).t()
+                scale_a = a.scales if layout == "linear" else a.scales.t()
+                found = functional.scaled_mm(*codes, scale_a, kind_a, b.scales.t(), kind_b)
+                expected = mxcast.dequantize(a) @ mxcast.dequantize(b).T
+                self.assertLess((found - expected).norm() / expected.norm(), 0.005)
 
     def test_devices_do_not_mix(self):
         with self.assertRaisesRegex(ValueError, "is on the CPU, but the call is for CUDA device"):

@@ -56,12 +56,9 @@ def test_experts(index_type):
     rng = np.random.default_rng(3)
     x, stack, bias = weights(rng, 2, 2, 48), weights(rng, 3, 5, 48), weights(rng, 3, 5)
     alone = [mxcast.quantize(matrix, "nvfp4") for matrix in stack]
-    codes, scales, global_scales = (
-        np.stack([getattr(q, part) for q in alone]) for part in ("codes", "scales", "global_scale")
-    )
-    q = mxcast.Quantized("nvfp4", stack.shape, codes, scales, 1.0)
+    q = mxcast.quantize(stack, "nvfp4", stacked=True)
     experts, out = np.array([[2, 0], [2, 1]], index_type), np.empty((2, 2, 10), "f4")[..., ::2]
-    found = mxcast.matmul(x, q, bias=bias, experts=experts, global_scales=global_scales, out=out)
+    found = mxcast.matmul(x, q, bias=bias, experts=experts, out=out)
     pairs = zip(x.reshape(4, 48), experts.flat, strict=True)
     assert found is out
     assert bits(out) == bits([mxcast.matmul(row, alone[e], bias=bias[e]) for row, e in pairs])
@@ -92,7 +89,6 @@ ONES = np.ones((4, 32), "f4")
         ({"x": KINDS["torch"].of(ONES)}, TypeError, "q.codes must be a torch array too"),
         ({"bias": np.ones(4)}, TypeError, "bias must be float32, not float64"),
         ({"bias": np.ones(3, "f4")}, ValueError, "wrong shape for bias"),
-        ({"global_scales": np.ones((), "f4")}, ValueError, "mxfp4 does not support global scales"),
         ({"out": ONES.reshape(-1)[:16].reshape(4, 4)}, ValueError, "x and the output overlap"),
     ],
 )

@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 use bytemuck::Pod;
 use mxcast::cpu::{Cpu, SimdLevel};
 use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream};
-use mxcast::{
-    Codec, Layout, Matrix, Quantized, Recipe, Storage, packed_len, reference,
-};
+use mxcast::{Codec, Layout, Matrix, Quantized, Recipe, Storage, packed_len, reference};
 
 use super::buffers::Buffers;
 use super::job::Job;
@@ -103,7 +101,9 @@ impl Backend {
         shape: [usize; 2],
         at: Offsets,
     ) -> Vec<Quantized> {
-        Job { at, has_both: true, ..Job::new(*recipe, values.to_vec(), shape) }.quantize(self).unwrap()
+        Job { at, has_both: true, ..Job::new(*recipe, values.to_vec(), shape) }
+            .quantize(self)
+            .unwrap()
     }
 
     pub fn amax<T: Sample>(self, values: &[T], [rows, cols]: [usize; 2], at: Offsets) -> f32 {
@@ -125,7 +125,8 @@ impl Backend {
     }
 
     pub fn dequantize<T: Sample>(self, input: &Quantized, at: Offsets) -> Vec<T> {
-        let (mut parts, mut out) = (Buffers::input(input, at), Placed::output(at.values, input.layout().elements()));
+        let (mut parts, mut out) =
+            (Buffers::input(input, at), Placed::output(at.values, input.layout().elements()));
         match self {
             Self::Reference => return reference::dequantize(input).unwrap(),
             Self::Cpu(cpu) => cpu.dequantize_into(&parts.slices(), out.slice()).unwrap(),

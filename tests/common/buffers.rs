@@ -33,7 +33,10 @@ impl Buffers<Placed<u8>> {
     pub fn output(layout: Layout, at: Offsets) -> Self {
         let ends = 4 * layout.groups().unwrap_or(0);
         let lens = [layout.code_bytes(), layout.scale_bytes(), layout.global_scale_bytes(), ends];
-        Self(layout, [0, 1, 2, 3].map(|part| Placed::output(byte_offsets(layout, at)[part], lens[part])))
+        Self(
+            layout,
+            [0, 1, 2, 3].map(|part| Placed::output(byte_offsets(layout, at)[part], lens[part])),
+        )
     }
 
     pub fn input(q: &Quantized, at: Offsets) -> Self {
@@ -44,7 +47,10 @@ impl Buffers<Placed<u8>> {
     /// An output that starts with a value's bytes.
     pub fn holding(q: &Quantized, at: Offsets) -> Self {
         let mut out = Self::output(q.layout(), at);
-        out.1.iter_mut().zip(bytes_of(q)).for_each(|(part, bytes)| part.slice().copy_from_slice(bytes));
+        out.1
+            .iter_mut()
+            .zip(bytes_of(q))
+            .for_each(|(part, bytes)| part.slice().copy_from_slice(bytes));
         out
     }
 

@@ -31,12 +31,22 @@ pub struct Job<T> {
 
 impl<T: Sample> Job<T> {
     pub fn new(recipe: Recipe, values: Vec<T>, shape: [usize; 2]) -> Self {
-        Self { recipe, values, shape, at: Offsets::NONE, parts: Parts::One, has_both: false, seed: [None; 2] }
+        Self {
+            recipe,
+            values,
+            shape,
+            at: Offsets::NONE,
+            parts: Parts::One,
+            has_both: false,
+            seed: [None; 2],
+        }
     }
 
     fn recipes(&self) -> Vec<Recipe> {
         match self.has_both {
-            true => [Orientation::Rows, Orientation::Columns].map(|way| self.recipe.orientation(way)).into(),
+            true => [Orientation::Rows, Orientation::Columns]
+                .map(|way| self.recipe.orientation(way))
+                .into(),
             false => vec![self.recipe],
         }
     }
@@ -69,11 +79,16 @@ impl<T: Sample> Job<T> {
     ) -> Result<R> {
         let (stream, [rows, cols]) = (gpu.stream()?, self.shape);
         let input = with_gaps(&self.values, cols, self.at).upload(gpu, &stream);
-        let ends = gpu.upload(if let Parts::Groups(ends) = &self.parts { &ends[..] } else { &[] }, &stream)?;
-        let [seed, offset] = self.seed.map(|word| word.map(|word| gpu.upload(&[word], &stream).unwrap()));
+        let ends = gpu
+            .upload(if let Parts::Groups(ends) = &self.parts { &ends[..] } else { &[] }, &stream)?;
+        let [seed, offset] =
+            self.seed.map(|word| word.map(|word| gpu.upload(&[word], &stream).unwrap()));
         let values = input.view();
         let matrix = DeviceMatrix::strided(&values, rows, cols, cols + self.at.gap)?;
-        let matrix = offset.iter().try_fold(seed.iter().try_fold(matrix, DeviceMatrix::seed)?, DeviceMatrix::seed_offset)?;
+        let matrix = offset.iter().try_fold(
+            seed.iter().try_fold(matrix, DeviceMatrix::seed)?,
+            DeviceMatrix::seed_offset,
+        )?;
         let matrix = match self.parts {
             Parts::One => matrix,
             Parts::Stack(count) => matrix.stacked(count)?,
@@ -85,23 +100,33 @@ impl<T: Sample> Job<T> {
     /// Each output.
     pub fn quantize(&self, backend: Backend) -> Result<Vec<Quantized>> {
         let (recipe, layouts) = (&self.recipe, self.layouts()?);
-        let mut outs: Vec<_> = layouts.into_iter().map(|layout| Buffers::output(layout, self.at)).collect();
+        let mut outs: Vec<_> =
+            layouts.into_iter().map(|layout| Buffers::output(layout, self.at)).collect();
         match backend {
             Backend::Reference => {
                 let each = |recipe| self.on_host(|matrix| reference::quantize(recipe, matrix));
                 return self.recipes().iter().map(each).collect();
             }
             Backend::Cpu(cpu) => self.on_host(|matrix| match &mut outs[..] {
-                [first, second] => cpu.quantize_both_into(recipe, matrix, &mut first.slices(), &mut second.slices()),
+                [first, second] => cpu.quantize_both_into(
+                    recipe,
+                    matrix,
+                    &mut first.slices(),
+                    &mut second.slices(),
+                ),
                 outs => cpu.quantize_into(recipe, matrix, &mut outs[0].slices()),
             })?,
             Backend::Gpu(gpu) => {
                 outs = self.on_device(gpu, |matrix, stream| {
                     let mut outs: Vec<_> = outs.iter().map(|out| out.upload(gpu, stream)).collect();
                     match &mut outs[..] {
-                        [first, second] => {
-                            gpu.quantize_both_into(recipe, matrix, &mut first.views_mut(), &mut second.views_mut(), stream)
-                        }
+                        [first, second] => gpu.quantize_both_into(
+                            recipe,
+                            matrix,
+                            &mut first.views_mut(),
+                            &mut second.views_mut(),
+                            stream,
+                        ),
                         outs => gpu.quantize_into(recipe, matrix, &mut outs[0].views_mut(), stream),
                     }?;
                     Ok(outs.into_iter().map(|out| out.download(gpu, stream)).collect())
@@ -114,21 +139,36 @@ impl<T: Sample> Job<T> {
     /// In place, it must be one matrix with no gaps.
     pub fn fake_quantize(&self, backend: Backend, is_in_place: bool) -> Result<Vec<T>> {
         let (recipe, layout, [rows, cols]) = (&self.recipe, self.layouts()?[0], self.shape);
-        let mut out = Placed::output(if is_in_place { self.at.values } else { self.at.codes }, self.values.len());
+        let mut out = Placed::output(
+            if is_in_place { self.at.values } else { self.at.codes },
+            self.values.len(),
+        );
         if is_in_place {
             out.slice().copy_from_slice(&self.values);
         }
         match backend {
-            Backend::Reference => return self.on_host(|matrix| reference::fake_quantize(recipe, matrix)),
-            Backend::Cpu(cpu) if is_in_place => cpu.fake_quantize_in_place(recipe, out.slice(), rows, cols)?,
-            Backend::Cpu(cpu) => self.on_host(|matrix| cpu.fake_quantize_into(recipe, matrix, out.slice()))?,
+            Backend::Reference => {
+                return self.on_host(|matrix| reference::fake_quantize(recipe, matrix));
+            }
+            Backend::Cpu(cpu) if is_in_place => {
+                cpu.fake_quantize_in_place(recipe, out.slice(), rows, cols)?
+            }
+            Backend::Cpu(cpu) => {
+                self.on_host(|matrix| cpu.fake_quantize_into(recipe, matrix, out.slice()))?
+            }
             Backend::Gpu(gpu) => {
                 out = self.on_device(gpu, |matrix, stream| {
-                    let scratch = Placed::output(self.at.scales, Gpu::fake_quantize_scratch_len(recipe, layout));
-                    let (mut out, mut scratch) = (out.upload(gpu, stream), scratch.upload(gpu, stream));
+                    let scratch = Placed::output(
+                        self.at.scales,
+                        Gpu::fake_quantize_scratch_len(recipe, layout),
+                    );
+                    let (mut out, mut scratch) =
+                        (out.upload(gpu, stream), scratch.upload(gpu, stream));
                     let (values, bytes) = (&mut out.view_mut(), &mut scratch.view_mut());
                     match is_in_place {
-                        true => gpu.fake_quantize_in_place(recipe, values, self.shape, bytes, stream),
+                        true => {
+                            gpu.fake_quantize_in_place(recipe, values, self.shape, bytes, stream)
+                        }
                         false => gpu.fake_quantize_into(recipe, matrix, values, bytes, stream),
                     }?;
                     scratch.download(gpu, stream).result();
@@ -148,7 +188,9 @@ impl<T: Sample> Job<T> {
     pub fn quantize_on(&self, backends: impl IntoIterator<Item = Backend>) -> Vec<Quantized> {
         let expected = self.quantize(Backend::Reference).unwrap();
         for backend in backends {
-            let all = self.quantize(backend).unwrap_or_else(|error| panic!("{:?}: {error}", (backend, self.context())));
+            let all = self
+                .quantize(backend)
+                .unwrap_or_else(|error| panic!("{:?}: {error}", (backend, self.context())));
             for (got, expected) in all.iter().zip(&expected) {
                 assert_same_quantized(got, expected, &(backend, expected.layout(), self.context()));
             }
@@ -167,12 +209,19 @@ impl<T: Sample> Job<T> {
     /// Checks that these back ends' round trips are the reference's two calls, in place too if that is possible.
     #[track_caller]
     pub fn fake_quantize_on(&self, backends: impl IntoIterator<Item = Backend>) {
-        let expected: Vec<T> = reference::dequantize(&self.quantize(Backend::Reference).unwrap()[0]).unwrap();
+        let expected: Vec<T> =
+            reference::dequantize(&self.quantize(Backend::Reference).unwrap()[0]).unwrap();
         for backend in backends {
             for is_in_place in [false, true] {
-                if !is_in_place || self.at.gap == 0 && matches!(self.parts, Parts::One) && self.seed == [None; 2] {
+                if !is_in_place
+                    || self.at.gap == 0
+                        && matches!(self.parts, Parts::One)
+                        && self.seed == [None; 2]
+                {
                     let context = (backend, is_in_place, self.context());
-                    let got = self.fake_quantize(backend, is_in_place).unwrap_or_else(|error| panic!("{context:?}: {error}"));
+                    let got = self
+                        .fake_quantize(backend, is_in_place)
+                        .unwrap_or_else(|error| panic!("{context:?}: {error}"));
                     assert_same(&got, &expected, &context);
                 }
             }

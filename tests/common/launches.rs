@@ -13,31 +13,51 @@ use super::product::SCHEMES;
 /// At least one launch of every template.
 pub fn all_launches(gpu: &Gpu) -> Vec<Launch> {
     let of_options = [of_options::<f32>(gpu), of_options::<bf16>(gpu)].into_iter().flatten();
-    launches(gpu, for_every_kernel, CAST_LEN).into_iter().chain(matmul_launches(gpu)).chain(of_options).collect()
+    launches(gpu, for_every_kernel, CAST_LEN)
+        .into_iter()
+        .chain(matmul_launches(gpu))
+        .chain(of_options)
+        .collect()
 }
 
 /// Launches with rotations, square blocks, parts and seeds in memory, and round trips, for a scheme of each kind.
 fn of_options<T: Sample>(gpu: &Gpu) -> Vec<Launch> {
     use Scheme::*;
     let (stream, [rows, cols]) = (gpu.stream().unwrap(), [256, 128]);
-    let (values, ends) = (gpu.zeroed::<T>(rows * cols, &stream).unwrap(), gpu.zeroed::<i32>(2, &stream).unwrap());
-    let (seed, indices) = (gpu.zeroed::<u64>(1, &stream).unwrap(), gpu.zeroed::<i32>(rows, &stream).unwrap());
+    let (values, ends) =
+        (gpu.zeroed::<T>(rows * cols, &stream).unwrap(), gpu.zeroed::<i32>(2, &stream).unwrap());
+    let (seed, indices) =
+        (gpu.zeroed::<u64>(1, &stream).unwrap(), gpu.zeroed::<i32>(rows, &stream).unwrap());
     let matrix = DeviceMatrix::new(&values, rows, cols).unwrap();
     let ragged = DeviceMatrix::strided(&values, rows, cols - 1, cols).unwrap();
     let (stack, groups) = (matrix.stacked(2).unwrap(), matrix.group_ends(&ends));
     let calls = |scheme| {
         let plain = Recipe::new(scheme);
-        let (swizzled, stochastic) = (plain.scale_layout(ScaleLayout::Swizzled), plain.stochastic(Seed::new(1)));
-        let (of_columns, squares) = (plain.column_rotation(Hadamard::TRANSFORMER_ENGINE), plain.square_blocks());
+        let (swizzled, stochastic) =
+            (plain.scale_layout(ScaleLayout::Swizzled), plain.stochastic(Seed::new(1)));
+        let (of_columns, squares) =
+            (plain.column_rotation(Hadamard::TRANSFORMER_ENGINE), plain.square_blocks());
         let rotated = plain.rotation(Hadamard::new(32, 0).unwrap());
         // Options that a scheme does not have launch nothing.
         for recipe in [plain, squares, of_columns, of_columns.stochastic(Seed::new(1))] {
             _ = gpu.quantize_both(&recipe, matrix, &stream);
         }
-        for (recipe, input) in [(plain, matrix), (plain, ragged), (stochastic, matrix), (squares, matrix), (rotated, matrix)] {
+        for (recipe, input) in [
+            (plain, matrix),
+            (plain, ragged),
+            (stochastic, matrix),
+            (squares, matrix),
+            (rotated, matrix),
+        ] {
             _ = gpu.fake_quantize(&recipe, input, &stream);
         }
-        for (recipe, input) in [(plain, stack), (plain, groups), (swizzled, groups), (rotated, matrix), (plain, matrix.seed(&seed).unwrap())] {
+        for (recipe, input) in [
+            (plain, stack),
+            (plain, groups),
+            (swizzled, groups),
+            (rotated, matrix),
+            (plain, matrix.seed(&seed).unwrap()),
+        ] {
             let Ok(mut q) = gpu.quantize(&recipe, input, &stream) else { continue };
             gpu.dequantize::<T>(&q, &stream).unwrap();
             _ = gpu.reorder_scales(&q, ScaleLayout::Swizzled, &stream);
@@ -45,7 +65,16 @@ fn of_options<T: Sample>(gpu: &Gpu) -> Vec<Launch> {
             _ = gpu.dequantize_rows::<T, _>(&q, &indices, &stream);
         }
     };
-    let schemes = [Mxfp4, Mxfp8E4m3, Nvfp4, Nvfp4CompressedTensors, Nvfp4TransformerEngine, Fp8Tensor, Fp8Row, Fp8Tile128x128];
+    let schemes = [
+        Mxfp4,
+        Mxfp8E4m3,
+        Nvfp4,
+        Nvfp4CompressedTensors,
+        Nvfp4TransformerEngine,
+        Fp8Tensor,
+        Fp8Row,
+        Fp8Tile128x128,
+    ];
     mxcast_sim::record(|| schemes.into_iter().for_each(calls)).launches
 }
 

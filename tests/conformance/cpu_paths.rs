@@ -124,7 +124,8 @@ fn one_given_scale_over_rows_with_gaps() {
 }
 
 fn searches() -> impl Iterator<Item = Recipe> {
-    let recipes = Scheme::ALL.iter().map(|&scheme| Recipe::new(scheme).scale_rule(ScaleRule::Search));
+    let recipes =
+        Scheme::ALL.iter().map(|&scheme| Recipe::new(scheme).scale_rule(ScaleRule::Search));
     recipes.filter(|recipe| recipe.layout(1, 1).is_ok())
 }
 

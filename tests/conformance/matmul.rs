@@ -368,7 +368,10 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
             "wrong length for the experts' indices: expected 2, got 3".into(),
         ),
         (
-            Product { weights: with(|layout| layout.with_rotation(Some(Hadamard::TRANSFORMER_ENGINE))), ..good.clone() },
+            Product {
+                weights: with(|layout| layout.with_rotation(Some(Hadamard::TRANSFORMER_ENGINE))),
+                ..good.clone()
+            },
             "nvfp4 does not support matmul with rotated weights".into(),
         ),
         (

@@ -1,7 +1,9 @@
 //! Bad requests get an error that names the cause.
 
 use mxcast::cpu::{self, Cpu, SimdLevel};
-use mxcast::{Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme};
+use mxcast::{
+    Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme,
+};
 
 use crate::common::message;
 
@@ -84,9 +86,21 @@ fn each_option_works_or_is_refused_by_name() {
             |name| !name.starts_with("nvfp4"),
         ),
         ("square blocks", Recipe::square_blocks, |name| !name.starts_with("fp8")),
-        ("a rotation", |recipe| recipe.rotation(Hadamard::TRANSFORMER_ENGINE), |name| !name.starts_with("fp8")),
-        ("DeepGEMM's scales", |recipe| recipe.scale_layout(ScaleLayout::DeepGemm), |name| name.ends_with("x128")),
-        ("scaled_mm's scales", |recipe| recipe.scale_layout(ScaleLayout::ScaledMm), |name| name.ends_with("x128")),
+        (
+            "a rotation",
+            |recipe| recipe.rotation(Hadamard::TRANSFORMER_ENGINE),
+            |name| !name.starts_with("fp8"),
+        ),
+        (
+            "DeepGEMM's scales",
+            |recipe| recipe.scale_layout(ScaleLayout::DeepGemm),
+            |name| name.ends_with("x128"),
+        ),
+        (
+            "scaled_mm's scales",
+            |recipe| recipe.scale_layout(ScaleLayout::ScaledMm),
+            |name| name.ends_with("x128"),
+        ),
         (
             "a given global scale",
             |recipe| recipe.global_scale(2.0),

@@ -1,6 +1,9 @@
 //! Transformer Engine's recipe, square blocks, rotations, and what FP8 matrix multiplies read.
 
-use mxcast::{Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, bf16, cpu, f16, reference};
+use mxcast::{
+    Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, bf16,
+    cpu, f16, reference,
+};
 
 use crate::blocks::Golden;
 use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
@@ -25,11 +28,17 @@ fn transposed<T: Copy>(values: &[T], cols: usize) -> Vec<T> {
 fn transformer_engines_bytes() {
     let (golden, plain) = (golden(), Recipe::new(Scheme::Nvfp4TransformerEngine));
     let rotated = plain.column_rotation(Hadamard::TRANSFORMER_ENGINE);
-    for (case, recipe) in [("plain", plain), ("square", plain.square_blocks()), ("rotated", rotated)] {
+    for (case, recipe) in
+        [("plain", plain), ("square", plain.square_blocks()), ("rotated", rotated)]
+    {
         let job = both::<bf16>(recipe, golden.get("te.input"), golden.shape("te.input"));
         for (q, way) in job.everywhere().iter().zip(["rows", "columns"]) {
             let name = |part: &str| format!("te.{case}.{way}.{part}");
-            assert_eq!(q.global_scale(), Some(2688.0 / golden.get::<f32>(&name("amax"))[0]), "{case} {way}");
+            assert_eq!(
+                q.global_scale(),
+                Some(2688.0 / golden.get::<f32>(&name("amax"))[0]),
+                "{case} {way}"
+            );
             assert_same(q.scales(), &golden.get(&name("scales")), &name("scales"));
             assert_same(q.codes(), &golden.get(&name("codes")), &name("codes"));
         }
@@ -49,11 +58,17 @@ fn torchaos_square_blocks() {
 #[test]
 fn both_orientations_of_square_blocks_decode_alike() {
     let (rng, [rows, cols]) = (&mut rng(1), [141, 45]);
-    let squares = [Scheme::Mxfp6E2m3, Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors].map(|scheme| Recipe::new(scheme).square_blocks());
+    let squares = [Scheme::Mxfp6E2m3, Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors]
+        .map(|scheme| Recipe::new(scheme).square_blocks());
     let tiles = [Scheme::Fp8Tile128x128, Scheme::Fp8E5m2Tensor].map(Recipe::new);
     for recipe in squares.into_iter().chain(tiles) {
-        let job = both::<f16>(recipe.stochastic(mxcast::Seed::new(2)), finite_sample(rng, rows * cols), [rows, cols]);
-        let decoded: Vec<Vec<f32>> = job.everywhere().iter().map(|q| reference::dequantize(q).unwrap()).collect();
+        let job = both::<f16>(
+            recipe.stochastic(mxcast::Seed::new(2)),
+            finite_sample(rng, rows * cols),
+            [rows, cols],
+        );
+        let decoded: Vec<Vec<f32>> =
+            job.everywhere().iter().map(|q| reference::dequantize(q).unwrap()).collect();
         assert_same(&transposed(&decoded[0], cols), &decoded[1], &recipe);
     }
 }
@@ -65,31 +80,46 @@ fn a_rotation_is_the_hadamard_matrix_and_decoding_undoes_it() {
         let signs = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c834_u128 >> (128 - size);
         let (rotation, norm) = (Hadamard::new(size, signs).unwrap(), (size as f32).sqrt());
         assert_eq!((rotation.size(), rotation.signs()), (size, signs));
-        let identity: Vec<f32> = (0..size * size).map(|at| if at / size == at % size { norm } else { 0.0 }).collect();
+        let identity: Vec<f32> =
+            (0..size * size).map(|at| if at / size == at % size { norm } else { 0.0 }).collect();
         let recipe = Recipe::new(Scheme::Mxfp8E4m3).scale_rule(ScaleRule::Rceil).rotation(rotation);
         let q = quantize_everywhere(&recipe, &identity, [size, size], Offsets::NONE);
         assert_eq!(q.layout().rotation(), Some(rotation));
 
         let plain = q.layout().with_rotation(None).unwrap();
         let rotated = Quantized::from_parts(plain, &q.codes()[..], &q.scales()[..]).unwrap();
-        let entry = |row: usize, col: usize| 1.0 - 2.0 * (((row & col).count_ones() + (signs >> row & 1) as u32) % 2) as f32;
+        let entry = |row: usize, col: usize| {
+            1.0 - 2.0 * (((row & col).count_ones() + (signs >> row & 1) as u32) % 2) as f32
+        };
         let expected = Vec::from_iter((0..size * size).map(|at| entry(at / size, at % size)));
         assert_eq!(reference::dequantize::<f32>(&rotated).unwrap(), expected, "{size}");
         let decoded = dequantize_everywhere::<f32>(&q, Offsets::NONE);
-        assert!(decoded.iter().zip(&identity).all(|(got, given)| (got - given).abs() < 1e-5), "{size}");
+        assert!(
+            decoded.iter().zip(&identity).all(|(got, given)| (got - given).abs() < 1e-5),
+            "{size}"
+        );
     }
 }
 
 #[test]
 fn each_orientation_may_have_its_own_rotation_and_global_scale() {
-    let (rng, [small, large]) = (&mut rng(2), [(32, 0xabcd_1234), (128, 77)].map(|(size, signs)| Hadamard::new(size, signs).unwrap()));
+    let (rng, [small, large]) = (
+        &mut rng(2),
+        [(32, 0xabcd_1234), (128, 77)].map(|(size, signs)| Hadamard::new(size, signs).unwrap()),
+    );
     let plain = Recipe::new(Scheme::Nvfp4);
     for recipe in [plain.rotation(small), plain.rotation(small).column_rotation(large)] {
         let values = sample::<bf16>(rng, 128 * 32);
-        let [by_rows, by_columns] = &both(recipe, values.clone(), [128, 32]).everywhere()[..] else { panic!() };
+        let [by_rows, by_columns] = &both(recipe, values.clone(), [128, 32]).everywhere()[..]
+        else {
+            panic!()
+        };
         let of_columns = plain.rotation(by_columns.layout().rotation().unwrap());
         let turned = transposed(&values, 32);
-        assert_eq!(Ok(by_columns), reference::quantize(&of_columns, Matrix::new(&turned, 32, 128).unwrap()).as_ref());
+        assert_eq!(
+            Ok(by_columns),
+            reference::quantize(&of_columns, Matrix::new(&turned, 32, 128).unwrap()).as_ref()
+        );
         assert_ne!(by_rows.global_scale(), by_columns.global_scale());
     }
 }
@@ -98,7 +128,10 @@ fn each_orientation_may_have_its_own_rotation_and_global_scale() {
 fn a_rotation_that_overflows_its_type_gives_nan_and_spares_other_runs() {
     let recipe = Recipe::new(Scheme::Nvfp4).rotation(Hadamard::new(16, 0).unwrap());
     let values = [[f16::MAX; 16], [f16::ONE; 16]].concat();
-    let decoded = dequantize_everywhere::<f32>(&quantize_everywhere(&recipe, &values, [1, 32], Offsets::NONE), Offsets::NONE);
+    let decoded = dequantize_everywhere::<f32>(
+        &quantize_everywhere(&recipe, &values, [1, 32], Offsets::NONE),
+        Offsets::NONE,
+    );
     assert!(decoded[..16].iter().all(|value| value.is_nan()));
     assert!(decoded[16..].iter().all(|value| (value - 1.0).abs() < 1e-6), "{decoded:?}");
 }
@@ -106,26 +139,47 @@ fn a_rotation_that_overflows_its_type_gives_nan_and_spares_other_runs() {
 #[test]
 fn there_is_no_other_rotation() {
     for (size, signs) in [(0, 0), (8, 0), (48, 0), (256, 0), (272, 0), (16, 1 << 16)] {
-        assert!(message(Hadamard::new(size, signs)).contains(&format!("not {size} with the signs {signs:#x}")));
+        assert!(
+            message(Hadamard::new(size, signs))
+                .contains(&format!("not {size} with the signs {signs:#x}"))
+        );
     }
     let recipe = Recipe::new(Scheme::Mxfp4).column_rotation(Hadamard::TRANSFORMER_ENGINE);
-    assert_eq!(message(recipe.orientation(Orientation::Columns).layout(24, 16)), "24 values are not whole rotations of 16");
-    assert_eq!(message(recipe.square_blocks().layout(32, 32)), "mxfp4 does not support square blocks with a rotation");
+    assert_eq!(
+        message(recipe.orientation(Orientation::Columns).layout(24, 16)),
+        "24 values are not whole rotations of 16"
+    );
+    assert_eq!(
+        message(recipe.square_blocks().layout(32, 32)),
+        "mxfp4 does not support square blocks with a rotation"
+    );
 }
 
 #[test]
 fn fp8_scales_under_rceil_are_the_least_powers_of_two_that_do_not_saturate() {
     let amaxes = [448.0, 448_f32.next_up(), 448_f32.next_down(), 224.0, 1.0, 0.0, 1e-44, f32::MAX];
     let exponents = [0, 1, 0, -1, -8, 0, -126, 120];
-    let expected = exponents.map(|exponent| 2_f64.powi(exponent) as f32).map(f32::to_le_bytes).concat();
-    for scheme in [Scheme::Fp8Row, Scheme::Fp8Tile1x128, Scheme::Fp8Tile128x128, Scheme::Fp8Tensor] {
+    let expected =
+        exponents.map(|exponent| 2_f64.powi(exponent) as f32).map(f32::to_le_bytes).concat();
+    for scheme in [Scheme::Fp8Row, Scheme::Fp8Tile1x128, Scheme::Fp8Tile128x128, Scheme::Fp8Tensor]
+    {
         let recipe = Recipe::new(scheme).scale_rule(ScaleRule::Rceil);
-        let job = Job { parts: Parts::Stack(amaxes.len()), ..Job::new(recipe, amaxes.into(), [amaxes.len(), 1]) };
+        let job = Job {
+            parts: Parts::Stack(amaxes.len()),
+            ..Job::new(recipe, amaxes.into(), [amaxes.len(), 1])
+        };
         assert_eq!(*job.everywhere()[0].scales(), expected, "{scheme}");
     }
     let recipe = Recipe::new(Scheme::Fp8Tensor).scale_rule(ScaleRule::Rceil);
-    for (given, scale) in [(recipe.global_scale(3.0), 4.0), (recipe.global_scale_for(449.0), 2.0), (recipe.global_scale(f32::MAX), 2_f32.powi(127))] {
-        assert_eq!(*quantize_everywhere(&given, &[1.0_f32], [1, 1], Offsets::NONE).scales(), scale.to_le_bytes());
+    for (given, scale) in [
+        (recipe.global_scale(3.0), 4.0),
+        (recipe.global_scale_for(449.0), 2.0),
+        (recipe.global_scale(f32::MAX), 2_f32.powi(127)),
+    ] {
+        assert_eq!(
+            *quantize_everywhere(&given, &[1.0_f32], [1, 1], Offsets::NONE).scales(),
+            scale.to_le_bytes()
+        );
     }
 }
 
@@ -140,26 +194,36 @@ fn fp8_scales_lie_where_each_reader_looks_and_ones_pad_them() {
         (Scheme::Fp8Tile128x128, ScaleLayout::DeepGemm, [3, 1, 2 * 3]),
         (Scheme::Fp8Tile128x128, ScaleLayout::ScaledMm, [4, 1, 2 * 4]),
     ] {
-        let linear = reference::quantize(&Recipe::new(scheme), Matrix::new(&values, rows, cols).unwrap()).unwrap();
+        let linear =
+            reference::quantize(&Recipe::new(scheme), Matrix::new(&values, rows, cols).unwrap())
+                .unwrap();
         let mut expected = vec![1_f32.to_le_bytes(); len];
         for (at, scale) in linear.scales().as_chunks().0.iter().enumerate() {
             expected[at / 3 * down + at % 3 * across] = *scale;
         }
-        let q = Job::new(Recipe::new(scheme).scale_layout(order), values.clone(), [rows, cols]).everywhere().remove(0);
-        assert_eq!((q.codes(), q.scales()), (linear.codes(), &expected.concat()), "{scheme} {order:?}");
+        let q = Job::new(Recipe::new(scheme).scale_layout(order), values.clone(), [rows, cols])
+            .everywhere()
+            .remove(0);
+        assert_eq!(
+            (q.codes(), q.scales()),
+            (linear.codes(), &expected.concat()),
+            "{scheme} {order:?}"
+        );
     }
 }
 
 pub fn reordered(backend: Backend, q: &Quantized, order: ScaleLayout, at: Offsets) -> Vec<u8> {
     let layout: Layout = q.layout().with_scale_layout(order).unwrap();
-    let (mut parts, mut out) = (Buffers::input(q, at), Placed::output(4 * at.codes, layout.scale_bytes()));
+    let (mut parts, mut out) =
+        (Buffers::input(q, at), Placed::output(4 * at.codes, layout.scale_bytes()));
     match backend {
         Backend::Reference => return reference::reorder_scales(q, order).unwrap(),
         Backend::Cpu(_) => cpu::reorder_scales_into(&parts.slices(), order, out.slice()).unwrap(),
         Backend::Gpu(gpu) => {
             let stream = gpu.stream().unwrap();
             let (parts, mut uploaded) = (parts.upload(gpu, &stream), out.upload(gpu, &stream));
-            gpu.reorder_scales_into(&parts.views(), order, &mut uploaded.view_mut(), &stream).unwrap();
+            gpu.reorder_scales_into(&parts.views(), order, &mut uploaded.view_mut(), &stream)
+                .unwrap();
             out = uploaded.download(gpu, &stream);
         }
     }
@@ -177,13 +241,24 @@ fn reordered_scales_are_those_that_quantizing_in_that_order_gives() {
         (Recipe::new(Scheme::Fp8Tensor), &[Linear]),
     ] {
         for parts in [Parts::One, Parts::Stack(2), Parts::Groups(vec![1, 1, 200])] {
-            let job = |&order| Job { parts: parts.clone(), ..Job::new(recipe.scale_layout(order), values.clone(), shape) };
-            let all: Vec<_> = orders.iter().map(job).filter_map(|job| job.quantize(Backend::Cpu(cpu::Cpu::new())).ok()?.pop()).collect();
+            let job = |&order| Job {
+                parts: parts.clone(),
+                ..Job::new(recipe.scale_layout(order), values.clone(), shape)
+            };
+            let all: Vec<_> = orders
+                .iter()
+                .map(job)
+                .filter_map(|job| job.quantize(Backend::Cpu(cpu::Cpu::new())).ok()?.pop())
+                .collect();
             assert!(!all.is_empty());
             for (from, to) in all.iter().zip(all.iter().cycle().skip(1)) {
                 let order = to.layout().scale_layout();
                 for backend in Backend::all() {
-                    assert_same(&reordered(backend, from, order, Offsets::UNALIGNED), to.scales(), &(backend, to.layout()));
+                    assert_same(
+                        &reordered(backend, from, order, Offsets::UNALIGNED),
+                        to.scales(),
+                        &(backend, to.layout()),
+                    );
                 }
                 assert_eq!(from.clone().with_scales(order, to.scales().clone()).as_ref(), Ok(to));
             }

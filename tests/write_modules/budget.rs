@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use mxcast_kernels::Format;
 use mxcast_kernels::internal::product::GROUP;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS, TILE, UNIT,
-    VECTOR_BYTES, ValueKind,
+    BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS, TILE,
+    UNIT, VECTOR_BYTES, ValueKind,
 };
 
 /// All that a thread does.

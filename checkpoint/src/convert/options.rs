@@ -18,7 +18,8 @@ impl TensorRecipe {
     /// Files hold NVFP4 in the convention of compressed-tensors, whose names they use. So
     /// any NVFP4 stands for [`Scheme::Nvfp4CompressedTensors`] here.
     pub fn new(scheme: Scheme) -> Self {
-        let scheme = if scheme.has_global_scale() { Scheme::Nvfp4CompressedTensors } else { scheme };
+        let scheme =
+            if scheme.has_global_scale() { Scheme::Nvfp4CompressedTensors } else { scheme };
         let has_one_rule = scheme.scale_format() == Format::F32;
         Self { scheme, scale_rule: if has_one_rule { ScaleRule::Amax } else { ScaleRule::Search } }
     }

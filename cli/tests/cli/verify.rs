@@ -67,7 +67,14 @@ fn there_is_a_suite_for_everything() {
         expected.extend(rules.iter().map(|rule| format!("quantize/{scheme}/{rule}")));
         expected.extend(["dequantize", "options"].map(|kind| format!("{kind}/{scheme}")));
     }
-    for scheme in ["mxfp4", "nvfp4", "nvfp4_compressed_tensors", "nvfp4_transformer_engine", "mxfp6_e2m3", "mxint8"] {
+    for scheme in [
+        "mxfp4",
+        "nvfp4",
+        "nvfp4_compressed_tensors",
+        "nvfp4_transformer_engine",
+        "mxfp6_e2m3",
+        "mxint8",
+    ] {
         expected.push(format!("matmul/{scheme}"));
     }
     for function in Function::ALL {

@@ -2,8 +2,8 @@
 
 use mxcast_kernels::Scheme;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, DequantizeArgs, Method, Plane, ReorderArgs, SLOTS, Signs, UNIT,
-    VECTOR_BYTES, Values, kernels,
+    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, DequantizeArgs, Method, Plane, ReorderArgs,
+    SLOTS, Signs, UNIT, VECTOR_BYTES, Values, kernels,
 };
 
 use super::Planner;
@@ -24,7 +24,8 @@ impl Planner {
         let constants = Constants { format, method, block, row_rotation, ..self.constants() };
         check_scheme(kernels::DEQUANTIZE_GENERAL, constants)?;
         self.join_rows(&mut values, &mut plane.geometry);
-        let args = |values| DequantizeArgs { values, plane, scale: 0, signs, table: self.parts.table };
+        let args =
+            |values| DequantizeArgs { values, plane, scale: 0, signs, table: self.parts.table };
 
         let (len, per_vector) =
             (values.rows * values.cols, VECTOR_BYTES / self.values.size() as u64);

@@ -15,12 +15,18 @@ pub const LONGEST_FAKE_ROW: u64 = kernels::FAKE.id().bounds().threads as u64 * U
 impl Planner {
     /// The request is by rows, with no search, and is not empty. Its plane gives the shape, and scratch:
     /// 11 bytes of codes, and any global scales.
-    pub fn fake(&self, request: &QuantizeRequest, out: u64) -> Result<(GlobalScalePlan, Launch<FakeArgs>), NoKernel> {
+    pub fn fake(
+        &self,
+        request: &QuantizeRequest,
+        out: u64,
+    ) -> Result<(GlobalScalePlan, Launch<FakeArgs>), NoKernel> {
         let (constants, mut input, global) = self.prepare(request)?;
         let geometry = &mut { input.by_rows.geometry };
         input.by_rows = Plane::default();
         let patch = match (geometry.row_shift, geometry.col_shift) {
-            (0, Geometry::ALL) => row_patch(input.values.cols, UNIT, kernels::FAKE.id().bounds().threads),
+            (0, Geometry::ALL) => {
+                row_patch(input.values.cols, UNIT, kernels::FAKE.id().bounds().threads)
+            }
             (1..Geometry::ALL, _) => SQUARE,
             _ if request.is_square => SQUARE,
             _ => {

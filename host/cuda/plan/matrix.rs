@@ -1,8 +1,8 @@
 //! What a matrix's shape and alignment allow.
 
 use mxcast_kernels::internal::{
-    Geometry, MAX_UNITS, OCTET, PatchShape, SQUARE_THREADS, UNIT, VECTOR_BYTES,
-    ValueKind, Values, WARP,
+    Geometry, MAX_UNITS, OCTET, PatchShape, SQUARE_THREADS, UNIT, VECTOR_BYTES, ValueKind, Values,
+    WARP,
 };
 
 use super::Planner;
@@ -12,8 +12,7 @@ use super::launch::Patch;
 pub const FEWEST_TILED: u64 = 16;
 
 /// The patch that is one block of 128 by 128.
-pub const SQUARE: Patch =
-    Patch { shape: PatchShape::Stack, threads: SQUARE_THREADS };
+pub const SQUARE: Patch = Patch { shape: PatchShape::Stack, threads: SQUARE_THREADS };
 
 /// Whether every row is of whole octets, and starts aligned.
 pub fn has_whole_octets(values: &Values, kind: ValueKind) -> bool {
@@ -27,24 +26,27 @@ pub fn fits_dense(len: u64) -> bool {
 }
 
 impl Planner {
-/// Makes the rows one long row, if their values, codes and scales are the same bytes that way.
-pub(super) fn join_rows(&self, values: &mut Values, geometry: &mut Geometry) {
-    let whole_blocks =
-        geometry.has_short_blocks() && geometry.cols.is_multiple_of(1 << geometry.col_shift);
-    let has_one_scale = geometry.row_shift == Geometry::ALL;
-    if self.has_even_parts() && values.stride == values.cols && geometry.is_row_major() && (whole_blocks || has_one_scale) {
-        *values = Values::row(values.address, values.rows * values.cols);
-        *geometry = Geometry {
-            rows: 1,
-            cols: values.cols,
-            code_row_bytes: geometry.rows * geometry.code_row_bytes,
-            scale_rows: 1,
-            scale_cols: geometry.scale_rows * geometry.scale_cols,
-            ..*geometry
-        };
+    /// Makes the rows one long row, if their values, codes and scales are the same bytes that way.
+    pub(super) fn join_rows(&self, values: &mut Values, geometry: &mut Geometry) {
+        let whole_blocks =
+            geometry.has_short_blocks() && geometry.cols.is_multiple_of(1 << geometry.col_shift);
+        let has_one_scale = geometry.row_shift == Geometry::ALL;
+        if self.has_even_parts()
+            && values.stride == values.cols
+            && geometry.is_row_major()
+            && (whole_blocks || has_one_scale)
+        {
+            *values = Values::row(values.address, values.rows * values.cols);
+            *geometry = Geometry {
+                rows: 1,
+                cols: values.cols,
+                code_row_bytes: geometry.rows * geometry.code_row_bytes,
+                scale_rows: 1,
+                scale_cols: geometry.scale_rows * geometry.scale_cols,
+                ..*geometry
+            };
+        }
     }
-}
-
 }
 
 /// Whether the values and their scales suit a dense kernel.

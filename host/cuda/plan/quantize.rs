@@ -2,15 +2,13 @@
 
 use mxcast_kernels::Seed;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Kernel, Method, OCTET, Plane, QuantizeArgs,
-    Cut, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, Scaler, Signs, TILE, TILE_BYTES, UNIT, VECTOR_BYTES,
-    Values, WARP, kernels,
+    BLOCK_THREADS, BlockShape, CODES_ALIGN, Constants, Cut, Kernel, Method, OCTET, Plane,
+    QuantizeArgs, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, Scaler, Signs, TILE,
+    TILE_BYTES, UNIT, VECTOR_BYTES, Values, WARP, kernels,
 };
 
 use super::launch::{Launch, NoKernel, Patch, check_scheme, cover};
-use super::matrix::{
-    FEWEST_TILED, SQUARE, any_patch, has_whole_octets, is_dense, row_patch,
-};
+use super::matrix::{FEWEST_TILED, SQUARE, any_patch, has_whole_octets, is_dense, row_patch};
 use super::{GlobalScale, GlobalScalePlan, Planner};
 
 /// With a thread block to each row, fewer would leave much of a large GPU idle.
@@ -66,7 +64,10 @@ impl Planner {
     }
 
     /// What any kernel needs for a request, and what must come first for its global scales.
-    pub(super) fn prepare(&self, request: &QuantizeRequest) -> Result<(Constants, QuantizeArgs, GlobalScalePlan), NoKernel> {
+    pub(super) fn prepare(
+        &self,
+        request: &QuantizeRequest,
+    ) -> Result<(Constants, QuantizeArgs, GlobalScalePlan), NoKernel> {
         let QuantizeRequest { values, scaler, seed, seed_in_memory, rotations, .. } = *request;
         let mut args = QuantizeArgs {
             values,
@@ -103,8 +104,15 @@ impl Planner {
     }
 
     fn squares(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
-        let shared_bytes = if args.by_columns.codes == 0 { SQUARE_BYTES } else { self.tile_bytes() };
-        over_tiles(kernels::QUANTIZE_SQUARES, with_regularity(constants, &args), SQUARE_THREADS, shared_bytes, args)
+        let shared_bytes =
+            if args.by_columns.codes == 0 { SQUARE_BYTES } else { self.tile_bytes() };
+        over_tiles(
+            kernels::QUANTIZE_SQUARES,
+            with_regularity(constants, &args),
+            SQUARE_THREADS,
+            shared_bytes,
+            args,
+        )
     }
 
     /// The shared memory that holds a tile of values.
@@ -118,10 +126,17 @@ impl Planner {
         let geometry = joined.by_rows.geometry;
         let is_plain = constants.row_rotation == 0;
         if constants.candidates > 0 {
-            if is_plain && !constants.is_stochastic && args.by_rows.codes.is_multiple_of(VECTOR_BYTES) {
+            if is_plain
+                && !constants.is_stochastic
+                && args.by_rows.codes.is_multiple_of(VECTOR_BYTES)
+            {
                 return searching(constants, joined);
             }
-        } else if is_plain && self.has_even_parts() && is_regular(&constants, &joined) && is_dense(&joined.values, &geometry) {
+        } else if is_plain
+            && self.has_even_parts()
+            && is_regular(&constants, &joined)
+            && is_dense(&joined.values, &geometry)
+        {
             let units = joined.values.cols / UNIT;
             return Launch::covering(
                 kernels::QUANTIZE_DENSE,
@@ -147,7 +162,11 @@ impl Planner {
     fn by_columns(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         let keeps_words = constants.keeps_random_words();
         if suits_tiles(&constants, &args) && (keeps_words || has_whole_words(&constants, &args)) {
-            return self.tiles(constants, args, if keeps_words { TILE_BYTES } else { self.tile_bytes() });
+            return self.tiles(
+                constants,
+                args,
+                if keeps_words { TILE_BYTES } else { self.tile_bytes() },
+            );
         }
         over_tiles(kernels::QUANTIZE_GENERAL_COLUMNS, constants, BLOCK_THREADS, TILE_BYTES, args)
     }

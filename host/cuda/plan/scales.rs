@@ -1,8 +1,9 @@
 //! Plans to find a largest magnitude, and the scales that must be there before a matrix is quantized.
 
 use mxcast_kernels::internal::{
-    AmaxArgs, BLOCK_THREADS, BlockShape, Constants, Cut, Geometry, Method, OCTET, PatchShape, Plane,
-    QuantizeArgs, REDUCTION_BYTES, Scaler, ScalesArgs, TILE, Transform, UNIT, ValueKind, Values, kernels,
+    AmaxArgs, BLOCK_THREADS, BlockShape, Constants, Cut, Geometry, Method, OCTET, PatchShape,
+    Plane, QuantizeArgs, REDUCTION_BYTES, Scaler, ScalesArgs, TILE, Transform, UNIT, ValueKind,
+    Values, kernels,
 };
 
 use super::launch::{Launch, Patch, cover};
@@ -16,7 +17,10 @@ pub enum GlobalScale {
     Computed,
     Given(f32),
     /// A scale or a largest magnitude in memory.
-    At { address: u64, is_amax: bool },
+    At {
+        address: u64,
+        is_amax: bool,
+    },
     /// The one that the output holds, which must not be written.
     Stored,
 }
@@ -40,7 +44,10 @@ impl Planner {
     /// The largest finite magnitude, to the `f32` at `out`.
     pub fn amax(&self, values: Values, out: u64) -> AmaxPass {
         let constants = Constants { transform: Transform::ZeroNonFinite, ..self.constants() };
-        AmaxPass { zeroed_bytes: 4, launch: self.amax_launch(constants, self.amax_args(values, one_scale(out))) }
+        AmaxPass {
+            zeroed_bytes: 4,
+            launch: self.amax_launch(constants, self.amax_args(values, one_scale(out))),
+        }
     }
 
     /// Tells `args` where its global scales are. Those that must be made first are made in the outputs.
@@ -53,7 +60,8 @@ impl Planner {
         let QuantizeRequest { values, scaler, .. } = *request;
         let outs = [args.by_rows.global_scale, args.by_columns.global_scale];
         let first = if outs[0] == 0 { args.by_columns } else { args.by_rows };
-        let (is_empty, is_whole) = (values.rows == 0 || values.cols == 0, self.parts.cut == Cut::Whole);
+        let (is_empty, is_whole) =
+            (values.rows == 0 || values.cols == 0, self.parts.cut == Cut::Whole);
         // An empty matrix or group has no thread block to write its own.
         let is_direct = is_whole && !is_empty;
         let given = ScalesArgs {
@@ -91,31 +99,61 @@ impl Planner {
                 }
                 let outs = if has_own { outs } else { [first.global_scale, 0] };
                 (amax.plane.scales, amax.of_columns) = (outs[0], outs[1]);
-                let launch = if has_own { self.of_tiles(constants, amax) } else { self.amax_launch(constants, amax) };
+                let launch = if has_own {
+                    self.of_tiles(constants, amax)
+                } else {
+                    self.amax_launch(constants, amax)
+                };
                 plan.amax = Some(AmaxPass { zeroed_bytes: 4 * given.count, launch });
-                let in_place = |out| self.scales(&scaler, ScalesArgs { from: out, out, from_amax: 1, ..given });
+                let in_place = |out| {
+                    self.scales(&scaler, ScalesArgs { from: out, out, from_amax: 1, ..given })
+                };
                 plan.scales = outs.map(|out| (out != 0).then(|| in_place(out)));
                 args.has_global_of_columns = has_own.into();
                 return plan;
             }
         };
         let outs = if is_empty { outs } else { [first.global_scale, 0] };
-        plan.scales = outs.map(|out| (out != 0).then(|| self.scales(&scaler, ScalesArgs { out, ..source })));
+        plan.scales =
+            outs.map(|out| (out != 0).then(|| self.scales(&scaler, ScalesArgs { out, ..source })));
         plan
     }
 
     fn amax_args(&self, values: Values, plane: Plane) -> AmaxArgs {
-        AmaxArgs { values, plane, of_columns: 0, carry: 0, signs: Default::default(), table: self.parts.table }
+        AmaxArgs {
+            values,
+            plane,
+            of_columns: 0,
+            carry: 0,
+            signs: Default::default(),
+            table: self.parts.table,
+        }
     }
 
     /// An amax pass that sees the values as a launch that quantizes them does.
-    fn for_global_scale(&self, quantizing: &Constants, args: &QuantizeArgs) -> (Constants, AmaxArgs) {
+    fn for_global_scale(
+        &self,
+        quantizing: &Constants,
+        args: &QuantizeArgs,
+    ) -> (Constants, AmaxArgs) {
         let Constants { format, method, row_rotation, column_rotation, .. } = *quantizing;
         // An FP8 scale must show a NaN or Inf, but NVFP4 does so in that block's own scale.
-        let transform = if method == Method::Float { Transform::None } else { Transform::ZeroNonFinite };
+        let transform =
+            if method == Method::Float { Transform::None } else { Transform::ZeroNonFinite };
         (
-            Constants { format, method, transform, row_rotation, column_rotation, ..self.constants() },
-            AmaxArgs { carry: args.carry, signs: args.signs, ..self.amax_args(args.values, one_scale(0)) },
+            Constants {
+                format,
+                method,
+                transform,
+                row_rotation,
+                column_rotation,
+                ..self.constants()
+            },
+            AmaxArgs {
+                carry: args.carry,
+                signs: args.signs,
+                ..self.amax_args(args.values, one_scale(0))
+            },
         )
     }
 
@@ -124,15 +162,22 @@ impl Planner {
     /// Several thread blocks need scratch, and borrow the first aligned words of the codes, which are
     /// written later. Those have room: a matrix with under 11 bytes of codes fits one thread block.
     fn with_scale(&self, constants: Constants, args: AmaxArgs, out: &Plane) -> AmaxPass {
-        let plane = Plane { global_scale: out.global_scale, ..one_scale(out.codes.next_multiple_of(4)) };
+        let plane =
+            Plane { global_scale: out.global_scale, ..one_scale(out.codes.next_multiple_of(4)) };
         let launch = self.amax_launch(constants, AmaxArgs { plane, ..args });
         AmaxPass { zeroed_bytes: if launch.blocks == 1 { 0 } else { 8 }, launch }
     }
 
     /// A pass over the input, and a launch after it, that fill the scales of FP8 rows.
-    pub(super) fn float_scales(&self, scaler: &Scaler, values: Values, plane: Plane) -> GlobalScalePlan {
+    pub(super) fn float_scales(
+        &self,
+        scaler: &Scaler,
+        values: Values,
+        plane: Plane,
+    ) -> GlobalScalePlan {
         let (at, count, carry) = (plane.scales, values.rows, scaler.carry);
-        let in_place = ScalesArgs { from: at, out: at, count, given: 0, from_amax: 1, from_pitch: 4, carry };
+        let in_place =
+            ScalesArgs { from: at, out: at, count, given: 0, from_amax: 1, from_pitch: 4, carry };
         let launch = self.amax_launch(self.constants(), self.amax_args(values, plane));
         GlobalScalePlan {
             amax: Some(AmaxPass { zeroed_bytes: 4 * count, launch }),
@@ -154,7 +199,8 @@ impl Planner {
             0 => row_patch(values.cols, UNIT, self.block_threads),
             _ => one_patch(*values).unwrap_or_else(|| any_patch(values, UNIT, self.block_threads)),
         };
-        let (block, is_irregular) = (BlockShape::of(&geometry), !has_whole_octets(values, self.values));
+        let (block, is_irregular) =
+            (BlockShape::of(&geometry), !has_whole_octets(values, self.values));
         Launch {
             kernel: kernels::AMAX,
             constants: Constants { block, patch: patch.shape, is_irregular, ..given },

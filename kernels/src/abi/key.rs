@@ -7,7 +7,9 @@ use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
 use super::matmul::{MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
-use super::sizes::{MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES};
+use super::sizes::{
+    MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES,
+};
 use super::specialize;
 use super::table::with_kernels;
 use crate::Format;

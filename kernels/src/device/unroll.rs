@@ -25,7 +25,10 @@ pub fn unrolled<T: Copy + Default, const N: usize>(mut element: impl FnMut(usize
 /// Replaces each item with what `work` makes of its number and itself, in a loop that a template holds
 /// only once. Items move down a place at each turn, so no index is a variable.
 #[cfg(mxcast_ptx)]
-pub fn in_turn<T: Copy + Default, const N: usize>(mut items: [T; N], mut work: impl FnMut(u32, T) -> T) -> [T; N] {
+pub fn in_turn<T: Copy + Default, const N: usize>(
+    mut items: [T; N],
+    mut work: impl FnMut(u32, T) -> T,
+) -> [T; N] {
     // LLVM would unroll a count that it can see.
     for number in 0..if N == 1 { 1 } else { super::isa::arithmetic::opaque(N as u32) } {
         let result = work(number, items[0]);

@@ -48,7 +48,8 @@ impl Timer for CpuTimer {
     }
 
     fn quantize<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
-        let (matrix, ends) = (Matrix::strided(values, job.rows, job.cols, job.stride)?, job.group_ends());
+        let (matrix, ends) =
+            (Matrix::strided(values, job.rows, job.cols, job.stride)?, job.group_ends());
         let matrix = job.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
         let mut outputs = job
             .layouts()
@@ -89,13 +90,15 @@ impl Timer for CpuTimer {
     }
 
     fn fake<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
-        let (matrix, mut out) = (Matrix::new(values, job.rows, job.cols)?, zeroed::<T>(values.len())?);
+        let (matrix, mut out) =
+            (Matrix::new(values, job.rows, job.cols)?, zeroed::<T>(values.len())?);
         Ok(move || time(|| self.cpu.fake_quantize_into(&job.recipe, matrix, black_box(&mut out))))
     }
 
     fn rows<T: Value>(&self, job: Job, values: &Vec<T>, writes: bool) -> Result<impl Timed> {
         let (matrix, indices) = (Matrix::new(values, job.rows, job.cols)?, job.indices());
-        let (mut q, mut out) = (self.cpu.quantize(&job.recipe, matrix)?, zeroed::<T>(values.len())?);
+        let (mut q, mut out) =
+            (self.cpu.quantize(&job.recipe, matrix)?, zeroed::<T>(values.len())?);
         let recipe = Recipe::new(job.recipe.scheme());
         Ok(move || {
             time(|| match writes {
@@ -106,9 +109,16 @@ impl Timer for CpuTimer {
     }
 
     fn reorder<T: Value>(&self, job: Job, values: &Vec<T>) -> Result<impl Timed> {
-        let (q, layout) = (self.cpu.quantize(&job.recipe, Matrix::new(values, job.rows, job.cols)?)?, job.reordered()?);
+        let (q, layout) = (
+            self.cpu.quantize(&job.recipe, Matrix::new(values, job.rows, job.cols)?)?,
+            job.reordered()?,
+        );
         let mut out = zeroed(layout.scale_bytes())?;
-        Ok(move || time(|| mxcast::cpu::reorder_scales_into(&q, layout.scale_layout(), black_box(&mut out))))
+        Ok(move || {
+            time(|| {
+                mxcast::cpu::reorder_scales_into(&q, layout.scale_layout(), black_box(&mut out))
+            })
+        })
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &Vec<T>) -> Result<impl Timed> {

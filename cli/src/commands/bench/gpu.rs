@@ -100,16 +100,26 @@ impl Timer for GpuTimer {
 
     fn fake<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
         let Self { gpu, stream, .. } = self;
-        let (matrix, mut out) = (DeviceMatrix::new(values, job.rows, job.cols)?, gpu.zeroed::<T>(values.len(), stream)?);
+        let (matrix, mut out) = (
+            DeviceMatrix::new(values, job.rows, job.cols)?,
+            gpu.zeroed::<T>(values.len(), stream)?,
+        );
         let layout = job.recipe.layout(job.rows, job.cols)?;
-        let mut scratch = gpu.zeroed(Gpu::fake_quantize_scratch_len(&job.recipe, layout), stream)?;
-        Ok(move || self.time(|| gpu.fake_quantize_into(&job.recipe, matrix, &mut out, &mut scratch, stream)))
+        let mut scratch =
+            gpu.zeroed(Gpu::fake_quantize_scratch_len(&job.recipe, layout), stream)?;
+        Ok(move || {
+            self.time(|| {
+                gpu.fake_quantize_into(&job.recipe, matrix, &mut out, &mut scratch, stream)
+            })
+        })
     }
 
     fn rows<T: Value>(&self, job: Job, values: &DeviceVec<T>, writes: bool) -> Result<impl Timed> {
         let Self { gpu, stream, .. } = self;
-        let (matrix, indices) = (DeviceMatrix::new(values, job.rows, job.cols)?, gpu.upload(&job.indices(), stream)?);
-        let (mut q, mut out) = (gpu.quantize(&job.recipe, matrix, stream)?, gpu.zeroed::<T>(values.len(), stream)?);
+        let (matrix, indices) =
+            (DeviceMatrix::new(values, job.rows, job.cols)?, gpu.upload(&job.indices(), stream)?);
+        let (mut q, mut out) =
+            (gpu.quantize(&job.recipe, matrix, stream)?, gpu.zeroed::<T>(values.len(), stream)?);
         let recipe = Recipe::new(job.recipe.scheme());
         Ok(move || {
             self.time(|| match writes {
@@ -121,9 +131,12 @@ impl Timer for GpuTimer {
 
     fn reorder<T: Value>(&self, job: Job, values: &DeviceVec<T>) -> Result<impl Timed> {
         let (Self { gpu, stream, .. }, layout) = (self, job.reordered()?);
-        let q = gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
+        let q =
+            gpu.quantize(&job.recipe, DeviceMatrix::new(values, job.rows, job.cols)?, stream)?;
         let mut out = gpu.zeroed(layout.scale_bytes(), stream)?;
-        Ok(move || self.time(|| gpu.reorder_scales_into(&q, layout.scale_layout(), &mut out, stream)))
+        Ok(move || {
+            self.time(|| gpu.reorder_scales_into(&q, layout.scale_layout(), &mut out, stream))
+        })
     }
 
     fn encode<T: Value>(&self, codec: Codec, values: &DeviceVec<T>) -> Result<impl Timed> {

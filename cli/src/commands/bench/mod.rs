@@ -98,7 +98,8 @@ trait Timer {
     fn matmul<T: Value>(&self, job: Job, values: &Self::Input<T>, x: Vec<T>) -> Result<impl Timed>;
     fn fake<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the writing of the job's indexed rows, or else their reading.
-    fn rows<T: Value>(&self, job: Job, values: &Self::Input<T>, writes: bool) -> Result<impl Timed>;
+    fn rows<T: Value>(&self, job: Job, values: &Self::Input<T>, writes: bool)
+    -> Result<impl Timed>;
     fn reorder<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
     fn encode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
     /// Times the decoding of the values' codes.
@@ -178,7 +179,10 @@ fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) ->
                 let row = (operation, scheme.name(), dtype, job.matmul_bytes::<T>(rows)?);
                 session.add(row, timer.matmul(job, &input, x)?)?;
             } else if operation == Operation::Fake {
-                session.add((operation, scheme.name(), dtype, 2 * len * size_of::<T>()), timer.fake(job, &input)?)?;
+                session.add(
+                    (operation, scheme.name(), dtype, 2 * len * size_of::<T>()),
+                    timer.fake(job, &input)?,
+                )?;
             } else if operation == Operation::Reorder {
                 let row = (operation, scheme.name(), dtype, 2 * job.reordered()?.scale_bytes());
                 session.add(row, timer.reorder(job, &input)?)?;

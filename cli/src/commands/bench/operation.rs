@@ -112,21 +112,37 @@ impl Operation {
         let given =
             Some(computed.global_scale_for(amax)).filter(|given| given.layout(0, 0).is_ok());
         let recipe = given.unwrap_or(computed);
-        let plain =
-            Job { recipe, rows, cols, stride: cols, matrices: None, has_groups: false, has_both_orientations: false, passes: 1 };
+        let plain = Job {
+            recipe,
+            rows,
+            cols,
+            stride: cols,
+            matrices: None,
+            has_groups: false,
+            has_both_orientations: false,
+            passes: 1,
+        };
         let (both, with) =
             (Job { has_both_orientations: true, ..plain }, |recipe| Job { recipe, ..plain });
         let with_amax = |recipe| Job { recipe, passes: 1 + usize::from(given.is_some()), ..both };
-        let for_a_gemm = with(recipe.scale_layout(other_order(scheme).filter(|&order| order == ScaleLayout::Swizzled).unwrap_or_default()));
+        let for_a_gemm = with(recipe.scale_layout(
+            other_order(scheme).filter(|&order| order == ScaleLayout::Swizzled).unwrap_or_default(),
+        ));
         let job = match self {
             Self::Quantize | Self::Dequantize | Self::Fake => plain,
             Self::BothRotated => with_amax(computed.column_rotation(Hadamard::TRANSFORMER_ENGINE)),
             Self::BothSquare => with_amax(computed.square_blocks()),
             Self::Rotated => with(recipe.rotation(Hadamard::new(32, 0).ok()?)),
-            Self::DeepGemm => with(recipe.scale_rule(ScaleRule::Rceil).scale_layout(ScaleLayout::DeepGemm)),
-            Self::Stacked => rows.is_multiple_of(PARTS).then_some(Job { matrices: Some(PARTS), ..for_a_gemm })?,
+            Self::DeepGemm => {
+                with(recipe.scale_rule(ScaleRule::Rceil).scale_layout(ScaleLayout::DeepGemm))
+            }
+            Self::Stacked => {
+                rows.is_multiple_of(PARTS).then_some(Job { matrices: Some(PARTS), ..for_a_gemm })?
+            }
             Self::Grouped => Job { has_groups: true, ..for_a_gemm },
-            Self::QuantizeRows | Self::DequantizeRows => (scheme.block_shape().0 <= Some(1)).then_some(plain)?,
+            Self::QuantizeRows | Self::DequantizeRows => {
+                (scheme.block_shape().0 <= Some(1)).then_some(plain)?
+            }
             Self::Reorder => other_order(scheme).and(Some(plain))?,
             Self::QuantizeSr => with(recipe.stochastic(seed)),
             Self::Search => with(recipe.scale_rule(ScaleRule::Search)),
@@ -161,10 +177,12 @@ impl Job {
     pub fn layouts(self) -> impl Iterator<Item = mxcast::Result<Layout>> {
         let second =
             self.has_both_orientations.then(|| self.recipe.orientation(Orientation::Columns));
-        [self.recipe].into_iter().chain(second).map(move |recipe| match (self.matrices, self.has_groups) {
-            (Some(count), _) => recipe.layout(self.rows / count, self.cols)?.stacked(count),
-            (_, true) => recipe.layout(self.rows, self.cols)?.grouped(PARTS),
-            _ => recipe.layout(self.rows, self.cols),
+        [self.recipe].into_iter().chain(second).map(move |recipe| {
+            match (self.matrices, self.has_groups) {
+                (Some(count), _) => recipe.layout(self.rows / count, self.cols)?.stacked(count),
+                (_, true) => recipe.layout(self.rows, self.cols)?.grouped(PARTS),
+                _ => recipe.layout(self.rows, self.cols),
+            }
         })
     }
 

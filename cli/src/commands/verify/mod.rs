@@ -98,8 +98,10 @@ fn plan<'a>(
 ) -> Result<Vec<(&'a Subject, Vec<Suite>)>> {
     let mut plans = Vec::new();
     for subject in subjects {
-        let conversions =
-            casts::suites(effort).chain(schemes::suites(effort)).chain(options::suites()).chain(matmul::suites());
+        let conversions = casts::suites(effort)
+            .chain(schemes::suites(effort))
+            .chain(options::suites())
+            .chain(matmul::suites());
         plans.push((
             subject,
             Vec::from_iter(conversions.chain(math::suites(effort, subject.kind)?)),

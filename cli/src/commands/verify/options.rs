@@ -3,7 +3,10 @@
 #[cfg(feature = "cuda")]
 use mxcast::cuda::{DeviceMatrix, Gpu};
 use mxcast::verify::{Inputs, Tolerance};
-use mxcast::{Hadamard, Matrix, Orientation, Quantized, Recipe, Result, ScaleLayout, Scheme, bf16, cpu, reference};
+use mxcast::{
+    Hadamard, Matrix, Orientation, Quantized, Recipe, Result, ScaleLayout, Scheme, bf16, cpu,
+    reference,
+};
 
 use super::backend::Backend;
 use super::blocks::sample;
@@ -30,8 +33,10 @@ enum Way {
 
 pub fn suites() -> impl Iterator<Item = Suite> {
     Scheme::ALL.iter().map(|&scheme| {
-        let (mut suite, plain) = (Suite::new(format!("options/{scheme}"), Tolerance::EqualBits), Recipe::new(scheme));
-        let (rotated, squares) = (plain.rotation(Hadamard::TRANSFORMER_ENGINE), plain.square_blocks());
+        let (mut suite, plain) =
+            (Suite::new(format!("options/{scheme}"), Tolerance::EqualBits), Recipe::new(scheme));
+        let (rotated, squares) =
+            (plain.rotation(Hadamard::TRANSFORMER_ENGINE), plain.square_blocks());
         let mut cases = vec![
             ("rotated rows", rotated, Way::Plain),
             ("rotated columns", rotated.orientation(Orientation::Columns), Way::Plain),
@@ -42,16 +47,32 @@ pub fn suites() -> impl Iterator<Item = Suite> {
             ("one pass", plain, Way::Fake),
             ("one pass, rotated and stochastic", rotated.stochastic(SEED), Way::Fake),
             ("one pass in square blocks", squares, Way::Fake),
-            ("swizzled scales made linear", plain.scale_layout(ScaleLayout::Swizzled), Way::Reordered(ScaleLayout::Linear)),
-            ("scaled_mm's scales made DeepGEMM's", plain.scale_layout(ScaleLayout::ScaledMm), Way::Reordered(ScaleLayout::DeepGemm)),
+            (
+                "swizzled scales made linear",
+                plain.scale_layout(ScaleLayout::Swizzled),
+                Way::Reordered(ScaleLayout::Linear),
+            ),
+            (
+                "scaled_mm's scales made DeepGEMM's",
+                plain.scale_layout(ScaleLayout::ScaledMm),
+                Way::Reordered(ScaleLayout::DeepGemm),
+            ),
         ];
-        cases.extend((scheme.block_shape().0 <= Some(1)).then_some(("picked rows", plain, Way::Picked)));
-        for (name, recipe, way) in cases.into_iter().filter(|(_, recipe, _)| recipe.layout(ROWS, COLS).is_ok()) {
+        cases.extend((scheme.block_shape().0 <= Some(1)).then_some((
+            "picked rows",
+            plain,
+            Way::Picked,
+        )));
+        for (name, recipe, way) in
+            cases.into_iter().filter(|(_, recipe, _)| recipe.layout(ROWS, COLS).is_ok())
+        {
             suite.add(name.to_owned(), move |runner| {
                 runner.compare(
                     Inputs::list(sample::<bf16>(ROWS * COLS)),
                     ROWS * COLS,
-                    |values, results: &mut [bf16]| on_reference(&recipe, way, values).map(|all| results.copy_from_slice(&all)),
+                    |values, results: &mut [bf16]| {
+                        on_reference(&recipe, way, values).map(|all| results.copy_from_slice(&all))
+                    },
                     |backend, values, results| {
                         let all = match backend {
                             Backend::Cpu(cpu) => on_cpu(cpu, &recipe, way, values),
@@ -110,7 +131,11 @@ fn on_cpu(cpu: &cpu::Cpu, recipe: &Recipe, way: Way, values: &[bf16]) -> Result<
 #[cfg(feature = "cuda")]
 fn on_gpu(gpu: &Gpu, recipe: &Recipe, way: Way, values: &[bf16]) -> Result<Vec<bf16>> {
     let stream = &gpu.stream()?;
-    let (values, ends, indices) = (gpu.upload(values, stream)?, gpu.upload(&GROUP_ENDS, stream)?, gpu.upload(&indices(), stream)?);
+    let (values, ends, indices) = (
+        gpu.upload(values, stream)?,
+        gpu.upload(&GROUP_ENDS, stream)?,
+        gpu.upload(&indices(), stream)?,
+    );
     let input = DeviceMatrix::new(&values, ROWS, COLS)?;
     let input = match way {
         Way::Stacked => input.stacked(2)?,

@@ -25,8 +25,10 @@ pub unsafe fn patches(constants: &Constants, args: FakeArgs) {
         }
         let [values, out] = [&args.values, &out].map(|each| Window::of_values(each, kind, rest));
         let octets = load::written_octets(kind, values.each_span::<SLOTS>(places), is_irregular);
-        let (global, scaler) = (scale_memory::global(constants, &args), constants.scaler(args.carry));
-        let (rotation, has_own_scale) = (Rotation::new(constants, args.signs, false), block.is_short() & !is_square);
+        let (global, scaler) =
+            (scale_memory::global(constants, &args), constants.scaler(args.carry));
+        let (rotation, has_own_scale) =
+            (Rotation::new(constants, args.signs, false), block.is_short() & !is_square);
         let scale_for = |amax_bits| scaler.default_scale_on(constants, amax_bits, global);
 
         // Only short blocks are rotated, so this need not be.
@@ -36,16 +38,19 @@ pub unsafe fn patches(constants: &Constants, args: FakeArgs) {
             _ if has_own_scale | (block == BlockShape::WHOLE) => 0,
             _ => reduce::thread_block_max(of_lane),
         };
-        let shared_scale = if block == BlockShape::WHOLE { global.to_bits() } else { scale_for(shared_amax) };
+        let shared_scale =
+            if block == BlockShape::WHOLE { global.to_bits() } else { scale_for(shared_amax) };
         in_turn(octets.map(|octet| octet.words), |slot, words| {
-            let input = transform::apply(constants, rotation.apply(constants, [Octet { kind, words }]));
+            let input =
+                transform::apply(constants, rotation.apply(constants, [Octet { kind, words }]));
             let scale = match has_own_scale {
                 true => scale_for(reduce::across(input.amax_bits, 1, block.lanes(), u32::max)),
                 false => shared_scale,
             };
             let place = places.of_slot(slot);
             let halves = || encode::halves_at(constants, &args, rest.corner, place);
-            let codes = encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
+            let codes =
+                encode::slot(constants, &input, 0, Operand::new(constants, scale, global), halves);
             let step = scaler.step_on(constants, scale, global);
             store::octet(out.span(place), decoded(constants, rotation, codes, step), is_irregular);
             words

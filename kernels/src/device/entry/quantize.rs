@@ -43,7 +43,8 @@ pub unsafe fn dense(constants: &Constants, args: QuantizeArgs) {
             [Operand::new(constants, global.to_bits(), global); SLOTS]
         };
         unrolled::<(), SLOTS>(|slot| {
-            let (first, is_loose) = (run.octet_number(slot) * OCTET, encode::has_loose_seed(constants, &args));
+            let (first, is_loose) =
+                (run.octet_number(slot) * OCTET, encode::has_loose_seed(constants, &args));
             let halves = || random::halves_from(args.seed, first, is_loose);
             let codes = encode::slot(constants, &input, slot, operands[slot], halves);
             store::codes(run.octet_in(plane.codes, format.bits, slot), format.bits, codes, true);

@@ -12,7 +12,9 @@ use crate::device::partition::tile;
 use crate::device::partition::window::{Corner, Place, Spans, Window};
 use crate::device::stage::rotate::Rotation;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
-use crate::device::stage::{encode, load, reduce, search_across, select, store, transform, transpose};
+use crate::device::stage::{
+    encode, load, reduce, search_across, select, store, transform, transpose,
+};
 use crate::device::unroll::unrolled;
 use crate::geometry::Geometry;
 use crate::scaler::Method;
@@ -99,7 +101,12 @@ unsafe fn load_as_f32(constants: &Constants, args: &QuantizeArgs, corner: Corner
 
 /// # Safety
 /// As for [`Rotation::apply`].
-unsafe fn rotated(constants: &Constants, args: &QuantizeArgs, is_transposed: bool, octet: Octet) -> Octet {
+unsafe fn rotated(
+    constants: &Constants,
+    args: &QuantizeArgs,
+    is_transposed: bool,
+    octet: Octet,
+) -> Octet {
     let rotation = Rotation::new(constants, args.signs, is_transposed);
     if !rotation.is_some() {
         return octet;

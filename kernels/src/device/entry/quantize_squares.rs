@@ -26,7 +26,8 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
         let spans = Window::of_values(&args.values, kind, rest).spans(places, is_irregular);
         let mut octets: [_; SLOTS] = load::octets(kind, spans);
         let global = scale_memory::global(constants, &args);
-        let [mut amax_bits, of_columns] = squares::amax_bits(constants, transform::apply(constants, octets).amax_bits);
+        let [mut amax_bits, of_columns] =
+            squares::amax_bits(constants, transform::apply(constants, octets).amax_bits);
         let has_columns = args.by_columns.codes != 0;
         if has_columns {
             thread::barrier();
@@ -39,9 +40,16 @@ pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
             if plane.codes != 0 {
                 let scaler = constants.scaler(args.carry);
                 let scale = scaler.default_scale_on(constants, amax_bits, global);
-                store_scale(constants, ScaleWindow::of_tile(constants, &plane, output), places, scale);
+                store_scale(
+                    constants,
+                    ScaleWindow::of_tile(constants, &plane, output),
+                    places,
+                    scale,
+                );
                 let halves = match constants.is_stochastic {
-                    true => transpose::make_halves(constants, &args, rest.corner, places, is_transposed),
+                    true => {
+                        transpose::make_halves(constants, &args, rest.corner, places, is_transposed)
+                    }
                     false => Default::default(),
                 };
                 let operand = Operand::new(constants, scale, global);

@@ -3,8 +3,8 @@
 use crate::abi::{AmaxArgs, Constants, OCTET, ReorderArgs, ScalesArgs};
 use crate::device::isa::{memory, thread};
 use crate::device::partition::part::{Part, Standing};
-use crate::device::partition::{patch, tile};
 use crate::device::partition::window::Window;
+use crate::device::partition::{patch, tile};
 use crate::device::stage::rotate::Rotation;
 use crate::device::stage::{load, reduce, scale_memory, transform, transpose};
 use crate::device::unroll::{SLOTS, unrolled};
@@ -27,7 +27,8 @@ pub unsafe fn amax(constants: &Constants, args: AmaxArgs) {
     let (rest, places) = patch::of_thread(constants.patch, &values, OCTET as u32);
     let spans = Window::of_values(&values, constants.values, rest)
         .spans::<SLOTS>(places, constants.is_irregular);
-    let geometry = Geometry { swizzled: 0, column_pitch: 0, ..constants.block.in_geometry(plane.geometry) };
+    let geometry =
+        Geometry { swizzled: 0, column_pitch: 0, ..constants.block.in_geometry(plane.geometry) };
     let address = plane.scales + 4 * geometry.scale_index_of(rest.corner.row, rest.corner.col);
     // SAFETY: by the launch's contract; all threads are here, and the corner has a scale.
     unsafe {
@@ -41,7 +42,11 @@ pub unsafe fn amax(constants: &Constants, args: AmaxArgs) {
         } else if thread::thread_in_block() == 0
             && let Some(largest) = of_all_if_last(address, largest)
         {
-            memory::store32(plane.global_scale, [constants.scaler(args.carry).float_scale(largest)], true);
+            memory::store32(
+                plane.global_scale,
+                [constants.scaler(args.carry).float_scale(largest)],
+                true,
+            );
         }
     }
 }

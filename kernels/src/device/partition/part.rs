@@ -138,7 +138,8 @@ impl Part {
     }
 
     pub fn plane(&self, constants: &Constants, all: Plane) -> Plane {
-        let (mut geometry, number) = (constants.block.in_geometry(all.geometry), u64::from(self.number));
+        let (mut geometry, number) =
+            (constants.block.in_geometry(all.geometry), u64::from(self.number));
         let (mut rows_before, mut scales_before) = (self.first_row_of_plane, 0);
         match constants.cut {
             Cut::Whole => return all,
@@ -192,7 +193,8 @@ unsafe fn index(table: &PartTable, row: u32) -> i64 {
 unsafe fn up_to_own_lane(mut value: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
     unrolled::<(), 5>(|step| {
         // SAFETY: by the caller's promise.
-        let below = unsafe { thread::from_lane(value, thread::lane().wrapping_sub(1 << step), WARP) };
+        let below =
+            unsafe { thread::from_lane(value, thread::lane().wrapping_sub(1 << step), WARP) };
         if thread::lane() >= 1 << step {
             value = combine(value, below);
         }

@@ -62,8 +62,16 @@ pub unsafe fn and_store(
 
 /// # Safety
 /// As for [`and_store`], but codes that are said to be misaligned may lie anywhere.
-pub unsafe fn store_slot(constants: &Constants, codes: u64, window: Window, places: Places, slot: u32, is_misaligned: bool) {
-    let (address, place, bits) = (window.at_slot(places, slot as usize), places.of_slot(slot), constants.format.bits);
+pub unsafe fn store_slot(
+    constants: &Constants,
+    codes: u64,
+    window: Window,
+    places: Places,
+    slot: u32,
+    is_misaligned: bool,
+) {
+    let (address, place, bits) =
+        (window.at_slot(places, slot as usize), places.of_slot(slot), constants.format.bits);
     // SAFETY: by the caller's promise. Other rows hold whole octets, and FP6's whole quads.
     unsafe {
         if constants.is_irregular & (constants.method == Method::Float) {

@@ -99,7 +99,10 @@ pub unsafe fn written_octets<const N: usize>(
         }
         let (at, has) = (|index| address + index as u64 * size, |index| (index as u32) < left);
         if is_wide {
-            return Octet { kind, words: unrolled(|index| memory::load_written32(at(index), has(index))[0]) };
+            return Octet {
+                kind,
+                words: unrolled(|index| memory::load_written32(at(index), has(index))[0]),
+            };
         }
         let half = |index: usize| memory::load_written16(at(index), has(index))[0];
         Octet::of_pairs(kind, unrolled(|pair| permute(half(2 * pair), half(2 * pair + 1), 0x5410)))

@@ -1,9 +1,9 @@
 //! The stages after the partition, in the order in which a kernel that quantizes runs them:
 //!
 //! ```text
-//! partition -> load -> transform -> scale -> encode -> store
-//!                          |
-//!                          +-> reduce: the amax pass
+//! select -> partition -> load -> rotate -> transform -> scale -> encode -> store
+//!                                              |
+//!                                              +-> reduce: the amax pass
 //! ```
 //!
 //! By columns, `transpose` stands in for the load. Dequantizing loads codes and scales, decodes, and

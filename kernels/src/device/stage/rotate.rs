@@ -29,7 +29,11 @@ pub struct Rotation {
 
 impl Rotation {
     /// That of the rows or, if `is_transposed`, of the columns.
-    pub fn new(constants: &Constants, [of_rows, of_columns]: [Signs; 2], is_transposed: bool) -> Self {
+    pub fn new(
+        constants: &Constants,
+        [of_rows, of_columns]: [Signs; 2],
+        is_transposed: bool,
+    ) -> Self {
         let [a, b, c, d] = if is_transposed { of_columns } else { of_rows };
         let byte = thread::lane() % LANES_ACROSS;
         let signs = if byte < 8 { permute(a, b, byte) } else { permute(c, d, byte - 8) };
@@ -51,7 +55,11 @@ impl Rotation {
     ///
     /// # Safety
     /// The whole warp must call this, with consecutive octets in neighbouring lanes.
-    pub unsafe fn apply<const N: usize>(self, constants: &Constants, octets: [Octet; N]) -> [Octet; N] {
+    pub unsafe fn apply<const N: usize>(
+        self,
+        constants: &Constants,
+        octets: [Octet; N],
+    ) -> [Octet; N] {
         if !self.is_some() {
             return octets;
         }
@@ -76,7 +84,10 @@ impl Rotation {
 
     fn negated(self, Octet { kind, words }: Octet) -> Octet {
         if kind == ValueKind::F32 {
-            return Octet { kind, words: unrolled(|at| words[at] ^ self.signs << (31 - at) & SIGN) };
+            return Octet {
+                kind,
+                words: unrolled(|at| words[at] ^ self.signs << (31 - at) & SIGN),
+            };
         }
         // The copy has each bit 15 higher. So when an even bit is at 15, the next one is at 31.
         let twice = (self.signs & 0xff) * 0x8001;

@@ -22,7 +22,10 @@ pub unsafe fn global(constants: &Constants, args: &QuantizeArgs) -> f32 {
         if thread::block_index() | thread::thread_in_block() == 0 {
             core::hint::cold_path();
             let is_shared = args.has_global_of_columns == 0;
-            for to in [args.by_rows.global_scale, if is_shared { args.by_columns.global_scale } else { 0 }] {
+            for to in [
+                args.by_rows.global_scale,
+                if is_shared { args.by_columns.global_scale } else { 0 },
+            ] {
                 memory::store32(to, [bits], to != 0 && to != args.global_from);
             }
         }

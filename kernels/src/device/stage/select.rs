@@ -51,7 +51,8 @@ pub unsafe fn to_dequantize(constants: &Constants, all: DequantizeArgs) -> Optio
     // SAFETY: by the caller's promise.
     unsafe {
         let part = Part::of_thread_block(constants, &all.table, all.values.rows);
-        let (values, plane) = (part.values(constants, all.values), part.plane(constants, all.plane));
+        let (values, plane) =
+            (part.values(constants, all.values), part.plane(constants, all.plane));
         has_codes(constants, &part, &values).then_some(DequantizeArgs { values, plane, ..all })
     }
 }

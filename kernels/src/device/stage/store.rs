@@ -185,13 +185,21 @@ pub unsafe fn tf32_codes(address: u64, words: [u32; OCTET], count: u32) {
 ///
 /// # Safety
 /// The span must be of writable values, and be a whole, aligned octet or none unless `is_irregular`.
-pub unsafe fn octet(Span { address, left, .. }: Span, Octet { kind, words }: Octet, is_irregular: bool) {
+pub unsafe fn octet(
+    Span { address, left, .. }: Span,
+    Octet { kind, words }: Octet,
+    is_irregular: bool,
+) {
     let is_wide = kind == ValueKind::F32;
     // SAFETY: each store is enabled only for values that exist.
     unsafe {
         if !is_irregular {
             memory::store128(address, unrolled(|word| words[word]), left != 0);
-            return memory::store128(address + 16, unrolled(|word| words[word + 4]), is_wide & (left != 0));
+            return memory::store128(
+                address + 16,
+                unrolled(|word| words[word + 4]),
+                is_wide & (left != 0),
+            );
         }
         unrolled::<(), OCTET>(|index| {
             let (exists, half) = ((index as u32) < left, words[index / 2] >> (index % 2 * 16));

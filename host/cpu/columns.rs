@@ -83,7 +83,7 @@ impl Columns {
             let run = (values, random.get(number * height * width..).unwrap_or(&[]), &mut *present);
             with_wide!(*kind, W => match (scaler.format.is_integer(), scaler.method) {
                 (true, _) => encode::<W, true, true>(*level, scaler, run, &mut ahead, operands),
-                (_, Method::PowerOfTwo) => encode::<W, false, false>(*level, scaler, run, &mut ahead, operands),
+                (_, Method::PowerOfTwo) if !has_nan => encode::<W, false, false>(*level, scaler, run, &mut ahead, operands),
                 _ => encode::<W, false, true>(*level, scaler, run, &mut ahead, operands),
             });
             if has_nan {
@@ -124,7 +124,7 @@ fn turned(panel: &Tile) -> Tile {
 }
 
 /// Encodes rows of values, to a code in each byte, with an operand for each column. `HUGE` is as for
-/// [`element::round`], and is false only for MX, which multiplies.
+/// [`element::round`], and is false only for MX with no NaN scale. Under one, the codes are junk.
 fn encode<W: Wide, const INTEGER: bool, const HUGE: bool>(
     level: Level,
     scaler: &Scaler,

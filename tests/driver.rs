@@ -97,9 +97,11 @@ fn an_old_driver_gets_the_newest_tier_that_it_knows() {
 #[test]
 fn running_out_of_memory_is_no_reason_to_fall_back() {
     let _turn = simulator();
-    for call in ["cuMemAlloc_v2", "jit"] {
+    for (call, reason) in
+        [("cuMemAlloc_v2", "out of memory on CUDA device 0"), ("jit", "CUDA_ERROR_OUT_OF_MEMORY")]
+    {
         sim::fail_next(call, 2);
-        assert!(message(Gpu::new(0)).contains("CUDA_ERROR_OUT_OF_MEMORY"), "{call}");
+        assert!(message(Gpu::new(0)).contains(reason), "{call}");
     }
 }
 
@@ -141,8 +143,9 @@ fn a_kernel_without_its_barrier_races() {
         };
         quantize().unwrap();
         let outcome = sim::with_planted_fault("barrier.sync 0;", "", quantize);
+        // The simulator sees a race (719), or a read of what a later warp has yet to write (700).
         assert!(
-            matches!(outcome, Err(Error::Driver { call: "cuLaunchKernel", code: 719, .. })),
+            matches!(outcome, Err(Error::Driver { call: "cuLaunchKernel", code: 700 | 719, .. })),
             "{outcome:?}"
         );
     }

@@ -63,8 +63,8 @@ fn an_ordinal_chooses_the_device() {
     folder.refuses(1, "quantize in out --scheme mxfp4 --device cuda:4", "is too old");
     folder.refuses(
         1,
-        "quantize in out --scheme mxfp4 --device cuda:9",
-        "there is no CUDA device 9",
+        "quantize in out --scheme mxfp4 --device cuda:99",
+        "there is no CUDA device 99",
     );
     assert!(
         folder.run("quantize in out --scheme mxfp4 --device cuda:1").contains("(sm_75 kernels)")

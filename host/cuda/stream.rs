@@ -119,9 +119,8 @@ impl Gpu {
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
         unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
         // SAFETY: as above.
-        if owner != self.context.handle
-            && !unsafe { self.context.has_green_stream(stream.raw(), owner) }?
-        {
+        let is_green = || unsafe { self.context.has_green_stream(stream.raw(), owner) };
+        if owner != self.context.handle && !is_green()? {
             return Err(Error::WrongContext {
                 what: "the stream",
                 ordinal: self.context.device.ordinal,

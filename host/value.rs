@@ -1,7 +1,7 @@
 //! The wide types that tensors are converted from and to.
 
 use half::{bf16, f16};
-/// Names a [`Value`] at run time, so that the back ends are compiled once, in this crate.
+// Names a `Value` at run time, so that the back ends are compiled once, in this crate.
 pub use mxcast_kernels::internal::ValueKind;
 
 /// `f32`, [`f16`](struct@f16) or [`bf16`].

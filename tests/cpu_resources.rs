@@ -81,10 +81,10 @@ fn scratch_memory_does_not_grow_with_the_tensor() {
     const MOST: usize = 512 << 10;
     // What each of several threads asks for is the same, but for the order in which it meets tiles.
     let cpu = Cpu::new().threads(NonZeroUsize::MIN);
-    // It has a whole panel of columns, which is the most that a thread works on.
-    let small = scratch(cpu, [515, 1099]);
+    // It has a whole panel of columns, and a ragged one that is as large.
+    let small = scratch(cpu, [515, 2047]);
     assert!(small.iter().any(|(_, bytes)| *bytes > 0), "nothing was counted");
-    for shape in [[5150, 1099], [515, 10_990]] {
+    for shape in [[5150, 2047], [515, 20_470]] {
         for ((name, small), (_, large)) in small.iter().zip(scratch(cpu, shape)) {
             assert!(large <= (small + SLACK).min(MOST), "{name}: {small} bytes, then {large}");
         }

@@ -148,11 +148,12 @@ fn of_dense(key: &Key) -> Option<f64> {
 }
 
 pub fn registers(key: &Key) -> u32 {
-    let Constants { generation, values, is_stochastic, .. } = key.constants;
+    let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
-            80
+            // Up to 80 leave room for three thread blocks, as their shared memory does.
+            if is_irregular { 88 } else { 80 }
         }
         KernelId::QuantizeDense
         | KernelId::QuantizeTiles

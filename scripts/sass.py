@@ -50,7 +50,8 @@ def instructions(sass: str) -> list[Instruction]:
         if label := re.match(r"(\.L_\w+):", line):
             labels[label[1]] = len(found)
         elif parts := re.search(r"/\*[0-9a-f]{4,}\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)(.*);", line):
-            found.append((parts[1] or "", parts[2], parts[3]))
+            # Turing alone writes out the default scope of an access.
+            found.append((parts[1] or "", parts[2].removesuffix(".SYS"), parts[3]))
     while found[-1][1] == "NOP":
         found.pop()
     code = []

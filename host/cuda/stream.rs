@@ -118,10 +118,9 @@ impl Gpu {
         let mut owner = Handle::NULL;
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
         unsafe { call!(cuStreamGetCtx(stream.raw(), &mut owner)) }?;
-        if owner != self.context.handle
-            // SAFETY: as above.
-            && !unsafe { self.context.has_green_stream(stream.raw(), owner) }?
-        {
+        // SAFETY: as above.
+        let is_green = || unsafe { self.context.has_green_stream(stream.raw(), owner) };
+        if owner != self.context.handle && !is_green()? {
             return Err(Error::WrongContext {
                 what: "the stream",
                 ordinal: self.context.device.ordinal,

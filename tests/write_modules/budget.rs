@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use mxcast_kernels::Format;
 use mxcast_kernels::internal::product::GROUP;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, Constants, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS, TILE,
-    UNIT, VECTOR_BYTES, ValueKind,
+    BLOCK_THREADS, Constants, Cut, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS,
+    TILE, UNIT, VECTOR_BYTES, ValueKind, WARP,
 };
 
 /// All that a thread does.
@@ -22,6 +22,11 @@ pub fn work(key: &Key) -> Option<Work> {
     use KernelId::*;
     const LOADS: &str = r"LDG.*\.128.*";
     let Constants { values, format, block, is_irregular, .. } = key.constants;
+    const SHUFFLES: &str = r"SHFL\.BFLY.*";
+    // A rotation exchanges each element once for each doubling of an octet.
+    let shifts = [key.constants.row_rotation, key.constants.column_rotation];
+    let butterflies =
+        shifts.iter().map(|shift| u64::from(shift.saturating_sub(OCTET.ilog2()))).sum::<u64>();
     let vectors = |elements: u64| elements * values.size() as u64 / VECTOR_BYTES;
     // An octet that may be misaligned overlaps one more vector.
     let loads = |elements: u64| vectors(elements) + u64::from(is_irregular) * elements / OCTET;
@@ -48,13 +53,29 @@ pub fn work(key: &Key) -> Option<Work> {
         QuantizeTiles | QuantizeTilesStochastic => {
             let elements = TILE * TILE / u64::from(BLOCK_THREADS);
             let kept = if key.constants.keeps_random_words() { 2 } else { 1 };
-            let accesses = vec![
+            let of_scales = 2 * elements / UNIT * if block.lanes() == 2 { 2 } else { 3 };
+            let mut accesses = vec![
                 (LOADS, loads(elements)),
                 ("STS.*", kept * vectors(elements)),
                 ("LDS.*", kept * elements / u64::from(SLOTS)),
                 (stores, 2 * elements / OCTET),
             ];
+            accesses.extend(
+                (butterflies > 0).then_some((SHUFFLES, of_scales + butterflies * elements)),
+            );
             (elements, accesses)
+        }
+        AmaxTiles => {
+            let elements = TILE * TILE / u64::from(BLOCK_THREADS);
+            let of_reductions = 4 * u64::from(WARP.ilog2());
+            (
+                elements,
+                vec![(LOADS, loads(elements)), (SHUFFLES, of_reductions + butterflies * elements)],
+            )
+        }
+        QuantizeSquares => (UNIT, vec![(LOADS, loads(UNIT)), (stores, 2 * UNIT / OCTET)]),
+        Fake if !is_irregular => {
+            (UNIT, vec![(LOADS, loads(UNIT)), (r"STG\.E\.128", vectors(UNIT))])
         }
         _ => return None,
     };
@@ -81,7 +102,14 @@ pub fn instructions(key: &Key) -> Option<f64> {
         return None;
     }
     let regular = match (key.kernel, method) {
-        (QuantizeDense | EncodeDense | DequantizeDense, _) => return of_dense(key),
+        (QuantizeDense | EncodeDense | DequantizeDense, _) => of_dense(key)?,
+        (Fake, _) if is_stochastic => 38.0,
+        (Fake, Method::PowerOfTwo) => 23.0,
+        (Fake, _) => 35.0,
+        (QuantizeSquares, Method::Divisor) => 35.0,
+        (QuantizeSquares, _) => 31.0,
+        (AmaxTiles, _) => 8.0,
+        (QuantizeTiles, Method::Reciprocal) => 34.0,
         (EncodeDenseNonElements, _) if format.bits > 8 => {
             if is_stochastic {
                 35.0
@@ -125,7 +153,23 @@ pub fn instructions(key: &Key) -> Option<f64> {
         (MatmulMma, _) if format.bits != 6 && key.constants.batch == 16 => 4.5,
         _ => return None,
     };
-    Some(regular + if is_irregular { cost_of_irregularity(key) } else { 0.0 })
+    Some(
+        regular + cost_of_options(key) + if is_irregular { cost_of_irregularity(key) } else { 0.0 },
+    )
+}
+
+/// A round trip also rotates back. A thread finds its part once, so that costs most where it has few elements.
+fn cost_of_options(key: &Key) -> f64 {
+    let Constants { row_rotation, column_rotation, cut, has_seed_in_memory, .. } = key.constants;
+    let of_rotation = |shift: u32| if shift == 0 { 0.0 } else { 2.5 * f64::from(shift) - 1.0 };
+    let ways = if key.kernel == KernelId::Fake { 2.0 } else { 1.0 };
+    let of_parts = match cut {
+        Cut::Whole => 0.0,
+        Cut::Stack => 3.0,
+        Cut::Groups | Cut::PickedRows => 9.0,
+    };
+    let of_seed = if has_seed_in_memory { 3.0 } else { 0.0 };
+    ways * (of_rotation(row_rotation) + of_rotation(column_rotation)) + of_parts + of_seed
 }
 
 /// Values are cut from aligned vectors, as is any output that may be misaligned, and random words from
@@ -150,7 +194,7 @@ fn of_dense(key: &Key) -> Option<f64> {
         (KernelId::QuantizeDense | KernelId::EncodeDense, ..) if is_stochastic => 25.0,
         (KernelId::QuantizeDense, Method::PowerOfTwo, 8) if is_float => 6.0,
         (KernelId::QuantizeDense, Method::PowerOfTwo, 4 | 6) => 9.0,
-        (KernelId::QuantizeDense, Method::Multiplier, _) => 13.0,
+        (KernelId::QuantizeDense, Method::Multiplier | Method::Reciprocal, _) => 13.0,
         (KernelId::QuantizeDense, Method::Divisor, _) => 17.0,
         (KernelId::QuantizeDense, ..) => 11.0,
         (KernelId::EncodeDense, ..) if is_float && !format.has_negative_zero() => 18.0,
@@ -165,6 +209,8 @@ pub fn registers(key: &Key) -> u32 {
     let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
         KernelId::QuantizeTilesStochastic => 128,
+        KernelId::QuantizeTiles if !key.constants.is_one_plain_matrix() => 128,
+        KernelId::Fake => 0x1_0000 / key.threads_to_fit().unwrap(),
         KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
             // Up to 80 leave room for three thread blocks, as their shared memory does.
             if is_irregular { 88 } else { 80 }
@@ -196,7 +242,10 @@ pub fn stack_bytes(key: &Key) -> u32 {
 pub fn opcodes(key: &Key) -> Vec<String> {
     use KernelId::*;
     let (Constants { generation, format, .. }, mut needed) = (key.constants, Vec::new());
-    if !is_function(key) && !matches!(key.kernel, Scales | LookUpFp6) {
+    if !is_function(key)
+        && !matches!(key.kernel, Scales | Reorder | LookUpFp6)
+        && !(key.kernel == Fake && key.constants.is_irregular)
+    {
         needed.push(r"\.128".to_owned());
     }
     let converts = generation == Generation::Blackwell

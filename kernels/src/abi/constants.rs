@@ -206,6 +206,12 @@ impl Constants {
         if matches!(self.method, Method::Float) { 1 } else { self.block.lanes() * OCTET as u32 }
     }
 
+    /// Whether there are no parts and no rotation, either of which takes more registers.
+    #[inline(always)]
+    pub fn is_one_plain_matrix(&self) -> bool {
+        self.cut == Cut::Whole && self.row_rotation | self.column_rotation == 0
+    }
+
     /// Whether a tile's random words are kept in shared memory beside its values, so that columns need
     /// not make them again. Older GPUs, and `f32`, would have room for too few thread blocks.
     #[inline(always)]

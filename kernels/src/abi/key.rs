@@ -8,7 +8,8 @@ use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform,
 use super::matmul::{MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
 use super::sizes::{
-    MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES,
+    MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, TABLE_BYTES,
+    TILE_BYTES,
 };
 use super::specialize;
 use super::table::with_kernels;
@@ -162,14 +163,20 @@ impl Key {
     /// The threads that the driver's compiler must leave registers for, where it might not unasked.
     #[inline]
     pub fn threads_to_fit(&self) -> Option<u32> {
-        let Constants { generation, values, format, method, .. } = self.constants;
+        let Constants { generation, values, format, method, block, .. } = self.constants;
         if self.kernel == KernelId::MatmulMma {
             // Two thread blocks then fit a multiprocessor.
             return Some(2 * self.kernel.bounds().threads);
         }
+        if self.kernel == KernelId::Fake && (block.row_shift, block.col_shift) != (0, Geometry::ALL)
+        {
+            // Only an FP8 row takes more.
+            return Some(SQUARE_THREADS);
+        }
         // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
         // more warps in flight.
         let fits = match (self.kernel, generation >= Generation::Hopper, values) {
+            (KernelId::QuantizeTiles, ..) if !self.constants.is_one_plain_matrix() => false,
             _ if self.constants.is_irregular => false,
             (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
             (KernelId::QuantizeTiles, true, _) => true,

@@ -23,7 +23,8 @@ pub unsafe fn patches(constants: &Constants, args: FakeArgs) {
         if is_square {
             places = tile::neighbouring_rows(tile::team());
         }
-        let [values, out] = [&args.values, &out].map(|each| Window::of_values(each, kind, rest));
+        let (values, out) =
+            (Window::of_values(&args.values, kind, rest), Window::of_values(&out, kind, rest));
         let octets = load::written_octets(kind, values.each_span::<SLOTS>(places), is_irregular);
         let (global, scaler) =
             (scale_memory::global(constants, &args), constants.scaler(args.carry));

@@ -63,7 +63,8 @@ pub unsafe fn amax_of_tiles(constants: &Constants, args: AmaxArgs) {
         let part = Part::of_thread_block(constants, &args.table, args.values.rows);
         let values = part.values(constants, args.values);
         let window = Window::of_values(&values, kind, tile::rest(&values));
-        let largest = [false, true].map(|is_transposed| {
+        let largest: [u32; 2] = unrolled(|way| {
+            let is_transposed = way == 1;
             let rotation = Rotation::new(constants, args.signs, is_transposed);
             let (mut task, mut largest) = (tile::team(), 0);
             while task < tile::TASKS {

@@ -91,7 +91,8 @@ pub unsafe fn written_octets<const N: usize>(
 ) -> [Octet; N] {
     let (is_wide, size) = (kind == ValueKind::F32, kind.size() as u64);
     // SAFETY: each load is enabled only for values that exist.
-    spans.map(|Span { address, left, .. }| unsafe {
+    unrolled(|slot| unsafe {
+        let Span { address, left, .. } = spans[slot];
         if !is_irregular {
             let first = memory::load_written128(address, left != 0);
             let vectors = [first, memory::load_written128(address + 16, is_wide & (left != 0))];

@@ -27,7 +27,9 @@ class GgmlCpu:
         self.call("backend_cpu_set_n_threads", self.backend, 1)
         self.plain = self.call("backend_cpu_buffer_type")
         registry = self.call("backend_cpu_reg")
-        find = self.call("backend_reg_get_proc_address", registry, b"ggml_backend_dev_get_extra_bufts")
+        find = self.call(
+            "backend_reg_get_proc_address", registry, b"ggml_backend_dev_get_extra_bufts"
+        )
         device = self.call("backend_reg_dev_get", registry, c_size_t(0))
         extras = ctypes.CFUNCTYPE(POINTER(c_void_p), c_void_p)(find.value)(device)
         self.repacking: c_void_p | None = None
@@ -47,7 +49,9 @@ class GgmlCpu:
 class Product:
     """`y = x Wᵀ` for one W, which ggml copies, and any x."""
 
-    def __init__(self, ggml: GgmlCpu, scheme: str, blocks: Tensor, cols: int, repacks: bool) -> None:
+    def __init__(
+        self, ggml: GgmlCpu, scheme: str, blocks: Tensor, cols: int, repacks: bool
+    ) -> None:
         self._ggml, self._outputs = ggml, len(blocks)
         context = self._context()
         self._weights = self._matrix(context, TYPES[scheme], self._outputs, cols)
@@ -60,7 +64,10 @@ class Product:
     def bind(self, x: Tensor) -> None:
         call, context = self._ggml.call, self._context()
         theirs = self._matrix(context, F32, *x.shape)
-        self._y, self._graph = call("mul_mat", context, self._weights, theirs), call("new_graph", context)
+        self._y, self._graph = (
+            call("mul_mat", context, self._weights, theirs),
+            call("new_graph", context),
+        )
         call("build_forward_expand", self._graph, self._y)
         self._allocate(context, self._ggml.plain)
         self._copy("set", theirs, x)

@@ -36,7 +36,9 @@ def random_weights(scheme: str, outputs: int, device: str) -> list[Tensor]:
     return [codes, scales, *[torch.ones(1, device=device)] * (scheme == "nvfp4")]
 
 
-def decoded(engine: Engine, scheme: str, weights: list[Tensor], dtype: torch.dtype, rows: int) -> Tensor:
+def decoded(
+    engine: Engine, scheme: str, weights: list[Tensor], dtype: torch.dtype, rows: int
+) -> Tensor:
     values = torch.empty(rows, COLS, dtype=dtype, device=weights[0].device)
     engine.prepare("dequantize", scheme, values, [part[:rows] for part in weights])()
     return values
@@ -115,10 +117,15 @@ def main() -> int:
     torch.manual_seed(0)
     try:
         other = Cuda(args.library) if args.cuda else GgmlCpu(args.ggml)
-        engine = other.engine if isinstance(other, Cuda) else Engine(f"cpu:{args.simd}", args.library)
+        engine = (
+            other.engine if isinstance(other, Cuda) else Engine(f"cpu:{args.simd}", args.library)
+        )
     except (BridgeError, OSError) as error:
         sys.exit(str(error))
-    print(f"{engine.description}, {other.name if isinstance(other, Cuda) else f'ggml {other.version}'}")
+    print(
+        f"{engine.description},",
+        other.name if isinstance(other, Cuda) else f"ggml {other.version}",
+    )
     print(f"{'scheme':11}{'rows':>5}{'µs':>12}{'G mul/s':>11}   mxcast's speed", flush=True)
     return not all([measure(scheme, args, engine, other) for scheme in args.scheme or BITS])
 

@@ -75,7 +75,9 @@ def quantize(
     call, indices = request.call, request.call.read_indices(rows, "rows")
     check_shape(getattr(rows, "shape", ()), request.shape[:-1], "rows")
     outs = (parts_to_fill(call, out), None, indices)
-    _native.quantize(call.place, request.recipe(orientation)[0], request.values, request.source, outs)
+    _native.quantize(
+        call.place, request.recipe(orientation)[0], request.values, request.source, outs
+    )
     call.finish()
     return out
 

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, SupportsFloat
 from weakref import WeakValueDictionary
 
-from ._arguments import Array, Shape, check_holds, check_shape, dtype_of, number, shape_of, value_dtype
+from ._arguments import (
+    Array,
+    Shape,
+    check_holds,
+    check_shape,
+    dtype_of,
+    number,
+    shape_of,
+    value_dtype,
+)
 from ._hadamard import Hadamard, numbers_of
 from ._libraries import Library, library_of
 from ._native import Layout, with_default_float_mode
@@ -174,7 +183,11 @@ def part_of(array: Any, first_byte: int, shape: list[int]) -> Any:
     """A view of consecutive elements. Cutting the first axis keeps it one whatever the strides."""
     if array is None:
         return None
-    first, size, total = first_byte // array.dtype.itemsize, math.prod(shape), math.prod(array.shape)
+    first, size, total = (
+        first_byte // array.dtype.itemsize,
+        math.prod(shape),
+        math.prod(array.shape),
+    )
     if size < total:
         each = total // array.shape[0]
         if first % each or size % each:

@@ -222,7 +222,11 @@ class PyTorch(SameBits, unittest.TestCase):
         for layout, *sides in [
             ("linear", ("fp8_tensor", kinds.TensorWise), ("fp8_tensor", kinds.TensorWise)),
             ("linear", ("fp8_row", kinds.RowWise), ("fp8_row", kinds.RowWise)),
-            ("scaled_mm", ("fp8_1x128", kinds.BlockWise1x128), ("fp8_128x128", kinds.BlockWise128x128)),
+            (
+                "scaled_mm",
+                ("fp8_1x128", kinds.BlockWise1x128),
+                ("fp8_128x128", kinds.BlockWise128x128),
+            ),
         ]:
             with self.subTest(sides=sides):
                 (of_x, kind_a), (of_w, kind_b) = sides

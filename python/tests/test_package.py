@@ -30,7 +30,13 @@ def test_the_docstrings_examples():
 
 
 def test_the_manuals_examples():
-    for page in ["README.md", "python/README.md", "docs/python.md", "docs/matmul.md", "docs/training.md"]:
+    for page in [
+        "README.md",
+        "python/README.md",
+        "docs/python.md",
+        "docs/matmul.md",
+        "docs/training.md",
+    ]:
         examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
         assert examples, page
         exec("\n".join(examples), {})

@@ -17,7 +17,11 @@ X = weights(np.random.default_rng(1), 3, 160, 64)
 
 @pytest.mark.parametrize(
     ("case", "options"),
-    [("plain", {}), ("square", {"square_blocks": True}), ("rotated", {"column_rotation": ROTATION})],
+    [
+        ("plain", {}),
+        ("square", {"square_blocks": True}),
+        ("rotated", {"column_rotation": ROTATION}),
+    ],
 )
 def test_transformer_engines_bytes(case, options):
     both = mxcast.quantize_both(GOLDEN["te.input"], "nvfp4_transformer_engine", **options)
@@ -106,7 +110,9 @@ def test_rows_never_change_a_global_scale_that_others_use():
     for row, value in enumerate([1.5, 48]):
         x, rows = np.full((1, 16), value, "f4"), slice(row, row + 1)
         by_hand = mxcast.Quantized("nvfp4", (1, 16), q.codes[rows], q.scales[rows], q.global_scale)
-        with pytest.raises(ValueError, match=r"global scale of a larger Quantized.*q\[start:stop\]"):
+        with pytest.raises(
+            ValueError, match=r"global scale of a larger Quantized.*q\[start:stop\]"
+        ):
             mxcast.quantize(x, "nvfp4", out=by_hand)
         mxcast.quantize(x, "nvfp4", out=q[rows])
     assert mxcast.dequantize(q)[:, 0].tolist() == [1.5, 48]
@@ -122,7 +128,11 @@ def test_a_seed_may_be_an_array():
     ("options", "error", "message"),
     [
         ({"rotation": 16}, TypeError, "rotation must be a Hadamard, not int"),
-        ({"rotation": mxcast.Hadamard(128)}, ValueError, "64 values are not whole rotations of 128"),
+        (
+            {"rotation": mxcast.Hadamard(128)},
+            ValueError,
+            "64 values are not whole rotations of 128",
+        ),
         ({"group_ends": np.array([1])}, TypeError, "group_ends must be int32 with one axis"),
         ({"group_ends": np.array([9, 8], "i4")}, ValueError, "row group 1 ends at 8"),
         ({"group_ends": np.array([9], "i4"), "stacked": True}, ValueError, "within a stack"),

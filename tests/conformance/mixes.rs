@@ -21,7 +21,8 @@ fn any_job<T: Sample>(rng: &mut Rng, scheme: Scheme, most: [usize; 2]) -> Job<T>
     };
     loop {
         let mut recipe = Recipe::new(scheme);
-        let options: [&dyn Fn(Recipe, &mut Rng) -> Recipe; _] = [
+        type SetOption<'a> = &'a dyn Fn(Recipe, &mut Rng) -> Recipe;
+        let options: [SetOption<'_>; _] = [
             &|recipe, rng| recipe.scale_rule(*ScaleRule::ALL.choose(rng).unwrap()),
             &|recipe, rng| {
                 recipe.stochastic(Seed::new(rng.random()).skip(4 * rng.random_range(0..4)))

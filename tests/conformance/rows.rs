@@ -134,7 +134,7 @@ fn writing_rows_gives_what_quantizing_the_updated_matrix_does_and_the_last_of_eq
 fn many_rows_with_few_indices_and_random_words() {
     let (rows, recipe) = (4100, Recipe::new(Scheme::Mxfp4).stochastic(Seed::new(9)));
     let indices: Vec<i32> =
-        (0..rows).map(|row| if row < 3 || row > 4090 { row % 7 } else { -1 }).collect();
+        (0..rows).map(|row| if (3..=4090).contains(&row) { -1 } else { row % 7 }).collect();
     let job = Job::<f32>::new(recipe, sample(&mut rng(2), indices.len() * 3), [indices.len(), 3]);
     let cache = Quantized::zeroed(recipe.layout(7, 3).unwrap()).unwrap();
     let expected = written(Backend::Reference, &job, &indices, &cache).unwrap();

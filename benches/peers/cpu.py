@@ -5,7 +5,6 @@ a way that is not known. A missed target is only reported.
 """
 
 import argparse
-import ctypes
 import platform
 import re
 import sys
@@ -22,7 +21,7 @@ from cpu_peers import CRATES, GGML, PYTORCH, peers_for
 from ggml import Ggml
 from results import COPY, OURS, Report, Result, peers, summary
 from schemes import SCHEMES
-from timing import Work, alternate, wall_clock
+from timing import Work, alternate, keep_freed_memory, wall_clock
 
 COLS = 4096
 # ggml's NVFP4 has no global scale, which is to say one of 1.
@@ -37,15 +36,6 @@ TARGETS = {
     ("encode", PYTORCH): 3,
     **{("encode", crate): 8 for crate in CRATES},
 }
-
-
-def keep_freed_memory() -> None:
-    """Has glibc reuse large blocks, so that peers which allocate their output get warm buffers."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, -1)
-        mallopt(mmap_max, 0)
 
 
 def processor() -> str:

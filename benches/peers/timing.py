@@ -1,10 +1,21 @@
-"""The order in which contenders are timed."""
+"""How contenders are timed."""
 
+import ctypes
+import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
 
 Work = Callable[[], object]
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks, so that peers which allocate their output get warm buffers."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, -1)
+        mallopt(mmap_max, 0)
 
 
 def wall_clock(work: Work) -> float:

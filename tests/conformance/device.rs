@@ -123,7 +123,7 @@ fn f32_scales_must_be_aligned_and_a_device_scale_must_be_wanted() {
     let matrix = DeviceMatrix::new(&values, 1, 1).unwrap();
     assert!(
         message(gpu.quantize_into(&recipe, matrix, &mut out, &stream))
-            .contains("the scales holds f32 values, but is not aligned")
+            .contains("the scales holds 32-bit values, but is not aligned")
     );
     assert_eq!(
         message(gpu.quantize(&recipe, matrix.global_scale(&values).unwrap(), &stream)),

@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -71,12 +72,26 @@ def write_modules() -> dict[str, Budget]:
     return {name: Budget(**budget) for name, budget in budgets.items()}
 
 
-def is_routine(name: str) -> bool:
-    """Hopper has every type. On the other tiers bf16 stands for f16, and a repeat needs few."""
-    tier, key = name.split("/")
-    if tier in REPEATS:
-        return re.search(r"-bf16-(e2m1|e2m3)", key) is not None
-    return tier == "sm_90" or "-f16" not in key
+def sample(names: list[str]) -> list[str]:
+    """All of Hopper's from bf16, which the documented counts are of, and a few of the others.
+
+    Those have each kernel on each tier, from each type, and with each word that its keys hold. On
+    Blackwell they have each format too, since its conversions are the hardware's.
+    """
+    chosen: list[str] = []
+    seen: set[tuple[str, ...]] = set()
+    # In a mixed order a module tends to have several new traits, so that fewer are needed.
+    for name in random.Random(0).sample(names, len(names)):
+        tier, kernel, values, *words = re.split("[/-]", name)
+        traits = {(kernel, tier), *((kernel, word) for word in [values, *words])}
+        if tier not in REPEATS:
+            traits |= {(kernel, tier, "f32" if values == "f32" else "16 bits")}
+        if tier == "sm_100f":
+            traits |= {(kernel, tier, format) for format in words[:1]}
+        if not traits <= seen or (tier, values) == ("sm_90", "bf16"):
+            chosen.append(name)
+            seen |= traits
+    return sorted(chosen)
 
 
 def assemble_all(names: list[str]) -> Iterator[sass.Kernel]:
@@ -96,11 +111,14 @@ def cell(figure: float | None) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "only", nargs="?", type=re.compile, help="a regular expression, such as sm_90/.*-bf16"
+        "only",
+        nargs="?",
+        type=re.compile,
+        help="a regular expression, such as sm_90/.*-f32, or . for all; without it, a sample",
     )
     only = parser.parse_args().only
     budgets = write_modules()
-    names = [name for name in budgets if (only.search(name) if only else is_routine(name))]
+    names = [name for name in budgets if only.search(name)] if only else sample(list(budgets))
     if not names:
         sys.exit(f"that matches no module in {FOLDER}")
 

@@ -3,8 +3,9 @@
 use mxcast::verify::Inputs;
 use mxcast::{Layout, Quantized, Recipe, bf16, f16};
 
-use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
+use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
 use crate::common::golden::packed;
+use crate::common::job::Job;
 use crate::common::{Sample, mx_recipes, mx_schemes, narrow_formats};
 
 /// The general GPU kernels take these.
@@ -49,8 +50,9 @@ fn every_bf16_as_an_element() {
     check_as_element::<bf16>(&[0, 1, 2, 3, 4, 7, 8, 15, 18, 31, 32], 1 << 7, bf16::MAX.to_bits());
 }
 
-/// Rows of one value make every value a block's largest. That shape is ragged, so the dense GPU
-/// kernels get those that lie around a rule's threshold in blocks of their own.
+/// Rows of one value make every value a block's largest. A GPU spends many threads on such a
+/// row, which is slow to simulate, so it gets a sample of them, and in whole blocks all that lie around
+/// a rule's threshold.
 fn check_as_amax<T: Sample>(mantissa_bits: u32) {
     let magnitudes = &every_value::<T>()[..0x8000];
     let thresholds = [0.0, 0.5, 0.75, 0.875, 0.9375, 0.984375, 0.9921875]
@@ -66,8 +68,11 @@ fn check_as_amax<T: Sample>(mantissa_bits: u32) {
             (0..32).map(|position| if position == bits % 32 { value } else { T::default() }),
         );
     }
+    let few: Vec<T> = magnitudes.iter().copied().step_by(61).collect();
     for recipe in mx_recipes() {
-        quantize_everywhere(&recipe, magnitudes, [magnitudes.len(), 1], Offsets::NONE);
+        let cpus = Backend::fast().filter(|backend| matches!(backend, Backend::Cpu(_)));
+        Job::new(recipe, magnitudes.to_vec(), [magnitudes.len(), 1]).quantize_on(cpus);
+        quantize_everywhere(&recipe, &few, [few.len(), 1], Offsets::NONE);
         blocks_of(&recipe, &dense, Offsets::NONE);
     }
 }

@@ -150,6 +150,7 @@ fn of_dense(key: &Key) -> Option<f64> {
 pub fn registers(key: &Key) -> u32 {
     let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
+        KernelId::QuantizeTilesStochastic if is_irregular && values == ValueKind::F32 => 144,
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
             // Up to 80 leave room for three thread blocks, as their shared memory does.

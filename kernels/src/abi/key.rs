@@ -158,7 +158,7 @@ impl Key {
     /// The threads that the driver's compiler must leave registers for, where it might not unasked.
     #[inline]
     pub fn threads_to_fit(&self) -> Option<u32> {
-        let Constants { generation, values, format, method, .. } = self.constants;
+        let Constants { generation, values, format, method, is_stochastic, .. } = self.constants;
         // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
         // more warps in flight.
         let fits = match (self.kernel, generation >= Generation::Hopper, values) {
@@ -166,6 +166,7 @@ impl Key {
             (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
             (KernelId::QuantizeTiles, true, _) => true,
             (KernelId::QuantizeTiles, false, _) => values != ValueKind::F32 && method.is_nvfp4(),
+            (KernelId::EncodeDenseNonElements, _, ValueKind::F32) if is_stochastic => false,
             (KernelId::EncodeDenseNonElements, ..) => format.bits > 8,
             _ => false,
         };

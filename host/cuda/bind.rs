@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use mxcast_kernels::internal::Key;
+use mxcast_kernels::internal::{KernelId, Key};
 
 use super::Tier;
 
@@ -48,6 +48,10 @@ fn bind_line(line: &str, key: &Key, text: &mut String) -> Option<()> {
         };
     }
     match (mark, key.threads_to_fit()) {
+        // Without the second line, `ptxas` may spill to make room for yet more threads.
+        ("launch_bounds", Some(threads)) if key.kernel == KernelId::MatmulMma => {
+            writeln!(text, ".maxntid {threads}\n.minnctapersm 1").ok()
+        }
         ("launch_bounds", Some(threads)) => writeln!(text, ".maxntid {threads}").ok(),
         ("launch_bounds", None) => Some(()),
         _ => write!(text, "{before}{}{after}", key.constants.placeholder(mark)? as i32).ok(),

@@ -375,7 +375,7 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
             "nvfp4 does not support matmul with rotated weights".into(),
         ),
         (
-            Product { weights: with(|layout| layout.stacked(2)), ..good.clone() },
+            Product { weights: with(|layout| layout.stacked(2)), bias: None, ..good.clone() },
             "wrong length for the stack of experts: expected 1, got 2".into(),
         ),
     ];

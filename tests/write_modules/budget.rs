@@ -103,10 +103,11 @@ pub fn instructions(key: &Key) -> Option<f64> {
     }
     let regular = match (key.kernel, method) {
         (QuantizeDense | EncodeDense | DequantizeDense, _) => of_dense(key)?,
-        (Fake, _) if is_stochastic => 38.0,
+        (Fake, _) if is_stochastic => 39.0,
         (Fake, Method::PowerOfTwo) => 23.0,
         (Fake, _) => 35.0,
         (QuantizeSquares, Method::Divisor) => 35.0,
+        (QuantizeSquares, Method::Float) if is_stochastic => 57.0,
         (QuantizeSquares, _) => 31.0,
         (AmaxTiles, _) => 8.0,
         (QuantizeTiles, Method::Reciprocal) => 34.0,
@@ -180,6 +181,8 @@ fn cost_of_irregularity(key: &Key) -> f64 {
         (KernelId::DequantizePatches, _) => 10.0,
         (KernelId::QuantizeTiles | KernelId::QuantizeTilesStochastic, Method::Float) => 20.0,
         (KernelId::QuantizeLongRows, _) => 16.0,
+        // It stores two ways, so it takes the random words twice.
+        (KernelId::QuantizeSquares, _) => 22.0 + of_words,
         (_, Method::Float) => 13.0,
         _ => 5.0,
     };
@@ -208,9 +211,10 @@ fn of_dense(key: &Key) -> Option<f64> {
 pub fn registers(key: &Key) -> u32 {
     let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
+        KernelId::QuantizeTilesStochastic if is_irregular && values == ValueKind::F32 => 144,
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if !key.constants.is_one_plain_matrix() => 128,
-        KernelId::Fake => 0x1_0000 / key.threads_to_fit().unwrap(),
+        KernelId::Fake | KernelId::MatmulMma => 0x1_0000 / key.threads_to_fit().unwrap(),
         KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
             // Up to 80 leave room for three thread blocks, as their shared memory does.
             if is_irregular { 88 } else { 80 }

@@ -3,8 +3,8 @@
 use mxcast_kernels::Scheme;
 use mxcast_kernels::internal::product::{CHAINS, GROUP};
 use mxcast_kernels::internal::{
-    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, MMA_BATCH, MMA_THREADS, MatmulArgs, OCTET,
-    PASS, Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, ValueKind, Values, kernels,
+    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, MMA_BATCH, MMA_THREADS, MatmulArgs, Method,
+    OCTET, PASS, Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, ValueKind, Values, kernels,
 };
 
 use super::{Launch, Planner};
@@ -74,8 +74,11 @@ impl Planner {
             (false, true) => (kernels::MATMUL_DP4A, DP4A_THREADS, 0),
             (false, false) => (kernels::MATMUL_GENERAL, DP4A_THREADS, 0),
         };
-        let (format, method, block) =
-            (scheme.element(), scheme.method(), BlockShape::of(&weights.geometry));
+        let (format, block) = (scheme.element(), BlockShape::of(&weights.geometry));
+        let method = match scheme.method() {
+            Method::Reciprocal => Method::Divisor,
+            method => method,
+        };
         let outputs = weights.geometry.rows / request.experts;
         let args = MatmulArgs {
             x: rounded,

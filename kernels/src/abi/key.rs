@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
-use super::matmul::{MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
+use super::matmul::{MMA_BATCH, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
 use super::sizes::{
     MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, TABLE_BYTES,
@@ -163,10 +163,12 @@ impl Key {
     /// The threads that the driver's compiler must leave registers for, where it might not unasked.
     #[inline]
     pub fn threads_to_fit(&self) -> Option<u32> {
-        let Constants { generation, values, format, method, block, .. } = self.constants;
+        let Constants { generation, values, format, method, block, batch, is_stochastic, .. } =
+            self.constants;
         if self.kernel == KernelId::MatmulMma {
-            // Two thread blocks then fit a multiprocessor.
-            return Some(2 * self.kernel.bounds().threads);
+            // Two thread blocks fit a multiprocessor, unless Ampere's decoding of scales would then spill.
+            let is_large = generation < Generation::Ada && method.is_nvfp4() && batch == MMA_BATCH;
+            return Some(self.kernel.bounds().threads * if is_large { 1 } else { 2 });
         }
         if self.kernel == KernelId::Fake && (block.row_shift, block.col_shift) != (0, Geometry::ALL)
         {
@@ -181,6 +183,7 @@ impl Key {
             (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
             (KernelId::QuantizeTiles, true, _) => true,
             (KernelId::QuantizeTiles, false, _) => values != ValueKind::F32 && method.is_nvfp4(),
+            (KernelId::EncodeDenseNonElements, _, ValueKind::F32) if is_stochastic => false,
             (KernelId::EncodeDenseNonElements, ..) => format.bits > 8,
             _ => false,
         };

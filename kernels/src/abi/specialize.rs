@@ -22,6 +22,14 @@ pub fn nvfp4(given: Constants) -> Constants {
     Constants { method, format: Format::E2m1.spec(), block: within_a_row(given.block), ..given }
 }
 
+/// NVFP4 as a product's weights, for which Transformer Engine's convention is compressed-tensors'.
+/// LLVM can tell that each of two methods is NVFP4's, and so knows the strides; of three it cannot.
+#[inline(always)]
+pub fn nvfp4_weights(given: Constants) -> Constants {
+    let method = if given.method == Method::Divisor { Method::Divisor } else { Method::Multiplier };
+    Constants { method, ..nvfp4(given) }
+}
+
 /// NVFP4 by torchao's convention.
 #[inline(always)]
 pub fn torchao(given: Constants) -> Constants {

@@ -189,6 +189,8 @@ fn kernel(
     let (max_threads, body) = match body.trim_start().strip_prefix(".maxntid") {
         Some(rest) => {
             let (threads, body) = rest.split_once('{').ok_or_else(malformed)?;
+            // It only guides the allocation of registers.
+            let threads = threads.replace(".minnctapersm 1", "");
             (threads.trim().parse().map_err(|_| malformed())?, body)
         }
         None => (UNBOUNDED_MAX_THREADS, body),

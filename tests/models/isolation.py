@@ -6,7 +6,7 @@ import signal
 import sys
 import traceback
 
-PATIENCE = 600  # Seconds.
+PATIENCE = 600  # Seconds, for each result that is remembered.
 
 
 class Crash(Exception):
@@ -52,6 +52,8 @@ def isolated(function, *arguments):
 def remembered(path, function, *arguments):
     """The function's result, from `path` if an earlier run left it there."""
     if not path.exists():
+        if signal.alarm(0):
+            signal.alarm(PATIENCE)
         partial = path.with_suffix(".partial")
         partial.write_text(json.dumps(function(*arguments)))
         partial.rename(path)

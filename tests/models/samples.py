@@ -303,6 +303,8 @@ SPECIAL_INPUTS = {
     "splinter": lambda config: {"input_ids": tokens(1, TOKENS), "question_positions": ones(1, 1)},
     # It compares every pair of keypoints, of which a larger image has thousands.
     "superglue": lambda config: {"pixel_values": noise(1, 2, 3, 32, 32)},
+    # Its own size of image takes minutes in bf16, on a CPU without instructions for that.
+    "textnet": lambda config: {"pixel_values": noise(1, 3, 64, 64)},
     # Its cache has the wrong shape unless keys are as wide as values.
     "xlstm": lambda config: {"input_ids": tokens(1, TOKENS), "use_cache": False},
 }

@@ -167,11 +167,8 @@ fn finite_input_never_gives_nan() {
             for amax in extremes {
                 let values = [amax, 0.0, -amax / 3.0, 0.0, 0.0, 0.0, f32::from_bits(1), 0.0, 0.0];
                 let can_search = recipe.scale_rule(ScaleRule::Search).layout(1, 1).is_ok();
-                let rule = if can_search && amax != 1.0 {
-                    ScaleRule::Search
-                } else {
-                    ScaleRule::Amax
-                };
+                let rule =
+                    if can_search && amax != 1.0 { ScaleRule::Search } else { ScaleRule::Amax };
                 let q =
                     quantize_everywhere(&recipe.scale_rule(rule), &values, [3, 3], Offsets::NONE);
                 assert!(

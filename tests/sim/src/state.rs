@@ -1,7 +1,7 @@
 //! The objects that the mock driver has handed out, and each thread's current context.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::memory::{Allocation, Memory};
@@ -43,6 +43,8 @@ pub struct State {
     pub allocations: Vec<Arc<Allocation>>,
     /// Each object, with its device.
     pub objects: BTreeMap<Handle, (usize, Object)>,
+    /// The streams that may be capturing. Most calls ask for them, and there are thousands of objects.
+    pub capturing: BTreeSet<Handle>,
     next_handle: Handle,
     next_address: u64,
 }
@@ -51,6 +53,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     references: [0; _],
     allocations: Vec::new(),
     objects: BTreeMap::new(),
+    capturing: BTreeSet::new(),
     next_handle: 0x100,
     // Past 32 bits, so that a truncated address faults.
     next_address: 0x7f00_0000_0000,
@@ -141,10 +144,13 @@ impl State {
     }
 
     pub fn destroy(&mut self, handle: Handle) -> Result<()> {
-        self.objects.retain(|_, (_, object)| !matches!(object, Object::Function { module, .. } if *module == handle));
-        self.objects
-            .remove(&handle)
-            .map_or_else(|| fault(code::INVALID_HANDLE, "the handle is dead"), |_| Ok(()))
+        let Some((_, object)) = self.objects.remove(&handle) else {
+            return fault(code::INVALID_HANDLE, "the handle is dead");
+        };
+        if let Object::Module(_) = object {
+            self.objects.retain(|_, (_, object)| !matches!(object, Object::Function { module, .. } if *module == handle));
+        }
+        Ok(())
     }
 
     pub fn allocate(&mut self, len: usize) -> Result<u64> {

@@ -106,6 +106,7 @@ impl State {
             return fault(code::ILLEGAL_STATE, "the stream is capturing already");
         }
         *capture = Some(Capture { mode, thread: thread::current().id(), work: Some(Vec::new()) });
+        self.capturing.insert(stream);
         Ok(())
     }
 
@@ -113,6 +114,7 @@ impl State {
         let Some(Capture { mode, thread, work }) = self.stream(stream)?.capture.take() else {
             return fault(code::ILLEGAL_STATE, "the stream is not capturing");
         };
+        self.capturing.remove(&stream);
         if mode != Mode::Relaxed && thread != thread::current().id() {
             return fault(code::STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture");
         }
@@ -122,8 +124,10 @@ impl State {
     /// Fails if any capture forbids the call, and spoils each one that does.
     pub fn permit(&mut self, hazard: Hazard) -> Result<()> {
         let mut is_forbidden = false;
-        for (&handle, (owner, object)) in &mut self.objects {
-            let Object::Stream(stream) = object else { continue };
+        for &handle in &self.capturing {
+            let Some((owner, Object::Stream(stream))) = self.objects.get_mut(&handle) else {
+                continue;
+            };
             let Some(capture) = &mut stream.capture else { continue };
             let forbids = match (hazard, capture.mode) {
                 (Hazard::Allocation, Mode::OwnThread) => capture.thread == thread::current().id(),

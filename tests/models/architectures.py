@@ -64,6 +64,7 @@ VARIANTS = {
             "--scheme nvfp4 --scheme-for *self_attn*=fp8_row",
             "--scheme nvfp4 --scheme-for *embed_tokens*=nvfp4 --scheme-for lm_head.weight=nvfp4",
             "--scheme nvfp4 --scheme-for *embed_tokens*=fp8_row",
+            "--scheme nvfp4 --scheme-for *embed_tokens*=fp8_row --activations none",
             "--scheme nvfp4 --scheme-for lm_head.weight=fp8_row",
             "--scheme nvfp4 --exclude *v_proj*",
             "--scheme mxfp4 --activations dynamic",

@@ -32,6 +32,13 @@ def load(folder):
     return getattr(transformers, architecture(folder)).from_pretrained(folder)
 
 
+def misplaces_weights(folder):
+    """Whether the loader drops some of the file's weights and leaves others random."""
+    kind = getattr(transformers, architecture(folder))
+    _, report = kind.from_pretrained(folder, output_loading_info=True)
+    return bool(report["missing_keys"] and report["unexpected_keys"])
+
+
 def perplexity(folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -109,5 +109,7 @@ def load_and_compare(mxcast, folder):
     try:
         loading.check_agreement(folder, reference, expected)
     except Exception as error:
+        if isinstance(error, loading.Disagreement) and loading.misplaces_weights(decoded):
+            return UNTRIED, "the loader misplaces weights of the plain model too"
         return FAILS, describe(error)
     return RUNS, ""

@@ -196,6 +196,12 @@ impl Model<'_> {
         }
         self.with_tied_weights()?;
         refuse_if!(
+            self.quantized().any(|(weight, scheme)| {
+                weight.role == Some(Kept::Embedding) && self.declares_activations(scheme)
+            }),
+            "it would quantize an embedding's token ids as activations; it works if none are declared"
+        );
+        refuse_if!(
             self.has_mixed_modules() && architecture.fails(Failure::Mixed),
             "it loads this architecture in one scheme, but not in several"
         );

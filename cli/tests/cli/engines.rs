@@ -146,6 +146,16 @@ fn transformers_ties_a_head_to_an_embedding_that_it_has_decoded() {
 }
 
 #[test]
+fn transformers_takes_an_embedding_s_ids_for_activations() {
+    let config = json!({"model_type": "llama"});
+    let folder = model(config, &[OUTPUT, "model.embed_tokens.weight", "lm_head.weight"], &[]);
+    for (activations, words) in [("auto", Some("token ids")), ("none", None)] {
+        let options = format!("nvfp4 --scheme-for *embed*=fp8_row --activations {activations}");
+        expect_verdict(&folder, &options, "transformers", words);
+    }
+}
+
+#[test]
 fn the_table_corrects_the_choice_of_layers() {
     let table = "speecht5.encoder.wrapped_encoder.embed_positions.pe_k.weight";
     for (model_type, is_known) in [("speecht5", true), ("own", false)] {

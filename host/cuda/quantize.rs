@@ -142,7 +142,7 @@ pub(super) fn quantize<T: Value>(
 fn has_scales_that_no_thread_writes(layout: &Layout) -> bool {
     let (rows, cols) = layout.scale_shape();
     let of_fp8 = || {
-        layout.scale_bytes() > 4 * rows * cols || layout.cols() == 0 && layout.has_scales_by_row()
+        layout.scale_bytes() / 4 > rows * cols || layout.cols() == 0 && layout.has_scales_by_row()
     };
     layout.groups().is_some() || layout.is_scaled_fp8() && of_fp8()
 }

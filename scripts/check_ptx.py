@@ -83,7 +83,8 @@ def sample(names: list[str]) -> list[str]:
     # In a mixed order a module tends to have several new traits, so that fewer are needed.
     for name in random.Random(0).sample(names, len(names)):
         tier, kernel, values, *words = re.split("[/-]", name)
-        traits = {(kernel, tier), *((kernel, word) for word in [values, *words])}
+        traits: set[tuple[str, ...]] = {(kernel, tier)}
+        traits |= {(kernel, word) for word in [values, *words]}
         if tier not in REPEATS:
             traits |= {(kernel, tier, "f32" if values == "f32" else "16 bits")}
         if tier == "sm_100f":

@@ -5,6 +5,7 @@ a way that is not known. A missed target is only reported.
 """
 
 import argparse
+import ctypes
 import platform
 import re
 import sys

@@ -195,7 +195,8 @@ impl Encoding {
     }
 
     /// The suffix, type and shape that mxcast writes for a part of each unit. They are those of the
-    /// compressed-tensors package, or of gpt-oss.
+    /// compressed-tensors package, or of gpt-oss. A global scale that multiplies gets ModelOpt's names,
+    /// so that no other reader divides by it.
     pub fn part(&self, shape: &[usize], part: usize) -> (&'static str, Dtype, Vec<usize>) {
         let (scheme, unit) = (self.scheme, self.unit_shape(shape));
         let layout = |rows, cols| Layout::new(scheme, rows, cols).expect("it fits, as was checked");
@@ -211,6 +212,7 @@ impl Encoding {
                     Some(Format::E4m3fn) => ("", Dtype::E4M3),
                     Some(Format::E5m2) => ("", Dtype::E5M2),
                     None => ("", Dtype::I8),
+                    _ if scheme == Scheme::Nvfp4 => ("", Dtype::U8),
                     _ => ("_packed", Dtype::U8),
                 };
                 (suffix, dtype, ending_in(&unit, layout(rows, cols).code_bytes_per_row()))
@@ -231,6 +233,7 @@ impl Encoding {
                 };
                 ("_scale", dtype, shape)
             }
+            _ if scheme == Scheme::Nvfp4 => ("_scale_2", Dtype::F32, vec![1]),
             _ => ("_global_scale", Dtype::F32, vec![1]),
         }
     }

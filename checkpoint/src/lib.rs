@@ -9,6 +9,7 @@ mod dtype;
 mod error;
 mod float;
 mod form;
+mod held;
 mod json;
 mod model;
 mod observer;
@@ -31,10 +32,11 @@ pub use crate::model::{Engine, Kept, Verdict};
 pub use crate::observer::{Observer, Warning, WarningKind};
 pub use crate::output::Existing;
 
-/// What the `mxcast` command shares with this crate. It may change in any release.
+/// What the `mxcast` command and the Python package share with this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::model::{side_files, stays_inside};
+    pub use crate::held::{Content, Held, leftovers, projections, save};
+    pub use crate::model::{fused_groups, side_files, stays_inside};
     pub use crate::output::{Output, Target, check_may_fill};
     pub use crate::prose::{count, list};
     pub use crate::store::{Disk, Node, Stamp, Store};

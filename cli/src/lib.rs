@@ -1,5 +1,5 @@
 //! The `mxcast` command. This is a library only so that its tests can turn `cuda` on by depending
-//! on it; it has no public API.
+//! on it, and the Python package can run it; it has no public API.
 
 #[cfg(target_endian = "big")]
 compile_error!("mxcast reads and writes little-endian values in place");
@@ -20,7 +20,6 @@ mod progress;
 mod report;
 mod selection;
 
-use std::env;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -57,10 +56,10 @@ enum Command {
 
 /// The arguments, with a space before each negative number of the commands that take numbers. clap
 /// would read `-inf` and `-1e-7` as flags.
-fn arguments() -> impl Iterator<Item = OsString> {
+fn guarded(arguments: Vec<OsString>) -> impl Iterator<Item = OsString> {
     let takes_numbers =
-        env::args_os().nth(1).is_some_and(|command| command == "encode" || command == "decode");
-    env::args_os().map(move |argument| match argument.to_str() {
+        arguments.get(1).is_some_and(|command| command == "encode" || command == "decode");
+    arguments.into_iter().map(move |argument| match argument.to_str() {
         Some(text) if takes_numbers && text.starts_with('-') && text.parse::<f64>().is_ok() => {
             format!(" {text}").into()
         }
@@ -69,8 +68,8 @@ fn arguments() -> impl Iterator<Item = OsString> {
 }
 
 #[doc(hidden)]
-pub fn main() -> ExitCode {
-    let result = match Command::parse_from(arguments()) {
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    let result = match Command::parse_from(guarded(arguments)) {
         Command::Quantize(args) => commands::quantize::run(&args),
         Command::Dequantize(args) => commands::dequantize::run(&args),
         Command::Inspect(args) => commands::inspect::run(&args),

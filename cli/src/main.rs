@@ -1,5 +1,5 @@
 //! The `mxcast` command.
 
 fn main() -> std::process::ExitCode {
-    mxcast_cli::main()
+    mxcast_cli::run(std::env::args_os().collect())
 }

@@ -11,9 +11,14 @@ Results are arrays of the input's kind, on its device, and have the same bits ev
 -6.0
 """
 
+import importlib
+from types import ModuleType
+
 from . import _native
 from ._blocks import amax, dequantize, fake_quantize, quantize, quantize_both, reorder_scales
 from ._cast import cast
+from ._checkpoints import load, save
+from ._command import convert
 from ._hadamard import Hadamard
 from ._matmul import matmul
 from ._quantized import Quantized
@@ -26,14 +31,17 @@ __all__ = [
     "Quantized",
     "amax",
     "cast",
+    "convert",
     "decode_float",
     "dequantize",
     "encode_float",
     "fake_quantize",
+    "load",
     "matmul",
     "quantize",
     "quantize_both",
     "reorder_scales",
+    "save",
 ]
 __version__: str = _native.VERSION
 
@@ -41,3 +49,10 @@ FORMATS: tuple[str, ...] = tuple(_native.FORMATS)
 """The name of each number format."""
 SCHEMES: tuple[str, ...] = tuple(_native.SCHEMES)
 """The name of each block scheme."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports `mxcast.torch`, and with it PyTorch, on first use."""
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

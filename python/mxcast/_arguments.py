@@ -28,13 +28,17 @@ PACKED_DTYPES = {
 }
 
 
+def is_dtype(kind: object) -> bool:
+    return type(kind).__name__.lower().endswith("dtype") or hasattr(kind, "newbyteorder")
+
+
 def name_of(kind: object) -> str:
     """The name in a string, a library's dtype, or a scalar class such as `numpy.float32`."""
     if isinstance(kind, str):
         return kind
     if isinstance(kind, type):
         return kind.__name__
-    if type(kind).__name__.lower().endswith("dtype") or hasattr(kind, "newbyteorder"):
+    if is_dtype(kind):
         return str(getattr(kind, "name", kind)).removeprefix("torch.")
     raise TypeError(f"expected the name of a format, or a dtype, not {kind!r}")
 

@@ -1,18 +1,14 @@
 """Quantizing in blocks, and back."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, SupportsFloat
+from functools import lru_cache
+from typing import SupportsFloat
 
-from . import _native
-from ._arguments import Array, Shape, check_shape, storage_dtype
-from ._call import Call
-from ._hadamard import Hadamard, numbers_of
-from ._native import Layout, Tensor
-from ._quantized import Quantized, cut, larger_holder, layout_of, shares_global_scale
-from ._request import Options, Request
-
-Parts = tuple[Layout, Tensor, Tensor, Tensor | None, Tensor | None, bool]
+from . import _eager, _native
+from ._arguments import Array
+from ._hadamard import Hadamard
+from ._quantized import Quantized, check_quantized, larger_holder
+from ._request import Options
+from ._tracing import is_eager_tensor, way_for, without_gradient
 
 
 def quantize(
@@ -63,22 +59,30 @@ def quantize(
             axes joined, that each row goes to. -1 is none, and of equal indices the last wins.
             `out`'s global scale is used, and stays.
     """
+    if (
+        isinstance(out, Quantized)
+        and rounding is global_amax is rotation is group_ends is rows is None
+        and orientation == "rows"
+        and not stacked
+        and is_eager_tensor(x)
+        and out._arrays
+        and not larger_holder(out)
+    ):
+        recipe = plain_recipe(scheme, scale_rule, square_blocks, scale_layout)
+        changing = seed, seed_offset, global_scale
+        if _native.quantize_directly(x, recipe, changing, threads, out._arrays):
+            return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends, scale_layout),
+        *(square_blocks, rotation, stacked, group_ends, threads, scale_layout),
     )
-    request = Request(x, threads, options)
+    x, way = without_gradient(x), way_for(x, _eager)
     if rows is None:
-        return convert(request, {orientation: out})[0]
+        result: Quantized[Array] = way.quantize(x, options, {orientation: out})[0]
+        return result
     if out is None:
         raise ValueError("rows needs out, whose rows it picks")
-    call, indices = request.call, request.call.read_indices(rows, "rows")
-    check_shape(getattr(rows, "shape", ()), request.shape[:-1], "rows")
-    outs = (parts_to_fill(call, out), None, indices)
-    _native.quantize(
-        call.place, request.recipe(orientation)[0], request.values, request.source, outs
-    )
-    call.finish()
+    way.quantize_rows(x, options, orientation, out, rows)
     return out
 
 
@@ -107,10 +111,10 @@ def quantize_both(
     """
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, None, scale_layout, column_rotation),
+        *(square_blocks, rotation, stacked, None, threads, scale_layout, column_rotation),
     )
     outs = dict(zip(("rows", "columns"), (None, None) if out is None else out, strict=True))
-    by_rows, by_columns = convert(Request(x, threads, options), outs)
+    by_rows, by_columns = way_for(x, _eager).quantize(without_gradient(x), options, outs)
     return by_rows, by_columns
 
 
@@ -134,24 +138,28 @@ def fake_quantize(
 ) -> Array:
     """`dequantize(quantize(x, ...))` in one pass. With `out=x` it works in place.
 
+    In PyTorch, a gradient passes straight through.
+
     >>> import mxcast, numpy as np
     >>> mxcast.fake_quantize(np.array([6, 0.7, -2.4], np.float32), "mxfp4").tolist()
     [6.0, 0.5, -2.0]
     """
+    if (
+        out is not None
+        and rounding is global_amax is rotation is group_ends is None
+        and orientation == "rows"
+        and not stacked
+        and is_eager_tensor(x)
+    ):
+        recipe = plain_recipe(scheme, scale_rule, square_blocks, "linear")
+        changing = seed, seed_offset, global_scale
+        if _native.fake_quantize_directly(x, recipe, changing, threads, out):
+            return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends),
+        *(square_blocks, rotation, stacked, group_ends, threads),
     )
-    request = Request(x, threads, options)
-    call, (recipe, layout, shape) = request.call, request.recipe(orientation)
-    result: Array
-    result, (tensor, _) = call.values_output(out, shape, request.values[1])
-    scratch = None
-    if tensor.is_cuda:
-        _, scratch = call.output(None, (_native.fake_scratch_len(recipe, layout),), "uint8")
-    if not request.is_empty_stack:
-        _native.fake_quantize(call.place, recipe, request.values, request.source, (tensor, scratch))
-    call.finish()
+    result: Array = way_for(x, _eager, x).fake_quantize(x, options, orientation, out)
     return result
 
 
@@ -173,95 +181,31 @@ def dequantize(
         out: Filled and returned, in place of a new array.
     """
     check_quantized(q, "q")
-    call = Call(q.codes, threads)
-    indices = None if rows is None else call.read_indices(rows, "rows")
-    shape = q.shape if rows is None else (*getattr(rows, "shape", ()), *q.shape[-1:])
-    result: Array
-    result, values = call.values_output(out, shape, dtype, q.dtype)
-    _native.dequantize(call.place, parts_of(q, call.read), indices, values)
-    call.finish()
+    is_plain = out is not None and dtype is rows is None and is_eager_tensor(out) and q._arrays
+    if is_plain and _native.dequantize_directly(q._arrays, threads, out):
+        return out  # type: ignore[return-value]
+    result: Array = way_for(q.codes, _eager).dequantize(q, dtype, rows, threads, out)
     return result
 
 
 def reorder_scales(q: Quantized[Array], scale_layout: str) -> Quantized[Array]:
     """The same value, and the same array of codes, with its scales copied to another layout."""
     check_quantized(q, "q")
-    call = Call(q.codes)
-    sides, counts = cut(call.library, q.shape, q.stacked, q.group_ends)
-    layout = Layout(q.scheme, *sides, scale_layout, numbers_of(q.rotation), counts)
-    shape = tuple(layout.shapes(q.shape[:-1])[1])
-    scales, tensor = call.output(None, shape, storage_dtype(layout.scale_format))
-    _native.reorder_scales(call.place, parts_of(q, call.read), layout, tensor)
-    return replace(q, scales=scales, scale_layout=scale_layout)
+    result: Quantized[Array] = way_for(q.codes, _eager).reorder_scales(q, scale_layout)
+    return result
 
 
 def amax(x: Array, *, threads: int | None = None) -> Array:
     """The largest magnitude among x's finite values, as a float32 array with no axes."""
-    call = Call(x, threads)
-    result: Array
-    values, (result, tensor) = call.read_matrix(x), call.output(None, (), "float32")
-    _native.amax(call.place, values, tensor)
+    result: Array = way_for(x, _eager).amax(x, threads)
     return result
 
 
-def convert(request: Request, outs: dict[str, Any]) -> list[Quantized[Any]]:
-    """Fills an output for each orientation in `outs`, and makes those that are `None`."""
-    call, options, results, parts = request.call, request.options, [], []
-    for orientation, out in outs.items():
-        recipe, layout, shape = request.recipe(orientation)
-        if out is None:
-            of_columns = options.column_rotation if orientation == "columns" else None
-            out = empty(request, layout, shape, of_columns or options.rotation)
-            parts.append(parts_of(out, call.read))
-        else:
-            parts.append(parts_to_fill(call, out))
-            check_shape(out.shape, shape, "out")
-            is_given = options.global_scale is not None or options.global_amax is not None
-            if not (is_given or shares_global_scale(out)) and larger_holder(out):
-                raise ValueError(
-                    "out has the global scale of a larger Quantized, whose other rows a new one "
-                    "would corrupt: borrow rows with q[start:stop], or give out a scale of its own"
-                )
-        results.append(out)
-    if not request.is_empty_stack:
-        by_columns = parts[1] if len(parts) == 2 else None
-        outputs = (parts[0], by_columns, None)
-        _native.quantize(call.place, recipe, request.values, request.source, outputs)
-    call.finish()
-    return results
-
-
-def empty(
-    request: Request, layout: Layout, shape: Shape, rotation: Hadamard | None
-) -> Quantized[Any]:
-    new, options = request.call.library.empty, request.options
-    codes_shape, scales_shape, global_shape = map(tuple, layout.shapes(shape[:-1]))
-    return Quantized(
-        layout.scheme,
-        shape,
-        new(codes_shape, "uint8"),
-        new(scales_shape, storage_dtype(layout.scale_format)),
-        new(global_shape, "float32") if layout.has_global_scale else None,
-        scale_layout=options.scale_layout,
-        dtype=request.values[1],
-        rotation=rotation,
-        stacked=options.stacked,
-        group_ends=None if options.group_ends is None else new(global_shape, "int32"),
+@lru_cache(maxsize=256)
+def plain_recipe(
+    scheme: str, scale_rule: str | None, square_blocks: bool, scale_layout: str
+) -> _native.Recipe:
+    blocks = bool(square_blocks), None, None
+    return _native.Recipe(
+        scheme, scale_rule, (None, None, 0), (None, None), scale_layout, "rows", blocks
     )
-
-
-def parts_to_fill(call: Call, out: Any) -> Parts:
-    check_quantized(out, "out")
-    call.library.check_owns(out.codes, "out.codes")
-    return parts_of(out, call.write)
-
-
-def parts_of(q: Quantized[Any], lend: Callable[[Any], Tensor]) -> Parts:
-    global_scale = None if q.global_scale is None else lend(q.global_scale)
-    ends = None if q.group_ends is None else lend(q.group_ends)
-    return layout_of(q), lend(q.codes), lend(q.scales), global_scale, ends, shares_global_scale(q)
-
-
-def check_quantized(q: object, what: str) -> None:
-    if not isinstance(q, Quantized):
-        raise TypeError(f"{what} must be a Quantized, not {type(q).__name__}")

@@ -47,18 +47,21 @@ class Library(ABC):
     def assign(self, out: Any, x: Any) -> None:
         out[...] = x
 
+    def move(self, x: Any, device: Any) -> Any:
+        return x.to_device(device)
+
     def stream(self) -> int | None:
         """The CUDA stream that orders the library's work and frees its memory, if it tells."""
         return None
 
 
 def numpy_dtype(name: str) -> Any:
-    if name != "bfloat16":
+    if not name.startswith(("bfloat16", "float8")):
         return name
     try:
-        return importlib.import_module("ml_dtypes").bfloat16
+        return getattr(importlib.import_module("ml_dtypes"), name)
     except ImportError:
-        raise TypeError("a bfloat16 array of this kind needs the ml_dtypes package") from None
+        raise TypeError(f"a {name} array of this kind needs the ml_dtypes package") from None
 
 
 class NumPy(Library):
@@ -136,6 +139,9 @@ class PyTorch(Library):
             raise ValueError("out has elements that share memory")
         self.plain(out).copy_(x)
 
+    def move(self, x: Any, device: Any) -> Any:
+        return x.to(self.module.device(device))
+
     def stream(self) -> int | None:
         cuda = self.module.cuda
         return int(cuda.current_stream(self.like.device).cuda_stream) if self.like.is_cuda else None
@@ -201,6 +207,10 @@ class CuPy(Library):
     def assign(self, out: Any, x: Any) -> None:
         with out.device:
             out[...] = x
+
+    def move(self, x: Any, device: Any) -> Any:
+        with self.module.cuda.Device(device):
+            return self.module.asarray(x)
 
     def stream(self) -> int | None:
         with self.like.device:

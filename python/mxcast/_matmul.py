@@ -1,14 +1,11 @@
 """Multiplying by quantized weights."""
 
-import math
 from typing import Any
 
-from . import _native
-from ._arguments import Array, Shape, check_shape, dtype_of
-from ._blocks import check_quantized, parts_of
-from ._call import Call
-from ._native import Tensor
-from ._quantized import Quantized
+from . import _eager, _native
+from ._arguments import Array
+from ._quantized import Quantized, check_quantized
+from ._tracing import is_eager_tensor, way_for
 
 
 def matmul(
@@ -23,7 +20,8 @@ def matmul(
 ) -> Array:
     """Computes `x @ q.T + bias` on the packed weights, with x rounded to int8 in groups of 32.
 
-    A row's result has the same bits on every device and in any batch.
+    A row's result has the same bits on every device and in any batch. In PyTorch, x and the
+    bias get the gradients of the product with the decoded weights.
 
     >>> import mxcast, numpy as np
     >>> q = mxcast.quantize(np.array([[1, 2, 0.5], [-6, 0, 3]], np.float32), "mxfp4")
@@ -42,35 +40,10 @@ def matmul(
         out: Filled and returned, in place of a new array.
     """
     check_quantized(q, "q")
-    call = Call(x, threads)
-    call.library.check_owns(q.codes, "q.codes")
-    values, shape = call.read_matrix(x), tuple(call.library.like.shape)
-    if len(q.shape) != (2 if experts is None else 3):
-        raise ValueError(f"q must be [N, K], or with experts [E, N, K], but is {q.shape}")
-    if shape[-1:] != q.shape[-1:]:
-        raise ValueError(f"x is {shape} and q is {q.shape}, but their last axes must be equal")
-
-    def read(array: Any, what: str, expected: Shape, dtypes: list[str]) -> Tensor | None:
-        if array is None:
-            return None
-        call.library.check_owns(array, what)
-        check_shape(array.shape, expected, what)
-        if dtype_of(array) not in dtypes:
-            raise TypeError(f"{what} must be {' or '.join(dtypes)}, not {dtype_of(array)}")
-        return call.read(array)
-
-    result: Array
-    result, y = call.values_output(out, (*shape[:-1], q.shape[-2]), dtype, values[1])
-    indices = read(experts, "experts", shape[:-1], ["int32", "int64"])
-    layer = (
-        parts_of(q, call.read),
-        read(bias, "bias", q.shape[:-1], [y[1]]),
-        None if indices is None else (q.shape[0], indices),
-    )
-    scratch = None
-    if values[0].is_cuda:
-        size = _native.matmul_scratch_len(math.prod(shape[:-1]), shape[-1])
-        _, scratch = call.output(None, (size,), "uint8")
-    _native.matmul(call.place, values, layer, y, scratch)
-    call.finish()
+    if dtype is experts is None and is_eager_tensor(x) and len(q.shape) == 2 and q._arrays:
+        tensor: Any = x
+        y: Any = tensor.new_empty((*tensor.shape[:-1], q.shape[0])) if out is None else out
+        if _native.matmul_directly(x, q._arrays, bias, threads, y):
+            return y  # type: ignore[no-any-return]
+    result: Array = way_for(x, _eager, x, bias).matmul(x, q, bias, experts, dtype, threads, out)
     return result

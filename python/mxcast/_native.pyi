@@ -1,12 +1,15 @@
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar, final
+from os import PathLike
+from typing import Any, TypeAlias, TypeVar, final
 
 from ._request import Source
 
 __all__ = [
     "FORMATS",
+    "MULTIPLIED",
     "SCHEMES",
     "VERSION",
+    "Checkpoint",
     "Codec",
     "Format",
     "Layout",
@@ -16,19 +19,28 @@ __all__ = [
     "check_rotation",
     "decode",
     "dequantize",
+    "dequantize_directly",
     "encode",
+    "encode_directly",
     "fake_quantize",
+    "fake_quantize_directly",
     "fake_scratch_len",
+    "fused_groups",
     "matmul",
+    "matmul_directly",
     "matmul_scratch_len",
     "quantize",
+    "quantize_directly",
     "reorder_scales",
+    "run_command",
+    "save",
     "with_default_float_mode",
 ]
 
 VERSION: str
 FORMATS: list[str]
 SCHEMES: list[str]
+MULTIPLIED: list[str]
 
 _Result = TypeVar("_Result")
 _Rounding: TypeAlias = tuple[str | None, int | None, int]
@@ -38,6 +50,9 @@ _Parts: TypeAlias = tuple[Layout, Tensor, Tensor, Tensor | None, Tensor | None, 
 _Rotation: TypeAlias = tuple[int, int] | None
 _Counts: TypeAlias = tuple[int | None, int | None]
 _Layer: TypeAlias = tuple[_Parts, Tensor | None, tuple[int, Tensor] | None]
+_Changing: TypeAlias = tuple[object, object, object]
+_Listed: TypeAlias = tuple[str, list[int], str, str | None, tuple[list[str], bool] | None]
+_ToSave: TypeAlias = tuple[str, Sequence[int], str, Tensor | tuple[list[_Parts], bool]]
 
 @final
 class Format:
@@ -94,6 +109,8 @@ class Layout:
     def scale_format(self) -> str: ...
     @property
     def has_global_scale(self) -> bool: ...
+    @property
+    def block_shape(self) -> tuple[int | None, int | None]: ...
     def shapes(self, leading: Sequence[int]) -> list[list[int]]: ...
     def starts_of_rows(self, start: int, end: int) -> tuple[list[int], bool]: ...
 
@@ -107,6 +124,32 @@ class Tensor:
     @property
     def is_cuda(self) -> bool: ...
 
+@final
+class Checkpoint:
+    def __new__(cls, path: str | PathLike[str]) -> Checkpoint: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    def tensors(self) -> list[_Listed]: ...
+    def leftovers(self) -> list[str]: ...
+    def read_plain(self, name: str, out: Tensor) -> None: ...
+    def read_quantized(self, name: str, matrix: int | None, out: _Parts) -> None: ...
+
+def save(
+    path: str | PathLike[str], tensors: list[_ToSave], metadata: dict[str, str], config: str | None
+) -> tuple[str | None, list[str]]: ...
+def fused_groups(modules: list[str]) -> list[list[int]]: ...
+def run_command(arguments: list[str]) -> bool: ...
+def quantize_directly(
+    x: object, recipe: Recipe, changing: _Changing, threads: object, out: Any
+) -> bool | None: ...
+def fake_quantize_directly(
+    x: object, recipe: Recipe, changing: _Changing, threads: object, out: object
+) -> bool | None: ...
+def dequantize_directly(q: Any, threads: object, out: object) -> bool | None: ...
+def encode_directly(x: object, codec: Codec, threads: object, out: object) -> bool | None: ...
+def matmul_directly(
+    x: object, q: Any, bias: object, threads: object, out: object
+) -> bool | None: ...
 def quantize(
     place: _Place,
     recipe: Recipe,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, SupportsFloat
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ from ._arguments import (
     check_holds,
     check_shape,
     dtype_of,
+    is_dtype,
     number,
     shape_of,
     value_dtype,
@@ -19,6 +21,10 @@ from ._arguments import (
 from ._hadamard import Hadamard, numbers_of
 from ._libraries import Library, library_of
 from ._native import Layout, with_default_float_mode
+from ._tracing import is_traced_tensor
+
+# All of a Quantized but its arrays. `FORM` names the members.
+Form = tuple[str, Shape, str, str, Hadamard | None, bool, bool]
 
 
 def as_matrix(shape: Shape) -> tuple[int, int]:
@@ -58,6 +64,8 @@ class Quantized(Generic[Array]):
     """Whether each matrix of the last two axes was quantized alone."""
     group_ends: Array | None = None
     """int32: where each run of rows that was quantized alone ends."""
+    # Whether it was borrowed from a value whose other rows have the same global scale.
+    _shares_global_scale = False
 
     def __init__(
         self,
@@ -73,41 +81,52 @@ class Quantized(Generic[Array]):
         stacked: bool = False,
         group_ends: Array | None = None,
     ) -> None:
+        if is_traced_tensor(codes):
+            # The compiler cannot run the checks. Each operator makes them when it runs.
+            from .torch import _operators as traced
+
+            global_scale = traced.as_tensor(global_scale, "float32", codes)
+            names = traced.scheme_named(scheme), traced.dtype_named(dtype)
+            form = names[0], tuple(shape), scale_layout, names[1], rotation, bool(stacked), False
+            fill(self, form, (codes, scales, global_scale, group_ends))
+            return
         shape, library = shape_of(shape), library_of(codes)
-        (rows, cols), counts = cut(library, shape, stacked, group_ends)
-        layout = Layout(scheme, rows, cols, scale_layout, numbers_of(rotation), counts)
-        if layout.has_global_scale != (global_scale is not None):
-            needs = "needs a" if layout.has_global_scale else "has no"
-            raise ValueError(f"{layout.scheme} {needs} global scale")
         if global_scale is not None and not library.owns(global_scale):
             value = number(global_scale, "global_scale")
             global_scale = with_default_float_mode(lambda: library.scalar(value))
+        form = scheme, shape, scale_layout, value_dtype(dtype), rotation, bool(stacked), False
+        fill(self, form, (codes, scales, global_scale, group_ends))
+        vars(self).update(scheme=self._layout.scheme)
+        check_parts(self)
+        hold(self)
 
-        codes_shape, scales_shape, global_shape = layout.shapes(shape[:-1])
-        parts: list[tuple[str, Any, str | None, list[int]]] = [
-            ("codes", codes, layout.element_format, codes_shape),
-            ("scales", scales, layout.scale_format, scales_shape),
-        ]
-        if global_scale is not None:
-            parts.append(("global_scale", global_scale, "f32", global_shape))
-        for what, array, format, expected in parts:
-            library.check_owns(array, what)
-            check_holds(array, format, what)
-            check_same_order(tuple(array.shape), tuple(expected), what)
-        vars(self).update(
-            scheme=layout.scheme,
-            shape=shape,
-            codes=codes,
-            scales=scales,
-            global_scale=global_scale,
-            scale_layout=scale_layout,
-            dtype=value_dtype(dtype),
-            rotation=rotation,
-            stacked=bool(stacked),
-            group_ends=group_ends,
-        )
-        if (key := one_scale_id(self)) and not larger_holder(self):
-            HOLDERS[key] = self
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its arrays."""
+        arrays = [array for array in arrays_of(self) if array is not None]
+        return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+
+    def dequantize(self, dtype: object = None) -> Array:
+        """`mxcast.dequantize(self, dtype)`."""
+        from ._blocks import dequantize
+
+        return dequantize(self, dtype)
+
+    def to(self, device: object = None, dtype: object = None) -> "Quantized[Array]":
+        """The same value on another device, or with another type for `dequantize` to give.
+
+        A device is named as the arrays' own library names it. A type may stand in its place.
+        """
+        if dtype is None and is_dtype(device):
+            device, dtype = None, device
+        arrays = arrays_of(self)
+        if device is not None:
+            move = library_of(self.codes).move
+            arrays = tuple(None if array is None else move(array, device) for array in arrays)
+        scheme, shape, scale_layout, name, *rest = form_of(self)
+        name = name if dtype is None else value_dtype(dtype)
+        form: Any = scheme, shape, scale_layout, name, *rest
+        return assemble(form, arrays)
 
     def __getitem__(self, rows: int | slice) -> "Quantized[Array]":
         """Borrows along the first axis, with no copy.
@@ -123,7 +142,7 @@ class Quantized(Generic[Array]):
         first, count = (chosen, ()) if isinstance(chosen, int) else (chosen.start, (len(chosen),))
         shape, each = (*count, *self.shape[1:]), math.prod(self.shape[1:-1])
         end = first + math.prod(count)
-        starts, shares = layout_of(self).starts_of_rows(first * each, end * each)
+        starts, shares = self._layout.starts_of_rows(first * each, end * each)
 
         stacked = self.stacked and len(shape) > 2
         (height, cols), counts = cut(library_of(self.codes), shape, stacked, self.group_ends)
@@ -132,34 +151,87 @@ class Quantized(Generic[Array]):
         codes, scales, global_scale = map(part_of, arrays, starts, layout.shapes(shape[:-1]))
         changes = {"codes": codes, "scales": scales, "global_scale": global_scale}
         result = replace(self, shape=shape, stacked=stacked, **changes)
-        vars(result)["shares_global_scale"] = shares or shares_global_scale(self)
+        vars(result).update(_shares_global_scale=shares or self._shares_global_scale)
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*FORM, *ARRAYS)}
+
+    @cached_property
+    def _layout(self) -> Layout:
+        sides, counts = cut(library_of(self.codes), self.shape, self.stacked, self.group_ends)
+        return Layout(self.scheme, *sides, self.scale_layout, numbers_of(self.rotation), counts)
+
+    @cached_property
+    def _arrays(self) -> Any:
+        """What the short way to the native code takes, unless there are row groups."""
+        parts = self._layout, tuple(self.shape), *arrays_of(self)[:3], self._shares_global_scale
+        return parts if self.group_ends is None else None
+
+    @cached_property
+    def _one_scale_id(self) -> int | None:
+        if self.global_scale is not None:
+            return id(self.global_scale)
+        return id(self.scales) if self.scheme.endswith("_tensor") else None
 
 
 # The largest value that is alive with each array as its one scale, by that array's id.
 HOLDERS: WeakValueDictionary[int, Quantized[Any]] = WeakValueDictionary()
+FORM = "scheme", "shape", "scale_layout", "dtype", "rotation", "stacked", "_shares_global_scale"
+ARRAYS = "codes", "scales", "global_scale", "group_ends"
 
 
-def one_scale_id(q: Quantized[Any]) -> int | None:
-    if q.global_scale is not None:
-        return id(q.global_scale)
-    return id(q.scales) if q.scheme.endswith("_tensor") else None
+def form_of(q: Quantized[Any]) -> Form:
+    return q.scheme, q.shape, q.scale_layout, q.dtype, q.rotation, q.stacked, q._shares_global_scale
+
+
+def arrays_of(q: Quantized[Any]) -> tuple[Any, ...]:
+    return q.codes, q.scales, q.global_scale, q.group_ends
+
+
+def fill(q: Quantized[Any], form: Form, arrays: Iterable[Any]) -> None:
+    for name, value in zip((*FORM, *ARRAYS), (*form, *arrays), strict=True):
+        object.__setattr__(q, name, value)
+
+
+def assemble(form: Form, arrays: Iterable[Any]) -> Quantized[Any]:
+    """Makes no checks, so the arrays may be PyTorch's stand-ins for real ones."""
+    q: Quantized[Any] = object.__new__(Quantized)
+    fill(q, form, arrays)
+    return q
+
+
+def check_quantized(q: object, what: str) -> None:
+    if not isinstance(q, Quantized):
+        raise TypeError(f"{what} must be a Quantized, not {type(q).__name__}")
+
+
+def check_parts(q: Quantized[Any]) -> None:
+    layout, library = q._layout, library_of(q.codes)
+    if layout.has_global_scale != (q.global_scale is not None):
+        needs = "needs a" if layout.has_global_scale else "has no"
+        raise ValueError(f"{layout.scheme} {needs} global scale")
+    formats, shapes = (
+        (layout.element_format, layout.scale_format, "f32"),
+        layout.shapes(q.shape[:-1]),
+    )
+    for what, array, format, expected in zip(ARRAYS, arrays_of(q), formats, shapes, strict=False):
+        if array is not None or what != "global_scale":
+            library.check_owns(array, what)
+            check_holds(array, format, what)
+            check_same_order(tuple(array.shape), tuple(expected), what)
+
+
+def hold(q: Quantized[Any]) -> Quantized[Any]:
+    if q._one_scale_id and not larger_holder(q):
+        HOLDERS[q._one_scale_id] = q
+    return q
 
 
 def larger_holder(q: Quantized[Any]) -> bool:
     """Whether the very array of q's one scale is also that of a larger value."""
-    holder = HOLDERS.get(one_scale_id(q) or 0)
-    return holder is not None and math.prod(holder.shape) > math.prod(q.shape)
-
-
-def shares_global_scale(q: Quantized[Any]) -> bool:
-    """Whether q was borrowed from a value whose other rows have the same global scale."""
-    return bool(vars(q).get("shares_global_scale"))
-
-
-def layout_of(q: Quantized[Any]) -> Layout:
-    (rows, cols), counts = cut(library_of(q.codes), q.shape, q.stacked, q.group_ends)
-    return Layout(q.scheme, rows, cols, q.scale_layout, numbers_of(q.rotation), counts)
+    holder = HOLDERS.get(q._one_scale_id, q) if q._one_scale_id else q
+    return holder is not q and math.prod(holder.shape) > math.prod(q.shape)
 
 
 def cut(

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._arguments import LARGEST_WORD, Shape, check_holds, dtype_of, number, rounding_of
+from ._arguments import LARGEST_WORD, Rounding, Shape, check_holds, dtype_of, number, rounding_of
 from ._call import Call
 from ._hadamard import Hadamard, numbers_of
 from ._native import Layout, Recipe, Tensor
-from ._quantized import cut
+from ._quantized import Form, as_matrix, cut
 
 
 class Source(NamedTuple):
@@ -35,15 +35,46 @@ class Options:
     rotation: Hadamard | None
     stacked: bool
     group_ends: Any
+    threads: int | None
     scale_layout: str = "linear"
     column_rotation: Hadamard | None = None
 
+    def recipe(
+        self,
+        orientation: str,
+        rounding: Rounding = (None, None, 0),
+        given: tuple[float | None, float | None] = (None, None),
+    ) -> Recipe:
+        blocks = (
+            bool(self.square_blocks),
+            numbers_of(self.rotation),
+            numbers_of(self.column_rotation, "column_rotation"),
+        )
+        return Recipe(
+            self.scheme, self.scale_rule, rounding, given, self.scale_layout, orientation, blocks
+        )
+
+    def result_shape(self, shape: Shape, orientation: str) -> Shape:
+        if orientation == "rows":
+            return shape
+        if self.stacked:
+            return (*shape[:-2], shape[-1], shape[-2])
+        return as_matrix(shape)[::-1]
+
+    def rotation_of(self, orientation: str) -> Hadamard | None:
+        of_columns = self.column_rotation if orientation == "columns" else None
+        return self.rotation if of_columns is None else of_columns
+
+    def form(self, scheme: str, shape: Shape, dtype: str, orientation: str) -> Form:
+        rotation = self.rotation_of(orientation)
+        return scheme, shape, self.scale_layout, dtype, rotation, bool(self.stacked), False
+
 
 class Request:
-    """Only a public function may make one, so that a warning names the line that called that."""
+    """Make it one call below a public function, so that a warning names the user's line."""
 
-    def __init__(self, x: Any, threads: int | None, options: Options) -> None:
-        self.call, self.options, self.shape = Call(x, threads), options, tuple(x.shape)
+    def __init__(self, x: Any, options: Options) -> None:
+        self.call, self.options, self.shape = Call(x, options.threads), options, tuple(x.shape)
         self.values = self.call.read_matrix(x)
         scale, amax = options.global_scale, options.global_amax
         if scale is not None and amax is not None:
@@ -55,7 +86,7 @@ class Request:
             self.word(options.seed, "seed"),
             self.word(options.seed_offset, "seed_offset"),
         )
-        self.rounding = rounding_of(options.rounding, seed, offset, stacklevel=4)
+        self.rounding = rounding_of(options.rounding, seed, offset, stacklevel=5)
         if self.call.library.owns(scale) and self.values[0].is_cuda:
             check_holds(scale, "f32", "global_scale")
         (self.scale, scale_on_gpu), (self.amax, amax_on_gpu) = (
@@ -89,23 +120,8 @@ class Request:
 
     def recipe(self, orientation: str) -> tuple[Recipe, Layout, Shape]:
         """Also the layout and the shape of its result."""
-        options = self.options
-        blocks = (
-            bool(options.square_blocks),
-            numbers_of(options.rotation),
-            numbers_of(options.column_rotation, "column_rotation"),
-        )
-        recipe = Recipe(
-            options.scheme,
-            options.scale_rule,
-            self.rounding,
-            (self.scale, self.amax),
-            options.scale_layout,
-            orientation,
-            blocks,
-        )
-        transposed = (*self.shape[: -2 if options.stacked else 0], *self.sides[::-1])
-        shape = self.shape if orientation == "rows" else transposed
+        recipe = self.options.recipe(orientation, self.rounding, (self.scale, self.amax))
+        shape = self.options.result_shape(self.shape, orientation)
         return recipe, recipe.layout(*self.sides, self.counts), shape
 
     @property

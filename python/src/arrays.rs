@@ -6,13 +6,14 @@ use pyo3::prelude::*;
 
 use crate::borrow::Input;
 use crate::error::Result;
+use crate::options::parse;
 use crate::recipe::Layout;
 use crate::tensor::Tensor;
 
-/// Evaluates an expression with `T` as the type that `dtype` names.
+/// Evaluates an expression with `T` as the type of a format.
 macro_rules! typed {
     ($dtype:expr, $type:ident => $body:expr) => {
-        match $crate::options::Format::new($dtype)?.0 {
+        match $dtype {
             mxcast::Format::F32 => typed!(@ $type = f32, $body),
             mxcast::Format::F16 => typed!(@ $type = mxcast::f16, $body),
             mxcast::Format::Bf16 => typed!(@ $type = mxcast::bf16, $body),
@@ -26,22 +27,31 @@ macro_rules! typed {
 }
 pub(crate) use typed;
 
-/// Values, and the name of their type, which DLPack may show only as bits.
+/// Values, and their type, which DLPack may show only as bits.
 #[derive(FromPyObject)]
-pub struct Values(pub Py<Tensor>, pub String);
+pub struct Values(pub Py<Tensor>, #[pyo3(from_py_with = named)] pub mxcast::Format);
+
+fn named(name: &Bound<'_, PyAny>) -> PyResult<mxcast::Format> {
+    Ok(parse(name.extract()?)?)
+}
 
 /// A layout; its codes, scales, global scale and groups' ends; and whether other rows share that scale.
 #[derive(FromPyObject)]
 pub struct Parts(
     pub Py<Layout>,
     pub Py<Tensor>,
-    Py<Tensor>,
-    Option<Py<Tensor>>,
-    Option<Py<Tensor>>,
-    bool,
+    pub Py<Tensor>,
+    pub Option<Py<Tensor>>,
+    pub Option<Py<Tensor>>,
+    pub bool,
 );
 
 impl Parts {
+    /// The codes, the scales and any global scale.
+    pub fn arrays(&self) -> impl Iterator<Item = &Tensor> {
+        [&self.1, &self.2].into_iter().chain(&self.3).map(Py::get)
+    }
+
     pub fn lend<'a, B: Storage>(
         &'a self,
         mut lend: impl FnMut(&'a Tensor, &'static str) -> Result<B>,

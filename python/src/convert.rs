@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 
 /// The first output, and either the output by columns or the indices of the first's rows to fill.
 #[derive(FromPyObject)]
-pub struct Outputs(Parts, Option<Parts>, Option<Py<Tensor>>);
+pub struct Outputs(pub Parts, pub Option<Parts>, pub Option<Py<Tensor>>);
 
 #[pyfunction]
 pub fn quantize(
@@ -25,7 +25,7 @@ pub fn quantize(
     source: Source,
     outs: Outputs,
 ) -> Result<()> {
-    let (recipe, x, dtype, Outputs(out, by_columns, rows)) = (&recipe.0, x.0.get(), &x.1, &outs);
+    let (recipe, x, dtype, Outputs(out, by_columns, rows)) = (&recipe.0, x.0.get(), x.1, &outs);
     place.run(py, x.device, |lender, engine| {
         let input = lender.matrix(x, "the values")?;
         let rows = rows.as_ref().map(|rows| lender.input(rows.get(), "rows")).transpose()?;
@@ -79,7 +79,7 @@ pub fn fake_quantize(
     source: Source,
     out: (Py<Tensor>, Option<Py<Tensor>>),
 ) -> Result<()> {
-    let (recipe, x, dtype, (out, scratch)) = (&recipe.0, x.0.get(), &x.1, (out.0.get(), &out.1));
+    let (recipe, x, dtype, (out, scratch)) = (&recipe.0, x.0.get(), x.1, (out.0.get(), &out.1));
     let addresses = |tensor: &Tensor| tensor.memory.as_ref().map(|memory| memory.addresses.clone());
     let is_in_place = x.is_dense() && x.device == out.device && addresses(x) == addresses(out);
     place.run(py, x.device, |lender, engine| {
@@ -120,7 +120,7 @@ pub fn dequantize(
     rows: Option<&Tensor>,
     out: Values,
 ) -> Result<()> {
-    let (out, dtype) = (out.0.get(), &out.1);
+    let (out, dtype) = (out.0.get(), out.1);
     place.run(py, parts.1.get().device, |lender, engine| {
         let out = lender.output(out, "the output")?;
         let rows = rows.map(|rows| lender.input(rows, "rows")).transpose()?;
@@ -170,7 +170,7 @@ pub fn reorder_scales(
 
 #[pyfunction]
 pub fn amax(py: Python<'_>, place: Place, x: Values, out: &Tensor) -> Result<()> {
-    let (x, dtype) = (x.0.get(), &x.1);
+    let (x, dtype) = (x.0.get(), x.1);
     place.run(py, x.device, |lender, engine| {
         let (input, out) = (lender.matrix(x, "the values")?, lender.output(out, "the output")?);
         typed!(dtype, T => match engine {
@@ -185,7 +185,7 @@ pub fn amax(py: Python<'_>, place: Place, x: Values, out: &Tensor) -> Result<()>
 
 #[pyfunction]
 pub fn encode(py: Python<'_>, place: Place, codec: &Codec, x: Values, out: &Tensor) -> Result<()> {
-    let (x, dtype) = (x.0.get(), &x.1);
+    let (x, dtype) = (x.0.get(), x.1);
     place.run(py, x.device, |lender, engine| {
         let (input, out) = (lender.input(x, "the values")?, lender.output(out, "the codes")?);
         typed!(dtype, T => match engine {
@@ -205,7 +205,7 @@ pub fn decode(
     codes: &Tensor,
     out: Values,
 ) -> Result<()> {
-    let (out, dtype) = (out.0.get(), &out.1);
+    let (out, dtype) = (out.0.get(), out.1);
     place.run(py, codes.device, |lender, engine| {
         let (codes, out) = (lender.input(codes, "the codes")?, lender.output(out, "the output")?);
         typed!(dtype, T => match engine {

@@ -23,7 +23,7 @@ pub enum Engine {
 /// The most CPU threads to use, and the array library's current stream. If it has none to offer, the
 /// call takes the default stream, and waits for it.
 #[derive(FromPyObject)]
-pub struct Place(Option<NonZeroUsize>, Option<usize>);
+pub struct Place(pub Option<NonZeroUsize>, pub Option<usize>);
 
 impl Place {
     pub fn run(

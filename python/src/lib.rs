@@ -4,8 +4,11 @@
 mod arrays;
 mod borrow;
 mod convert;
+mod direct;
 mod engine;
 mod error;
+#[cfg(unix)]
+mod files;
 mod matmul;
 mod options;
 mod recipe;
@@ -23,6 +26,14 @@ mod _native {
         amax, decode, dequantize, encode, fake_quantize, fake_scratch_len, quantize, reorder_scales,
     };
     #[pymodule_export]
+    use crate::direct::{
+        dequantize_directly, encode_directly, fake_quantize_directly, matmul_directly,
+        quantize_directly,
+    };
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::files::{Checkpoint, fused_groups, run_command, save};
+    #[pymodule_export]
     use crate::matmul::{matmul, matmul_scratch_len};
     #[pymodule_export]
     use crate::options::{Codec, Format};
@@ -39,6 +50,8 @@ mod _native {
 
     #[pymodule_init]
     fn add_constants(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let multiplied = mxcast::Scheme::ALL.iter().filter(|&&each| crate::matmul::takes(each));
+        module.add("MULTIPLIED", Vec::from_iter(multiplied.map(|each| each.name())))?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module
             .add("FORMATS", Vec::from_iter(mxcast::Format::ALL.iter().map(|each| each.name())))?;

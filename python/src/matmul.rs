@@ -1,7 +1,10 @@
 //! The matrix product.
 
+use std::num::NonZeroUsize;
+
+use mxcast::cpu::Cpu;
 use mxcast::cuda::{DeviceLinear, Gpu};
-use mxcast::{Linear, Value};
+use mxcast::{Format, Layout, Linear, Matrix, Quantized, Scheme, Value};
 use pyo3::prelude::*;
 
 use crate::arrays::{Parts, Values, device_matrix, host_matrix, typed};
@@ -12,7 +15,17 @@ use crate::tensor::Tensor;
 
 /// The weights, the bias, and the number of experts with their indices.
 #[derive(FromPyObject)]
-pub struct Layer(Parts, Option<Py<Tensor>>, Option<(usize, Py<Tensor>)>);
+pub struct Layer(pub Parts, pub Option<Py<Tensor>>, pub Option<(usize, Py<Tensor>)>);
+
+/// Whether the library multiplies by weights of this scheme.
+pub fn takes(scheme: Scheme) -> bool {
+    let attempt = || {
+        let weights = Quantized::zeroed(Layout::new(scheme, 0, 0)?)?;
+        let cpu = Cpu::new().threads(NonZeroUsize::MIN);
+        cpu.matmul_into::<f32, f32>(Matrix::new(&[], 0, 0)?, Linear::new(&weights), &mut [])
+    };
+    attempt().is_ok()
+}
 
 #[pyfunction]
 pub fn matmul_scratch_len(rows: usize, cols: usize) -> Result<usize> {
@@ -31,7 +44,7 @@ pub fn matmul(
 ) -> Result<()> {
     place.run(py, x.0.get().device, |lender, engine| {
         let (input, y) = (lender.matrix(x.0.get(), "x")?, out.0.get());
-        let typed: Result<_> = typed!(&x.1, X => multiplier::<X>(&out.1)?);
+        let typed: Result<_> = typed!(x.1, X => multiplier::<X>(out.1)?);
         typed?(lender, engine, &input, &layer, y, scratch)
     })
 }
@@ -39,7 +52,7 @@ pub fn matmul(
 type Multiply =
     fn(&mut Lender, &Engine, &Input<'_>, &Layer, &Tensor, Option<&Tensor>) -> Result<()>;
 
-fn multiplier<X: Value>(result_type: &str) -> Result<Multiply> {
+fn multiplier<X: Value>(result_type: Format) -> Result<Multiply> {
     typed!(result_type, Y => multiply::<X, Y>)
 }
 

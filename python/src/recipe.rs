@@ -136,6 +136,12 @@ impl Layout {
         self.all.scheme().has_global_scale()
     }
 
+    /// The rows and columns that share a scale. `None` is all of them.
+    #[getter]
+    fn block_shape(&self) -> (Option<usize>, Option<usize>) {
+        self.all.scheme().block_shape()
+    }
+
     /// The shapes of the codes, the scales and any global scales, for a tensor with these axes before
     /// its last.
     fn shapes(&self, leading: Vec<usize>) -> [Vec<usize>; 3] {

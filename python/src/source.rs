@@ -9,11 +9,11 @@ use crate::error::{Result, value_error};
 use crate::tensor::Tensor;
 
 /// Only a GPU takes the last four.
-#[derive(FromPyObject)]
+#[derive(Default, FromPyObject)]
 pub struct Source {
     matrices: Option<usize>,
     group_ends: Option<Py<Tensor>>,
-    global_scale: Option<Py<Tensor>>,
+    pub global_scale: Option<Py<Tensor>>,
     global_amax: Option<Py<Tensor>>,
     seed: Option<Py<Tensor>>,
     seed_offset: Option<Py<Tensor>>,

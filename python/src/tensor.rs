@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use dlpark::DlpackFlags;
-use dlpark::ffi::{DLDevice, DLDeviceType};
+use dlpark::ffi::{DLDataType, DLDevice, DLDeviceType};
 use dlpark::python::{ImportedDlpack, from_dlpack};
 use pyo3::prelude::*;
 
@@ -44,6 +44,7 @@ impl fmt::Display for Device {
 pub struct Tensor {
     owner: ImportedDlpack,
     pub device: Device,
+    pub dtype: DLDataType,
     pub rows: usize,
     pub cols: usize,
     pub item_bytes: usize,
@@ -62,29 +63,7 @@ pub struct Memory {
 impl Tensor {
     #[new]
     fn new(capsule: &Bound<'_, PyAny>) -> Result<Self> {
-        let owner = from_dlpack(capsule.as_borrowed(), None, None)?;
-        let invalid = |error: dlpark::tensor::Error| value_error(error.to_string());
-        let array = owner.validate().map_err(invalid)?;
-        let device = Device::of(array.device())?;
-        let item_bytes = usize::from(array.dtype().bits / 8) * usize::from(array.dtype().lanes);
-        let cols = array.shape().last().map_or(1, |&len| len as usize);
-        let leading = array.shape().iter().rev().skip(1);
-        let rows = leading.fold(1, |rows: usize, &len| rows.saturating_mul(len as usize));
-
-        let memory = if array.num_elements() == 0 {
-            Some(Memory { addresses: 0..0, stride: cols })
-        } else if array.data_ptr().is_null() {
-            return Err(value_error("the array has no memory of its own"));
-        } else {
-            let start = array.data_ptr().expose_provenance() + array.byte_offset() as usize;
-            row_stride(array.shape(), &array.strides_or_compact().map_err(invalid)?)
-                .filter(|_| start.is_multiple_of(item_bytes))
-                .map(|stride| {
-                    let bytes = ((rows - 1) * stride + cols) * item_bytes;
-                    Memory { addresses: start..start + bytes, stride }
-                })
-        };
-        Ok(Self { owner, device, rows, cols, item_bytes, memory })
+        Self::of(from_dlpack(capsule.as_borrowed(), None, None)?)
     }
 
     /// Whether the rows are contiguous, aligned, and evenly spaced.
@@ -106,6 +85,36 @@ impl Tensor {
 }
 
 impl Tensor {
+    pub fn of(owner: ImportedDlpack) -> Result<Self> {
+        let invalid = |error: dlpark::tensor::Error| value_error(error.to_string());
+        let array = owner.validate().map_err(invalid)?;
+        let device = Device::of(array.device())?;
+        let item_bytes = usize::from(array.dtype().bits / 8) * usize::from(array.dtype().lanes);
+        let cols = array.shape().last().map_or(1, |&len| len as usize);
+        let leading = array.shape().iter().rev().skip(1);
+        let rows = leading.fold(1, |rows: usize, &len| rows.saturating_mul(len as usize));
+
+        let memory = if array.num_elements() == 0 {
+            Some(Memory { addresses: 0..0, stride: cols })
+        } else if array.data_ptr().is_null() {
+            return Err(value_error("the array has no memory of its own"));
+        } else {
+            let start = array.data_ptr().expose_provenance() + array.byte_offset() as usize;
+            row_stride(array.shape(), &array.strides_or_compact().map_err(invalid)?)
+                .filter(|_| start.is_multiple_of(item_bytes))
+                .map(|stride| {
+                    let bytes = ((rows - 1) * stride + cols) * item_bytes;
+                    Memory { addresses: start..start + bytes, stride }
+                })
+        };
+        let dtype = array.dtype();
+        Ok(Self { owner, device, dtype, rows, cols, item_bytes, memory })
+    }
+
+    pub fn shape(&self) -> &[i64] {
+        self.owner.validate().expect("it was valid when it came, and is ours").shape()
+    }
+
     pub fn is_writable(&self) -> bool {
         !self.owner.flags().contains(DlpackFlags::READ_ONLY)
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::float::FloatType;
 use crate::form::Convention;
-use crate::model::{CONFIG, Config, Folder};
+use crate::model::{CONFIG, Config, Folder, OWN_METHOD};
 
 /// The bits of an element, and how many rows and columns share a scale.
 type Granularity = (u32, (Option<usize>, Option<usize>));
@@ -81,8 +81,16 @@ fn granularities(quantization: &Value) -> Option<Vec<Granularity>> {
 }
 
 fn unknown(quantization: &Value) -> Option<String> {
-    const METHODS: [&str; 7] =
-        ["compressed-tensors", "modelopt", "mxfp4", "mxfp8", "fp8", "fbgemm_fp8", "quark"];
+    const METHODS: [&str; 8] = [
+        "compressed-tensors",
+        "modelopt",
+        "mxfp4",
+        "mxfp8",
+        "fp8",
+        "fbgemm_fp8",
+        "quark",
+        OWN_METHOD,
+    ];
     let is_mlx = quantization["quant_method"].is_null() && quantization["bits"].is_number();
     let mlx_mode = quantization["mode"].as_str().unwrap_or("affine");
     let transforms = quantization["transform_config"].as_object();

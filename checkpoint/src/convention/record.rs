@@ -14,15 +14,16 @@ use crate::{Result, json};
 
 const VERSION_KEY: &str = "mxcast.format_version";
 const TENSORS_KEY: &str = "mxcast.tensors";
-/// Version 2 adds `stacking`. A file that has no use for it is written as version 1, which earlier
-/// releases open too.
+/// Version 2 adds `stacking`, and lets `scale_rule` be missing. A file that has no use for either is
+/// written as version 1, which earlier releases open too.
 const VERSIONS: [&str; 2] = ["1", "2"];
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry<'a> {
     scheme: Cow<'a, str>,
-    scale_rule: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    scale_rule: Option<Cow<'a, str>>,
     shape: Cow<'a, [usize]>,
     dtype: FloatType,
     #[serde(default, skip_serializing_if = "is_tall")]
@@ -42,13 +43,12 @@ pub fn put<'a>(
     metadata: &mut BTreeMap<String, String>,
     tensors: impl Iterator<Item = (&'a str, &'a [usize], &'a Encoding)> + Clone,
 ) {
-    let is_stacked = tensors.clone().map(|(.., encoding)| !is_tall(&encoding.stacking)).max();
-    let Some(is_stacked) = is_stacked else { return };
+    let is_newer = |to: &Encoding| !is_tall(&to.stacking) || to.scale_rule.is_none();
+    let Some(is_newer) = tensors.clone().map(|(.., to)| is_newer(to)).max() else { return };
     let entries = tensors.map(|(name, shape, encoding)| {
-        let scale_rule = encoding.scale_rule.expect("only mxcast's own tensors are written");
         let entry = Entry {
             scheme: encoding.scheme.name().into(),
-            scale_rule: scale_rule.name().into(),
+            scale_rule: encoding.scale_rule.map(|rule| rule.name().into()),
             shape: shape.into(),
             dtype: encoding.original,
             stacking: encoding.stacking.clone(),
@@ -57,7 +57,7 @@ pub fn put<'a>(
     });
     let mut text = Vec::new();
     serde_json::Serializer::new(&mut text).collect_map(entries).expect("its keys are strings");
-    metadata.insert(VERSION_KEY.to_owned(), VERSIONS[usize::from(is_stacked)].to_owned());
+    metadata.insert(VERSION_KEY.to_owned(), VERSIONS[usize::from(is_newer)].to_owned());
     metadata.insert(TENSORS_KEY.to_owned(), String::from_utf8(text).expect("JSON is UTF-8"));
 }
 
@@ -83,7 +83,7 @@ pub fn claim(
             scheme: named(&name, &scheme)?,
             original: dtype,
             convention: Convention::Mxcast,
-            scale_rule: Some(named(&name, &scale_rule)?),
+            scale_rule: scale_rule.map(|rule| named(&name, &rule)).transpose()?,
             stacking,
             scale_order: ScaleOrder::Linear,
         };

@@ -15,6 +15,7 @@ mod workers;
 
 pub use self::backend::Backend;
 pub use self::compare::{Difference, compare};
+pub use self::dequantize::decoding_steps;
 pub use self::noise::Noise;
 pub use self::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
 pub use self::plan::{Fate, Outcome, Plan};

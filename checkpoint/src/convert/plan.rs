@@ -35,6 +35,12 @@ pub struct Step<'a> {
     pub kept: Option<Kept>,
 }
 
+impl Step<'_> {
+    pub fn is_dropped(&self) -> bool {
+        self.action == Action::Drop
+    }
+}
+
 /// What becomes of a tensor.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

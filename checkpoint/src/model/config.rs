@@ -33,7 +33,7 @@ impl Config {
         read_text(store, path, MOST_MEGABYTES).and_then(|text| Self::parse(&text)).reading(path)
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let (strict, mut members) = (with_finite_numbers(text), Vec::new());
         let value = parse("it", &strict)?;
         for_each_member("it", &strict, |key, value| {

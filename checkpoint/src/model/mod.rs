@@ -5,6 +5,7 @@ mod config;
 mod experts;
 mod folder;
 mod fused;
+mod held;
 mod index;
 mod kept;
 mod layers;
@@ -16,6 +17,7 @@ mod verdicts;
 
 pub use self::config::Config;
 pub use self::folder::{Folder, is_hidden};
+pub use self::held::{OWN_METHOD, describe_held, fused_groups};
 pub use self::index::{Index, IndexHead, stays_inside};
 pub use self::kept::Kept;
 pub use self::quantization_config::check_describable;

@@ -36,6 +36,11 @@ pub enum Error {
     #[non_exhaustive]
     GlobalScale { given: f32 },
 
+    /// A column's importance cannot be a weight.
+    #[error("importance must be finite and not negative, but number {index} is {given}")]
+    #[non_exhaustive]
+    Importance { index: usize, given: f32 },
+
     /// There is no such rotation.
     #[error(
         "a Hadamard rotation has 16, 32, 64 or 128 values and a sign for each, not {size} with the signs {signs:#x}"

@@ -31,6 +31,7 @@ mod error;
 mod float_mode;
 pub mod ggml;
 mod hadamard;
+mod importance;
 mod index;
 mod layout;
 mod linear;

@@ -2,7 +2,7 @@
 
 use crate::error::check_length;
 use crate::parts::{Parts, check_ends};
-use crate::{Error, Result, Value};
+use crate::{Error, Result, Value, importance};
 
 /// A row-major matrix in host memory.
 ///
@@ -14,6 +14,7 @@ pub struct Matrix<'a, T> {
     pub(crate) parts: Parts,
     /// Empty unless there are row groups.
     pub(crate) group_ends: &'a [u8],
+    pub(crate) importance: Option<&'a [f32]>,
 }
 
 impl<'a, T: Value> Matrix<'a, T> {
@@ -35,7 +36,7 @@ impl<'a, T: Value> Matrix<'a, T> {
     }
 
     pub(crate) fn alone(values: &'a [T], shape: Shape) -> Self {
-        Self { values, shape, parts: Parts::One, group_ends: &[] }
+        Self { values, shape, parts: Parts::One, group_ends: &[], importance: None }
     }
 
     /// Has its rows quantized as `count` matrices of equal height, each as if it were alone. The result's
@@ -62,9 +63,32 @@ impl<'a, T: Value> Matrix<'a, T> {
         Ok(Self { parts: Parts::Groups(ends.len()), group_ends, ..self })
     }
 
-    /// All that a result's layout depends on.
-    pub(crate) fn form(&self) -> (Shape, Parts) {
-        (self.shape, self.parts)
+    /// Has [`ScaleRule::Search`](crate::ScaleRule::Search) weigh each column's errors, and try more scales.
+    /// For a layer's weights, give the mean square of each input channel. Only ratios within a block
+    /// matter, and zeros are safe. The result is ordinary MX or NVFP4.
+    ///
+    /// There must be one for each column, finite and not negative. A matrix that is already a stack, or
+    /// has row groups, may instead have a row of them for each. Quantizing refuses any other scale rule,
+    /// a rotation, and output by columns.
+    ///
+    /// ```
+    /// use mxcast::{Matrix, Recipe, ScaleRule, Scheme, cpu};
+    ///
+    /// let recipe = Recipe::new(Scheme::Mxfp4).scale_rule(ScaleRule::Search);
+    /// let matrix = Matrix::new(&[4.0_f32, 0.25], 1, 2)?;
+    /// assert_eq!(cpu::fake_quantize(&recipe, matrix)?, [4.0, 0.0]);
+    /// assert_eq!(cpu::fake_quantize(&recipe, matrix.importance(&[1.0, 50.0])?)?, [3.0, 0.25]);
+    /// # Ok::<(), mxcast::Error>(())
+    /// ```
+    pub fn importance(self, importance: &'a [f32]) -> Result<Self> {
+        importance::check_len(importance.len(), self.shape.cols, self.parts)?;
+        importance::check_values(importance)?;
+        Ok(Self { importance: Some(importance), ..self })
+    }
+
+    pub(crate) fn form(&self) -> Form {
+        let importance_len = self.importance.map(<[f32]>::len);
+        Form { shape: self.shape, parts: self.parts, importance_len }
     }
 
     /// The number of rows.
@@ -76,6 +100,14 @@ impl<'a, T: Value> Matrix<'a, T> {
     pub fn cols(&self) -> usize {
         self.shape.cols
     }
+}
+
+/// All of an input that decides whether a recipe takes it, and the result's layout.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Form {
+    pub shape: Shape,
+    pub parts: Parts,
+    pub importance_len: Option<usize>,
 }
 
 /// A shape that has been checked against a buffer.

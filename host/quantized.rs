@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::{check_length, zeroed_vec};
-use crate::matrix::Shape;
+use crate::matrix::Form;
 use crate::parts::{Parts, check_ends};
 use crate::{Error, Layout, Recipe, Result, ScaleLayout};
 
@@ -200,7 +200,7 @@ impl<B> Quantized<B> {
     }
 
     /// Checks that this can hold what `recipe` makes of a matrix.
-    pub(crate) fn check_holds(&self, recipe: &Recipe, input: (Shape, Parts)) -> Result<()> {
+    pub(crate) fn check_holds(&self, recipe: &Recipe, input: Form) -> Result<()> {
         match recipe.layout_of(input)? {
             expected if expected == self.layout => Ok(()),
             expected => Err(Error::LayoutMismatch { expected, given: self.layout }),

@@ -2,11 +2,12 @@
 
 use mxcast_kernels::internal::{Method, Scaler};
 
-use crate::matrix::Shape;
+use crate::matrix::{Form, Shape};
 use crate::parts::Parts;
 use crate::value::ValueKind;
 use crate::{
-    Error, Hadamard, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, with_default_float_mode,
+    Error, Hadamard, Layout, Result, ScaleLayout, ScaleRule, Scheme, Seed, importance,
+    with_default_float_mode,
 };
 
 /// Which way blocks run through the input.
@@ -162,11 +163,14 @@ impl Recipe {
         layout?.with_scale_layout(self.scale_layout)
     }
 
-    /// The same for an input that may be a stack or have row groups.
-    pub(crate) fn layout_of(
-        &self,
-        (Shape { rows, cols, .. }, parts): (Shape, Parts),
-    ) -> Result<Layout> {
+    /// The same for an input that may be a stack, or have row groups or importance.
+    pub(crate) fn layout_of(&self, input: Form) -> Result<Layout> {
+        let Form { shape: Shape { rows, cols, .. }, parts, importance_len } = input;
+        if let Some(len) = importance_len {
+            self.check_takes_importance()?;
+            // The parts may have changed since the importance was given.
+            importance::check_len(len, cols, parts)?;
+        }
         match parts {
             Parts::One => self.layout(rows, cols),
             Parts::Stack(count) => self.layout(rows / count, cols)?.stacked(count),

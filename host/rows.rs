@@ -4,7 +4,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use crate::error::check_length;
 use crate::layout::TILE_ROWS;
-use crate::matrix::Shape;
+use crate::matrix::{Form, Shape};
 use crate::parts::Parts;
 use crate::{Error, Layout, Quantized, Recipe, Result, ScaleLayout, ScaleRule, Storage};
 
@@ -141,17 +141,20 @@ impl<B> Quantized<B> {
     pub(crate) fn check_takes_rows(
         &self,
         recipe: &Recipe,
-        input: (Shape, Parts),
+        input: Form,
         indices: usize,
     ) -> Result<()> {
-        let (shape, parts) = input;
+        let Form { shape, parts, .. } = input;
         self.check_has_rows_to_pick()?;
         check_length("the indices", shape.rows, indices)?;
         if parts != Parts::One || recipe.is_square || recipe.is_by_columns() {
             let options = "picking rows for a stack, row groups, square blocks or columns";
             return Err(self.layout.refusal(options));
         }
-        self.check_holds(recipe, (Shape { rows: self.layout.rows(), ..shape }, parts))
+        self.check_holds(
+            recipe,
+            Form { shape: Shape { rows: self.layout.rows(), ..shape }, ..input },
+        )
     }
 }
 

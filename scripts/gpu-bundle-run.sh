@@ -69,6 +69,7 @@ widths() {
     local bench=("$here/mxcast" bench --device cuda --runs 3 --dtype bf16 --dtype f16)
     for cols in 16383 16380; do
         "${bench[@]}" --cols $cols --operation quantize --operation both --operation search \
+            --operation weighted \
             --operation dequantize --scheme mxfp4 --scheme mxfp8 --scheme nvfp4 --scheme fp8_1x128 \
             --scheme fp8_128x128 || status=1
     done

@@ -49,6 +49,7 @@ fn request(scheme: Scheme, rows: u64, cols: u64) -> QuantizeRequest {
         by_rows: Some(plane(scheme, rows, cols)),
         by_columns: None,
         scaler: Scaler::new(scheme, ScaleRule::Floor, ValueKind::Bf16.infinite_from()),
+        importance: None,
         seed: None,
         seed_in_memory: [0; 2],
         is_square: false,

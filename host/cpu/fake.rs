@@ -70,13 +70,26 @@ impl Cpu {
         let (rows, row_bytes) =
             (input.parts.rows(layout.rows(), input.group_ends), layout.cols() * size_of::<T>());
         out[parts::end_of(rows.clone()) * row_bytes..].fill(0);
-        let each = rows.map(|rows| (out.take_front(rows.len() * row_bytes), rows));
+        let each = rows.map(|rows| (out.take_front(rows.len() * row_bytes), rows)).enumerate();
         with_default_float_mode(|| {
-            parts::for_each(self, input.parts, layout.elements(), each, |cpu, (out, rows)| {
-                let (recipe, layout) =
-                    (recipe.starting_at(rows.start * layout.cols()), layout.alone(rows.len()));
-                round_trip(cpu, &recipe, layout, T::KIND, Some(input.some_rows(rows)), out);
-            })
+            parts::for_each(
+                self,
+                input.parts,
+                layout.elements(),
+                each,
+                |cpu, (part, (out, rows))| {
+                    let (recipe, layout) =
+                        (recipe.starting_at(rows.start * layout.cols()), layout.alone(rows.len()));
+                    round_trip(
+                        cpu,
+                        &recipe,
+                        layout,
+                        T::KIND,
+                        Some(input.some_rows(part, rows)),
+                        out,
+                    );
+                },
+            )
         });
         Ok(())
     }
@@ -111,8 +124,7 @@ fn round_trip(
     let whole = source.unwrap_or(Input::alone(out, kind, layout.shape()));
     let global = quantize::global_scale(cpu, recipe, whole, &layout, false);
     let layout = layout.linear(layout.rows(), layout.cols());
-    let joined =
-        whole.shape.as_one_row().filter(|_| layout.as_one_row().is_some() && !recipe.is_square);
+    let joined = whole.as_one_row().filter(|_| layout.as_one_row().is_some() && !recipe.is_square);
     let (shape, size) = (joined.unwrap_or(whole.shape), kind.size());
     let (alone, out) = (cpu.threads(NonZeroUsize::MIN), Shared::new(out));
     let height = match layout.scheme().block_shape() {
@@ -131,11 +143,9 @@ fn round_trip(
                 Some(source) => {
                     let bytes = &source.bytes
                         [(panel.rows.start * shape.stride + panel.cols.start) * size..];
-                    Input::alone(
-                        bytes,
-                        kind,
-                        Shape { rows, cols, stride: if rows == 1 { cols } else { shape.stride } },
-                    )
+                    let stride = if rows == 1 { cols } else { shape.stride };
+                    // Rows with importance are not joined, so their panel has every column.
+                    Input { bytes, shape: Shape { rows, cols, stride }, ..source }
                 }
                 None => Input::alone(out, kind, layout.shape()),
             };

@@ -8,7 +8,7 @@ use super::tiles::{LONG_ROW, Tile};
 use crate::matrix::Shape;
 use crate::parts::Parts;
 use crate::value::ValueKind;
-use crate::{Matrix, Value};
+use crate::{Matrix, Value, importance};
 
 /// A matrix of any value type.
 #[derive(Clone, Copy)]
@@ -18,6 +18,7 @@ pub struct Input<'a> {
     pub shape: Shape,
     pub parts: Parts,
     pub group_ends: &'a [u8],
+    pub importance: Option<&'a [f32]>,
 }
 
 /// Rows of whole blocks, which may have gaps between them.
@@ -78,18 +79,26 @@ impl<'a> Rows<'a> {
 
 impl<'a> Input<'a> {
     pub fn new<T: Value>(matrix: Matrix<'a, T>) -> Self {
-        let Matrix { values, shape, parts, group_ends } = matrix;
-        Self { bytes: bytemuck::cast_slice(values), kind: T::KIND, shape, parts, group_ends }
+        let Matrix { values, shape, parts, group_ends, importance } = matrix;
+        let bytes = bytemuck::cast_slice(values);
+        Self { bytes, kind: T::KIND, shape, parts, group_ends, importance }
     }
 
     pub fn alone(bytes: &'a [u8], kind: ValueKind, shape: Shape) -> Self {
-        Self { bytes, kind, shape, parts: Parts::One, group_ends: &[] }
+        Self { bytes, kind, shape, parts: Parts::One, group_ends: &[], importance: None }
     }
 
-    /// A range of its rows, as a matrix of their own.
-    pub fn some_rows(&self, rows: Range<usize>) -> Self {
+    /// A range of its rows, which lie in the part of that number, as a matrix of their own.
+    pub fn some_rows(&self, part: usize, rows: Range<usize>) -> Self {
         let bytes = self.bytes.get(rows.start * self.shape.stride * self.kind.size()..);
-        Self::alone(bytes.unwrap_or_default(), self.kind, Shape { rows: rows.len(), ..self.shape })
+        let shape = Shape { rows: rows.len(), ..self.shape };
+        let importance = self.importance.map(|all| importance::of_part(all, shape.cols, part));
+        Self { importance, ..Self::alone(bytes.unwrap_or_default(), self.kind, shape) }
+    }
+
+    /// Its values as one row, if they have no gaps and it does not matter which column each is in.
+    pub fn as_one_row(&self) -> Option<Shape> {
+        self.shape.as_one_row().filter(|_| self.importance.is_none())
     }
 
     /// A padded tile's values, in place or by way of `stage`.

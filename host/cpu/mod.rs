@@ -33,6 +33,7 @@ mod spanning;
 mod threads;
 mod tiles;
 mod transpose;
+mod weights;
 mod wide;
 
 use std::num::NonZeroUsize;

@@ -55,10 +55,10 @@ pub fn quantize(
         cpu,
         input.parts,
         input.shape.rows * input.shape.cols,
-        parts,
-        |cpu, (rows, outputs)| {
+        parts.enumerate(),
+        |cpu, (part, (rows, outputs))| {
             let recipe = recipe.starting_at(rows.start * input.shape.cols);
-            super::quantize::quantize(cpu, &recipe, input.some_rows(rows), outputs);
+            super::quantize::quantize(cpu, &recipe, input.some_rows(part, rows), outputs);
         },
     );
     Ok(())

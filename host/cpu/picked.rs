@@ -71,7 +71,7 @@ impl Cpu {
             let (mut new, recipe) =
                 (Quantized::zeroed(batch)?, recipe.starting_at(first * layout.cols()));
             let (input, outputs) =
-                (input.some_rows(first..first + batch.rows()), [Some(new.as_mut()), None]);
+                (input.some_rows(0, first..first + batch.rows()), [Some(new.as_mut()), None]);
             with_default_float_mode(|| super::quantize::quantize(self, &recipe, input, outputs));
             let pairs = (0..batch.rows())
                 .filter_map(|from| Some([from, indices.below(first + from, layout.rows())?]));

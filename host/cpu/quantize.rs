@@ -12,6 +12,7 @@ use super::prefetch::Ahead;
 use super::rotate::Rotation;
 use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
+use super::weights::Weights;
 use super::{Cpu, amax, parts, random, scales, spanning};
 use crate::value::ValueKind;
 use crate::{Layout, Quantized, Recipe, ScaleLayout, Seed};
@@ -62,10 +63,14 @@ pub fn under(
         out.iter_mut().for_each(|out| prepare_scales(global, out));
     }
     let (level, scaler) = (cpu.simd.proof, recipe.scaler(input.kind));
+    let weights = (input.importance.filter(|importance| !importance.is_empty()))
+        .zip(recipe.scheme.block_shape().1)
+        .map(|(importance, block_len)| Weights::new(importance, block_len));
+    let scaler = if weights.is_some() { scaler.weighted() } else { scaler };
     if let [Some(out), None] = &mut outputs
         && !recipe.is_square
     {
-        if let (Some(joined), Some(layout)) = (input.shape.as_one_row(), out.layout.as_one_row()) {
+        if let (Some(joined), Some(layout)) = (input.as_one_row(), out.layout.as_one_row()) {
             (input.shape, out.layout) = (joined, layout);
         }
         if spanning::applies(&out.layout.geometry()) {
@@ -84,6 +89,7 @@ pub fn under(
         let job = Job { level, scaler, kind: input.kind, global: globals.next()?, square_side };
         out.map(|out| Way {
             job,
+            weights: weights.as_ref(),
             rotation: out.layout.rotation().map(Rotation::new),
             out: Output::new(out),
         })
@@ -109,6 +115,7 @@ pub fn under(
 /// One output, and how it is made.
 struct Way<'a> {
     job: Job,
+    weights: Option<&'a Weights>,
     rotation: Option<Rotation>,
     out: Output<'a>,
 }
@@ -146,7 +153,8 @@ impl Way<'_> {
                 operands.fill(global);
             } else {
                 let chosen = scratch.scales.items(operands.len());
-                scales::choose(job, (values, tile.rows.len()), chosen, stored, operands);
+                let weights = self.weights.map(|weights| (weights, tile.cols.start));
+                scales::choose(job, (values, tile.rows.len()), weights, chosen, stored, operands);
             }
             let operands = Operands { per_half: operands, may_meet_non_finite: has_one_scale };
             block::encode_scaled(level, scaler, kind, run, ahead, operands);

@@ -9,6 +9,7 @@ use super::block::HALF;
 use super::quantize::Job;
 use super::search::search;
 use super::tiles::SIDE;
+use super::weights::Weights;
 
 /// Evaluates an expression with a copy of a scaler whose method is a constant, so that the compiler
 /// can vectorize a loop over its formulas.
@@ -28,10 +29,11 @@ macro_rules! with_method {
 pub(super) use with_method;
 
 /// Fills `stored` with the tile's scales, and `operands` with what encoding scales each half block by.
-/// `scratch` is as long as that.
+/// `scratch` is as long as that. Any weights come with the tile's first column.
 pub fn choose(
     job: &Job,
     (values, rows): (&[u8], usize),
+    weights: Option<(&Weights, usize)>,
     scratch: &mut [u32],
     stored: &mut [u8],
     operands: &mut [f32],
@@ -52,7 +54,7 @@ pub fn choose(
         *scale = scaler.default_scale(*scale, global);
     }));
     if scaler.candidates > 0 {
-        search(level, scaler, global, kind, values, scales);
+        search(level, scaler, global, kind, values, weights, scales);
     }
     dispatch!(level, _ => with_method!(scaler => if scaler.method == Method::Float {
         stored.copy_from_slice(bytemuck::cast_slice(scales));

@@ -12,26 +12,29 @@ use super::block::HALF;
 use super::element::integer_magic;
 use super::scales::with_method;
 use super::transpose::transpose;
+use super::weights::Weights;
 use super::wide::{Wide, blocks, with_wide};
 use crate::value::ValueKind;
 
 /// The blocks that are searched together.
-const BATCH: usize = MX_BLOCK;
+pub const BATCH: usize = MX_BLOCK;
 
 /// One number for each block of a batch.
-type Lanes = [f32; BATCH];
+pub type Lanes = [f32; BATCH];
 
 /// A batch's elements: the first of every block, then the second, and so on.
 #[repr(align(64))]
 struct Elements([Lanes; MX_BLOCK]);
 
-/// Replaces each block's default scale by the candidate with the least error.
+/// Replaces each block's default scale by the candidate with the least error. Any weights come with the
+/// column of the first value, and the values are then whole padded rows, or part of one.
 pub fn search(
     level: Level,
     scaler: &Scaler,
     global: f32,
     kind: ValueKind,
     values: &[u8],
+    weights: Option<(&Weights, usize)>,
     scales: &mut [u32],
 ) {
     let block_bytes = values.len() / scales.len();
@@ -39,16 +42,22 @@ pub fn search(
     let [mut turned, mut elements, mut by_default] = [(); 3].map(|()| Elements([[0.0; _]; _]));
     let turned = &mut bytemuck::bytes_of_mut(&mut turned.0)[..BATCH * block_bytes];
     let (elements, by_default) = (&mut elements.0[..len], &mut by_default.0[..len]);
-    for (values, scales) in values.chunks(BATCH * block_bytes).zip(scales.chunks_mut(BATCH)) {
+    let mut weighing = weights.map(|weights| (weights, Elements([[0.0; _]; _])));
+    let batches = values.chunks(BATCH * block_bytes).zip(scales.chunks_mut(BATCH));
+    for (number, (values, scales)) in batches.enumerate() {
+        let weights = weighing.as_mut().map(|((all, first_col), Elements(own))| {
+            all.of_batch(*first_col + number * BATCH * len, own);
+            &own[..len]
+        });
         transpose(level, kind.size(), values, len, turned);
         with_wide!(kind, W => widen::<W>(level, scaler.format, turned, elements));
         let mut batch = [0; BATCH];
         batch[..scales.len()].copy_from_slice(scales);
         dispatch!(level, simd => with_method!(scaler => {
             if scaler.method == Method::PowerOfTwo && scaler.format.is_integer() {
-                best::<_, true>(simd, &scaler, global, elements, by_default, &mut batch);
+                best::<_, true>(simd, &scaler, global, elements, weights, by_default, &mut batch);
             } else {
-                best::<_, false>(simd, &scaler, global, elements, by_default, &mut batch);
+                best::<_, false>(simd, &scaler, global, elements, weights, by_default, &mut batch);
             }
         }));
         scales.copy_from_slice(&batch[..scales.len()]);
@@ -70,6 +79,7 @@ fn best<S: Simd, const INTEGER: bool>(
     scaler: &Scaler,
     global: f32,
     elements: &[Lanes],
+    weights: Option<&[Lanes]>,
     by_default: &mut [Lanes],
     scales: &mut [u32; BATCH],
 ) {
@@ -102,7 +112,11 @@ fn best<S: Simd, const INTEGER: bool>(
                 furthest = furthest.max(-trial.rounded(&lowest));
             }
             let decoded = furthest * load(simd, &candidates.steps, first);
-            let error = trial.error(elements, by_default).to_bits();
+            let error = match weights {
+                Some(weights) => trial.error::<true>(elements, by_default, weights),
+                None => trial.error::<false>(elements, by_default, by_default),
+            };
+            let error = error.to_bits();
             // Errors order as their bits do, with NaN above Inf; so does this mask.
             let error = error | decoded.simd_ge(scaler.infinite_from).to_vector().cast_unsigned();
             let so_far = load(simd, &least, first).to_bits();
@@ -186,28 +200,43 @@ impl<S: Simd, const INTEGER: bool> Trial<'_, S, INTEGER> {
     }
 
     #[inline(always)]
-    fn four_errors(&self, by_default: &[Lanes; 4], mut terms: [S::f32s; 4]) -> S::f32s {
-        for (term, by_default) in terms.iter_mut().zip(by_default) {
+    fn four_errors<const WEIGHTED: bool>(
+        &self,
+        (by_default, weights): (&[Lanes; 4], &[Lanes; 4]),
+        mut terms: [S::f32s; 4],
+    ) -> S::f32s {
+        for ((term, by_default), weights) in terms.iter_mut().zip(by_default).zip(weights) {
             let error = load(self.simd, by_default, self.first) - *term * self.ratio;
             *term = error * error;
+            if WEIGHTED {
+                *term *= load(self.simd, weights, self.first);
+            }
         }
         sum_of_four::<S>(&terms)
     }
 
-    /// Adds adjacent pairs first, then adjacent sums, as every back end does.
+    /// Adds adjacent pairs first, then adjacent sums, as every back end does. Unless `WEIGHTED`, only
+    /// the length of `weights` matters.
     #[inline(always)]
-    fn error(&self, elements: &[Lanes], by_default: &[Lanes]) -> S::f32s {
+    fn error<const WEIGHTED: bool>(
+        &self,
+        elements: &[Lanes],
+        by_default: &[Lanes],
+        weights: &[Lanes],
+    ) -> S::f32s {
         let mut sums = [S::f32s::splat(self.simd, 0.0); MX_BLOCK / 4];
         let (elements, by_default) = (elements.as_chunks().0, by_default.as_chunks::<4>().0);
+        let weights = weights.as_chunks::<4>().0;
         // Each four are rounded while the errors of the last four are found. The whole chain is too
         // long for a CPU to overlap by itself.
         let mut rounded = self.four_rounded(&elements[0]);
-        for ((next, by_default), sum) in elements[1..].iter().zip(by_default).zip(&mut sums) {
-            *sum = self.four_errors(by_default, rounded);
+        let fours = by_default.iter().zip(weights);
+        for ((next, four), sum) in elements[1..].iter().zip(fours).zip(&mut sums) {
+            *sum = self.four_errors::<WEIGHTED>(four, rounded);
             rounded = self.four_rounded(next);
         }
         let last = elements.len() - 1;
-        sums[last] = self.four_errors(&by_default[last], rounded);
+        sums[last] = self.four_errors::<WEIGHTED>((&by_default[last], &weights[last]), rounded);
         let (low, high) = sums.split_at(4);
         if elements.len() == HALF / 4 {
             sum_of_four::<S>(low)

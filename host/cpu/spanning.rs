@@ -85,7 +85,8 @@ pub fn quantize(
 /// For rows that are empty, or long enough for threads to share.
 fn find_row_scales(cpu: &Cpu, scaler: &Scaler, input: Input<'_>, scales: &mut [u8]) {
     for (row, scale) in scales.as_chunks_mut().0.iter_mut().enumerate() {
-        let amax = amax::of_matrix(cpu, input.some_rows(row..row + 1), None, scaler.ignores_from());
+        let amax =
+            amax::of_matrix(cpu, input.some_rows(0, row..row + 1), None, scaler.ignores_from());
         *scale = scaler.float_scale(amax).to_le_bytes();
     }
 }

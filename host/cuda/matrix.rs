@@ -2,14 +2,14 @@
 
 use mxcast_kernels::internal::{Plane, Values};
 
-use super::plan::{GlobalScale, QuantizeRequest};
+use super::plan::{GlobalScale, Importance, QuantizeRequest};
 use super::queue::Queue;
 use super::region::Region;
 use super::{AsDeviceView, DeviceView};
 use crate::error::check_length;
-use crate::matrix::Shape;
+use crate::matrix::{Form, Shape};
 use crate::parts::Parts;
-use crate::{Error, Layout, Recipe, Result, Seed, Value};
+use crate::{Error, Layout, Recipe, Result, Seed, Value, importance};
 
 /// A row-major matrix in device memory, and whatever else about its quantization is there. All of it is
 /// read when the stream gets there, and so at each replay of a CUDA graph. See [`Matrix`](crate::Matrix).
@@ -22,6 +22,7 @@ pub struct DeviceMatrix<'a, T> {
     global_scale: Option<(Given, DeviceView<'a, f32>)>,
     seed: Option<DeviceView<'a, u64>>,
     seed_offset: Option<DeviceView<'a, u64>>,
+    importance: Option<DeviceView<'a, f32>>,
 }
 
 /// What an `f32` in device memory says about the global scale.
@@ -59,6 +60,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
             global_scale: None,
             seed: None,
             seed_offset: None,
+            importance: None,
         }
     }
 
@@ -111,6 +113,14 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
         Ok(Self { seed_offset: Some(offset.view()), ..self })
     }
 
+    /// See [`Matrix::importance`](crate::Matrix::importance). Only its length is checked here. A block
+    /// decodes to NaN if the importance of one of its columns is negative or not finite.
+    pub fn importance(self, importance: &'a impl AsDeviceView<f32>) -> Result<Self> {
+        let importance = importance.view();
+        importance::check_len(importance.len(), self.shape.cols, self.parts)?;
+        Ok(Self { importance: Some(importance), ..self })
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.shape.rows
@@ -121,9 +131,9 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
         self.shape.cols
     }
 
-    /// All that a result's layout depends on.
-    pub(super) fn form(&self) -> (Shape, Parts) {
-        (self.shape, self.parts)
+    pub(super) fn form(&self) -> Form {
+        let importance_len = self.importance.map(|importance| importance.len());
+        Form { shape: self.shape, parts: self.parts, importance_len }
     }
 
     /// The address of any groups' ends.
@@ -132,7 +142,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     /// Checks all its buffers. The values come first.
-    pub(super) fn regions(&self, queue: &Queue<'_>) -> Result<[Option<Region>; 5]> {
+    pub(super) fn regions(&self, queue: &Queue<'_>) -> Result<[Option<Region>; 6]> {
         let word = |view: Option<DeviceView<'_, u64>>, what| {
             view.map(|view| queue.region(&view, what)).transpose()
         };
@@ -144,6 +154,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
                 .transpose()?,
             word(self.seed, "the seed")?,
             word(self.seed_offset, "the seed's offset")?,
+            self.importance.map(|view| queue.region(&view, "the importance")).transpose()?,
         ])
     }
 
@@ -187,6 +198,10 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
             by_rows,
             by_columns,
             scaler: recipe.scaler(T::KIND),
+            importance: self.importance.map(|view| Importance {
+                address: view.address(),
+                is_shared: view.len() == self.shape.cols,
+            }),
             seed,
             seed_in_memory: [self.seed, self.seed_offset]
                 .map(|word| word.map_or(0, |word| word.address())),

@@ -51,7 +51,10 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
         let scale = match given {
             Some(given) if out.global_scale.is_none() => given.to_bits(),
             _ if values.iter().any(|value| !value.is_finite()) => scales.nan(),
-            _ => scales.choose(recipe.scale_rule, &values, T::KIND),
+            _ => {
+                let importance = input.importance.map(|all| &all[block.cols.clone()]);
+                scales.choose(recipe.scale_rule, &values, importance, T::KIND)
+            }
         };
         out.scales[place.clone()].copy_from_slice(&scale.to_le_bytes()[..place.len()]);
         if scale == scales.nan() {

@@ -7,7 +7,7 @@ use crate::error::zeroed_vec;
 use crate::index::Indices;
 use crate::matrix::Shape;
 use crate::{
-    IndexType, Layout, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value,
+    IndexType, Layout, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, importance,
     with_default_float_mode,
 };
 
@@ -15,9 +15,11 @@ use crate::{
 pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
     let mut out = Quantized::zeroed(recipe.layout_of(input.form())?)?;
     let (mut codes, mut scales, mut globals) = (Vec::new(), Vec::new(), Vec::new());
-    for rows in input.parts.rows(input.rows(), input.group_ends) {
+    for (number, rows) in input.parts.rows(input.rows(), input.group_ends).enumerate() {
         let values = input.values.get(rows.start * input.shape.stride..).unwrap_or_default();
-        let alone = Matrix::alone(values, Shape { rows: rows.len(), ..input.shape });
+        let mut alone = Matrix::alone(values, Shape { rows: rows.len(), ..input.shape });
+        alone.importance =
+            input.importance.map(|all| importance::of_part(all, input.cols(), number));
         let seed = recipe.seed.map(|seed| seed.skip((rows.start * input.cols()) as u64));
         let part =
             with_default_float_mode(|| blocks::quantize(&Recipe { seed, ..*recipe }, alone))?;

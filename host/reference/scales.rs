@@ -30,6 +30,12 @@ pub fn mx_value(byte: u8) -> f64 {
     if byte == 255 { f64::NAN } else { two_to(i32::from(byte) - SCALE_BIAS) }
 }
 
+/// The weights of a block's errors, from its columns' importance.
+fn weights(importance: &[f32]) -> Vec<f32> {
+    let largest = importance.iter().copied().fold(two_to(-126) as f32, f32::max);
+    importance.iter().map(|each| each * (1.0 / largest) + two_to(-8) as f32).collect()
+}
+
 impl Scales {
     pub fn of(scheme: Scheme) -> Self {
         let family = match (scheme, scheme.scale_format()) {
@@ -78,8 +84,14 @@ impl Scales {
         (if rule == ScaleRule::Rceil && held > below { 2.0 * below } else { held }) as f32
     }
 
-    /// The scale of a block of finite values.
-    pub fn choose(&self, rule: ScaleRule, block: &[f32], input: ValueKind) -> u32 {
+    /// The scale of a block of finite values, whose columns may have importance.
+    pub fn choose(
+        &self,
+        rule: ScaleRule,
+        block: &[f32],
+        importance: Option<&[f32]>,
+        input: ValueKind,
+    ) -> u32 {
         let amax = block.iter().fold(0.0, |amax, value| value.abs().max(amax));
         let e4m3 = |value: f32| {
             self.e4m3.encode(value.into(), Rounding::NearestEven, Overflow::Saturate, 0)
@@ -93,7 +105,10 @@ impl Scales {
             Family::TransformerEngine => e4m3(amax * (self.global * (1.0 / 6.0))),
             Family::Fp8 => self.for_amax(rule, amax).to_bits(),
         };
-        if rule == ScaleRule::Search { self.search(default, block, input) } else { default }
+        match rule {
+            ScaleRule::Search => self.search(default, block, importance, input),
+            _ => default,
+        }
     }
 
     fn mx_exponent(&self, rule: ScaleRule, amax: f64) -> i32 {
@@ -111,19 +126,31 @@ impl Scales {
         (floor + i32::from(doubles)).clamp(-SCALE_BIAS, SCALE_BIAS)
     }
 
-    fn search(&self, default: u32, block: &[f32], input: ValueKind) -> u32 {
-        let (offsets, valid) = match self.family {
-            Family::Mx => (&[0, -1, 1][..], 0..=254),
-            _ => (&[0, -1, 1, -2, 2, 3, 4, 5, 6][..], 1..=0x7e),
+    fn search(
+        &self,
+        default: u32,
+        block: &[f32],
+        importance: Option<&[f32]>,
+        input: ValueKind,
+    ) -> u32 {
+        let (offsets, further, valid): (&[i32], &[i32], _) = match self.family {
+            Family::Mx => (&[0, -1, 1], &[-2], 0..=254),
+            _ => (&[0, -1, 1, -2, 2, 3, 4, 5, 6], &[7, -3, -4, -5, -6, -7, -8], 1..=0x7e),
+        };
+        let (further, weights) = match importance {
+            Some(importance) => (further, weights(importance)),
+            None => (&[][..], vec![1.0; block.len()]),
         };
         let candidates = offsets
             .iter()
+            .chain(further)
             .map(|&offset| default.wrapping_add_signed(offset))
             .filter(|code| valid.contains(code));
         let (mut best, mut least) = (default, f32::INFINITY);
         for candidate in candidates {
-            if let Some(error) =
-                self.error(default, candidate, block, input).filter(|&error| error < least)
+            if let Some(error) = self
+                .error(default, candidate, block, &weights, input)
+                .filter(|&error| error < least)
             {
                 (best, least) = (candidate, error);
             }
@@ -131,11 +158,18 @@ impl Scales {
         best
     }
 
-    /// The squared error in units of the default scale, unless an element would decode to Inf.
-    fn error(&self, default: u32, candidate: u32, block: &[f32], input: ValueKind) -> Option<f32> {
+    /// The weighted squared error in units of the default scale, unless an element would decode to Inf.
+    fn error(
+        &self,
+        default: u32,
+        candidate: u32,
+        block: &[f32],
+        weights: &[f32],
+        input: ValueKind,
+    ) -> Option<f32> {
         let ratio = (self.value(candidate) / self.value(default)) as f32;
         let mut errors = vec![0.0; block.len().next_power_of_two()];
-        for (error, &value) in errors.iter_mut().zip(block) {
+        for ((error, &value), weight) in errors.iter_mut().zip(block).zip(weights) {
             let code = self.element.encode(
                 self.scaled(value, candidate),
                 Rounding::NearestEven,
@@ -153,7 +187,7 @@ impl Scales {
             }
             let difference =
                 self.scaled(value, default) as f32 - self.element.decode(code) as f32 * ratio;
-            *error = difference * difference;
+            *error = (difference * difference) * weight;
         }
         while errors.len() > 1 {
             errors = errors.chunks(2).map(|pair| pair[0] + pair[1]).collect();

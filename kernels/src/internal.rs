@@ -7,6 +7,7 @@ pub use crate::rotation::{Signs, rotation_factor};
 pub use crate::scale::scale_from_carry;
 pub use crate::scaler::{Method, Scaler};
 pub use crate::spec::{Encoding, Spec};
+pub use crate::weigher::Weigher;
 pub use crate::wide::Sealed as Narrowing;
 use crate::{Codec, Format, Overflow, Rounding, Scale};
 

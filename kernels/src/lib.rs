@@ -57,6 +57,7 @@ mod scale;
 mod scaler;
 mod scheme;
 mod spec;
+mod weigher;
 mod wide;
 
 // The arithmetic of the packed and block routines.

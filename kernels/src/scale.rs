@@ -86,7 +86,8 @@ pub enum ScaleRule {
     /// For NVFP4 and scaled FP8: maps the largest magnitude to the element's largest value.
     Amax,
     /// For MX and NVFP4: tries the scales around the default one, and keeps that with the least
-    /// squared error. Any decoder reads the result.
+    /// squared error, which a matrix's importance can weigh.
+    /// Any decoder reads the result.
     Search,
 }
 

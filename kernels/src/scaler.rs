@@ -35,6 +35,12 @@ impl Method {
     pub const fn candidates(self) -> u32 {
         if self.is_nvfp4() { 9 } else { 3 }
     }
+
+    /// The same for a weighted search, which tries those first.
+    #[inline(always)]
+    pub const fn weighted_candidates(self) -> u32 {
+        if self.is_nvfp4() { 16 } else { 4 }
+    }
 }
 
 const E4M3: Spec = Format::E4m3fn.spec();
@@ -71,6 +77,19 @@ impl Scaler {
             _ => rule.carry(format),
         };
         Self { format, method, carry, candidates, infinite_from }
+    }
+
+    /// The same search, weighted by each column's importance.
+    #[must_use]
+    pub const fn weighted(self) -> Self {
+        Self { candidates: self.method.weighted_candidates(), ..self }
+    }
+
+    /// Whether there is a weighted search.
+    #[inline(always)]
+    pub const fn is_weighted(&self) -> bool {
+        !matches!(self.method, Method::Float)
+            && self.candidates == self.method.weighted_candidates()
     }
 
     /// The bits from which a magnitude is left out of the largest. An FP8 scale must show a NaN or
@@ -199,13 +218,15 @@ impl Scaler {
         }
     }
 
-    /// How far from the default's code a search looks in turn number `turn`: 0, -1, +1, -2, +2, +3 and on.
+    /// How far from the default's code a search looks in turn number `turn`: 0, -1, +1, -2, then +2
+    /// to +7, and then -3 to -8.
     #[inline(always)]
     pub(crate) const fn offset(turn: u32) -> i32 {
         match turn {
             1 | 3 => -(turn.div_ceil(2) as i32),
             ..=4 => turn as i32 / 2,
-            _ => turn as i32 - 2,
+            5..=9 => turn as i32 - 2,
+            _ => 7 - turn as i32,
         }
     }
 

@@ -5,7 +5,7 @@ use mxcast::{Layout, Matrix, Orientation, Quantized, Recipe, Result, reference};
 
 use super::backend::{Backend, Offsets, dequantize_everywhere, with_gaps};
 use super::buffers::Buffers;
-use super::placed::Placed;
+use super::placed::{Placed, Uploaded};
 use super::{Sample, assert_same, assert_same_quantized};
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,8 @@ pub struct Job<T> {
     pub has_both: bool,
     /// On a GPU, what is in device memory: a seed, and more offset.
     pub seed: [Option<u64>; 2],
+    /// On a GPU, it starts as far into its allocation as the scales do.
+    pub importance: Option<Vec<f32>>,
 }
 
 impl<T: Sample> Job<T> {
@@ -39,6 +41,7 @@ impl<T: Sample> Job<T> {
             parts: Parts::One,
             has_both: false,
             seed: [None; 2],
+            importance: None,
         }
     }
 
@@ -65,11 +68,12 @@ impl<T: Sample> Job<T> {
         let ([rows, cols], at) = (self.shape, self.at);
         let input = with_gaps(&self.values, cols, at);
         let matrix = Matrix::strided(&input.all[at.values..], rows, cols, cols + at.gap)?;
-        call(match &self.parts {
+        let matrix = match &self.parts {
             Parts::One => matrix,
             Parts::Stack(count) => matrix.stacked(*count)?,
             Parts::Groups(ends) => matrix.group_ends(ends)?,
-        })
+        };
+        call(self.importance.iter().try_fold(matrix, |matrix, each| matrix.importance(each))?)
     }
 
     pub fn on_device<R>(
@@ -94,7 +98,10 @@ impl<T: Sample> Job<T> {
             Parts::Stack(count) => matrix.stacked(count)?,
             Parts::Groups(_) => matrix.group_ends(&ends),
         };
-        call(matrix, &stream)
+        let importance = (self.importance.as_ref())
+            .map(|each| Placed::input(self.at.scales, each).upload(gpu, &stream));
+        let importance = importance.as_ref().map(Uploaded::view);
+        call(importance.iter().try_fold(matrix, DeviceMatrix::importance)?, &stream)
     }
 
     /// Each output.
@@ -217,6 +224,7 @@ impl<T: Sample> Job<T> {
                     || self.at.gap == 0
                         && matches!(self.parts, Parts::One)
                         && self.seed == [None; 2]
+                        && self.importance.is_none()
                 {
                     let context = (backend, is_in_place, self.context());
                     let got = self

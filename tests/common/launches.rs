@@ -2,21 +2,23 @@
 
 use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Gpu};
 use mxcast::math::Function;
-use mxcast::{Format, Hadamard, Layout, Recipe, ScaleLayout, Scheme, Seed, bf16, f16};
+use mxcast::{Format, Hadamard, Layout, Recipe, ScaleLayout, ScaleRule, Scheme, Seed, bf16, f16};
 use mxcast_sim::{Launch, Record};
 
-use super::Sample;
 use super::backend::assemble;
 use super::kernels::{CAST_LEN, Request, codecs, for_every_kernel};
 use super::product::SCHEMES;
+use super::{Sample, searching_schemes};
 
 /// At least one launch of every template.
 pub fn all_launches(gpu: &Gpu) -> Vec<Launch> {
     let of_options = [of_options::<f32>(gpu), of_options::<bf16>(gpu)].into_iter().flatten();
+    let weighted = [weighted::<f32>(gpu), weighted::<f16>(gpu), weighted::<bf16>(gpu)];
     launches(gpu, for_every_kernel, CAST_LEN)
         .into_iter()
         .chain(matmul_launches(gpu))
         .chain(of_options)
+        .chain(weighted.into_iter().flatten())
         .collect()
 }
 
@@ -76,6 +78,25 @@ fn of_options<T: Sample>(gpu: &Gpu) -> Vec<Launch> {
         Fp8Tile128x128,
     ];
     mxcast_sim::record(|| schemes.into_iter().for_each(calls)).launches
+}
+
+/// Launches of each kernel that has a weighted search.
+fn weighted<T: Sample>(gpu: &Gpu) -> Vec<Launch> {
+    let stream = gpu.stream().unwrap();
+    let calls = |scheme| {
+        let search = Recipe::new(scheme).scale_rule(ScaleRule::Search);
+        for (recipe, [rows, cols]) in
+            [(search, [32, 256]), (search, [17, 83]), (search.stochastic(Seed::new(1)), [3, 41])]
+        {
+            let (values, importance) = (
+                gpu.zeroed::<T>(rows * cols, &stream).unwrap(),
+                gpu.zeroed(cols, &stream).unwrap(),
+            );
+            let matrix = DeviceMatrix::new(&values, rows, cols).unwrap();
+            gpu.quantize(&recipe, matrix.importance(&importance).unwrap(), &stream).unwrap();
+        }
+    };
+    mxcast_sim::record(|| searching_schemes().for_each(calls)).launches
 }
 
 /// The launches for each scheme's requests, for each cast of `cast_len` values, and for each function.

@@ -50,6 +50,11 @@ pub fn mx_schemes() -> impl Iterator<Item = Scheme> {
     Scheme::ALL.iter().copied().filter(|scheme| scheme.scale_format() == Format::E8m0fnu)
 }
 
+/// The schemes that have the rule `search`.
+pub fn searching_schemes() -> impl Iterator<Item = Scheme> {
+    mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors])
+}
+
 /// Each MX scheme with each rule that needs only a block's largest magnitude.
 pub fn mx_recipes() -> impl Iterator<Item = Recipe> {
     let rules = [ScaleRule::Floor, ScaleRule::Ceil, ScaleRule::Even, ScaleRule::Rceil];

@@ -23,3 +23,4 @@ mod shapes;
 mod stochastic;
 mod training;
 mod vectors;
+mod weighted;

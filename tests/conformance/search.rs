@@ -4,13 +4,9 @@ use mxcast::{Matrix, Quantized, Recipe, ScaleRule, Scheme, bf16, cpu, f16};
 use rand::RngExt;
 
 use crate::common::backend::{Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::{Sample, assert_same, mx_schemes, rng};
+use crate::common::{Sample, assert_same, rng, searching_schemes};
 
 const SHAPE: [usize; 2] = [100, 64];
-
-fn searching() -> impl Iterator<Item = Scheme> {
-    mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors])
-}
 
 fn bell_curve() -> Vec<f32> {
     let mut rng = rng(1);
@@ -30,7 +26,7 @@ fn block_errors(values: &[f32], q: &Quantized) -> Vec<f64> {
 #[test]
 fn it_is_never_worse_than_the_default_on_any_block() {
     let values = bell_curve();
-    for scheme in searching() {
+    for scheme in searching_schemes() {
         let default =
             cpu::quantize(&Recipe::new(scheme), Matrix::new(&values, SHAPE[0], SHAPE[1]).unwrap())
                 .unwrap();
@@ -59,7 +55,7 @@ fn it_is_never_worse_than_the_default_on_any_block() {
 
 #[test]
 fn scaling_the_input_changes_none_of_its_choices() {
-    for scheme in searching() {
+    for scheme in searching_schemes() {
         let run = |exponent: i32| {
             let values: Vec<f32> =
                 bell_curve().iter().map(|value| value * 2_f32.powi(exponent)).collect();
@@ -121,7 +117,7 @@ fn it_never_chooses_a_scale_that_decodes_to_infinity() {
                 T::near(largest * (1.0 - (index % 16) as f32 * (index / 32) as f32 / 120.0))
             })
             .collect();
-        for scheme in searching() {
+        for scheme in searching_schemes() {
             let q = quantize_everywhere(
                 &Recipe::new(scheme).scale_rule(ScaleRule::Search),
                 &values,
@@ -163,7 +159,7 @@ fn candidates_that_tie_or_nearly_do_in_every_binade() {
         let recipe = recipe.scale_rule(ScaleRule::Search);
         quantize_everywhere(&recipe, &values, [64, 512], Offsets::NONE);
     }
-    for scheme in searching() {
+    for scheme in searching_schemes() {
         let recipe = Recipe::new(scheme);
         if scheme.has_global_scale() {
             check::<f32>(recipe.global_scale(1.0), 116..140);

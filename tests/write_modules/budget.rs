@@ -48,7 +48,16 @@ pub fn work(key: &Key) -> Option<Work> {
         }
         QuantizeBlocks => {
             let elements = u64::from(SLOTS) << block.col_shift;
-            (elements, vec![(LOADS, loads(elements))])
+            let mut accesses = vec![(LOADS, loads(elements))];
+            if is_weighted(key) && !is_irregular {
+                accesses[0].1 += elements * size_of::<f32>() as u64 / VECTOR_BYTES;
+            }
+            if is_weighted(key) && key.constants.method.is_nvfp4() {
+                // Each turn of its loop looks a candidate up, as do the default and the winner.
+                let look_ups = u64::from(SLOTS * (key.constants.candidates + 2));
+                accesses.push(("LDS.*", look_ups));
+            }
+            (elements, accesses)
         }
         QuantizeTiles | QuantizeTilesStochastic => {
             let elements = TILE * TILE / u64::from(BLOCK_THREADS);
@@ -80,6 +89,10 @@ pub fn work(key: &Key) -> Option<Work> {
         _ => return None,
     };
     Some(Work { elements, accesses: accesses.into_iter().collect() })
+}
+
+fn is_weighted(key: &Key) -> bool {
+    key.constants.scaler(0).is_weighted()
 }
 
 /// The weights that a thread multiplies in one turn of its inner loop, which are then the elements.
@@ -125,6 +138,10 @@ pub fn instructions(key: &Key) -> Option<f64> {
                 11.0
             }
         }
+        // Each is under 2.5 times what the plain search takes.
+        (QuantizeBlocks, Method::PowerOfTwo) if is_weighted(key) => 56.0,
+        (QuantizeBlocks, Method::Multiplier) if is_weighted(key) => 210.0,
+        (QuantizeBlocks, _) if is_weighted(key) => 250.0,
         (QuantizeBlocks, Method::PowerOfTwo) => 34.0,
         (QuantizeBlocks, Method::Multiplier) => 100.0,
         (QuantizeBlocks, _) => 125.0,

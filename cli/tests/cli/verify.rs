@@ -59,9 +59,9 @@ fn there_is_a_suite_for_everything() {
     }
     for scheme in Scheme::ALL {
         let rules: &[_] = match scheme.scale_format() {
-            Format::E8m0fnu => &["floor", "ceil", "even", "rceil", "search", "sr"],
+            Format::E8m0fnu => &["floor", "ceil", "even", "rceil", "search", "weighted", "sr"],
             _ if *scheme == Scheme::Nvfp4TransformerEngine => &["amax", "sr"],
-            Format::E4m3fn => &["amax", "search", "sr"],
+            Format::E4m3fn => &["amax", "search", "weighted", "sr"],
             _ => &["amax", "rceil", "sr"],
         };
         expected.extend(rules.iter().map(|rule| format!("quantize/{scheme}/{rule}")));

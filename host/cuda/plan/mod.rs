@@ -17,7 +17,7 @@ pub use fake::LONGEST_FAKE_ROW;
 pub use launch::{Launch, NoKernel};
 pub use matmul::{MatmulRequest, scratch_bytes};
 use mxcast_kernels::internal::{Constants, Cut, Generation, PartTable, ValueKind};
-pub use quantize::QuantizeRequest;
+pub use quantize::{Importance, QuantizeRequest};
 pub use scales::{AmaxPass, GlobalScale, GlobalScalePlan};
 
 /// What every plan of a call has in common.

@@ -22,6 +22,8 @@ pub struct QuantizeRequest {
     /// Its blocks must have the shape of those by rows, and not be whole rows.
     pub by_columns: Option<Plane>,
     pub scaler: Scaler,
+    /// It makes a search weighted. That must then be by rows alone, with no rotation.
+    pub importance: Option<Importance>,
     /// The stream, if rounding is stochastic.
     pub seed: Option<Seed>,
     /// The addresses of a key for it and of more offset, or zeros.
@@ -32,6 +34,14 @@ pub struct QuantizeRequest {
     pub is_square: bool,
     /// The logarithm of each output's rotation's size, or 0, and its signs.
     pub rotations: [(u32, Signs); 2],
+}
+
+/// An `f32` for each column, in device memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Importance {
+    pub address: u64,
+    /// If not, each matrix or row group has its own, one after another.
+    pub is_shared: bool,
 }
 
 /// What to queue, in the order of the fields.
@@ -69,6 +79,12 @@ impl Planner {
         request: &QuantizeRequest,
     ) -> Result<(Constants, QuantizeArgs, GlobalScalePlan), NoKernel> {
         let QuantizeRequest { values, scaler, seed, seed_in_memory, rotations, .. } = *request;
+        let (scaler, importance, importance_pitch) = match request.importance {
+            None => (scaler, 0, 0),
+            Some(Importance { address, is_shared }) => {
+                (scaler.weighted(), address, if is_shared { 0 } else { 4 * values.cols })
+            }
+        };
         let mut args = QuantizeArgs {
             values,
             by_rows: request.by_rows.unwrap_or_default(),
@@ -82,6 +98,8 @@ impl Planner {
             seed_from: seed_in_memory[0],
             offset_from: seed_in_memory[1],
             table: self.parts.table,
+            importance,
+            importance_pitch,
         };
         let wanted = if request.by_rows.is_some() { args.by_rows } else { args.by_columns };
         let constants = Constants {
@@ -122,7 +140,10 @@ impl Planner {
 
     fn by_rows(&self, constants: Constants, args: QuantizeArgs) -> Launch<QuantizeArgs> {
         let mut joined = args;
-        self.join_rows(&mut joined.values, &mut joined.by_rows.geometry);
+        // A lane finds its importance by its column.
+        if !constants.scaler(0).is_weighted() {
+            self.join_rows(&mut joined.values, &mut joined.by_rows.geometry);
+        }
         let geometry = joined.by_rows.geometry;
         let is_plain = constants.row_rotation == 0;
         if constants.candidates > 0 {
@@ -288,6 +309,7 @@ fn is_regular(constants: &Constants, args: &QuantizeArgs) -> bool {
     has_whole_octets(&args.values, constants.values)
         && has_aligned_codes(args)
         && has_whole_words(constants, args)
+        && args.importance.is_multiple_of(VECTOR_BYTES)
 }
 
 fn has_aligned_codes(args: &QuantizeArgs) -> bool {

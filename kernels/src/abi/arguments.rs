@@ -83,7 +83,8 @@ pub struct Plane {
 /// - A band kernel takes a power of two of lanes for each row, from 1 to 32, whose slots must hold it.
 /// - The kernel of whole blocks takes `BLOCK_THREADS` threads for each patch, with a block to a slot.
 ///   The patches cover the scales' padding. It needs `SEARCH_BYTES` of shared memory, and codes that
-///   start aligned to a vector. Only it and the general kernels have a search.
+///   start aligned to a vector. Only it and the general kernels have a search, and only by rows is that
+///   weighted. Unless it is irregular, the importance must start aligned to a vector too.
 ///
 /// For the others, scales that are neither global nor of short blocks must be there beforehand. Only tile
 /// and general kernels rotate, and then a row is whole rotations. Any padding of FP8 scales is left alone.
@@ -114,6 +115,10 @@ pub struct QuantizeArgs {
     pub offset_from: u64,
     /// Where the parts are.
     pub table: PartTable,
+    /// In a weighted search, the address of an `f32` for each column of the values.
+    pub importance: u64,
+    /// The bytes from one matrix's or group's importance to the next one's; zero if they share it.
+    pub importance_pitch: u64,
 }
 
 /// The argument of the kernel that quantizes and dequantizes. It takes a thread block for each patch,

@@ -151,7 +151,7 @@ pub struct Constants {
     pub method: Method,
     /// The elements that share a scale.
     pub block: BlockShape,
-    /// How many scales a search tries; 0 if there is no search.
+    /// How many scales a search tries, which also tells whether it is weighted; 0 if there is no search.
     pub candidates: u32,
     /// Whether elements are rounded stochastically.
     pub is_stochastic: bool,

@@ -248,6 +248,7 @@ impl fmt::Display for Key {
             (cut == Cut::PickedRows, "-picked"),
             (has_seed_in_memory, "-seed_in_memory"),
             (candidates > 0, "-search"),
+            (self.constants.scaler(0).is_weighted(), "-weighted"),
             (is_stochastic, "-stochastic"),
             (patch == PatchShape::Stack, "-stack"),
             (transform == Transform::ZeroNonFinite, "-finite"),

@@ -122,14 +122,18 @@ pub fn stochastic(given: Constants) -> Constants {
     Constants { is_stochastic: true, candidates: 0, ..given }
 }
 
-/// A search, with the method's own block and candidates, and rounding to nearest. It must come after
-/// the method.
+/// A search, plain or weighted, with the method's own block and candidates, and rounding to nearest. It
+/// must come after the method.
 #[inline(always)]
 pub fn searching(given: Constants) -> Constants {
     let scheme = if given.method.is_nvfp4() { Scheme::Nvfp4 } else { Scheme::Mxfp4 };
     let block =
         BlockShape { row_shift: 0, col_shift: scheme.block_shape().1.map_or(0, usize::ilog2) };
-    Constants { candidates: given.method.candidates(), block, ..nearest(given) }
+    let candidates = match given.scaler(0).is_weighted() {
+        true => given.method.weighted_candidates(),
+        false => given.method.candidates(),
+    };
+    Constants { candidates, block, ..nearest(given) }
 }
 
 /// No rotation.

@@ -55,8 +55,10 @@ impl Timer for CpuTimer {
             .layouts()
             .map(|layout| Quantized::zeroed(layout?))
             .collect::<Result<Vec<_>, _>>()?;
+        let importance = job.importance();
         Ok(move || {
             let matrix = if job.has_groups { matrix.group_ends(&ends)? } else { matrix };
+            let matrix = importance.as_deref().into_iter().try_fold(matrix, Matrix::importance)?;
             time(|| match black_box(&mut outputs[..]) {
                 [by_rows, by_columns] => {
                     self.cpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns)

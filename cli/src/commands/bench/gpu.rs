@@ -62,10 +62,12 @@ impl Timer for GpuTimer {
         let matrix = DeviceMatrix::strided(values, job.rows, job.cols, job.stride)?;
         let matrix = job.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
         let ends = gpu.upload(&job.group_ends(), stream)?;
+        let importance = job.importance().map(|each| gpu.upload(&each, stream)).transpose()?;
         let outputs = job.layouts().map(|layout| gpu.zeroed_quantized(layout?, stream));
         let mut outputs = outputs.collect::<Result<Vec<_>, _>>()?;
         Ok(move || {
             let matrix = if job.has_groups { matrix.group_ends(&ends) } else { matrix };
+            let matrix = importance.iter().try_fold(matrix, DeviceMatrix::importance)?;
             self.time(|| match &mut outputs[..] {
                 [by_rows, by_columns] => {
                     gpu.quantize_both_into(&job.recipe, matrix, by_rows, by_columns, stream)

@@ -13,6 +13,8 @@ pub enum Operation {
     QuantizeSr,
     /// With the scale rule `search`
     Search,
+    /// The same, weighted by each column's importance
+    Weighted,
     /// With swizzled scales
     Swizzled,
     /// With a first pass for the global scale
@@ -87,6 +89,7 @@ pub struct Job {
     pub stride: usize,
     pub matrices: Option<usize>,
     pub has_groups: bool,
+    is_weighted: bool,
     has_both_orientations: bool,
     passes: usize,
 }
@@ -119,6 +122,7 @@ impl Operation {
             stride: cols,
             matrices: None,
             has_groups: false,
+            is_weighted: false,
             has_both_orientations: false,
             passes: 1,
         };
@@ -146,6 +150,9 @@ impl Operation {
             Self::Reorder => other_order(scheme).and(Some(plain))?,
             Self::QuantizeSr => with(recipe.stochastic(seed)),
             Self::Search => with(recipe.scale_rule(ScaleRule::Search)),
+            Self::Weighted => {
+                Job { is_weighted: true, ..with(recipe.scale_rule(ScaleRule::Search)) }
+            }
             Self::Swizzled | Self::DequantizeSwizzled => {
                 with(recipe.scale_layout(ScaleLayout::Swizzled))
             }
@@ -189,6 +196,11 @@ impl Job {
     /// Each group is larger than the last.
     pub fn group_ends(self) -> Vec<i32> {
         (1..=PARTS).map(|group| (self.rows * group * group / (PARTS * PARTS)) as i32).collect()
+    }
+
+    /// That of each column, if it is weighted. The time does not depend on the values.
+    pub fn importance(self) -> Option<Vec<f32>> {
+        self.is_weighted.then(|| (0..self.cols).map(|col| (col % 7) as f32).collect())
     }
 
     /// Every row once: the even ones, and then the odd ones.

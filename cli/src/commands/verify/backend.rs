@@ -18,7 +18,13 @@ pub enum Backend {
 pub trait Convert: Sync {
     fn encode<T: Value>(&self, codec: &Codec, values: &[T], codes: &mut [u8]) -> Result<()>;
     fn decode<T: Value>(&self, codec: &Codec, codes: &[u8], values: &mut [T]) -> Result<()>;
-    fn quantize<T: Value>(&self, recipe: &Recipe, values: &[T], cols: usize) -> Result<Quantized>;
+    fn quantize<T: Value>(
+        &self,
+        recipe: &Recipe,
+        values: &[T],
+        cols: usize,
+        importance: Option<&[f32]>,
+    ) -> Result<Quantized>;
     fn dequantize<T: Value>(&self, input: &Quantized, values: &mut [T]) -> Result<()>;
 }
 
@@ -34,8 +40,14 @@ impl Convert for Reference {
             .map(|results| values.copy_from_slice(&results))
     }
 
-    fn quantize<T: Value>(&self, recipe: &Recipe, values: &[T], cols: usize) -> Result<Quantized> {
-        reference::quantize(recipe, Matrix::new(values, values.len() / cols, cols)?)
+    fn quantize<T: Value>(
+        &self,
+        recipe: &Recipe,
+        values: &[T],
+        cols: usize,
+        importance: Option<&[f32]>,
+    ) -> Result<Quantized> {
+        reference::quantize(recipe, matrix(values, cols, importance)?)
     }
 
     fn dequantize<T: Value>(&self, input: &Quantized, values: &mut [T]) -> Result<()> {
@@ -64,24 +76,28 @@ impl Convert for Backend {
         }
     }
 
-    fn quantize<T: Value>(&self, recipe: &Recipe, values: &[T], cols: usize) -> Result<Quantized> {
+    fn quantize<T: Value>(
+        &self,
+        recipe: &Recipe,
+        values: &[T],
+        cols: usize,
+        importance: Option<&[f32]>,
+    ) -> Result<Quantized> {
         let rows = values.len() / cols;
         let mut out = junk(recipe.layout(rows, cols)?)?;
         match self {
             Self::Cpu(cpu) => {
-                cpu.quantize_into(recipe, Matrix::new(values, rows, cols)?, &mut out).map(|()| out)
+                cpu.quantize_into(recipe, matrix(values, cols, importance)?, &mut out).map(|()| out)
             }
             #[cfg(feature = "cuda")]
             Self::Gpu(gpu) => {
                 let stream = gpu.stream()?;
                 let values = gpu.upload(values, &stream)?;
                 let mut out = gpu.upload_quantized(&out, &stream)?;
-                gpu.quantize_into(
-                    recipe,
-                    DeviceMatrix::new(&values, rows, cols)?,
-                    &mut out,
-                    &stream,
-                )?;
+                let importance = importance.map(|each| gpu.upload(each, &stream)).transpose()?;
+                let matrix = DeviceMatrix::new(&values, rows, cols)?;
+                let matrix = importance.iter().try_fold(matrix, DeviceMatrix::importance)?;
+                gpu.quantize_into(recipe, matrix, &mut out, &stream)?;
                 gpu.download_quantized(&out, &stream)
             }
         }
@@ -119,6 +135,16 @@ pub fn on_gpu<T: bytemuck::Pod>(
     let mut copy = gpu.upload(out, &stream)?;
     work(&mut copy, &stream)?;
     gpu.download(&copy, &stream).map(|results| out.copy_from_slice(&results))
+}
+
+fn matrix<'a, T: Value>(
+    values: &'a [T],
+    cols: usize,
+    importance: Option<&'a [f32]>,
+) -> Result<Matrix<'a, T>> {
+    importance
+        .into_iter()
+        .try_fold(Matrix::new(values, values.len() / cols, cols)?, Matrix::importance)
 }
 
 fn junk(layout: Layout) -> Result<Quantized> {

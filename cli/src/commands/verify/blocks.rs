@@ -97,3 +97,12 @@ pub fn sample<T: Wide>(len: usize) -> Vec<T> {
     values.truncate(len);
     values
 }
+
+/// Importance that spans many binades, with columns that were never active, and a whole block of them.
+pub fn importance(cols: usize) -> Vec<f32> {
+    let each = |(col, value): (usize, f32)| match col % 11 == 0 || (32..64).contains(&col) {
+        true => 0.0,
+        false => value * value,
+    };
+    sample(cols).into_iter().enumerate().map(each).collect()
+}

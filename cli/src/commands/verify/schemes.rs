@@ -15,12 +15,17 @@ use super::wide::Wide;
 
 /// It is no power of two, so that scaling rounds.
 const GLOBAL_SCALE: f32 = 0.37;
+/// The name of a search with importance, in the place of a rule's.
+const WEIGHTED: &str = "weighted";
 
 pub fn suites(effort: Effort) -> impl Iterator<Item = Suite> {
     let quantizing = Scheme::ALL.iter().flat_map(move |&scheme| {
         let plain = Recipe::new(scheme);
         let by_rule = ScaleRule::ALL.iter().map(move |&rule| (rule.name(), plain.scale_rule(rule)));
-        let recipes = by_rule.chain([("sr", plain.stochastic(SEED))]);
+        let recipes = by_rule.chain([
+            (WEIGHTED, plain.scale_rule(ScaleRule::Search)),
+            ("sr", plain.stochastic(SEED)),
+        ]);
         recipes.filter(|(_, recipe)| recipe.layout(1, 1).is_ok()).map(move |(name, recipe)| {
             let cover = match recipe {
                 // A search weighs all of a block's values, so none can be swept under a fixed scale.
@@ -28,20 +33,22 @@ pub fn suites(effort: Effort) -> impl Iterator<Item = Suite> {
                 _ if recipe == plain => Some(Cover::of(effort)),
                 _ => Some(Cover::Boundaries),
             };
-            quantizing(format!("quantize/{scheme}/{name}"), scheme, recipe, cover)
+            quantizing(format!("quantize/{scheme}/{name}"), recipe, name == WEIGHTED, cover)
         })
     });
     quantizing.chain(Scheme::ALL.iter().copied().map(dequantizing))
 }
 
-fn quantizing(name: String, scheme: Scheme, recipe: Recipe, cover: Option<Cover>) -> Suite {
+fn quantizing(name: String, recipe: Recipe, is_weighted: bool, cover: Option<Cover>) -> Suite {
+    let scheme = recipe.scheme();
     let (mut suite, blocks) = (Suite::new(name, Tolerance::EqualBits), Blocks::of(scheme));
     // A global scale found among all values would leave nearly every code zero.
     let (request, note) = match recipe.global_scale(GLOBAL_SCALE) {
         given if given.layout(1, 1).is_ok() => (given, format!(", global scale {GLOBAL_SCALE}")),
         _ => (recipe, String::new()),
     };
-    let request = Request { recipe: request, cols: blocks.cols, orientation: Orientation::Rows };
+    let request =
+        Request { recipe: request, cols: blocks.cols, orientation: Orientation::Rows, is_weighted };
     if let Some(cover) = cover {
         suite.add(format!("{cover}{note}"), move |runner| {
             Sweep::new(runner, cover, |starts, height| blocks.with_anchors::<f32>(starts, height))
@@ -59,9 +66,9 @@ fn quantizing(name: String, scheme: Scheme, recipe: Recipe, cover: Option<Cover>
         add_thresholds::<f16>(&mut suite, request, blocks, &note);
         add_thresholds::<bf16>(&mut suite, request, blocks, &note);
     }
-    add_samples::<f32>(&mut suite, recipe);
-    add_samples::<f16>(&mut suite, recipe);
-    add_samples::<bf16>(&mut suite, recipe);
+    add_samples::<f32>(&mut suite, recipe, is_weighted);
+    add_samples::<f16>(&mut suite, recipe, is_weighted);
+    add_samples::<bf16>(&mut suite, recipe, is_weighted);
     suite
 }
 
@@ -80,16 +87,21 @@ fn add_thresholds<T: Wide>(suite: &mut Suite, request: Request, blocks: Blocks, 
 }
 
 /// These find their own global scale, and have the shapes and layouts that a GPU has other kernels for.
-fn add_samples<T: Wide>(suite: &mut Suite, recipe: Recipe) {
+fn add_samples<T: Wide>(suite: &mut Suite, recipe: Recipe, is_weighted: bool) {
     let swizzled = recipe.scale_layout(ScaleLayout::Swizzled);
     for (layout, recipe, orientation, [rows, cols]) in [
         ("by rows", recipe, Orientation::Rows, [16, 512]),
         ("by rows", recipe, Orientation::Rows, [136, 136]),
         ("by rows", recipe, Orientation::Rows, [9, 141]),
         ("swizzled", swizzled, Orientation::Rows, [136, 72]),
-        ("by columns", recipe, Orientation::Columns, [40, 136]),
+        // Importance cannot go by columns, so this takes it to a GPU's general kernel instead.
+        match is_weighted {
+            true => ("stochastic", recipe.stochastic(SEED), Orientation::Rows, [40, 136]),
+            false => ("by columns", recipe, Orientation::Columns, [40, 136]),
+        },
     ] {
-        let request = Request { recipe: recipe.orientation(orientation), cols, orientation };
+        let request =
+            Request { recipe: recipe.orientation(orientation), cols, orientation, is_weighted };
         if request.recipe.layout(1, 1).is_ok() {
             suite.add(format!("sampled {}, {rows}x{cols} {layout}", T::NAME), move |runner| {
                 request.check(runner, blocks::sample::<T>(rows * cols))
@@ -104,6 +116,7 @@ struct Request {
     recipe: Recipe,
     cols: usize,
     orientation: Orientation,
+    is_weighted: bool,
 }
 
 impl Request {
@@ -126,9 +139,10 @@ impl Request {
         let quantized = if self.orientation == Orientation::Columns {
             let column = |col| values[col..].iter().step_by(self.cols).copied();
             let transposed: Vec<T> = (0..self.cols).flat_map(column).collect();
-            on.quantize(&self.recipe, &transposed, values.len() / self.cols)
+            on.quantize(&self.recipe, &transposed, values.len() / self.cols, None)
         } else {
-            on.quantize(&self.recipe, values, self.cols)
+            let importance = self.is_weighted.then(|| blocks::importance(self.cols));
+            on.quantize(&self.recipe, values, self.cols, importance.as_deref())
         };
         quantized.map(|quantized| by_element(&quantized, results))
     }

@@ -12,6 +12,7 @@ use crate::device::partition::tile;
 use crate::device::partition::window::{Corner, Place, Spans, Window};
 use crate::device::stage::rotate::Rotation;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
+use crate::device::stage::weights::Weights;
 use crate::device::stage::{
     encode, load, reduce, search_across, select, store, transform, transpose,
 };
@@ -32,7 +33,11 @@ pub unsafe fn rows(constants: &Constants, args: QuantizeArgs) {
         let (octet, global) =
             (load_as_f32(constants, &args, corner), scale_memory::global(constants, &args));
         let octet = rotated(constants, &args, false, octet);
-        quantize(constants, args.carry, &args.by_rows, global, corner, octet, halves)
+        let here = (corner.within(args.values.rows, args.values.cols), Place::default());
+        let weights = Weights::load(constants, &args, here, true, |own| {
+            reduce::across(own, 1, constants.block.lanes(), u32::max)
+        });
+        quantize(constants, args.carry, &args.by_rows, global, corner, (octet, weights), halves)
     }
 }
 
@@ -71,8 +76,8 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
                     false => random::halves_from(args.seed, corner.row * cols + corner.col, true),
                     true => random::strided_halves(args.seed, corner.col * cols + corner.row, cols),
                 };
-                let octet = rotated(constants, &args, is_transposed, octet);
-                quantize(constants, args.carry, &plane, global, corner, octet, halves);
+                let unweighted = (rotated(constants, &args, is_transposed, octet), Weights::NONE);
+                quantize(constants, args.carry, &plane, global, corner, unweighted, halves);
             }
             place.row += BLOCK_THREADS / LANES_ACROSS;
             if place.row >= tile::SIDE {
@@ -127,7 +132,7 @@ unsafe fn quantize(
     plane: &Plane,
     global: f32,
     corner: Corner,
-    octet: Octet,
+    (octet, weights): (Octet, Weights<1>),
     halves: impl FnOnce() -> Halves,
 ) {
     let (input, lanes) = (transform::apply(constants, [octet]), constants.block.lanes());
@@ -137,10 +142,12 @@ unsafe fn quantize(
         let choose = || {
             let amax_bits =
                 form.amax_bits(reduce::across(input.peaks[0], 1, lanes, |a, b| form.merge(a, b)));
+            let amax_bits = weights.amax_bits(amax_bits);
             match constants.scaler(carry).default_scale_on(constants, amax_bits, global) {
                 default if constants.method == Method::Float => default,
                 default => {
-                    search_across::best_scale(constants, input.octets[0].widen(), default, global)
+                    let values = input.octets[0].widen();
+                    search_across::best_scale(constants, values, &weights, default, global)
                 }
             }
         };

@@ -9,6 +9,7 @@ use crate::device::partition::window::{Place, Places, Window};
 use crate::device::stage::candidates::Candidates;
 use crate::device::stage::scale_memory::{self, ScaleWindow};
 use crate::device::stage::transform::{self, Input};
+use crate::device::stage::weights::Weights;
 use crate::device::stage::{encode, load, search, select, store};
 use crate::device::unroll::unrolled;
 
@@ -22,12 +23,12 @@ pub unsafe fn blocks(constants: &Constants, args: QuantizeArgs) {
         let global = scale_memory::global(constants, &args);
         if constants.method.is_nvfp4() {
             let candidates = Candidates::fill(constants, global);
-            each_block::<2>(constants, &args, global, |input, default| {
-                search::best_nvfp4(constants, input, candidates, default, global)
+            each_block::<2>(constants, &args, global, |input, weights, default| {
+                search::best_nvfp4(constants, input, weights, candidates, default, global)
             });
         } else {
-            each_block::<4>(constants, &args, global, |input, default| {
-                let scale = search::best_mx(constants, input, default);
+            each_block::<4>(constants, &args, global, |input, weights, default| {
+                let scale = search::best_mx(constants, input, weights, default);
                 (scale, Operand::new(constants, scale, global))
             });
         }
@@ -43,7 +44,7 @@ unsafe fn each_block<const N: usize>(
     constants: &Constants,
     args: &QuantizeArgs,
     global: f32,
-    choose: impl Fn(&Input<N>, u32) -> (u32, Operand),
+    choose: impl Fn(&Input<N>, &Weights<N>, u32) -> (u32, Operand),
 ) {
     let Constants { values: kind, format, is_irregular, .. } = *constants;
     let (rest, blocks) = patch::of_thread(constants.patch, &args.values, N as u32 * OCTET as u32);
@@ -61,11 +62,12 @@ unsafe fn each_block<const N: usize>(
                     constants,
                     load::octets(kind, values.spans(octets, is_irregular)),
                 );
+                let weights =
+                    Weights::load(constants, args, (rest, first), is_irregular, |own| own);
+                let amax_bits = weights.amax_bits(input.amax_bits);
+                let default = constants.scaler(0).default_scale_on(constants, amax_bits, global);
                 let operand;
-                (scale, operand) = choose(
-                    &input,
-                    constants.scaler(0).default_scale_on(constants, input.amax_bits, global),
-                );
+                (scale, operand) = choose(&input, &weights, default);
                 let encoded: [u64; N] = unrolled(|octet| {
                     encode::slot(constants, &input, octet, operand, Default::default)
                 });

@@ -8,10 +8,15 @@ use crate::device::isa::convert::through_e2m1x2;
 use crate::device::unroll::{OCTET, unrolled};
 use crate::spec::Spec;
 
-/// The sum of the differences' squares, adjacent pairs first. `N` is 2 or 4.
-pub fn sum_of_squares<const N: usize>(differences: impl Fn(usize) -> [f32; OCTET]) -> f32 {
+/// The squares of an octet's differences.
+pub fn squares(difference: impl Fn(usize) -> f32) -> [f32; OCTET] {
+    unrolled(difference).map(|difference| difference * difference)
+}
+
+/// The sum of each octet's errors, adjacent pairs first. `N` is 2 or 4.
+pub fn total<const N: usize>(errors: impl Fn(usize) -> [f32; OCTET]) -> f32 {
     let sums: [f32; N] = unrolled(|octet| {
-        let [a, b, c, d, e, f, g, h] = differences(octet).map(|difference| difference * difference);
+        let [a, b, c, d, e, f, g, h] = errors(octet);
         ((a + b) + (c + d)) + ((e + f) + (g + h))
     });
     match sums[..] {

@@ -137,6 +137,11 @@ impl Part {
         all + 4 * u64::from(if all == 0 { 0 } else { self.number })
     }
 
+    /// The address of its own importance, where each matrix's or group's is `pitch` bytes after the last.
+    pub fn importance(&self, all: u64, pitch: u64) -> u64 {
+        all + pitch * u64::from(self.number)
+    }
+
     pub fn plane(&self, constants: &Constants, all: Plane) -> Plane {
         let (mut geometry, number) =
             (constants.block.in_geometry(all.geometry), u64::from(self.number));

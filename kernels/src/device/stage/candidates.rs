@@ -9,7 +9,7 @@ use crate::f32_bits::EXPONENT;
 use crate::scaler::ScaleArithmetic;
 
 /// The table starts this far below code 0, since a search looks below its default.
-const BELOW: u32 = 2;
+const BELOW: u32 = 8;
 
 /// All is NaN for a code that is zero, NaN or out of range, and so is any error that is made from it.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ impl Candidates {
     /// Every thread must call this, once, in a thread block of [`BLOCK_THREADS`] with `SEARCH_BYTES` of
     /// shared memory.
     pub unsafe fn fill(constants: &Constants, global: f32) -> Self {
-        const { assert!(BLOCK_THREADS > BELOW + 0x7f + 6) };
+        const { assert!(BLOCK_THREADS > BELOW + 0x7f + 7) };
         let (scaler, e4m3) = (constants.scaler(0), Format::E4m3fn.spec());
         let (code, nan) = (thread::thread_in_block().wrapping_sub(BELOW), e4m3.nan_code() as u32);
         let code = if (1..nan).contains(&code) { code } else { nan };

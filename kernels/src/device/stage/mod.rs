@@ -26,3 +26,4 @@ pub mod squares;
 pub mod store;
 pub mod transform;
 pub mod transpose;
+pub mod weights;

@@ -2,12 +2,14 @@
 
 use super::candidates::Candidates;
 use super::transform::Input;
+use super::weights::Weights;
 use crate::abi::Constants;
-use crate::device::lane::error::{nearest_values, sum_of_squares};
+use crate::device::isa::arithmetic::opaque;
+use crate::device::lane::error::{nearest_values, squares, total};
 use crate::device::lane::operand::{Operand, quotient};
 use crate::device::unroll::{OCTET, unrolled};
 use crate::f32_bits::power_of_two;
-use crate::scaler::Scaler;
+use crate::scaler::{Method, Scaler};
 
 /// The best scale so far.
 struct Best {
@@ -72,19 +74,27 @@ fn overflowing_turns<const N: usize>(
 
 /// MX's best scale. Its ratios are powers of two, so rounding under a candidate and multiplying by its
 /// ratio is rounding to the format's values times that ratio.
-pub fn best_mx<const N: usize>(constants: &Constants, input: &Input<N>, default: u32) -> u32 {
+pub fn best_mx<const N: usize>(
+    constants: &Constants,
+    input: &Input<N>,
+    weights: &Weights<N>,
+    default: u32,
+) -> u32 {
     let (scaler, factor) = (constants.scaler(0), Operand::new(constants, default, 0.0).factor);
     // Only integers, which reach further below zero than above, need their signs.
     let signed = |value: f32| if constants.format.is_integer() { value } else { value.abs() };
     let scaled = input.octets.map(|octet| octet.widen().map(|value| signed(value) * factor));
     let mut best = Best::new(constants, input, default, 0.0);
-    unrolled::<(), 3>(|turn| {
+    unrolled::<(), { Method::PowerOfTwo.weighted_candidates() as usize }>(|turn| {
         let (turn, offset) = (turn as u32, Scaler::offset(turn as u32));
-        let error = sum_of_squares::<N>(|octet| {
+        if turn >= Method::PowerOfTwo.candidates() && !weights.are_given {
+            return;
+        }
+        let error = total::<N>(|octet| {
             // The default leaves every magnitude below twice the format's largest power of two.
             let nearest =
                 nearest_values(constants, scaled[octet], power_of_two(offset), offset <= 0);
-            unrolled(|index| scaled[octet][index] - nearest[index])
+            weights.apply(octet, squares(|index| scaled[octet][index] - nearest[index]))
         });
         let (scale, exists, _) = scaler.candidate(default, turn);
         best.offer(turn, scale, if exists { error } else { f32::NAN });
@@ -99,37 +109,47 @@ pub fn best_mx<const N: usize>(constants: &Constants, input: &Input<N>, default:
 pub unsafe fn best_nvfp4<const N: usize>(
     constants: &Constants,
     input: &Input<N>,
+    weights: &Weights<N>,
     candidates: Candidates,
     default: u32,
     global: f32,
 ) -> (u32, Operand) {
     // SAFETY: by the caller's promise, for each code that is tried.
     let get = |code: u32| unsafe { candidates.get(code) };
-    let scaled_by = |operand: Operand, octet: usize| {
-        operand.apply(constants, input.octets[octet].widen().map(f32::abs))
-    };
+    let magnitudes: [_; N] = unrolled(|octet| input.octets[octet].widen().map(f32::abs));
+    let scaled_by = |operand: Operand, octet: usize| operand.apply(constants, magnitudes[octet]);
     let first = get(default);
     let by_default: [_; N] = unrolled(|octet| scaled_by(first.operand, octet));
-    let mut best = Best::new(constants, input, default, global);
-    let error = sum_of_squares::<N>(|octet| {
-        let nearest = nearest_values(constants, by_default[octet], 1.0, true);
-        unrolled(|index| by_default[octet][index] - nearest[index])
-    });
-    best.offer(0, default, error);
-    unrolled::<(), 8>(|later| {
-        let (turn, offset) = (later as u32 + 1, Scaler::offset(later as u32 + 1));
-        let scale = default.wrapping_add_signed(offset);
+    let error_under = |scale: u32, may_saturate: bool, weights: &Weights<N>| {
         let candidate = get(scale);
         let ratio = quotient(candidate.value, first.value, first.inverse);
-        let error = sum_of_squares::<N>(|octet| {
+        total::<N>(|octet| {
+            let nearest =
+                nearest_values(constants, scaled_by(candidate.operand, octet), 1.0, may_saturate);
+            weights.apply(octet, squares(|index| by_default[octet][index] - nearest[index] * ratio))
+        })
+    };
+    let mut best = Best::new(constants, input, default, global);
+    if weights.are_given {
+        // A count that LLVM cannot see leaves one copy of the body in the template, not sixteen.
+        for turn in 0..opaque(constants.method.weighted_candidates()) {
+            let scale = default.wrapping_add_signed(Scaler::offset(turn));
+            best.offer(turn, scale, error_under(scale, true, weights));
+        }
+    } else {
+        let error = total::<N>(|octet| {
+            let nearest = nearest_values(constants, by_default[octet], 1.0, true);
+            squares(|index| by_default[octet][index] - nearest[index])
+        });
+        best.offer(0, default, error);
+        unrolled::<(), 8>(|later| {
+            let (turn, offset) = (later as u32 + 1, Scaler::offset(later as u32 + 1));
+            let scale = default.wrapping_add_signed(offset);
             // The default is the scale that maps the amax to 6, rounded or held up. A higher code is not
             // below that scale, so it maps the amax to far less than 7, from which rounding would pass 6.
-            let nearest =
-                nearest_values(constants, scaled_by(candidate.operand, octet), 1.0, offset < 0);
-            unrolled(|index| by_default[octet][index] - nearest[index] * ratio)
+            best.offer(turn, scale, error_under(scale, offset < 0, &Weights::NONE));
         });
-        best.offer(turn, scale, error);
-    });
+    }
     let operand = get(best.scale).operand;
     let factor = if first.value.is_nan() { f32::NAN } else { operand.factor };
     (best.scale, Operand { factor, ..operand })

@@ -1,6 +1,7 @@
 //! The `search` rule, for a lane that holds one octet of a block.
 
 use super::reduce::across;
+use super::weights::Weights;
 use crate::abi::Constants;
 use crate::device::lane::operand::Operand;
 use crate::device::unroll::{OCTET, unrolled};
@@ -12,6 +13,7 @@ use crate::device::unroll::{OCTET, unrolled};
 pub unsafe fn best_scale(
     constants: &Constants,
     values: [f32; OCTET],
+    weights: &Weights<1>,
     default: u32,
     global: f32,
 ) -> u32 {
@@ -24,6 +26,7 @@ pub unsafe fn best_scale(
         let errors: [f32; OCTET] = unrolled(|index| {
             scaler.squared_error(by_default[index], by_candidate[index], ratio, step)
         });
+        let errors = weights.apply(0, errors);
         let [a, b, c, d]: [f32; 4] = unrolled(|pair| errors[2 * pair] + errors[2 * pair + 1]);
         let add = |a: u32, b: u32| (f32::from_bits(a) + f32::from_bits(b)).to_bits();
         let of_lane = ((a + b) + (c + d)).to_bits();

@@ -74,6 +74,7 @@ unsafe fn of_part(constants: &Constants, part: &Part, all: QuantizeArgs) -> Quan
         by_columns: part.plane(constants, all.by_columns),
         seed: seed.skip(part.elements_before(all.values.cols)),
         global_from: part.global_scale(all.global_from),
+        importance: part.importance(all.importance, all.importance_pitch),
         ..all
     }
 }

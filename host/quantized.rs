@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{check_length, zeroed_vec};
 use crate::matrix::Form;
-use crate::parts::{Parts, check_ends};
+use crate::parts::check_ends;
 use crate::{Error, Layout, Recipe, Result, ScaleLayout};
 
 /// Codes and scales, with the [`Layout`] that says how to read them.

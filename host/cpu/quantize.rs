@@ -226,7 +226,7 @@ fn by_panels(
                 let values = input.rows(&strip, values);
                 let random = random::for_tile(level, seed, &strip, input.shape.cols, halves);
                 let mut ahead = input.after(&strip);
-                if let Some(Way { job, rotation, out }) = by_columns {
+                if let Some(Way { job, rotation, out, .. }) = by_columns {
                     let values = rotation
                         .as_ref()
                         .map_or(values, |each| each.down(level, input.kind, values, copy));

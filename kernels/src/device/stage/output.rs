@@ -65,8 +65,8 @@ impl<'a> Output<'a> {
         let value = match self.row_of_weights {
             None => f32::NAN,
             Some(_) if self.finish.takes(sum) => fma(sum, self.finish.factor(), self.bias),
-            // SAFETY: both rows exist.
             Some(weights) => {
+                // SAFETY: both rows exist.
                 self.finish.in_f64(unsafe { self.total_in_f64(row, weights) }, self.bias)
             }
         };

@@ -1,0 +1,141 @@
+"""From a model's parameters to the tensors of its checkpoint.
+
+As it loads, transformers renames tensors, joins or splits them, and stacks experts. To follow that
+back, each parameter gets a narrow stand-in that holds a number for each of its rows, and the
+stand-ins are converted as if to be saved. What comes out says which rows each saved tensor has:
+
+    experts.gate_up_proj   [[0 1 2 3]       experts.0.w1.weight [0 1]   experts.0.w3.weight [2 3]
+                            [4 5 6 7]]      experts.1.w1.weight [4 5]   experts.1.w3.weight [6 7]
+"""
+
+import re
+import sys
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from ._file import Entry
+from ._recorder import Layer
+
+
+def by_checkpoint_name(
+    model: torch.nn.Module, layers: dict[str, Layer], tokens: int
+) -> dict[str, Entry]:
+    """Gradients are averaged over `tokens`, so that a layer that few reach counts for little."""
+    is_transformers = isinstance(
+        model, getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+    )
+    # Only tensors of one numbered layer are ever joined.
+    groups: dict[str, dict[str, Layer]] = defaultdict(dict)
+    for name, layer in layers.items():
+        numbered = re.match(r".*?\.\d+\.", name)
+        groups[numbered[0] if numbered else name.rsplit(".", 2)[0]][name] = layer
+    entries = {}
+    for group in groups.values():
+        rows = _Rows(group)
+        saved = _as_saved(model, rows.stand_ins) if is_transformers else rows.stand_ins
+        for name, stand_in in saved.items():
+            if (numbers := _row_numbers(stand_in)) is not None:
+                entries[name] = rows.entry(numbers, tokens)
+    stored = _stored_shapes(model) if is_transformers else {}
+    return _as_stored(entries, stored, str(model.base_model_prefix)) if stored else entries
+
+
+class _Rows:
+    """The rows of some layers, numbered from zero, layer by layer and expert by expert."""
+
+    def __init__(self, layers: dict[str, Layer]) -> None:
+        self.stand_ins: dict[str, torch.Tensor] = {}
+        self._matrices = [(each, e) for each in layers.values() for e in range(len(each.tokens))]
+        heights = torch.tensor([layer.row_means.shape[1] for layer, _ in self._matrices])
+        self._ends = heights.cumsum(0)
+        self._means = torch.cat([each.row_means.flatten().cpu() for each in layers.values()])
+        self._gradient_squares = torch.cat(
+            [each.gradient_squares.flatten().cpu() for each in layers.values()]
+        )
+        first = 0
+        for name, layer in layers.items():
+            numbers = first + torch.arange(layer.row_means.numel()).view(layer.row_means.shape)
+            first += numbers.numel()
+            numbers = numbers if layer.is_stack else numbers[0]
+            self.stand_ins[name] = torch.stack([numbers] * 2, -2 if layer.is_transposed else -1)
+
+    def entry(self, numbers: torch.Tensor, tokens: int) -> Entry:
+        """For a matrix or stack of these rows. Rows that are joined have the same input."""
+        experts = numbers.shape[:-1]
+        firsts = torch.bucketize(numbers[..., 0].flatten(), self._ends, right=True)
+        matrices = [self._matrices[index] for index in firsts.tolist()]
+        counts = torch.tensor([layer.tokens[expert] for layer, expert in matrices])
+        squares = torch.stack([layer.input_squares[expert].cpu() for layer, expert in matrices])
+        amax = torch.stack([layer.input_amax[expert].cpu() for layer, expert in matrices])
+        has_gradients = matrices[0][0].has_gradients
+        return Entry(
+            importance=(squares / counts.clamp(min=1)[:, None]).view(*experts, -1),
+            input_amax=amax.view(experts),
+            sensitivity=self._gradient_squares[numbers] / tokens if has_gradients else None,
+            tokens=counts.view(experts),
+            fingerprint=self._means[numbers].mean().view(1),
+        )
+
+
+def _row_numbers(stand_in: torch.Tensor) -> torch.Tensor | None:
+    """Drops the axis of the inputs, wherever it has gone. `None` if it has not stayed whole."""
+    for axis in (-1, -2) if stand_in.dim() in (2, 3) else ():
+        if stand_in.shape[axis] == 2 and torch.equal(*stand_in.unbind(axis)):
+            return stand_in.select(axis, 0).long()
+    return None
+
+
+def _as_saved(model: Any, stand_ins: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    from transformers.core_model_loading import revert_weight_conversion
+
+    try:
+        return dict(revert_weight_conversion(model, dict(stand_ins)))
+    except (RuntimeError, ValueError) as error:
+        # A conversion that reshapes the inputs' axis cannot take a stand-in.
+        names = ", ".join(stand_ins)
+        warnings.warn(f"left out {names}, whose saved form is unknown: {error}", stacklevel=4)
+        return {}
+
+
+def _stored_shapes(model: Any) -> dict[str, list[int]]:
+    """Those of the checkpoint that the model was loaded from, if it is on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    folder = Path(model.name_or_path)
+    if not model.name_or_path:
+        return {}
+    if not folder.is_dir():
+        revision = getattr(model.config, "_commit_hash", None)
+        try:
+            config = try_to_load_from_cache(model.name_or_path, "config.json", revision=revision)
+        except ValueError:  # It is no id, but a folder that has gone.
+            return {}
+        if not isinstance(config, str):
+            return {}
+        folder = Path(config).parent
+    shapes = {}
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}
+    return shapes
+
+
+def _as_stored(
+    entries: dict[str, Entry], stored: dict[str, list[int]], prefix: str
+) -> dict[str, Entry]:
+    """A model with a head loads the checkpoint of one without, and the other way round, so names
+    may differ by a prefix. A head that is tied to the embedding is not stored at all."""
+    found = {}
+    for name, entry in entries.items():
+        for spelling in (name, f"{prefix}.{name}", name.removeprefix(f"{prefix}.")):
+            if entry.importance.shape[-1] in stored.get(spelling, [])[-2:]:
+                found[spelling] = entry
+                break
+    if not found:
+        raise ValueError("none of the model's linear layers is in the checkpoint that it names")
+    return found

@@ -1,0 +1,322 @@
+"""`mxcast.calibrate` and `mxcast.evaluate`, on small models with random weights."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import tokenizers
+import torch
+import transformers
+from mxcast import evaluate
+from mxcast.calibrate import Summary, calibrate
+from mxcast.calibrate.__main__ import main
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+VOCABULARY = 48
+SMALL = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 24,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "initializer_range": 0.3,
+    "max_position_embeddings": 32,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+IDS = torch.randint(VOCABULARY, (3, 11), generator=torch.Generator().manual_seed(0))
+
+
+def save(folder, model_type="llama", seed=0, **options):
+    """A model's folder, with a tokenizer whose words are the numbers from 3 on."""
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(model_type, **SMALL | options)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    words = ["<unk>", "<s>", "</s>", *map(str, range(3, VOCABULARY))]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "<unk>")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>"
+    ).save_pretrained(folder)
+    return str(folder)
+
+
+def load(folder, **options):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
+
+
+def square_loss(output):
+    return output.logits.square().sum() / 2
+
+
+def close(got, expected):
+    torch.testing.assert_close(got, expected.detach(), rtol=1e-4, atol=1e-7)
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return save(tmp_path_factory.mktemp("llama"), tie_word_embeddings=True)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "calibration.safetensors"
+
+
+def test_a_worked_example(out):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.ReLU(inplace=True))
+    model[0].weight.data = torch.tensor([[1.0, 0.0], [0.0, -2.0], [-3.0, 0.0]])
+    model[0].bias.data.zero_()
+    batches = [torch.tensor([[1.0, -4.0]]), torch.tensor([[[3.0, 0.0], [2.0, 2.0]]])]
+    # The gradient of this loss is the output: (1, 8, 0), (3, 0, 0) and (2, 0, 0).
+    summary = calibrate(model, batches, out, loss=lambda y: y.square().sum() / 2)
+    assert summary == Summary(matrices=1, unused=0, tokens=3)
+    torch.testing.assert_close(
+        load_file(out),
+        {
+            "0.weight.importance": torch.tensor([14.0, 20.0]) / 3,
+            "0.weight.input_amax": torch.tensor(4.0),
+            "0.weight.sensitivity": torch.tensor([14.0, 64.0, 0.0]) / 3,
+            "0.weight.tokens": torch.tensor(3),
+            "0.weight.fingerprint": torch.tensor([1.0]),
+        },
+    )
+    with safe_open(out, "pt") as file:
+        assert file.metadata() == {"mxcast.calibration": "1"}
+    calibrate(model, [(batch,) for batch in batches], out)
+    assert len(load_file(out)) == 4 and "0.weight.sensitivity" not in load_file(out)
+
+
+def test_each_layer_of_a_language_model_has_what_hooks_see(llama, out):
+    model, seen = load(llama), {}
+    calibrate(model, [{"input_ids": IDS}], out, loss=square_loss)
+    for name, module in model.model.named_modules(prefix="model"):
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_hook(lambda _, x, y, name=name: seen.update({name: (x[0], y)}))
+    loss, found = square_loss(model(IDS)), load_file(out)
+    assert len(found) == 5 * len(seen) == 35, "the tied head is not in the checkpoint"
+    for name, (x, y) in seen.items():
+        (gradient,) = torch.autograd.grad(loss, y, retain_graph=True)
+        close(found[f"{name}.weight.importance"], x.square().mean((0, 1)))
+        close(found[f"{name}.weight.input_amax"], x.abs().max())
+        close(found[f"{name}.weight.sensitivity"], gradient.square().mean((0, 1)))
+
+
+def test_experts_have_their_own_tokens_under_the_checkpoints_names(tmp_path, out):
+    folder = save(tmp_path / "model", "mixtral", num_local_experts=8, num_experts_per_tok=2)
+    model, seen, ids = load(folder), [], IDS[:1, :3]
+    summary = calibrate(model, [ids], out, loss=square_loss)
+
+    def keep(_, inputs, output):
+        seen.extend([*inputs, output])
+
+    model.model.layers[0].mlp.experts.register_forward_hook(keep)
+    loss = square_loss(model(ids))
+    x, routes, shares, y = seen
+    (of_output,) = torch.autograd.grad(loss, y)
+    found, weights = load_file(out), load_file(f"{folder}/model.safetensors")
+    unused = 8 - len(routes.unique())
+    assert unused >= 2 and summary == Summary(4 + 1 + 1 + 3 * 8, 3 * unused, 3)
+    for expert in range(8):
+        names = [f"model.layers.0.block_sparse_moe.experts.{expert}.w{n}.weight" for n in (1, 3, 2)]
+        tokens, places = torch.where(routes == expert)
+        assert [found[f"{name}.tokens"].item() for name in names] == [len(tokens)] * 3
+        gate, up = x[tokens] @ weights[names[0]].T, x[tokens] @ weights[names[1]].T
+        inner = torch.nn.functional.silu(gate) * up
+        of_down = of_output[tokens] * shares[tokens, places, None]
+        gradients = [*torch.autograd.grad(inner, [gate, up], of_down @ weights[names[2]]), of_down]
+        for name, rows, each in zip(names, [x[tokens], x[tokens], inner], gradients, strict=True):
+            close(found[f"{name}.importance"], rows.square().sum(0) / max(len(tokens), 1))
+            close(found[f"{name}.sensitivity"], each.square().sum(0) / 3)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "options", "name", "shape"),
+    [
+        ("mixtral", EXPERTS, "block_sparse_moe.experts.3.w3.weight", (24, 32)),
+        ("granitemoe", EXPERTS, "block_sparse_moe.input_linear.weight", (4, 48, 32)),
+        ("gpt_oss", EXPERTS, "mlp.experts.gate_up_proj", (4, 48, 32)),
+        ("llama4_text", EXPERTS, "feed_forward.experts.down_proj", (4, 32, 24)),
+        ("phi3", {}, "self_attn.qkv_proj.weight", (64, 32)),
+    ],
+)
+def test_every_entry_describes_the_stored_tensor_of_its_name(
+    tmp_path, out, model_type, options, name, shape
+):
+    folder = save(tmp_path / "model", model_type, **options)
+    calibrate(load(folder), [IDS], out, loss=square_loss)
+    found, weights = load_file(out), load_file(f"{folder}/model.safetensors")
+    matrices = {key for key, each in weights.items() if each.dim() > 1}
+    matrices = {key for key in matrices if "embed" not in key and "bias" not in key}
+    assert {key.rpartition(".")[0] for key in found} == matrices
+    for key in matrices:
+        close(found[f"{key}.fingerprint"], weights[key].abs().mean().view(1))
+        assert found[f"{key}.sensitivity"].sum() > 0
+    *experts, outputs, inputs = shape
+    entry = {key.rpartition(".")[2]: each for key, each in found.items() if name in key}
+    assert entry["importance"].shape == (*experts, inputs)
+    assert entry["sensitivity"].shape == (*experts, outputs)
+    assert entry["tokens"].shape == entry["input_amax"].shape == tuple(experts)
+    if experts:
+        assert entry["tokens"].sum() == 2 * IDS.numel()
+
+
+def test_names_follow_a_checkpoint_with_or_without_a_head(llama, tmp_path, out):
+    calibrate(transformers.AutoModel.from_pretrained(llama), [IDS], out)
+    assert "model.layers.0.mlp.up_proj.weight.importance" in load_file(out)
+    transformers.AutoModel.from_pretrained(llama).save_pretrained(tmp_path / "headless")
+    calibrate(load(tmp_path / "headless"), [IDS], out)
+    assert "layers.0.mlp.up_proj.weight.importance" in load_file(out)
+
+
+def test_an_offloaded_model_gives_the_same_statistics(tmp_path, out):
+    folder = save(tmp_path / "model", "mixtral", num_hidden_layers=2, **EXPERTS)
+    calibrate(load(folder), [IDS], out, loss=square_loss)
+    expected = load_file(out)
+    places = ["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"]
+    device_map = dict.fromkeys(places, "cpu") | {"model.layers.1": "disk"}
+    model = load(folder, device_map=device_map, offload_folder=tmp_path / "offloaded")
+    assert model.model.layers[1].mlp.experts.down_proj.is_meta
+    calibrate(model, [IDS], out, loss=square_loss)
+    torch.testing.assert_close(load_file(out), expected)
+
+
+def test_the_model_is_left_as_it_was_even_after_an_error(tmp_path, out):
+    model = load(save(tmp_path / "model", "mixtral", **EXPERTS)).train()
+    model.lm_head.requires_grad_(False).eval()
+
+    def state():
+        return (
+            model.config._experts_implementation,
+            [(each.training, len(each._forward_hooks)) for each in model.modules()],
+            [(each.requires_grad, each.grad) for each in model.parameters()],
+        )
+
+    before = state()
+    assert before[0] != "eager"
+    with pytest.raises(IndexError):
+        calibrate(model, [IDS, IDS + VOCABULARY], out, loss=square_loss)
+    assert state() == before and not out.exists()
+
+
+def test_the_functions_refusals(tmp_path, out):
+    model, x = torch.nn.Linear(2, 2), torch.ones(1, 2)
+    for error, message, batches, options in [
+        (ValueError, "no linear layer ran", [], {}),
+        (ValueError, "the importance of weight is not finite", [x * math.nan], {}),
+        (TypeError, "one number", [x], {"loss": lambda y: y}),
+        (ValueError, "does not depend", [x], {"loss": lambda y: y.detach().sum()}),
+    ]:
+        with pytest.raises(error, match=message):
+            calibrate(model, batches, out, **options)
+    with pytest.raises(FileNotFoundError, match="there is no folder"):
+        calibrate(model, [x], tmp_path / "missing" / "out.safetensors")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_command_samples_the_same_text_each_time(llama, out, capsys):
+    main([llama, str(out), "--tokens", "100"])
+    assert capsys.readouterr().out == f"Wrote {out}: 7 matrices, from 96 tokens\n"
+    first = out.read_bytes()
+    torch.manual_seed(5)
+    main([llama, str(out), "--tokens", "100", "--force"])
+    assert out.read_bytes() == first
+
+
+def test_the_command_runs_on_a_text(llama, tmp_path, out):
+    words = [3 + number * number % 45 for number in range(40)]
+    (tmp_path / "text").write_text(" ".join(map(str, words)))
+    main([llama, str(out), "--text", str(tmp_path / "text"), "--no-sensitivity"])
+    # Each run fits the model's 32 positions, and starts as its texts do.
+    runs = [torch.tensor([[1, *run]]) for run in (words[:31], words[31:])]
+    calibrate(load(llama), runs, tmp_path / "expected")
+    torch.testing.assert_close(load_file(out), load_file(tmp_path / "expected"))
+
+
+def test_the_command_counts_experts_that_saw_no_token(tmp_path, out, capsys):
+    folder = save(tmp_path / "model", "mixtral", num_local_experts=8, num_experts_per_tok=1)
+    main([folder, str(out), "--tokens", "2"])
+    unused = sum(each == 0 for key, each in load_file(out).items() if key.endswith(".tokens"))
+    assert unused >= 18 and f"\n{unused} saw no token" in capsys.readouterr().out
+
+
+def test_the_commands_refusals(llama, tmp_path, out, capsys):
+    (tmp_path / "binary").write_bytes(b"\xff")
+    (tmp_path / "empty").write_text("")
+    quantized = save(tmp_path / "quantized")
+    config = json.loads((tmp_path / "quantized/config.json").read_text())
+    config["quantization_config"] = {"quant_method": "compressed-tensors"}
+    (tmp_path / "quantized/config.json").write_text(json.dumps(config))
+    partial = save(tmp_path / "partial")
+    weights = load_file(f"{partial}/model.safetensors")
+    del weights["lm_head.weight"]
+    save_file(weights, f"{partial}/model.safetensors", {"format": "pt"})
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    for arguments, message in [
+        ([llama, tmp_path / "empty"], "exists: --force replaces it"),
+        ([llama, tmp_path], "is a folder"),
+        ([llama, tmp_path / "missing/out"], "there is no folder"),
+        ([llama, out, "--text", tmp_path / "missing"], "No such file"),
+        ([llama, out, "--text", tmp_path / "binary"], "is not UTF-8"),
+        ([llama, out, "--text", tmp_path / "empty"], "fewer than 2 tokens"),
+        ([llama, out, "--tokens", "1"], "at least 2"),
+        ([llama, out, "--device", "abacus"], "cannot use abacus"),
+        ([llama, out, "--device", "cuda:99"], "cannot use cuda:99"),
+        ([quantized, out], "is quantized"),
+        ([partial, out], "such as lm_head.weight"),
+        ([tmp_path / "bert", out], "is not a causal language model"),
+    ]:
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, arguments)))
+        assert exit.value.code and message in f"{exit.value.code} {capsys.readouterr().err}"
+    assert not out.exists()
+
+
+def test_the_comparison_is_that_of_torchs_and_transformers_own_formulas(llama, tmp_path):
+    models = load(llama), load(save(tmp_path / "other", seed=1))
+    found = evaluate.evaluate(*models, [IDS[:1], IDS[1:]])
+    with torch.no_grad():
+        outputs = [model(IDS, labels=IDS) for model in models]
+    first, second = (each.logits[:, :-1] for each in outputs)
+    distributions = [torch.distributions.Categorical(logits=each) for each in (first, second)]
+    expected = [
+        30,
+        torch.distributions.kl_divergence(*distributions).mean(),
+        (first.argmax(-1) == second.argmax(-1)).float().mean(),
+        *(each.loss.exp() for each in outputs),
+    ]
+    np.testing.assert_allclose(list(vars(found).values()), expected, rtol=1e-5)
+    same = evaluate.evaluate(models[0], models[0], [IDS])
+    assert (same.kl_divergence, same.top_token_agreement) == (0, 1)
+
+    with pytest.raises(ValueError, match="they have 48 and 64 tokens"):
+        evaluate.evaluate(models[0], load(save(tmp_path / "larger", vocab_size=64)), [IDS])
+    with pytest.raises(ValueError, match="at least 2 tokens"):
+        evaluate.evaluate(*models, [IDS[:, :1]])
+    with pytest.raises(ValueError, match="matrix of token ids"):
+        evaluate.evaluate(*models, IDS)
+
+
+def test_the_comparisons_command(llama, tmp_path, capsys):
+    other, text = save(tmp_path / "other", seed=1), tmp_path / "text"
+    text.write_text("5 9 7 30 4")
+    expected = evaluate.evaluate(load(llama), load(other), [torch.tensor([[1, 5, 9, 7, 30, 4]])])
+    evaluate.main([llama, other, "--text", str(text), "--json"])
+    assert json.loads(capsys.readouterr().out) == pytest.approx(vars(expected))
+    evaluate.main([llama, llama, "--tokens", "64"])
+    assert capsys.readouterr().out.splitlines()[:3] == [
+        "Predicted tokens  62, of text that the original sampled",
+        "KL divergence     0.0000",
+        "Same top token    100.0%",
+    ]

@@ -4,42 +4,89 @@ use std::fmt;
 
 use safetensors::Dtype as Safetensors;
 
-/// The type of a plain tensor's elements. It displays as safetensors names it, such as `BF16`.
+/// The type of a plain tensor's elements. It displays as safetensors names it, such as `BF16`, or
+/// for one of GGUF's own types as ggml does, such as `Q4_K`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dtype(pub(crate) Safetensors);
+pub struct Dtype(pub(crate) Kind);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Elements(Safetensors),
+    Blocks(&'static BlockType),
+}
+
+/// One of ggml's quantized types, whose elements are stored in blocks with their scales.
+#[derive(Debug, PartialEq, Eq)]
+pub struct BlockType {
+    pub name: &'static str,
+    pub elements: usize,
+    pub bytes: usize,
+}
 
 impl Dtype {
     /// IEEE single precision.
-    pub const F32: Self = Self(Safetensors::F32);
+    pub const F32: Self = Self::of(Safetensors::F32);
     /// IEEE half precision.
-    pub const F16: Self = Self(Safetensors::F16);
+    pub const F16: Self = Self::of(Safetensors::F16);
     /// bfloat16.
-    pub const BF16: Self = Self(Safetensors::BF16);
-    pub(crate) const E4M3: Self = Self(Safetensors::F8_E4M3);
-    pub(crate) const E5M2: Self = Self(Safetensors::F8_E5M2);
-    pub(crate) const E8M0: Self = Self(Safetensors::F8_E8M0);
-    pub(crate) const U8: Self = Self(Safetensors::U8);
-    pub(crate) const I8: Self = Self(Safetensors::I8);
-    pub(crate) const U32: Self = Self(Safetensors::U32);
+    pub const BF16: Self = Self::of(Safetensors::BF16);
+    pub(crate) const E4M3: Self = Self::of(Safetensors::F8_E4M3);
+    pub(crate) const E5M2: Self = Self::of(Safetensors::F8_E5M2);
+    pub(crate) const E8M0: Self = Self::of(Safetensors::F8_E8M0);
+    pub(crate) const U8: Self = Self::of(Safetensors::U8);
+    pub(crate) const I8: Self = Self::of(Safetensors::I8);
+    pub(crate) const U32: Self = Self::of(Safetensors::U32);
+    pub(crate) const I64: Self = Self::of(Safetensors::I64);
 
-    /// The width of an element.
+    pub(crate) const fn of(dtype: Safetensors) -> Self {
+        Self(Kind::Elements(dtype))
+    }
+
+    /// The width of an element. In a quantized type, that is its share of a block, rounded up.
     pub fn bits(self) -> usize {
-        self.0.bitsize()
+        match self.0 {
+            Kind::Elements(dtype) => dtype.bitsize(),
+            Kind::Blocks(block) => (8 * block.bytes).div_ceil(block.elements),
+        }
+    }
+
+    /// Whether it is one of GGUF's quantized types. mxcast copies a tensor of such a type, but cannot
+    /// decode it. A tensor that it can decode has a [scheme](crate::Tensor::scheme) instead.
+    pub fn is_quantized(self) -> bool {
+        self.in_safetensors().is_none()
+    }
+
+    pub(crate) fn in_safetensors(self) -> Option<Safetensors> {
+        if let Kind::Elements(dtype) = self.0 { Some(dtype) } else { None }
+    }
+
+    /// The elements and the bytes of the shortest run that can be stored.
+    pub(crate) fn block(self) -> (usize, usize) {
+        match self.0 {
+            Kind::Elements(_) => {
+                let elements = 8 >> self.bits().trailing_zeros().min(3);
+                (elements, elements * self.bits() / 8)
+            }
+            Kind::Blocks(block) => (block.elements, block.bytes),
+        }
     }
 
     pub(crate) fn is_integer(self) -> bool {
         use Safetensors::{I8, I16, I32, I64, U8, U16, U32, U64};
-        matches!(self.0, U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64)
+        matches!(self.0, Kind::Elements(U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64))
     }
 
     /// FP8, FP6 or FP4.
     pub(crate) fn is_narrow_float(self) -> bool {
-        self.bits() <= 8 && !self.is_integer() && self.0 != Safetensors::BOOL
+        self.bits() <= 8 && !self.is_integer() && self != Self::of(Safetensors::BOOL)
     }
 }
 
 impl fmt::Display for Dtype {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.to_string())
+        match self.0 {
+            Kind::Elements(dtype) => f.pad(&dtype.to_string()),
+            Kind::Blocks(block) => f.pad(block.name),
+        }
     }
 }

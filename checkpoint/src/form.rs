@@ -55,6 +55,8 @@ pub enum Convention {
     Mistral,
     /// Apple's MLX.
     Mlx,
+    /// ggml's own types, in a GGUF file.
+    Gguf,
 }
 
 /// What becomes of the matrices of a tensor with more than two axes.
@@ -70,6 +72,9 @@ pub enum Stacking {
     Blocks,
     /// Each is an expert, whose projections are stored as linear layers of their own.
     Experts(Arc<Experts>),
+    /// They are stored together, but each has a global scale. Only GGUF has this.
+    #[serde(skip)]
+    Scaled,
 }
 
 /// Projection `P` of expert `E` is stored as `{module}.{E}.{P}.weight`.
@@ -128,6 +133,11 @@ impl Encoding {
         2 + usize::from(self.scheme.has_global_scale())
     }
 
+    /// Whether it is stored as `convention/ggml.rs` says, and not in each unit's parts.
+    pub fn is_gguf(&self) -> bool {
+        self.convention == Convention::Gguf
+    }
+
     /// Whether the first of a byte's two codes is in its high half.
     pub fn has_swapped_nibbles(&self) -> bool {
         self.convention == Convention::ComfyUi && self.scheme.element_bits() == 4
@@ -135,7 +145,7 @@ impl Encoding {
 
     pub fn is_transposed(&self) -> bool {
         match &self.stacking {
-            Stacking::Tall | Stacking::Separate => false,
+            Stacking::Tall | Stacking::Separate | Stacking::Scaled => false,
             Stacking::Blocks => true,
             Stacking::Experts(experts) => experts.transposed,
         }
@@ -152,6 +162,7 @@ impl Encoding {
             _ if shape.contains(&0) => false,
             (Stacking::Separate, [_, _, _, ..]) => self.scheme.block_shape().0 == Some(128),
             (Stacking::Blocks, [_, _, _]) => self.scheme == Scheme::Mxfp4,
+            (Stacking::Scaled, [_, _, _]) => true,
             (Stacking::Experts(experts), &[_, rows, cols]) => {
                 let rows = if experts.transposed { cols } else { rows };
                 rows.is_multiple_of(experts.projections.len())
@@ -168,6 +179,7 @@ impl Encoding {
         let (rows, cols) = rows_and_cols(&unit);
         let (count, tile_period) = match &self.stacking {
             Stacking::Experts(experts) => (shape[0] * experts.projections.len(), rows),
+            Stacking::Scaled => (shape[0], rows),
             Stacking::Separate => (1, shape[shape.len() - 2]),
             _ => (1, rows.max(1)),
         };
@@ -182,6 +194,7 @@ impl Encoding {
         }
         match &self.stacking {
             Stacking::Experts(experts) => vec![unit[1] / experts.projections.len(), unit[2]],
+            Stacking::Scaled => unit[1..].to_vec(),
             _ => unit,
         }
     }
@@ -284,6 +297,7 @@ impl fmt::Display for Convention {
             Self::Quark => "Quark",
             Self::Mistral => "Mistral",
             Self::Mlx => "MLX",
+            Self::Gguf => "GGUF",
         })
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod calibration;
 mod canceller;
 mod checkpoint;
 mod container;
@@ -17,6 +18,7 @@ mod prose;
 mod rect;
 mod store;
 
+pub use crate::calibration::Calibration;
 pub use crate::canceller::Canceller;
 pub use crate::checkpoint::{Checkpoint, Tensor};
 pub use crate::convert::{

@@ -47,6 +47,8 @@ pub enum WarningKind {
     NonFinite,
     /// Files stay in the output, or go there, that do not fit the new weights.
     OtherFiles,
+    /// Some weights are quantized without statistics, though there is a calibration file.
+    Uncalibrated,
 }
 
 impl Warning {

@@ -1,12 +1,13 @@
 //! Opening what the user names: a file, a folder, or a model on the Hub.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use mxcast_checkpoint::Checkpoint;
+use mxcast_checkpoint::{Checkpoint, Tensor};
 
 use crate::progress::Terminal;
-use crate::report::cannot_read;
+use crate::report::{cannot_read, warn};
 
 /// The id and revision of the model on the Hub that a name stands for, if it is not a path here. A
 /// folder with the owner's name makes it a mistyped path, unless it has a revision.
@@ -23,6 +24,15 @@ fn hub_id(name: &Path) -> Option<(&str, &str)> {
     let is_id = [owner, model].into_iter().chain(revision.split('/')).all(is_word);
     let is_path = is_local(if id == text { owner.as_ref() } else { name });
     (is_id && !is_path).then_some((id, revision))
+}
+
+/// Names GGUF's quantized types among these tensors, and says what becomes of them.
+pub fn warn_of_undecodable<'a>(tensors: impl Iterator<Item = Tensor<'a>>, consequence: &str) {
+    let types = tensors.map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
+    let types = Vec::from_iter(types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>());
+    if !types.is_empty() {
+        warn(format_args!("mxcast cannot decode {}, so such tensors {consequence}", types.join(", ")));
+    }
 }
 
 /// Reads the headers. The rest of a model on the Hub is fetched once it is needed.

@@ -33,7 +33,7 @@ use mxcast_driver as _;
 #[derive(Parser)]
 #[command(name = "mxcast", version)]
 enum Command {
-    /// Quantize a model, or the matrices of a safetensors file
+    /// Quantize a model, a GGUF file, or the matrices of a safetensors file
     Quantize(commands::quantize::Args),
     /// Decode a quantized model or file: mxcast's, or another tool's
     Dequantize(commands::dequantize::Args),

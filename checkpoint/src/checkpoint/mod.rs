@@ -1,14 +1,17 @@
 //! A checkpoint that has been opened, and its tensors.
 
+mod gguf;
 mod open;
 mod read;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mxcast::{Quantized, ScaleRule, Scheme};
 
+use crate::container::gguf::Metadata;
 use crate::convention::{Declared, Located, Shard};
 use crate::convert::Backend;
 use crate::error::{bail, ensure, error};
@@ -18,7 +21,8 @@ use crate::rect::Rect;
 use crate::store::Store;
 use crate::{Convention, Dtype, Result};
 
-/// One safetensors file, or the shards of a model folder, of which only the headers have been read.
+/// One safetensors file, the shards of a model folder or the parts of a GGUF file, of which only the
+/// headers have been read.
 ///
 /// Tensors are read when they are asked for, from any number of threads. It keeps at most 16 files
 /// open. A file that has changed since it was opened gives an error, never a mix of old and new.
@@ -26,6 +30,8 @@ pub struct Checkpoint {
     pub(crate) path: PathBuf,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) folder: Option<Folder>,
+    /// The metadata, if it is a GGUF file.
+    pub(crate) gguf: Option<Metadata>,
     pub(crate) declared: Declared,
     pub(crate) shards: Vec<Shard>,
     /// In the order of their names.
@@ -42,6 +48,11 @@ impl Checkpoint {
     /// Whether it is a model's folder rather than a lone file.
     pub fn is_model(&self) -> bool {
         self.folder.is_some()
+    }
+
+    /// Whether it is a GGUF file, as all that is converted from it will then be.
+    pub fn is_gguf(&self) -> bool {
+        self.gguf.is_some()
     }
 
     /// The files that hold its tensors, and their sizes.
@@ -105,6 +116,12 @@ impl Checkpoint {
         self.tensors().any(|tensor| tensor.convention().is_some_and(|by| by != Convention::Mxcast))
     }
 
+    /// The names of the quantized types that it has and mxcast cannot decode.
+    pub(crate) fn undecodable_types(&self) -> Vec<String> {
+        let types = self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
+        types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     pub(crate) fn shard_paths(&self) -> impl Iterator<Item = PathBuf> {
         self.shards.iter().map(|shard| shard.path.clone())
     }
@@ -143,7 +160,8 @@ impl<'a> Tensor<'a> {
         form::elements(self.shape())
     }
 
-    /// The type of its values: for a quantized tensor, the type that it came from, or else bf16.
+    /// The type of its values: for a quantized tensor, the type that it came from, or else bf16. In
+    /// GGUF that is f16, unless the file has a tensor in bf16.
     pub fn dtype(&self) -> Dtype {
         match &self.located.form {
             Form::Plain(dtype) => *dtype,
@@ -183,7 +201,7 @@ impl<'a> Tensor<'a> {
         let (encoding, shape) = (self.encoding()?, self.shape());
         match encoding.stacking {
             Stacking::Tall => None,
-            Stacking::Experts(_) => Some(encoding.units(shape).count),
+            Stacking::Experts(_) | Stacking::Scaled => Some(encoding.units(shape).count),
             Stacking::Separate | Stacking::Blocks => {
                 Some(shape[..shape.len() - 2].iter().product())
             }
@@ -217,7 +235,7 @@ impl<'a> Tensor<'a> {
 
     /// Reads the little-endian bytes of a tensor that is not quantized.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let [part] = *self.located.parts else {
+        let (Form::Plain(_), [part]) = (&self.located.form, &*self.located.parts) else {
             bail!(InvalidRequest, "tensor {} is quantized, so it is stored in parts", self.name());
         };
         let all = crate::rect::Runs::one(0, part.bytes as usize);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mxcast::Scheme;
 
 use super::Checkpoint;
-use crate::container::Header;
+use crate::container::{Header, gguf};
 use crate::convention::{self, Declared, Recognized, Shard, Unclaimed};
 use crate::error::{Context, bail};
 use crate::model::{CONFIG, Folder};
@@ -15,7 +15,8 @@ use crate::store::{Disk, Node, Store};
 use crate::{Convention, Observer, Result};
 
 impl Checkpoint {
-    /// Opens a safetensors file or a model folder, of mxcast's or of another tool's.
+    /// Opens a safetensors file, a model folder or a GGUF file, of mxcast's or of another tool's. Any
+    /// part of a split GGUF file stands for them all.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_observed(path, &())
     }
@@ -34,6 +35,9 @@ impl Checkpoint {
         observer: &dyn Observer,
     ) -> Result<Self> {
         let (folder, index) = match node {
+            Node::File if gguf::is_gguf(&*store, path).reading(path)? => {
+                return Self::open_gguf(store, path);
+            }
             Node::File => (None, None),
             _ => Folder::open(&*store, path, observer)
                 .map(|(folder, index)| (Some(folder), index))?,
@@ -59,7 +63,7 @@ impl Checkpoint {
         let Recognized { tensors, unknown } =
             convention::recognize(&*store, &mut shards, unclaimed, &declared)?;
         let path = path.to_owned();
-        let checkpoint = Self { path, store, folder, declared, shards, tensors, unknown };
+        let checkpoint = Self { path, store, folder, gguf: None, declared, shards, tensors, unknown };
         checkpoint.check_unchanged()?;
         checkpoint.check_one_run_wrote_it()?;
         checkpoint.warn_of_unnamed_fp6(observer);

@@ -3,7 +3,7 @@
 use mxcast::{Codec, Format, Layout, Quantized, Scheme, Value, bf16, f16};
 
 use super::Checkpoint;
-use crate::convention::Located;
+use crate::convention::{Located, ggml};
 use crate::convert::Backend;
 use crate::error::{Context, bail};
 use crate::float::{Float, with_float};
@@ -64,7 +64,7 @@ impl Checkpoint {
         let decode = |rect: Rect| {
             let mut values = Vec::new();
             for (unit, band) in rect.bands(units.rows) {
-                let band = self.decode(tensor, encoding.scheme, unit, band, backend)?;
+                let band = self.decode(tensor, encoding, unit, band, backend)?;
                 if values.is_empty() { values = band } else { values.extend(band) }
             }
             Ok(values)
@@ -107,17 +107,20 @@ impl Checkpoint {
     fn decode<T: Value>(
         &self,
         tensor: &Located,
-        scheme: Scheme,
+        encoding: &Encoding,
         unit: usize,
         rect: Rect,
         backend: &Backend,
     ) -> Result<Vec<T>> {
-        let before = scheme.block_shape().1.map_or(0, |block| rect.left % block);
-        let wider = Rect { left: rect.left - before, cols: rect.cols + before, ..rect };
+        // GGUF's blocks are read whole, and one may have several scales.
+        let stored = if encoding.is_gguf() { ggml::dtype_of(encoding.scheme).block().0 } else { 1 };
+        let before = rect.left % encoding.scheme.block_shape().1.unwrap_or(1).max(stored);
+        let cols = (rect.cols + before).next_multiple_of(stored);
+        let wider = Rect { left: rect.left - before, cols, ..rect };
         let values = backend.dequantize::<T>(&self.read_unit(tensor, unit, wider)?)?;
-        Ok(match before {
-            0 => values,
-            _ => values.chunks(wider.cols).flat_map(|row| &row[before..]).copied().collect(),
+        Ok(match cols == rect.cols {
+            true => values,
+            false => values.chunks(cols).flat_map(|row| &row[before..][..rect.cols]).copied().collect(),
         })
     }
 
@@ -130,6 +133,15 @@ impl Checkpoint {
             return Ok(Quantized::zeroed(Layout::new(encoding.scheme, rect.rows, rect.cols)?)?);
         }
         let (units, first) = (encoding.units(&tensor.shape), unit * encoding.parts_per_unit());
+        if encoding.is_gguf() {
+            let in_stack = Rect { top: unit * units.rows + rect.top, ..rect };
+            let runs = ggml::runs(encoding.scheme, in_stack, units.cols);
+            let blocks = self.read_runs(tensor, ggml::BLOCKS, runs)?;
+            let read = |_| self.read_runs(tensor, ggml::GLOBAL_SCALES, Runs::one(4 * unit as u64, 4));
+            let global_scale = tensor.parts.get(ggml::GLOBAL_SCALES).map(read).transpose()?;
+            let matrix = ggml::unpack(encoding.scheme, &blocks, rect, global_scale);
+            return matrix.in_tensor(&tensor.name).reading(self.file_of(tensor));
+        }
         let runs = rect.code_runs(encoding.scheme, units.cols)?;
         let mut codes = self.read_runs::<u8>(tensor, first + CODES, runs)?;
         if encoding.has_swapped_nibbles() {

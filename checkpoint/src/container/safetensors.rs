@@ -6,14 +6,13 @@ use std::io::{self, Write};
 use safetensors::tensor::TensorInfo;
 use serde::Serialize;
 
-use super::{Entry, Header, bytes_of};
+use super::{CUT_SHORT, Entry, Header, bytes_of, check_data};
 use crate::error::{Context, bail, ensure, error};
 use crate::{Dtype, Result, json};
 
 /// The format's own limit.
 const MAX_BYTES: u64 = 100_000_000;
 const METADATA_KEY: &str = "__metadata__";
-const CUT_SHORT: &str = "it is cut short (truncated)";
 
 /// `first` is the start of the file, and `read` fills a buffer from an offset.
 pub fn read_header(
@@ -37,21 +36,7 @@ pub fn read_header(
     let mut text = vec![0; len as usize];
     read(8, &mut text)?;
     let mut header = parse(&text)?;
-    header.entries.sort_unstable_by_key(|entry| (entry.start, entry.bytes));
-
-    let (mut end, mut last) = (0, "");
-    for Entry { name, start, bytes, .. } in &header.entries {
-        ensure!(*start >= end, Malformed, "the offsets of tensors {last} and {name} overlap");
-        ensure!(*start == end, Malformed, "the offsets of tensor {name} leave a gap before it");
-        (end, last) = (start + bytes, name);
-    }
-    let present = file_bytes - 8 - len;
-    ensure!(
-        end <= present,
-        Truncated,
-        "{CUT_SHORT}: by their offsets its tensors take {end} bytes, and {present} are there"
-    );
-    ensure!(end == present, Malformed, "it has {} bytes after its last tensor", present - end);
+    check_data(&mut header.entries, 1, file_bytes - 8 - len)?;
     header.entries.iter_mut().for_each(|entry| entry.start += 8 + len);
     Ok(header)
 }
@@ -69,7 +54,7 @@ fn parse(text: &[u8]) -> Result<Header> {
         }
         let TensorInfo { dtype, shape, data_offsets: (from, to) } =
             json::parse(format_args!("tensor {name}"), value).context(place)?;
-        let (dtype, start) = (Dtype(dtype), from as u64);
+        let (dtype, start) = (Dtype::of(dtype), from as u64);
         let bytes = bytes_of(&name, dtype, &shape)?;
         ensure!(
             (to as u64).checked_sub(start) == Some(bytes),
@@ -103,7 +88,8 @@ pub fn write_json(
         if let Some(metadata) = metadata.take_if(|_| *name > *METADATA_KEY) {
             object.serialize_entry(METADATA_KEY, metadata)?;
         }
-        let info = Info { data_offsets: [start, start + bytes], dtype: dtype.0, shape: &shape };
+        let dtype = dtype.in_safetensors().expect("GGUF's types stay in GGUF files");
+        let info = Info { data_offsets: [start, start + bytes], dtype, shape: &shape };
         object.serialize_entry(&name, &info)?;
     }
     metadata.map_or(Ok(()), |metadata| object.serialize_entry(METADATA_KEY, metadata))?;

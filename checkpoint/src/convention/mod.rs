@@ -3,6 +3,7 @@
 
 mod comfyui;
 mod declared;
+pub mod ggml;
 mod namings;
 pub mod record;
 mod signs;
@@ -46,7 +47,7 @@ pub struct Located {
     pub name: Box<str>,
     pub shape: Box<[usize]>,
     pub form: Form,
-    /// The plain tensor, or each unit's codes, scales and global scale.
+    /// The plain tensor, or each unit's codes, scales and global scale; but see [`ggml`].
     pub parts: Box<[Part]>,
 }
 
@@ -100,6 +101,11 @@ impl Located {
     /// The bytes that all its parts take.
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.bytes).sum()
+    }
+
+    /// Its shard and its offset there, by which tensors sort into the order of the files.
+    pub fn place(&self) -> (usize, u64) {
+        (self.parts[0].shard, self.parts[0].start)
     }
 
     /// The share of those bytes that some of its elements take, for reporting progress.

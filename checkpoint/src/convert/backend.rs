@@ -36,13 +36,21 @@ impl Backend {
         recipe: &Recipe,
         values: &[T],
         (rows, cols): (usize, usize),
+        importance: Option<&[f32]>,
     ) -> Result<Quantized> {
+        let matrix = Matrix::new(values, rows, cols)?;
+        // This checks the weights, which a GPU's matrix cannot.
+        let matrix = importance.map_or(Ok(matrix), |weights| matrix.importance(weights))?;
         Ok(match self {
-            Self::Cpu(cpu) => cpu.quantize(recipe, Matrix::new(values, rows, cols)?)?,
+            Self::Cpu(cpu) => cpu.quantize(recipe, matrix)?,
             #[cfg(feature = "cuda")]
             Self::Gpu(gpu, stream) => {
                 let values = gpu.upload(values, stream)?;
-                let matrix = DeviceMatrix::new(&values, rows, cols)?;
+                let importance = importance.map(|weights| gpu.upload(weights, stream)).transpose()?;
+                let mut matrix = DeviceMatrix::new(&values, rows, cols)?;
+                if let Some(weights) = &importance {
+                    matrix = matrix.importance(weights)?;
+                }
                 gpu.download_quantized(&gpu.quantize(recipe, matrix, stream)?, stream)?
             }
         })

@@ -1,10 +1,11 @@
 //! Planning to turn a quantized checkpoint into a plain one.
 
+use super::Activations;
 use super::draft::chunks;
 use super::plan::{Action, Plan, Step};
 use crate::checkpoint::Checkpoint;
 use crate::convention::{Leftover, Located, leftover};
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::float::FloatType;
 use crate::form::{CODES, Form};
 use crate::model::SideFiles;
@@ -18,18 +19,21 @@ impl<'a> Plan<'a> {
     pub fn dequantize(source: &'a Checkpoint, float: Option<FloatType>) -> Result<Self> {
         source.check_decodable()?;
         let steps = decoding_steps(source, float)?;
-        ensure!(
-            steps.iter().any(|step| step.action == Action::Decode),
-            NothingToConvert,
-            "nothing to dequantize: {} has no quantized tensor",
-            source.path.display()
-        );
+        if steps.iter().all(|step| step.action != Action::Decode) {
+            let (path, types) = (source.path.display(), source.undecodable_types().join(", "));
+            ensure!(
+                types.is_empty(),
+                UnknownConvention,
+                "nothing to dequantize: {path} is in {types}, which mxcast cannot decode"
+            );
+            bail!(NothingToConvert, "nothing to dequantize: {path} has no quantized tensor");
+        }
         let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
         let mut config = config.map(|config| config.with_quantization(None)).transpose()?;
         if let (Some(config), Some(float)) = (&mut config, float) {
             *config = config.with_dtype(float)?;
         }
-        Self::new(source, steps, SideFiles::of(source)?, config.as_ref())
+        Self::new(source, steps, SideFiles::of(source)?, config.as_ref(), Activations::None)
     }
 }
 
@@ -43,9 +47,12 @@ pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<V
                 (Form::Plain(float.unwrap_or(from.original).dtype()), Action::Decode)
             }
             plain if is_foreign && is_left_over(source, tensor)? => (plain.clone(), Action::Drop),
+            plain if source.declared.is_quantized && tensor.name.ends_with(".input_global_scale") => {
+                (plain.clone(), Action::Drop)
+            }
             plain => (plain.clone(), Action::Copy),
         };
-        steps.push(Step { source: tensor, form, action, kept: None });
+        steps.push(Step::new(tensor, form, action));
     }
     Ok(steps)
 }

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
-use mxcast::{Codec, Format, Matrix, Quantized, Recipe, Scheme, cpu::Cpu};
+use mxcast::{Codec, Format, Matrix, Quantized, Recipe, ScaleRule, Scheme, cpu::Cpu};
 
+use super::effect::{self, Band};
 use super::job::{Job, Measured};
 use super::noise::{Noise, overflow_as};
 use super::pieces::pieces_of_unit;
 use super::plan::{Action, Step};
 use super::workers::batches;
+use crate::Tensor;
+use crate::convention::ggml;
 use crate::error::{Result, ensure};
 use crate::float::{Float, with_float};
 use crate::form::{CODES, Encoding, GLOBAL_SCALE, SCALES, Stacking, Units};
@@ -35,6 +38,11 @@ struct Extent {
 }
 
 impl Task<'_> {
+    /// The piece's place among all the units, laid one under the other.
+    fn in_stack(&self) -> Rect {
+        Rect { top: self.unit * self.units.rows + self.piece.top, ..self.piece }
+    }
+
     /// Names the scale that the piece shares with others, if it does: by group, unit and row.
     fn shared_scale(&self) -> Option<(usize, usize, usize)> {
         let scheme = self.encoding.scheme;
@@ -57,8 +65,9 @@ impl Task<'_> {
 }
 
 impl Job<'_> {
-    /// Quantizes those of these steps that ask for it, and adds what it measures to their totals.
-    pub(super) fn quantize(&self, order: &[usize], totals: &mut [Measured]) -> Result<()> {
+    /// Quantizes those of these steps that ask for it, and returns what it measures for each step.
+    pub(super) fn quantize(&self, order: &[usize]) -> Result<Vec<Measured>> {
+        let mut totals = vec![Measured::default(); self.plan.steps.len()];
         let groups = self.groups(order);
         let bytes = |index: &usize| self.plan.steps[*index].source.bytes();
         for batch in batches(&groups, |group| group.iter().map(bytes).sum()) {
@@ -79,8 +88,21 @@ impl Job<'_> {
                 Ok((task.index, with_float!(task.encoding.original, self.encode(&task, shared))?))
             })?;
             done.into_iter().for_each(|(index, measured)| totals[index] += measured);
+            batch.iter().flatten().try_for_each(|&at| self.check_fingerprint(at, &totals[at]))?;
         }
-        Ok(())
+        self.plan.calibration.as_ref().map_or(Ok(()), |file| file.check_unchanged())?;
+        Ok(totals)
+    }
+
+    fn check_fingerprint(&self, index: usize, total: &Measured) -> Result<()> {
+        let step = &self.plan.steps[index];
+        let weight = Tensor { checkpoint: self.plan.source, located: step.source };
+        match (&self.plan.calibration, &step.statistics, total.non_finite) {
+            (Some(file), Some(statistics), 0) => {
+                statistics.check_fingerprint(file, weight, total.magnitude / weight.elements() as f64)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The steps that share a global scale, each group at the place of its first.
@@ -118,10 +140,9 @@ impl Job<'_> {
 
     /// A piece's values, and how many of them are NaN or Inf.
     fn read<T: Float>(&self, task: &Task<'_>) -> Result<(Vec<T>, usize)> {
-        let (source, tensor, Task { units, piece, .. }) =
-            (self.plan.source, task.step.source, task);
+        let (source, tensor, units) = (self.plan.source, task.step.source, task.units);
         let read = |rect| source.read_values::<T>(tensor, rect, &self.workers.backend);
-        let rect = Rect { top: task.unit * units.rows + piece.top, ..*piece };
+        let rect = task.in_stack();
         let values = match units.transposed_rows {
             Some(height) => read_transposed(rect, (height, units.cols), read)?,
             None => read(rect)?,
@@ -145,24 +166,58 @@ impl Job<'_> {
     }
 
     fn encode<T: Float>(&self, task: &Task<'_>, shared: Option<Extent>) -> Result<Measured> {
-        let &Task { index, encoding, units, unit, piece, .. } = task;
-        let (scheme, first_part) = (encoding.scheme, unit * encoding.parts_per_unit());
+        let &Task { step, encoding, units, piece, .. } = task;
         let (values, non_finite) = self.read::<T>(task)?;
-        let mut matrices = Vec::new();
-        let mut noise = Noise::default();
-        for values in values.chunks(units.tile_period.min(piece.rows) * piece.cols) {
-            let quantized = self.encode_matrix(encoding, values, piece.cols, shared)?;
-            let mut decoded = self.workers.backend.dequantize::<f32>(&quantized)?;
-            overflow_as(encoding.original, &mut decoded);
-            noise += Noise::between(values, &decoded);
+        let mut measured = Measured { non_finite, ..Measured::default() };
+        let (mut matrices, mut decoded) = (Vec::new(), Vec::new());
+        let bands = self.bands(task)?;
+        let is_weighted = !bands.is_empty() && encoding.scale_rule == Some(ScaleRule::Search);
+        let runs: Vec<_> = match is_weighted {
+            true => bands.iter().map(|band| (&values[band.elements.clone()], band.importance())).collect(),
+            false => {
+                let tiled = values.chunks(units.tile_period.min(piece.rows) * piece.cols);
+                tiled.map(|values| (values, None)).collect()
+            }
+        };
+        for (values, importance) in runs {
+            let quantized = self.encode_matrix(encoding, values, piece.cols, shared, importance)?;
+            let mut of_matrix = self.workers.backend.dequantize::<f32>(&quantized)?;
+            overflow_as(encoding.original, &mut of_matrix);
+            measured.noise += Noise::between(values, &of_matrix);
             matrices.push(quantized);
+            if !bands.is_empty() {
+                decoded.extend(of_matrix);
+            }
+        }
+        if !bands.is_empty() {
+            measured.magnitude = effect::magnitude(&values);
+            measured.effect = bands.iter().map(|band| band.effect(&values, &decoded)).sum();
         }
 
-        let write = |part, runs, bytes: fn(&Quantized) -> &[u8]| match &matrices[..] {
-            [only] => self.writer.write(index, first_part + part, runs, bytes(only)),
+        match encoding.is_gguf() {
+            true => self.write_blocks(task, &matrices)?,
+            false => self.write_parts(task, &matrices)?,
+        }
+        self.observer.advance(step.source.bytes_of_elements(piece.elements()));
+        Ok(measured)
+    }
+
+    /// A piece's bands, or none if its tensor has no statistics.
+    fn bands(&self, task: &Task<'_>) -> Result<Vec<Band>> {
+        match (&self.plan.calibration, &task.step.statistics) {
+            (Some(file), Some(statistics)) => Band::all_of(task.in_stack(), statistics, file),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn write_parts(&self, task: &Task<'_>, matrices: &[Quantized]) -> Result<()> {
+        let &Task { index, encoding, units, unit, piece, .. } = task;
+        let (scheme, first_part) = (encoding.scheme, unit * encoding.parts_per_unit());
+        let write = |part, runs, bytes: fn(&Quantized) -> &[u8]| match matrices {
+            [only] => self.write(index, first_part + part, runs, bytes(only)),
             all => {
                 let joined: Vec<_> = all.iter().flat_map(bytes).copied().collect();
-                self.writer.write(index, first_part + part, runs, &joined)
+                self.write(index, first_part + part, runs, &joined)
             }
         };
         write(CODES, piece.code_runs(scheme, units.cols)?, |matrix| matrix.codes())?;
@@ -172,10 +227,20 @@ impl Job<'_> {
             matrix.scales()
         })?;
         if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
-            self.writer.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
+            self.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
         }
-        self.observer.advance(task.step.source.bytes_of_elements(piece.elements()));
-        Ok(Measured { noise, non_finite })
+        Ok(())
+    }
+
+    fn write_blocks(&self, task: &Task<'_>, matrices: &[Quantized]) -> Result<()> {
+        let (&Task { index, encoding, units, unit, piece, .. }, mut blocks) = (task, Vec::new());
+        matrices.iter().try_for_each(|matrix| ggml::pack(matrix, &mut blocks))?;
+        let runs = ggml::runs(encoding.scheme, task.in_stack(), units.cols);
+        self.write(index, ggml::BLOCKS, runs, &blocks)?;
+        if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
+            self.write(index, ggml::GLOBAL_SCALES, Runs::one(4 * unit as u64, 4), global)?;
+        }
+        Ok(())
     }
 
     fn encode_matrix<T: Float>(
@@ -184,6 +249,7 @@ impl Job<'_> {
         values: &[T],
         cols: usize,
         shared: Option<Extent>,
+        importance: Option<&[f32]>,
     ) -> Result<Quantized> {
         let (scheme, rows) = (encoding.scheme, values.len() / cols);
         let recipe = match (shared, scheme) {
@@ -201,7 +267,7 @@ impl Job<'_> {
             }
             _ => {
                 let recipe = shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax));
-                self.workers.backend.quantize(&recipe, values, (rows, cols))
+                self.workers.backend.quantize(&recipe, values, (rows, cols), importance)
             }
         }
     }

@@ -14,11 +14,12 @@ use crate::float::{FloatType, with_float};
 use crate::form::{CODES, rows_and_cols};
 use crate::observer::{Observer, warning};
 use crate::prose::count;
-use crate::rect::Rect;
+use crate::rect::{Rect, Runs};
 
 pub struct Job<'a> {
     pub plan: &'a Plan<'a>,
-    pub writer: &'a Writer<'a>,
+    /// `None` if it only measures.
+    pub writer: Option<&'a Writer<'a>>,
     pub workers: &'a Workers,
     pub observer: &'a dyn Observer,
 }
@@ -29,36 +30,65 @@ pub struct Measured {
     pub noise: Noise,
     /// NaN and Inf that were quantized, or values that were decoded to Inf.
     pub non_finite: usize,
+    /// These two are measured where there are statistics. The second is the sum of magnitudes.
+    pub effect: f64,
+    pub magnitude: f64,
 }
 
 impl AddAssign for Measured {
     fn add_assign(&mut self, other: Self) {
         self.noise += other.noise;
         self.non_finite += other.non_finite;
+        self.effect += other.effect;
+        self.magnitude += other.magnitude;
     }
 }
 
 impl Job<'_> {
     /// Writes every tensor, and returns what it found for each step.
     pub fn run(&self) -> Result<Vec<Measured>> {
-        let steps = &self.plan.steps;
-        // The order of the files, so that a disk reads straight on.
-        let mut order: Vec<_> = (0..steps.len()).collect();
-        order
-            .sort_by_key(|&index| steps[index].source.parts.first().map(|at| (at.shard, at.start)));
+        let (steps, order) = (&self.plan.steps, self.order());
         self.observer.start(steps.iter().map(|step| step.source.bytes()).sum());
         let those_that = |action| -> Vec<_> {
             order.iter().copied().filter(|&index| steps[index].action == action).collect()
         };
         let bytes = |&index: &usize| steps[index].source.bytes();
 
-        let mut totals = vec![Measured::default(); steps.len()];
-        self.quantize(&order, &mut totals)?;
+        let mut totals = self.quantize(&order)?;
+        self.write_input_scales()?;
         batches(&those_that(Action::Decode), bytes)
             .try_for_each(|some| self.decode(some, &mut totals))?;
         batches(&those_that(Action::Copy), bytes).try_for_each(|some| self.copy(some))?;
         self.warn_of_non_finite(&totals);
         Ok(totals)
+    }
+
+    /// Does only the quantizing, for what that finds.
+    pub fn measure(&self) -> Result<Vec<Measured>> {
+        let quantized = self.plan.steps.iter().filter(|step| step.is_quantized_anew());
+        self.observer.start(quantized.map(|step| step.source.bytes()).sum());
+        self.quantize(&self.order())
+    }
+
+    /// The steps in the order of the files, so that a disk reads straight on.
+    fn order(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.plan.steps.len()).collect();
+        order.sort_by_key(|&index| self.plan.steps[index].source.place());
+        order
+    }
+
+    pub fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
+        self.writer.map_or(Ok(()), |writer| writer.write(step, part, runs, bytes))
+    }
+
+    fn write_input_scales(&self) -> Result<()> {
+        for (index, step) in self.plan.steps.iter().enumerate() {
+            let Some(scale) = step.input_scale else { continue };
+            for part in step.input_scale_parts() {
+                self.write(index, part, Runs::one(0, 4), &scale.to_le_bytes())?;
+            }
+        }
+        Ok(())
     }
 
     fn decode(&self, batch: &[usize], totals: &mut [Measured]) -> Result<()> {
@@ -83,7 +113,7 @@ impl Job<'_> {
             piece.runs(rows_and_cols(&tensor.shape).1, size_of::<T>()),
             bytemuck::cast_slice(&values),
         );
-        self.writer.write(index, CODES, runs, bytes)?;
+        self.write(index, CODES, runs, bytes)?;
         self.observer.advance(tensor.bytes_of_elements(piece.elements()));
         Ok(float.count_infinities(bytes))
     }
@@ -95,7 +125,7 @@ impl Job<'_> {
         });
         let copied = self.workers.map(tasks, |(index, part, runs)| {
             let bytes = self.plan.source.read_runs(self.plan.steps[index].source, part, runs)?;
-            self.writer.write(index, part, runs, &bytes)?;
+            self.write(index, part, runs, &bytes)?;
             self.observer.advance(runs.len as u64);
             Ok(())
         });

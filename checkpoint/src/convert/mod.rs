@@ -1,9 +1,12 @@
 //! Turning one checkpoint into another, a piece at a time.
 
 mod backend;
+mod budget;
+mod calibrated;
 mod compare;
 mod dequantize;
 mod draft;
+mod effect;
 mod encode;
 mod job;
 mod noise;

@@ -2,6 +2,7 @@
 
 use mxcast::{Format, Recipe, ScaleRule, Scheme};
 
+use crate::Calibration;
 use crate::error::Result;
 use crate::form::Encoding;
 
@@ -15,8 +16,9 @@ pub struct TensorRecipe {
 impl TensorRecipe {
     /// A scheme, with the scale rule that gives it the least error.
     ///
-    /// Files hold NVFP4 in the convention of compressed-tensors, whose names they use. So
-    /// any NVFP4 stands for [`Scheme::Nvfp4CompressedTensors`] here.
+    /// Safetensors files hold NVFP4 in the convention of compressed-tensors, whose names they use. So
+    /// any NVFP4 stands for [`Scheme::Nvfp4CompressedTensors`] here. A plan for a GGUF file, whose
+    /// global scales multiply, makes that [`Scheme::Nvfp4`].
     pub fn new(scheme: Scheme) -> Self {
         let scheme =
             if scheme.has_global_scale() { Scheme::Nvfp4CompressedTensors } else { scheme };
@@ -46,8 +48,8 @@ impl TensorRecipe {
 
 impl From<&Encoding> for TensorRecipe {
     fn from(encoding: &Encoding) -> Self {
-        let usual = Self::new(encoding.scheme);
-        Self { scale_rule: encoding.scale_rule.unwrap_or(usual.scale_rule), ..usual }
+        let scale_rule = encoding.scale_rule.unwrap_or(Self::new(encoding.scheme).scale_rule);
+        Self { scheme: encoding.scheme, scale_rule }
     }
 }
 
@@ -73,8 +75,11 @@ pub enum Activations {
     Auto,
     /// For no scheme.
     None,
-    /// For every scheme. NVFP4 cannot, because its activations need calibration.
+    /// For every scheme. NVFP4 cannot, because its activations need calibration. In a GGUF file it
+    /// can: llama.cpp is then free to quantize activations to 4 bits.
     Dynamic,
+    /// As `Auto`, and for NVFP4 too, with global scales from mxcast's own [`Calibration`] file.
+    Static,
 }
 
 /// What to do with a checkpoint that has quantized tensors.
@@ -96,6 +101,7 @@ pub struct QuantizeOptions {
     pub(super) activations: Activations,
     pub(super) if_quantized: IfQuantized,
     pub(super) allows_non_finite: bool,
+    pub(super) calibration: Option<Calibration>,
 }
 
 impl QuantizeOptions {
@@ -103,6 +109,14 @@ impl QuantizeOptions {
     #[must_use]
     pub fn activations(self, activations: Activations) -> Self {
         Self { activations, ..self }
+    }
+
+    /// Weights each [`ScaleRule::Search`] by the importance of the layer's inputs, and measures each
+    /// layer's [effect](crate::Outcome::effect). Statistics of another model are refused: by their names
+    /// and shapes in planning, and by the weights' magnitudes once those are read.
+    #[must_use]
+    pub fn calibration(self, calibration: &Calibration) -> Self {
+        Self { calibration: Some(calibration.clone()), ..self }
     }
 
     /// Sets what happens if the checkpoint is already quantized.

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::job::{Job, Measured};
-use super::{Noise, TensorRecipe, Workers};
+use super::{Activations, Noise, TensorRecipe, Workers};
+use crate::calibration::{Calibration, Statistics};
 use crate::checkpoint::{Checkpoint, Tensor};
 use crate::convention::{Located, record};
 use crate::error::{Result, bail};
@@ -33,6 +34,19 @@ pub struct Step<'a> {
     pub form: Form,
     pub action: Action,
     pub kept: Option<Kept>,
+    pub statistics: Option<Box<Statistics>>,
+    /// NVFP4's global scale for the layer's activations.
+    pub input_scale: Option<f32>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(source: &'a Located, form: Form, action: Action) -> Self {
+        Self { source, form, action, kept: None, statistics: None, input_scale: None }
+    }
+
+    pub fn is_quantized_anew(&self) -> bool {
+        matches!(self.action, Action::Quantize { .. })
+    }
 }
 
 /// What becomes of a tensor.
@@ -47,7 +61,7 @@ pub enum Fate {
     Decoded,
     /// It is plain already, in a checkpoint that is being decoded.
     Copied,
-    /// It is another tool's, and only a model that that tool quantized has a use for it.
+    /// Only a quantized model has a use for it, as for the scale of a layer's activations.
     Dropped,
 }
 
@@ -60,6 +74,9 @@ pub struct Plan<'a> {
     pub(super) steps: Vec<Step<'a>>,
     pub(super) allows_non_finite: bool,
     pub(super) verdicts: Vec<Verdict>,
+    pub(super) calibration: Option<Calibration>,
+    /// The groups of steps that a budget may move to FP8.
+    pub(super) movable: Vec<Vec<usize>>,
     draft: Draft,
     left_out: Vec<PathBuf>,
 }
@@ -70,13 +87,22 @@ impl<'a> Plan<'a> {
         steps: Vec<Step<'a>>,
         side_files: SideFiles,
         config: Option<&Config>,
+        activations: Activations,
     ) -> Result<Self> {
-        let mut draft = Draft::of_tensors(source, &steps)?;
+        let mut draft = Draft::of_tensors(source, &steps, activations)?;
         if let Some(folder) = &source.folder {
             draft.add_folder(source, folder, &side_files, config)?;
         }
-        let left_out = side_files.left_out;
-        Ok(Self { source, steps, allows_non_finite: false, verdicts: Vec::new(), draft, left_out })
+        Ok(Self {
+            source,
+            steps,
+            allows_non_finite: false,
+            verdicts: Vec::new(),
+            calibration: None,
+            movable: Vec::new(),
+            draft,
+            left_out: side_files.left_out,
+        })
     }
 
     /// Each of the source's tensors, in the order of their names, and what becomes of it.
@@ -131,7 +157,8 @@ impl<'a> Plan<'a> {
     ///
     /// # Errors
     /// Those of [`Plan::check_output`], and if reading or writing fails, a weight is NaN or Inf and
-    /// that is not allowed, an input changes meanwhile, or the workers are cancelled.
+    /// that is not allowed, the calibration is of other weights, an input changes meanwhile, or the
+    /// workers are cancelled.
     pub fn write(
         &self,
         path: impl AsRef<Path>,
@@ -144,14 +171,16 @@ impl<'a> Plan<'a> {
         // Last of all that can fail early, because it may be a download of hours.
         let inputs: Vec<_> = self.draft.copied_files().chain(self.source.shard_paths()).collect();
         self.source.store.expect_contents(&inputs)?;
-        let measured = Job { plan: self, writer: &writer, workers, observer }.run()?;
+        let measured = Job { plan: self, writer: Some(&writer), workers, observer }.run()?;
         writer.finish(self.source, &self.steps, workers)?;
-        Ok(Outcome { source: self.source, measured })
+        let total_effect = measured.iter().map(|measured| measured.effect).sum();
+        Ok(Outcome { source: self.source, measured, total_effect })
     }
 
     fn target(&self, path: &Path, existing: Existing, observer: &dyn Observer) -> Result<Target> {
         let source = self.source;
         let mut inputs: Vec<_> = source.shard_paths().collect();
+        inputs.extend(self.calibration.as_ref().map(|file| file.path().to_owned()));
         if source.folder.is_none() {
             return Target::file(path, &inputs, existing);
         }
@@ -199,12 +228,25 @@ fn stale_weights(path: &Path, names: &[PathBuf]) -> Result<Vec<PathBuf>> {
 pub struct Outcome<'a> {
     source: &'a Checkpoint,
     measured: Vec<Measured>,
+    total_effect: f64,
 }
 
 impl Outcome<'_> {
     /// The error that quantizing gave the tensor of this name, if it was quantized.
     pub fn noise(&self, name: &str) -> Option<Noise> {
+        Some(self.of(name)?.noise).filter(|noise| noise.elements() > 0)
+    }
+
+    /// That tensor's share, from 0 to 1, of the error that quantizing gives the model's output, if the
+    /// calibration shows it to have any. This is an estimate: each squared error counts by the importance
+    /// of its input and, where the file has that, by the sensitivity of its output.
+    pub fn effect(&self, name: &str) -> Option<f64> {
+        let effect = self.of(name)?.effect;
+        (effect > 0.0).then(|| effect / self.total_effect)
+    }
+
+    fn of(&self, name: &str) -> Option<&Measured> {
         let index = self.source.tensors.binary_search_by(|tensor| (*tensor.name).cmp(name)).ok()?;
-        Some(self.measured[index].noise).filter(|noise| noise.elements() > 0)
+        Some(&self.measured[index])
     }
 }

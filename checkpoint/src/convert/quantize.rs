@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use mxcast::Scheme;
+
+use super::calibrated::{add_input_scales, add_statistics};
 use super::dequantize::decoding_steps;
 use super::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
 use super::plan::{Action, Plan, Step};
@@ -9,7 +12,7 @@ use crate::checkpoint::{Checkpoint, Tensor};
 use crate::convention::Located;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
-use crate::model::{CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable};
+use crate::model::{CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp};
 use crate::observer::{Observer, warning};
 use crate::prose::list;
 
@@ -17,11 +20,12 @@ impl<'a> Plan<'a> {
     /// Plans to quantize a checkpoint, asking `choose` what is wanted for each tensor.
     ///
     /// In a model, tensors that engines need plain are kept, and the config gets what they need to
-    /// load the rest. `observer` hears of each engine that will refuse the result.
+    /// load the rest. So it is with a GGUF file and llama.cpp. `observer` hears of each engine that will refuse the result.
     ///
     /// # Errors
     /// If nothing would be quantized, the checkpoint is quantized already and the options do not
-    /// allow that, or a model has no config, or none can describe what is asked for.
+    /// allow that, a model has no config, the output cannot describe what is asked for, or the
+    /// calibration is another model's.
     pub fn quantize(
         source: &'a Checkpoint,
         options: &QuantizeOptions,
@@ -29,7 +33,7 @@ impl<'a> Plan<'a> {
         observer: &dyn Observer,
     ) -> Result<Self> {
         let choices: Vec<_> = source.tensors().map(&mut choose).collect();
-        let config = check_request(source, &choices, options.activations)?;
+        let config = check_request(source, &choices, options)?;
         let mut steps = starting_steps(source, options.if_quantized)?;
         let (mut places, mut weights) = (Vec::new(), Vec::new());
         for (place, (step, choice)) in steps.iter().zip(choices).enumerate() {
@@ -49,20 +53,37 @@ impl<'a> Plan<'a> {
         }
 
         let side_files = SideFiles::of(source)?;
-        let (new_config, verdicts) = if let Some(config) = config {
+        let add_statistics = |steps: &mut [Step<'_>]| {
+            let calibration = options.calibration.as_ref();
+            calibration.map_or(Ok(()), |file| add_statistics(file, source, steps, observer))
+        };
+        let (new_config, verdicts, movable) = if let Some(config) = config {
             let model = Model::select(config, weights, options.activations);
             apply(source, &model.weights, &model.fused, &places, &mut steps)?;
+            add_statistics(&mut steps)?;
+            if let (Activations::Static, Some(file)) = (options.activations, &options.calibration) {
+                add_input_scales(file, &model, &places, &mut steps)?;
+            }
             let quantization = model.quantization_config(&side_files.matrices);
             let verdicts = model.judge(observer);
             warn_if_much_is_kept(&model.weights, observer);
-            (Some(config.with_quantization(Some(&quantization))?), verdicts)
+            let movable = movable(model.units_of_choice(), &model.weights, &places);
+            (Some(config.with_quantization(Some(&quantization))?), verdicts, movable)
         } else {
             weights.iter_mut().for_each(keep_tiles_within_matrices);
+            let select = |metadata| llama_cpp::select(source, metadata, &mut weights, observer);
+            let verdict = source.gguf.as_ref().map(select);
             apply(source, &weights, &[], &places, &mut steps)?;
-            (None, Vec::new())
+            add_statistics(&mut steps)?;
+            if source.is_gguf() {
+                warn_if_much_is_kept(&weights, observer);
+            }
+            let alone = (0..weights.len()).map(|index| vec![index]).collect();
+            (None, Vec::from_iter(verdict), movable(alone, &weights, &places))
         };
-        let mut plan = Self::new(source, steps, side_files, new_config.as_ref())?;
+        let mut plan = Self::new(source, steps, side_files, new_config.as_ref(), options.activations)?;
         (plan.allows_non_finite, plan.verdicts) = (options.allows_non_finite, verdicts);
+        (plan.calibration, plan.movable) = (options.calibration.clone(), movable);
         Ok(plan)
     }
 }
@@ -71,20 +92,46 @@ impl<'a> Plan<'a> {
 fn check_request<'a>(
     source: &'a Checkpoint,
     choices: &[Choice],
-    activations: Activations,
+    options: &QuantizeOptions,
 ) -> Result<Option<&'a Config>> {
+    let activations = options.activations;
+    let mut schemes = choices.iter().filter_map(|choice| match choice {
+        Choice::Linear(recipe) | Choice::Matrix(recipe) => Some(recipe.scheme()),
+        Choice::Keep => None,
+    });
+    if source.is_gguf() {
+        ensure!(
+            activations != Activations::Static,
+            InvalidRequest,
+            "a GGUF file takes no static activations: llama.cpp scales them as it runs"
+        );
+        ensure!(
+            !options.allows_non_finite,
+            InvalidRequest,
+            "NaN and Inf cannot be allowed in a GGUF file, whose FP4 has no NaN"
+        );
+        return schemes.try_for_each(llama_cpp::check_storable).map(|()| None);
+    }
     let Some(Folder { path, config, .. }) = &source.folder else {
         ensure!(
-            activations != Activations::Dynamic,
+            matches!(activations, Activations::Auto | Activations::None),
             InvalidRequest,
             "activations are declared in a model's config, and a lone file has none"
         );
         return Ok(None);
     };
-    for choice in choices {
-        if let Choice::Linear(recipe) | Choice::Matrix(recipe) = choice {
-            check_describable(recipe.scheme(), activations)?;
-        }
+    schemes.clone().try_for_each(|scheme| check_describable(scheme, activations))?;
+    if activations == Activations::Static {
+        ensure!(
+            schemes.any(|scheme| scheme.has_global_scale()),
+            InvalidRequest,
+            "only NVFP4 has static activations"
+        );
+        ensure!(
+            options.calibration.as_ref().is_some_and(|file| file.has_input_amax()),
+            InvalidRequest,
+            "static activations need the largest of each layer's, which mxcast's calibration file has and an imatrix lacks"
+        );
     }
     let path = path.join(CONFIG);
     let missing = || {
@@ -95,6 +142,18 @@ fn check_request<'a>(
         )
     };
     config.as_ref().ok_or_else(missing).map(Some)
+}
+
+/// The steps of those groups of weights that a budget may move to FP8.
+fn movable(mut groups: Vec<Vec<usize>>, weights: &[Weight<'_>], places: &[usize]) -> Vec<Vec<usize>> {
+    let may_move = |weight: &Weight<'_>| {
+        matches!(weight.choice, Choice::Linear(_))
+            && weight.scheme().is_some_and(|scheme| scheme.element_bits() < 8)
+            && weight.stacking != Stacking::Blocks
+    };
+    groups.retain(|group| group.iter().all(|&member| may_move(&weights[member])));
+    groups.iter_mut().flatten().for_each(|member| *member = places[*member]);
+    groups
 }
 
 /// The steps that give the checkpoint that is to be quantized. Quantizing another tool's codes or
@@ -123,7 +182,7 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
     }
     let tensors = source.tensors.iter();
     Ok(tensors
-        .map(|source| Step { source, form: source.form.clone(), action: Action::Copy, kept: None })
+        .map(|source| Step::new(source, source.form.clone(), Action::Copy))
         .collect())
 }
 
@@ -171,10 +230,16 @@ fn apply(
         let step = &mut steps[place];
         step.kept = weight.decision.err();
         if let (Ok(recipe), Some(original)) = (weight.decision, step.form.float()) {
+            let (scheme, convention) = match (source.is_gguf(), recipe.scheme()) {
+                (true, Scheme::Nvfp4CompressedTensors) => (Scheme::Nvfp4, Convention::Gguf),
+                (true, scheme) => (scheme, Convention::Gguf),
+                (false, Scheme::Nvfp4) => (Scheme::Nvfp4CompressedTensors, Convention::Mxcast),
+                (false, scheme) => (scheme, Convention::Mxcast),
+            };
             let encoding = Encoding {
-                scheme: recipe.scheme(),
+                scheme,
                 original,
-                convention: Convention::Mxcast,
+                convention,
                 scale_rule: Some(recipe.scale_rule()),
                 stacking: weight.stacking.clone(),
                 scale_order: ScaleOrder::Linear,
@@ -195,9 +260,13 @@ fn check_any_is_quantized(source: &Checkpoint, weights: &[Weight<'_>]) -> Result
     }
     let reasons: Vec<_> =
         kept.iter().map(|(reason, names)| format!("{} ({reason})", list(names))).collect();
+    let types = match source.undecodable_types().join(", ") {
+        types if types.is_empty() => types,
+        types => format!("; it is in {types}, which mxcast cannot decode"),
+    };
     bail!(
         NothingToConvert,
-        "nothing to quantize in {path}, whose tensors are all kept: {}",
+        "nothing to quantize in {path}, whose tensors are all kept: {}{types}",
         reasons.join("; ")
     )
 }

@@ -17,16 +17,13 @@ use crate::form::Stacking;
 /// The format, and the settings for weights and for activations, that are particular to a scheme.
 fn description(scheme: Scheme) -> Option<(&'static str, Value, Value)> {
     let mx = || json!({"strategy": "group", "group_size": 32, "scale_dtype": "torch.uint8"});
+    let nvfp4 = || json!({"strategy": "tensor_group", "group_size": 16, "scale_dtype": "torch.float8_e4m3fn"});
     let by = |strategy| json!({"strategy": strategy});
     Some(match scheme {
         Scheme::Mxfp4 => ("mxfp4-pack-quantized", mx(), mx()),
         Scheme::Mxfp6E2m3 => ("mxfp6-pack-quantized", mx(), mx()),
         Scheme::Mxfp8E4m3 => ("mxfp8-quantized", mx(), mx()),
-        Scheme::Nvfp4CompressedTensors => (
-            "nvfp4-pack-quantized",
-            json!({"strategy": "tensor_group", "group_size": 16, "scale_dtype": "torch.float8_e4m3fn"}),
-            Value::Null,
-        ),
+        Scheme::Nvfp4CompressedTensors => ("nvfp4-pack-quantized", nvfp4(), nvfp4()),
         Scheme::Fp8Tensor => ("float-quantized", by("tensor"), by("tensor")),
         Scheme::Fp8Row => ("float-quantized", by("channel"), by("token")),
         Scheme::Fp8Tile128x128 => (
@@ -165,18 +162,20 @@ impl Model<'_> {
 
     fn group(&self, scheme: Scheme, targets: Vec<String>) -> Value {
         let (format, weights, activations) = description(scheme).expect("that was checked");
-        let complete = |mut settings: Value, bits: u32, is_dynamic: bool| {
+        let complete = |mut settings: Value, bits: u32, dynamic: Value| {
             settings["type"] = "float".into();
             settings["num_bits"] = bits.into();
             settings["symmetric"] = true.into();
-            settings["dynamic"] = is_dynamic.into();
+            settings["dynamic"] = dynamic;
             settings
         };
         let bits = scheme.element_bits();
-        let mut group = json!({"targets": targets, "format": format, "weights": complete(weights, bits, false)});
+        let mut group = json!({"targets": targets, "format": format, "weights": complete(weights, bits, false.into())});
         if self.declares_activations(scheme) {
+            // NVFP4's block scales are found as the model runs, and its global scale is stored.
+            let dynamic = if scheme.has_global_scale() { "local".into() } else { true.into() };
             // No kernel takes 6-bit activations.
-            group["input_activations"] = complete(activations, bits.next_power_of_two(), true);
+            group["input_activations"] = complete(activations, bits.next_power_of_two(), dynamic);
         }
         group
     }

@@ -114,6 +114,7 @@ impl<'a> Model<'a> {
     pub(super) fn declares_activations(&self, scheme: Scheme) -> bool {
         match self.activations {
             Activations::Auto => scheme.element_bits() == 8,
+            Activations::Static => scheme.element_bits() == 8 || scheme.has_global_scale(),
             Activations::None => false,
             Activations::Dynamic => true,
         }

@@ -20,6 +20,8 @@ pub enum Engine {
     Vllm,
     /// SGLang.
     Sglang,
+    /// llama.cpp.
+    LlamaCpp,
 }
 
 impl fmt::Display for Engine {
@@ -28,6 +30,7 @@ impl fmt::Display for Engine {
             Self::Transformers => "transformers",
             Self::Vllm => "vLLM",
             Self::Sglang => "SGLang",
+            Self::LlamaCpp => "llama.cpp",
         })
     }
 }
@@ -40,6 +43,10 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    pub(super) fn loads_in(engine: Engine) -> Self {
+        Self { engine, refusal: None }
+    }
+
     /// The engine that it is about.
     pub fn engine(&self) -> Engine {
         self.engine

@@ -15,7 +15,7 @@ use crate::selection::Selection;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A safetensors file, a model folder, or a Hugging Face id
+    /// A safetensors or GGUF file, a model folder, or a Hugging Face id
     path: PathBuf,
     #[command(flatten)]
     selection: Selection,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use mxcast_checkpoint::{Checkpoint, Fate, Outcome, Plan};
+use mxcast_checkpoint::{Checkpoint, Fate, Outcome, Plan, Workers};
 use serde::Serialize;
 
 use crate::codec_options::usage_error;
@@ -15,7 +15,7 @@ use crate::{engine, input};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A safetensors file, a model folder, or a Hugging Face id such as OWNER/NAME[@REVISION]
+    /// A safetensors or GGUF file, a model folder, or a Hugging Face id such as OWNER/NAME[@REVISION]
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// The file to write or, for a model, the folder
@@ -44,12 +44,21 @@ impl Args {
         if source.is_model() && self.output.extension().is_some_and(|end| end == "safetensors") {
             return Err(usage_error("IN is a model, so OUT is a folder, not a safetensors file"));
         }
-        if ends_in("gguf") {
+        if source.is_gguf() && ends_in("safetensors") {
+            return Err(usage_error("IN is a GGUF file, so OUT is one too, not a safetensors file"));
+        }
+        if ends_in("gguf") && !source.is_gguf() {
             let what =
                 if source.is_model() { "folder of safetensors files" } else { "safetensors file" };
             warn(format_args!("{} will be a {what}, not a GGUF", self.output.display()));
         }
         Ok(source)
+    }
+
+    /// The workers for a pass that comes before the writing, which a bad output must not waste.
+    pub fn prepare(&self, plan: &Plan<'_>) -> Result<Workers> {
+        plan.check_output(&self.output, self.force.existing(), &())?;
+        self.engine.workers()
     }
 
     /// Writes the output, unless this is a dry run.
@@ -88,7 +97,7 @@ impl Args {
     }
 }
 
-/// The tensors of another tool's that the output does without.
+/// The tensors that the output does without.
 pub fn dropped<'a>(plan: &Plan<'a>) -> Vec<&'a str> {
     plan.tensors()
         .filter(|&(_, fate)| fate == Fate::Dropped)

@@ -70,7 +70,7 @@ fn damaged_input() {
         (b"version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer"),
         (b"PK\x03\x04\0\0\0\0\0\0archive/data.pkl", "it is a PyTorch pickle"),
         (b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19.", "it is a PyTorch pickle"),
-        (b"GGUF\x03\0\0\0\x01\0\0\0\0\0\0\0", "it is a GGUF file"),
+        (b"GGUF\x03\0\0\0\x01\0\0\0\0\0\0\0", "it is cut short"),
         (&[&100_000_001_u64.to_le_bytes()[..], b"{}"].concat(), "the limit is 100 MB"),
         (&good[..20], "ends inside its header"),
         (&good[..good.len() - 1], "its tensors take 1024 bytes, and 1023 are there"),

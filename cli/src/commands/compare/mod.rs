@@ -65,6 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
     let names = |wanted| {
         differences.iter().filter(|&&(_, how)| how == wanted).map(|&(name, _)| name).collect()
     };
+    let unmeasured: Vec<_> = names(Difference::Unmeasured);
+    let of_both = unmeasured.iter().flat_map(|name| [a.tensor(name), b.tensor(name)]).flatten();
+    input::warn_of_undecodable(of_both, "are not measured");
     args.style.print(&Report {
         pooled: measured.values().copied().sum::<Noise>().into(),
         tensors: measured
@@ -72,7 +75,7 @@ pub fn run(args: &Args) -> Result<()> {
             .map(|(name, noise)| ErrorRow { name, error: noise.into() })
             .collect(),
         identical: names(Difference::Identical),
-        different_unmeasured: names(Difference::Unmeasured),
+        different_unmeasured: unmeasured,
         only_in_a: names(Difference::OnlyInSignal),
         only_in_b: names(Difference::OnlyInNoisy),
     })

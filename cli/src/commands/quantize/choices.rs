@@ -88,9 +88,13 @@ impl Choices {
         choice.unwrap_or(Choice::Keep)
     }
 
-    /// A scheme that has no such scale rule takes its usual one.
     fn recipe(&self, scheme: SchemeOrKeep) -> Option<TensorRecipe> {
-        let recipe = TensorRecipe::new(scheme.0?);
-        Some(self.scale_rule.and_then(|rule| recipe.with_scale_rule(rule).ok()).unwrap_or(recipe))
+        scheme.0.map(|scheme| self.recipe_of(scheme))
+    }
+
+    /// A scheme that has no such scale rule takes its usual one.
+    pub fn recipe_of(&self, scheme: Scheme) -> TensorRecipe {
+        let recipe = TensorRecipe::new(scheme);
+        self.scale_rule.and_then(|rule| recipe.with_scale_rule(rule).ok()).unwrap_or(recipe)
     }
 }

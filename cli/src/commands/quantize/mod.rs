@@ -1,11 +1,16 @@
 //! `mxcast quantize`
 
+mod budget;
 mod choices;
 mod report;
 
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use anyhow::{Result, anyhow};
+use mxcast::Scheme;
 use mxcast_checkpoint::{
-    Checkpoint, Convention, Error, ErrorKind, IfQuantized, Plan, QuantizeOptions, Tensor,
+    Calibration, Checkpoint, Choice, Convention, Error, ErrorKind, IfQuantized, Plan, QuantizeOptions, Tensor,
 };
 
 use self::choices::Choices;
@@ -20,8 +25,10 @@ enum Activations {
     Auto,
     /// For no scheme: weights only
     None,
-    /// For every scheme; NVFP4 cannot
+    /// For every scheme; NVFP4 can only in GGUF
     Dynamic,
+    /// As auto, and for NVFP4 too, with scales from --calibration
+    Static,
 }
 
 #[derive(clap::Args)]
@@ -29,6 +36,12 @@ enum Activations {
 pub struct Args {
     #[command(flatten)]
     choices: Choices,
+    /// Weight the search by what `python -m mxcast.calibrate` recorded, or by llama.cpp's imatrix
+    #[arg(long, value_name = "FILE", required_if_eq("activations", "static"))]
+    calibration: Option<PathBuf>,
+    /// Move the most sensitive layers to fp8_row, up to this mean of bits for each quantized weight
+    #[arg(long, value_name = "N", value_parser = budget::parse, requires = "calibration")]
+    bits: Option<f64>,
     /// Whether a model's config asks engines to quantize activations too
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "WHEN")]
     activations: Activations,
@@ -44,21 +57,37 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     args.choices.check()?;
+    let options = args.options()?;
     let source = args.files.open()?;
     args.choices.warn_of_unused(&source);
     let choose = |tensor: Tensor<'_>| args.choices.choose(tensor.name());
-    let plan = Plan::quantize(&source, &args.options(), choose, &Terminal::new("planning"))
-        .map_err(|error| explain(&source, error))?;
+    let explained = |error| explain(&source, error);
+    let mut moved = None;
+    if let Some(bits) = args.bits {
+        // Only the final plan's warnings count.
+        let plan = Plan::quantize(&source, &options, choose, &()).map_err(explained)?;
+        let workers = args.files.prepare(&plan)?;
+        let observer = &Terminal::new("measuring");
+        moved = Some(plan.spend_bits(bits, &workers, observer).map_err(explained)?);
+    }
+    let in_fp8: HashSet<_> = moved.iter().flatten().flatten().copied().collect();
+    let choose = |tensor: Tensor<'_>| match in_fp8.contains(tensor.name()) {
+        true => Choice::Matrix(args.choices.recipe_of(Scheme::Fp8Row)),
+        false => choose(tensor),
+    };
+    let plan = Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
     let (files, outcome) = args.files.carry_out(&plan)?;
-    args.files.style.print(&Report::new(files, args.choices.usual(), &plan, outcome.as_ref()))
+    let report = Report::new(files, args.choices.usual(), &plan, outcome.as_ref());
+    args.files.style.print(&report.with_budget(moved.map(|groups| budget::globs(&groups, &source))))
 }
 
 impl Args {
-    fn options(&self) -> QuantizeOptions {
+    fn options(&self) -> Result<QuantizeOptions> {
         let activations = match self.activations {
             Activations::Auto => mxcast_checkpoint::Activations::Auto,
             Activations::None => mxcast_checkpoint::Activations::None,
             Activations::Dynamic => mxcast_checkpoint::Activations::Dynamic,
+            Activations::Static => mxcast_checkpoint::Activations::Static,
         };
         let if_quantized = match self.choices.names_tensors() {
             _ if self.requantize => IfQuantized::Requantize,
@@ -67,7 +96,11 @@ impl Args {
         };
         let options =
             QuantizeOptions::default().activations(activations).if_quantized(if_quantized);
-        options.allow_non_finite(self.allow_non_finite)
+        let options = options.allow_non_finite(self.allow_non_finite);
+        Ok(match &self.calibration {
+            Some(path) => options.calibration(&Calibration::open(path)?),
+            None => options,
+        })
     }
 }
 

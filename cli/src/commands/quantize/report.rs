@@ -24,6 +24,10 @@ pub struct Report<'a> {
     kept: BTreeMap<&'a str, Kept>,
     dropped: Vec<&'a str>,
     engines: Vec<EngineRow<'a>>,
+    bits_per_weight: f64,
+    /// What a budget chose, as the values of `--scheme-for`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scheme_for: Option<Vec<String>>,
     #[serde(flatten)]
     error: Option<Error<'a>>,
     #[serde(skip)]
@@ -41,6 +45,15 @@ struct EngineRow<'a> {
 struct Error<'a> {
     pooled: Summary,
     worst: Vec<ErrorRow<'a>>,
+    /// The largest first. Only calibration shows any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    effects: Vec<EffectRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct EffectRow<'a> {
+    name: &'a str,
+    share: f64,
 }
 
 impl<'a> Report<'a> {
@@ -52,12 +65,17 @@ impl<'a> Report<'a> {
     ) -> Self {
         let (mut quantized, mut other_schemes, mut kept) =
             (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        let mut scheme = usual.map(|recipe| recipe.scheme());
         for (tensor, fate) in plan.tensors() {
             if let Fate::Kept(reason) = fate {
                 kept.insert(tensor.name(), reason);
             } else if let Fate::Quantized(recipe) = fate {
                 quantized.push(tensor.name());
-                if usual.is_none_or(|usual| usual.scheme() != recipe.scheme()) {
+                let asked_for = TensorRecipe::new(recipe.scheme()).scheme();
+                if usual.is_some_and(|usual| usual.scheme() == asked_for) {
+                    // NVFP4's convention is the file format's.
+                    scheme = Some(recipe.scheme());
+                } else {
                     other_schemes.insert(tensor.name(), recipe.scheme().name());
                 }
             }
@@ -69,7 +87,7 @@ impl<'a> Report<'a> {
         });
         Self {
             files,
-            scheme: usual.map_or("keep", |recipe| recipe.scheme().name()),
+            scheme: scheme.map_or("keep", |scheme| scheme.name()),
             scale_rule: usual.map(|recipe| recipe.scale_rule().name()),
             error: outcome.map(|outcome| Error::new(&quantized, outcome)),
             quantized,
@@ -77,8 +95,27 @@ impl<'a> Report<'a> {
             kept,
             dropped: rewrite::dropped(plan),
             engines: engines.collect(),
+            bits_per_weight: plan.bits_per_weight(),
+            scheme_for: None,
             plan,
         }
+    }
+
+    /// Adds the globs of the tensors that a budget has moved, if there was one.
+    pub fn with_budget(self, globs: Option<Vec<String>>) -> Self {
+        let values = |globs: Vec<String>| globs.into_iter().map(|glob| glob + "=fp8_row").collect();
+        Self { scheme_for: globs.map(values), ..self }
+    }
+
+    fn write_budget(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(values) = &self.scheme_for else { return Ok(()) };
+        write!(f, "The quantized weights take {:.3} bits each. ", self.bits_per_weight)?;
+        if values.is_empty() {
+            return writeln!(f, "The budget has no room for a layer in fp8_row.");
+        }
+        let flag = |value: &String| format!("  --scheme-for '{}'", plain(value).replace('\'', r"'\''"));
+        let flags: Vec<_> = values.iter().map(flag).collect();
+        writeln!(f, "In place of --bits, these make the same choice:\n{}", flags.join(" \\\n"))
     }
 
     fn write_plan(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -120,14 +157,18 @@ impl<'a> Error<'a> {
                 .then(a.sqnr_db.total_cmp(&b.sqnr_db))
         });
         worst.truncate(WORST);
-        Self { pooled: noises().map(|(_, noise)| noise).sum::<Noise>().into(), worst }
+        let effect = |&name| Some(EffectRow { name, share: outcome.effect(name)? });
+        let mut effects: Vec<_> = names.iter().filter_map(effect).collect();
+        effects.sort_by(|a, b| b.share.total_cmp(&a.share));
+        Self { pooled: noises().map(|(_, noise)| noise).sum::<Noise>().into(), worst, effects }
     }
 }
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Error { pooled, worst }) = &self.error else {
+        let Some(Error { pooled, worst, effects }) = &self.error else {
             self.write_plan(f)?;
+            self.write_budget(f)?;
             self.files.fmt(f)?;
             return self.write_engines(f);
         };
@@ -139,8 +180,14 @@ impl fmt::Display for Report<'_> {
             writeln!(f, "Kept {} ({reason})", list(&grouped_names(names.into_iter())))?;
         }
         rewrite::write_dropped(f, &self.dropped)?;
+        self.write_budget(f)?;
         self.files.fmt(f)?;
         self.write_engines(f)?;
+        if !effects.is_empty() {
+            writeln!(f, "SQNR is {:.2} dB overall. The largest shares of the output's error:", pooled.sqnr_db)?;
+            let mut largest = effects.iter().take(WORST);
+            return largest.try_for_each(|row| writeln!(f, "{:8.1}%  {}", 100.0 * row.share, plain(row.name)));
+        }
         writeln!(f, "SQNR is {:.2} dB overall. The worst:", pooled.sqnr_db)?;
         for ErrorRow { name, error } in worst {
             write!(f, "{:8.2} dB  {}", error.sqnr_db, plain(name))?;

@@ -1,20 +1,23 @@
 //! The files of a new checkpoint. Every byte's place is fixed first, so that pieces can come in any
 //! order, and the bytes depend on nothing but the source and the steps.
 
+mod gguf;
+mod parts;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::Activations;
 use super::plan::{Action, Step};
 use super::workers::Workers;
-use crate::Dtype;
 use crate::checkpoint::Checkpoint;
 use crate::container::{Entry, bytes_of, safetensors};
 use crate::convention::{FOREIGN_METADATA, record};
 use crate::error::{Context, Result, bail};
-use crate::form::Form;
-use crate::model::{CONFIG, Config, Folder, SideFiles};
+use crate::form::elements;
+use crate::model::{CONFIG, Config, Folder, SideFiles, llama_cpp};
 use crate::output::Output;
 use crate::rect::Runs;
 
@@ -27,6 +30,8 @@ enum Content {
         stored: Vec<usize>,
         header_bytes: u64,
     },
+    /// With its header.
+    Gguf(Vec<u8>),
     Index,
     Config(String),
     CopyOf(PathBuf),
@@ -60,40 +65,9 @@ pub struct Draft {
     pub source_bytes: u64,
 }
 
-impl Step<'_> {
-    fn part_count(&self) -> usize {
-        match &self.form {
-            _ if self.action == Action::Drop => 0,
-            Form::Plain(_) => 1,
-            Form::Quantized(to) => to.units(&self.source.shape).count * to.parts_per_unit(),
-        }
-    }
-
-    fn part_name(&self, part: usize) -> String {
-        let Form::Quantized(to) = &self.form else { return self.source.name.to_string() };
-        let (unit, part) = (part / to.parts_per_unit(), part % to.parts_per_unit());
-        to.unit_name(&self.source.name, unit) + to.part(&self.source.shape, part).0
-    }
-
-    fn part_type_and_shape(&self, part: usize) -> (Dtype, Vec<usize>) {
-        match &self.form {
-            Form::Plain(dtype) => (*dtype, self.source.shape.to_vec()),
-            Form::Quantized(to) => {
-                let (_, dtype, shape) = to.part(&self.source.shape, part % to.parts_per_unit());
-                (dtype, shape)
-            }
-        }
-    }
-
-    fn part_bytes(&self, part: usize) -> Result<u64> {
-        let (dtype, shape) = self.part_type_and_shape(part);
-        bytes_of(&self.source.name, dtype, &shape)
-    }
-}
-
 impl Draft {
-    /// Each tensor stays in its shard.
-    pub fn of_tensors(source: &Checkpoint, steps: &[Step<'_>]) -> Result<Self> {
+    /// Each tensor stays in its shard, except that the parts of a GGUF file become one.
+    pub fn of_tensors(source: &Checkpoint, steps: &[Step<'_>], activations: Activations) -> Result<Self> {
         let source_bytes = source.shards.iter().map(|shard| shard.bytes).sum();
         let mut draft = Self { source_bytes, ..Self::default() };
         for (index, step) in steps.iter().enumerate() {
@@ -111,6 +85,12 @@ impl Draft {
                 NameTaken,
                 "tensors {first} and {second} of {file} would both be stored as {name}"
             );
+        }
+        if let Some(metadata) = &source.gguf {
+            let written = steps.iter().filter(|step| step.action != Action::Drop);
+            let tensors = written.map(|step| (&*step.source.name, elements(&step.source.shape), &step.form));
+            draft.add_gguf(steps, llama_cpp::metadata_for(metadata, tensors, activations))?;
+            return Ok(draft);
         }
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         for (index, stored) in draft.stored.iter().enumerate() {
@@ -284,8 +264,10 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     pub fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
         let (file, first_part) = self.draft.places[step];
-        let Content::Shard { header_bytes, .. } = self.draft.files[file].content else {
-            unreachable!("tensors are placed in shards")
+        let header_bytes = match &self.draft.files[file].content {
+            Content::Shard { header_bytes, .. } => *header_bytes,
+            Content::Gguf(header) => header.len() as u64,
+            _ => unreachable!("tensors are placed in files with headers"),
         };
         let start = header_bytes + self.draft.offsets[first_part + part] + runs.start;
         bytes.chunks(runs.len).enumerate().try_for_each(|(index, run)| {
@@ -309,6 +291,11 @@ impl Writer<'_> {
                     let (length, padding) = safetensors::framing(json_bytes)?;
                     output.write_at(index, header_bytes - padding.len() as u64, padding)?;
                     output.write_at(index, 0, &length)?;
+                }
+                Content::Gguf(header) => {
+                    // Nothing has written the last tensor's padding.
+                    output.write(index, |file| file.set_len(planned.bytes))?;
+                    output.write_at(index, 0, header)?;
                 }
                 Content::Index => output.write(index, |file| {
                     let mut out = BufWriter::new(file);

@@ -1,0 +1,94 @@
+//! Spending a budget of bits on the layers whose errors matter most.
+
+use mxcast::Scheme;
+
+use super::Workers;
+use super::job::Job;
+use super::plan::{Plan, Step};
+use crate::error::{Result, ensure};
+use crate::form::{Encoding, Form, elements};
+use crate::observer::Observer;
+
+impl<'a> Plan<'a> {
+    /// The mean bits that each quantized weight takes, with its scales. NaN if none is quantized.
+    pub fn bits_per_weight(&self) -> f64 {
+        let (bytes, weights) = self.quantized_size();
+        8.0 * bytes as f64 / weights as f64
+    }
+
+    /// Chooses the tensors to give [`Scheme::Fp8Row`] instead, so that
+    /// [`bits_per_weight`](Self::bits_per_weight) stays within `bits`. Plan again to carry that out.
+    ///
+    /// It quantizes the whole checkpoint once, writing nothing, and takes first what removes the most
+    /// [effect](crate::Outcome::effect) for each byte. Each group of names that it returns is a layer,
+    /// a fused group or a layer's experts. A tensor that was chosen as a
+    /// [`Choice::Matrix`](crate::Choice::Matrix) keeps its scheme, and so does its group.
+    ///
+    /// # Errors
+    /// If the plan has no calibration, is for a GGUF file, has nothing to move, or takes more than `bits`
+    /// as it is; and those of reading, as in [`Plan::write`].
+    pub fn spend_bits(
+        &self,
+        bits: f64,
+        workers: &Workers,
+        observer: &dyn Observer,
+    ) -> Result<Vec<Vec<&'a str>>> {
+        ensure!(self.calibration.is_some(), InvalidRequest, "a budget needs calibration");
+        ensure!(
+            !self.source.is_gguf(),
+            InvalidRequest,
+            "a budget moves layers to fp8_row, which a GGUF file does not take"
+        );
+        ensure!(
+            !self.movable.is_empty(),
+            InvalidRequest,
+            "a budget moves layers of 4 or 6 bits to fp8_row, and none is free to move"
+        );
+        let (bytes, weights) = self.quantized_size();
+        let mut left = bits * weights as f64 / 8.0 - bytes as f64;
+        ensure!(
+            left >= 0.0,
+            InvalidRequest,
+            "a budget of {bits} bits is too small: the weights take {:.3} with none moved to fp8_row",
+            (self.bits_per_weight() * 1e3).ceil() / 1e3
+        );
+
+        self.source.store.expect_contents(&self.source.shard_paths().collect::<Vec<_>>())?;
+        let measured = Job { plan: self, writer: None, workers, observer }.measure()?;
+        // FP8's error is about the same small share of each layer's, so it does not change the order.
+        let mut offers: Vec<_> = (self.movable.iter())
+            .map(|group| {
+                let cost: f64 = group.iter().map(|&at| cost_of_moving(&self.steps[at])).sum();
+                let effect: f64 = group.iter().map(|&at| measured[at].effect).sum();
+                (effect / cost.max(1.0), cost, group)
+            })
+            .collect();
+        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut chosen = Vec::new();
+        for (_, cost, group) in offers {
+            if cost <= left {
+                left -= cost;
+                chosen.push(group.iter().map(|&at| &*self.steps[at].source.name).collect());
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// The bytes and the elements of what it quantizes.
+    fn quantized_size(&self) -> (u64, usize) {
+        let steps = self.steps.iter().filter(|step| step.is_quantized_anew());
+        (steps.clone().map(bytes).sum(), steps.map(|step| elements(&step.source.shape)).sum())
+    }
+}
+
+fn bytes(step: &Step<'_>) -> u64 {
+    let of_part = |part| step.part_bytes(part).expect("its size was checked as it was placed");
+    (0..step.part_count()).map(of_part).sum()
+}
+
+/// In bytes.
+fn cost_of_moving(step: &Step<'_>) -> f64 {
+    let encoding = step.form.encoding().expect("only quantized steps can move").clone();
+    let form = Form::Quantized(Encoding { scheme: Scheme::Fp8Row, ..encoding });
+    bytes(&Step::new(step.source, form, step.action)) as f64 - bytes(step) as f64
+}

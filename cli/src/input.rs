@@ -31,7 +31,10 @@ pub fn warn_of_undecodable<'a>(tensors: impl Iterator<Item = Tensor<'a>>, conseq
     let types = tensors.map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
     let types = Vec::from_iter(types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>());
     if !types.is_empty() {
-        warn(format_args!("mxcast cannot decode {}, so such tensors {consequence}", types.join(", ")));
+        warn(format_args!(
+            "mxcast cannot decode {}, so such tensors {consequence}",
+            types.join(", ")
+        ));
     }
 }
 

@@ -64,7 +64,8 @@ impl<'a> Matcher<'a> {
             let name = layers.first().map_or(&*tensor.name, String::as_str);
             blocks.extend(names::block_of(name).map(str::to_owned));
         }
-        let is_lacking = |name: &&String| names::block_of(name).is_some_and(|at| !blocks.contains(at));
+        let is_lacking =
+            |name: &&String| names::block_of(name).is_some_and(|at| !blocks.contains(at));
         match self.calibration.0.records.keys().find(is_lacking) {
             Some(name) => bail!(InvalidRequest, "{}: that has no layer for {name}", self.misfit()),
             None => Ok(()),

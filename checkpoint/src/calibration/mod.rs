@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::matching::{Matcher, Statistics};
+use crate::Result;
 use crate::container::gguf;
 use crate::error::{Context, ensure};
 use crate::store::{Disk, Store};
-use crate::Result;
 
 /// What a model's layers saw as it ran: the file that `python -m mxcast.calibrate` writes, or an
 /// importance matrix of llama.cpp's, in its GGUF form or its older one.

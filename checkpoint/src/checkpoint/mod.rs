@@ -118,7 +118,8 @@ impl Checkpoint {
 
     /// The names of the quantized types that it has and mxcast cannot decode.
     pub(crate) fn undecodable_types(&self) -> Vec<String> {
-        let types = self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
+        let types =
+            self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
         types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 

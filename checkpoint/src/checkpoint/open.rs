@@ -63,7 +63,8 @@ impl Checkpoint {
         let Recognized { tensors, unknown } =
             convention::recognize(&*store, &mut shards, unclaimed, &declared)?;
         let path = path.to_owned();
-        let checkpoint = Self { path, store, folder, gguf: None, declared, shards, tensors, unknown };
+        let checkpoint =
+            Self { path, store, folder, gguf: None, declared, shards, tensors, unknown };
         checkpoint.check_unchanged()?;
         checkpoint.check_one_run_wrote_it()?;
         checkpoint.warn_of_unnamed_fp6(observer);

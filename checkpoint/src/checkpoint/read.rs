@@ -120,7 +120,9 @@ impl Checkpoint {
         let values = backend.dequantize::<T>(&self.read_unit(tensor, unit, wider)?)?;
         Ok(match cols == rect.cols {
             true => values,
-            false => values.chunks(cols).flat_map(|row| &row[before..][..rect.cols]).copied().collect(),
+            false => {
+                values.chunks(cols).flat_map(|row| &row[before..][..rect.cols]).copied().collect()
+            }
         })
     }
 
@@ -137,7 +139,8 @@ impl Checkpoint {
             let in_stack = Rect { top: unit * units.rows + rect.top, ..rect };
             let runs = ggml::runs(encoding.scheme, in_stack, units.cols);
             let blocks = self.read_runs(tensor, ggml::BLOCKS, runs)?;
-            let read = |_| self.read_runs(tensor, ggml::GLOBAL_SCALES, Runs::one(4 * unit as u64, 4));
+            let read =
+                |_| self.read_runs(tensor, ggml::GLOBAL_SCALES, Runs::one(4 * unit as u64, 4));
             let global_scale = tensor.parts.get(ggml::GLOBAL_SCALES).map(read).transpose()?;
             let matrix = ggml::unpack(encoding.scheme, &blocks, rect, global_scale);
             return matrix.in_tensor(&tensor.name).reading(self.file_of(tensor));

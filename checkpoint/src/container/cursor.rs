@@ -59,7 +59,11 @@ impl<'a> Cursor<'a> {
 
     /// A name of this length. `what` is the subject of a message about it.
     pub fn name(&mut self, what: &str, bytes: u64) -> Result<String> {
-        ensure!(bytes <= u16::MAX.into(), Malformed, "{what} takes {bytes} bytes, which is too long");
+        ensure!(
+            bytes <= u16::MAX.into(),
+            Malformed,
+            "{what} takes {bytes} bytes, which is too long"
+        );
         let name = str::from_utf8(self.take(bytes)?);
         Ok(name.map_err(|cause| error!(Malformed, "{what} is not UTF-8: {cause}"))?.to_owned())
     }

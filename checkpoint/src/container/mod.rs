@@ -74,7 +74,11 @@ fn check_data(entries: &mut [Entry], alignment: u64, present: u64) -> Result<()>
             Malformed,
             "the offset of tensor {name} is not a multiple of {alignment}"
         );
-        ensure!(*start == padded(end), Malformed, "the offsets of tensor {name} leave a gap before it");
+        ensure!(
+            *start == padded(end),
+            Malformed,
+            "the offsets of tensor {name} leave a gap before it"
+        );
         (end, last) = (start.saturating_add(*bytes), name);
     }
     ensure!(
@@ -82,7 +86,12 @@ fn check_data(entries: &mut [Entry], alignment: u64, present: u64) -> Result<()>
         Truncated,
         "{CUT_SHORT}: by their offsets its tensors take {end} bytes, and {present} are there"
     );
-    ensure!(present <= padded(end), Malformed, "it has {} bytes after its last tensor", present - end);
+    ensure!(
+        present <= padded(end),
+        Malformed,
+        "it has {} bytes after its last tensor",
+        present - end
+    );
     Ok(())
 }
 

@@ -46,7 +46,8 @@ impl Backend {
             #[cfg(feature = "cuda")]
             Self::Gpu(gpu, stream) => {
                 let values = gpu.upload(values, stream)?;
-                let importance = importance.map(|weights| gpu.upload(weights, stream)).transpose()?;
+                let importance =
+                    importance.map(|weights| gpu.upload(weights, stream)).transpose()?;
                 let mut matrix = DeviceMatrix::new(&values, rows, cols)?;
                 if let Some(weights) = &importance {
                     matrix = matrix.importance(weights)?;

@@ -90,7 +90,8 @@ pub fn add_input_scales(
             );
             // Activations get the global scale that a weight of their size would.
             let recipe = Recipe::new(Scheme::Nvfp4CompressedTensors);
-            step.input_scale = mxcast::cpu::quantize(&recipe, Matrix::new(&[amax], 1, 1)?)?.global_scale();
+            step.input_scale =
+                mxcast::cpu::quantize(&recipe, Matrix::new(&[amax], 1, 1)?)?.global_scale();
         }
     }
     Ok(())

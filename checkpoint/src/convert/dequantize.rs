@@ -47,7 +47,9 @@ pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<V
                 (Form::Plain(float.unwrap_or(from.original).dtype()), Action::Decode)
             }
             plain if is_foreign && is_left_over(source, tensor)? => (plain.clone(), Action::Drop),
-            plain if source.declared.is_quantized && tensor.name.ends_with(".input_global_scale") => {
+            plain
+                if source.declared.is_quantized && tensor.name.ends_with(".input_global_scale") =>
+            {
                 (plain.clone(), Action::Drop)
             }
             plain => (plain.clone(), Action::Copy),

@@ -29,7 +29,8 @@ impl Band {
         let band = |(matrix, rect): (usize, Rect)| {
             let channels = statistics.matrices[matrix];
             let importance = channels.map(|all| all.importance.slice(rect.left, rect.cols));
-            let sensitivity = channels.and_then(|all| Some(all.sensitivity?.slice(rect.top, rect.rows)));
+            let sensitivity =
+                channels.and_then(|all| Some(all.sensitivity?.slice(rect.top, rect.rows)));
             end += rect.elements();
             Ok(Self {
                 elements: end - rect.elements()..end,

@@ -98,9 +98,11 @@ impl Job<'_> {
         let step = &self.plan.steps[index];
         let weight = Tensor { checkpoint: self.plan.source, located: step.source };
         match (&self.plan.calibration, &step.statistics, total.non_finite) {
-            (Some(file), Some(statistics), 0) => {
-                statistics.check_fingerprint(file, weight, total.magnitude / weight.elements() as f64)
-            }
+            (Some(file), Some(statistics), 0) => statistics.check_fingerprint(
+                file,
+                weight,
+                total.magnitude / weight.elements() as f64,
+            ),
             _ => Ok(()),
         }
     }
@@ -173,7 +175,10 @@ impl Job<'_> {
         let bands = self.bands(task)?;
         let is_weighted = !bands.is_empty() && encoding.scale_rule == Some(ScaleRule::Search);
         let runs: Vec<_> = match is_weighted {
-            true => bands.iter().map(|band| (&values[band.elements.clone()], band.importance())).collect(),
+            true => bands
+                .iter()
+                .map(|band| (&values[band.elements.clone()], band.importance()))
+                .collect(),
             false => {
                 let tiled = values.chunks(units.tile_period.min(piece.rows) * piece.cols);
                 tiled.map(|values| (values, None)).collect()

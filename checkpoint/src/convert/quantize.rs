@@ -12,7 +12,9 @@ use crate::checkpoint::{Checkpoint, Tensor};
 use crate::convention::Located;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
-use crate::model::{CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp};
+use crate::model::{
+    CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp,
+};
 use crate::observer::{Observer, warning};
 use crate::prose::list;
 
@@ -81,7 +83,8 @@ impl<'a> Plan<'a> {
             let alone = (0..weights.len()).map(|index| vec![index]).collect();
             (None, Vec::from_iter(verdict), movable(alone, &weights, &places))
         };
-        let mut plan = Self::new(source, steps, side_files, new_config.as_ref(), options.activations)?;
+        let mut plan =
+            Self::new(source, steps, side_files, new_config.as_ref(), options.activations)?;
         (plan.allows_non_finite, plan.verdicts) = (options.allows_non_finite, verdicts);
         (plan.calibration, plan.movable) = (options.calibration.clone(), movable);
         Ok(plan)
@@ -145,7 +148,11 @@ fn check_request<'a>(
 }
 
 /// The steps of those groups of weights that a budget may move to FP8.
-fn movable(mut groups: Vec<Vec<usize>>, weights: &[Weight<'_>], places: &[usize]) -> Vec<Vec<usize>> {
+fn movable(
+    mut groups: Vec<Vec<usize>>,
+    weights: &[Weight<'_>],
+    places: &[usize],
+) -> Vec<Vec<usize>> {
     let may_move = |weight: &Weight<'_>| {
         matches!(weight.choice, Choice::Linear(_))
             && weight.scheme().is_some_and(|scheme| scheme.element_bits() < 8)
@@ -181,9 +188,7 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
         bail!(AlreadyQuantized, "{file} is already quantized: tensor {name} is {form}");
     }
     let tensors = source.tensors.iter();
-    Ok(tensors
-        .map(|source| Step::new(source, source.form.clone(), Action::Copy))
-        .collect())
+    Ok(tensors.map(|source| Step::new(source, source.form.clone(), Action::Copy)).collect())
 }
 
 fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use mxcast::Scheme;
 
 use super::{Engine, Kept, Verdict, Weight, is_number};
+use crate::FloatType;
 use crate::checkpoint::Checkpoint;
 use crate::container::gguf::Metadata;
 use crate::convention::ggml;
@@ -13,7 +14,6 @@ use crate::convert::{Activations, Choice};
 use crate::error::{Result, ensure};
 use crate::form::{Form, Stacking};
 use crate::observer::{Observer, warning};
-use crate::FloatType;
 
 /// The layers of a block for which llama.cpp loads a global scale.
 const SCALED: [&str; 20] = [
@@ -149,7 +149,8 @@ fn is_run(source: &Checkpoint, architecture: &str, weight: &Weight<'_>, scheme: 
     let is_name_taken = has(&format!("{layer}.scale"));
     // Latent attention multiplies by its query weights directly.
     let is_latent = layer == "attn_q" && has("attn_kv_a_mqa.weight");
-    let mut starts = IGNORING.iter().filter(|(name, _)| *name == architecture).flat_map(|row| row.1);
+    let mut starts =
+        IGNORING.iter().filter(|(name, _)| *name == architecture).flat_map(|row| row.1);
     let is_ignored = starts.any(|start| format!("{layer}.").starts_with(start));
     SCALED.contains(&layer) && !is_name_taken && !is_latent && !is_ignored
 }

@@ -45,7 +45,9 @@ impl Args {
             return Err(usage_error("IN is a model, so OUT is a folder, not a safetensors file"));
         }
         if source.is_gguf() && ends_in("safetensors") {
-            return Err(usage_error("IN is a GGUF file, so OUT is one too, not a safetensors file"));
+            return Err(usage_error(
+                "IN is a GGUF file, so OUT is one too, not a safetensors file",
+            ));
         }
         if ends_in("gguf") && !source.is_gguf() {
             let what =

@@ -15,7 +15,8 @@ impl Draft {
         for index in order {
             let step = &steps[index];
             for part in 0..step.part_count() {
-                let ((dtype, shape), bytes) = (step.part_type_and_shape(part), step.part_bytes(part)?);
+                let ((dtype, shape), bytes) =
+                    (step.part_type_and_shape(part), step.part_bytes(part)?);
                 let name = step.part_name(part).into();
                 entries.push(Entry { name, dtype, shape: shape.into(), start: end, bytes });
                 self.offsets[self.places[index].1 + part] = end;

@@ -67,7 +67,11 @@ pub struct Draft {
 
 impl Draft {
     /// Each tensor stays in its shard, except that the parts of a GGUF file become one.
-    pub fn of_tensors(source: &Checkpoint, steps: &[Step<'_>], activations: Activations) -> Result<Self> {
+    pub fn of_tensors(
+        source: &Checkpoint,
+        steps: &[Step<'_>],
+        activations: Activations,
+    ) -> Result<Self> {
         let source_bytes = source.shards.iter().map(|shard| shard.bytes).sum();
         let mut draft = Self { source_bytes, ..Self::default() };
         for (index, step) in steps.iter().enumerate() {
@@ -88,7 +92,8 @@ impl Draft {
         }
         if let Some(metadata) = &source.gguf {
             let written = steps.iter().filter(|step| step.action != Action::Drop);
-            let tensors = written.map(|step| (&*step.source.name, elements(&step.source.shape), &step.form));
+            let tensors =
+                written.map(|step| (&*step.source.name, elements(&step.source.shape), &step.form));
             draft.add_gguf(steps, llama_cpp::metadata_for(metadata, tensors, activations))?;
             return Ok(draft);
         }

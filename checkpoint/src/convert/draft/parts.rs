@@ -35,7 +35,8 @@ impl Step<'_> {
                 _ => ggml::global_scale_name(name).expect("only a weight is chosen for NVFP4"),
             },
             (Form::Quantized(to), Some(unit)) => {
-                to.unit_name(name, unit).trim_end_matches("weight").to_owned() + "input_global_scale"
+                to.unit_name(name, unit).trim_end_matches("weight").to_owned()
+                    + "input_global_scale"
             }
             (Form::Quantized(to), None) => {
                 let (unit, part) = (part / to.parts_per_unit(), part % to.parts_per_unit());

@@ -19,10 +19,9 @@ pub fn globs(groups: &[Vec<&str>], source: &Checkpoint) -> Vec<String> {
     for names in groups {
         let (start, end) = common_ends(names);
         let middles = names.iter().map(|name| &name[start.len()..name.len() - end.len()]);
-        let is_letter = |middle: &str| matches!(middle.as_bytes(), [byte] if byte.is_ascii_alphanumeric());
-        let fits = |name: &&str| {
-            name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))
-        };
+        let is_letter =
+            |middle: &str| matches!(middle.as_bytes(), [byte] if byte.is_ascii_alphanumeric());
+        let fits = |name: &&str| name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end));
         let mut all = source.tensors().map(|tensor| tensor.name()).filter(fits);
         let around = |middle: &str| Pattern::escape(start) + middle + &Pattern::escape(end);
         if names.len() > 1 && middles.clone().all(is_letter) {

@@ -10,7 +10,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use mxcast::Scheme;
 use mxcast_checkpoint::{
-    Calibration, Checkpoint, Choice, Convention, Error, ErrorKind, IfQuantized, Plan, QuantizeOptions, Tensor,
+    Calibration, Checkpoint, Choice, Convention, Error, ErrorKind, IfQuantized, Plan,
+    QuantizeOptions, Tensor,
 };
 
 use self::choices::Choices;
@@ -75,7 +76,8 @@ pub fn run(args: &Args) -> Result<()> {
         true => Choice::Matrix(args.choices.recipe_of(Scheme::Fp8Row)),
         false => choose(tensor),
     };
-    let plan = Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
+    let plan =
+        Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
     let (files, outcome) = args.files.carry_out(&plan)?;
     let report = Report::new(files, args.choices.usual(), &plan, outcome.as_ref());
     args.files.style.print(&report.with_budget(moved.map(|groups| budget::globs(&groups, &source))))

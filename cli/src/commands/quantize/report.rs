@@ -113,7 +113,8 @@ impl<'a> Report<'a> {
         if values.is_empty() {
             return writeln!(f, "The budget has no room for a layer in fp8_row.");
         }
-        let flag = |value: &String| format!("  --scheme-for '{}'", plain(value).replace('\'', r"'\''"));
+        let flag =
+            |value: &String| format!("  --scheme-for '{}'", plain(value).replace('\'', r"'\''"));
         let flags: Vec<_> = values.iter().map(flag).collect();
         writeln!(f, "In place of --bits, these make the same choice:\n{}", flags.join(" \\\n"))
     }
@@ -184,9 +185,15 @@ impl fmt::Display for Report<'_> {
         self.files.fmt(f)?;
         self.write_engines(f)?;
         if !effects.is_empty() {
-            writeln!(f, "SQNR is {:.2} dB overall. The largest shares of the output's error:", pooled.sqnr_db)?;
+            writeln!(
+                f,
+                "SQNR is {:.2} dB overall. The largest shares of the output's error:",
+                pooled.sqnr_db
+            )?;
             let mut largest = effects.iter().take(WORST);
-            return largest.try_for_each(|row| writeln!(f, "{:8.1}%  {}", 100.0 * row.share, plain(row.name)));
+            return largest.try_for_each(|row| {
+                writeln!(f, "{:8.1}%  {}", 100.0 * row.share, plain(row.name))
+            });
         }
         writeln!(f, "SQNR is {:.2} dB overall. The worst:", pooled.sqnr_db)?;
         for ErrorRow { name, error } in worst {

@@ -92,7 +92,7 @@ fn store<'a>(
     stored: &mut Vec<Stored<'a>>,
 ) -> Result<Option<Encoding>> {
     let Held { name, shape, .. } = tensor;
-    let dtype = serde_json::from_value(tensor.dtype.clone().into()).map(Dtype);
+    let dtype = serde_json::from_value(tensor.dtype.clone().into()).map(Dtype::of);
     let dtype = dtype.map_err(|_| error!(InvalidRequest, "no file holds {}", tensor.dtype))?;
     let mut add = |name: String, dtype, shape: Vec<usize>, runs: Vec<&'a [u8]>| {
         let bytes = bytes_of(&name, dtype, &shape)?;

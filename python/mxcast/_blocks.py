@@ -25,6 +25,7 @@ def quantize(
     rotation: Hadamard | None = None,
     stacked: bool = False,
     group_ends: Array | None = None,
+    importance: Array | None = None,
     scale_layout: str = "linear",
     orientation: str = "rows",
     threads: int | None = None,
@@ -50,6 +51,8 @@ def quantize(
         stacked: Quantizes each matrix of the last two axes alone.
         group_ends: int32, on x's device. Quantizes each run of rows alone; run `i` stops before row
             `group_ends[i]`. Later rows decode to zeros.
+        importance: float32, on x's device: how much each column's errors count in a "search". A
+            stack or row groups may have a row of them for each.
         scale_layout: "linear"; "swizzled" for cuBLAS; for FP8 tiles, "deep_gemm" or "scaled_mm".
         orientation: "columns" quantizes the transpose of x, with its leading axes joined, or that
             of each matrix of a stack.
@@ -61,7 +64,7 @@ def quantize(
     """
     if (
         isinstance(out, Quantized)
-        and rounding is global_amax is rotation is group_ends is rows is None
+        and rounding is global_amax is rotation is group_ends is importance is rows is None
         and orientation == "rows"
         and not stacked
         and is_eager_tensor(x)
@@ -74,7 +77,7 @@ def quantize(
             return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends, threads, scale_layout),
+        *(square_blocks, rotation, stacked, group_ends, threads, scale_layout, None, importance),
     )
     x, way = without_gradient(x), way_for(x, _eager)
     if rows is None:
@@ -132,6 +135,7 @@ def fake_quantize(
     rotation: Hadamard | None = None,
     stacked: bool = False,
     group_ends: Array | None = None,
+    importance: Array | None = None,
     orientation: str = "rows",
     threads: int | None = None,
     out: Array | None = None,
@@ -146,7 +150,7 @@ def fake_quantize(
     """
     if (
         out is not None
-        and rounding is global_amax is rotation is group_ends is None
+        and rounding is global_amax is rotation is group_ends is importance is None
         and orientation == "rows"
         and not stacked
         and is_eager_tensor(x)
@@ -157,7 +161,7 @@ def fake_quantize(
             return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends, threads),
+        *(square_blocks, rotation, stacked, group_ends, threads, "linear", None, importance),
     )
     result: Array = way_for(x, _eager, x).fake_quantize(x, options, orientation, out)
     return result

@@ -55,7 +55,7 @@ def load(path: str | os.PathLike[str], library: str = "numpy") -> dict[str, Any]
 def save(
     tensors: Mapping[str, Any], path: str | os.PathLike[str], metadata: Mapping[str, str] = {}
 ) -> None:
-    """Writes arrays and `Quantized` values to a safetensors file, which `load` and the command read.
+    """Writes arrays and `Quantized` values to a safetensors file, for `load` or the command.
 
     The file appears whole or not at all, in place of any that was there. Its scales are linear.
     """

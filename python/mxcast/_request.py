@@ -1,10 +1,19 @@
 """What the functions that quantize have in common: their options, and where each is read."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ._arguments import LARGEST_WORD, Rounding, Shape, check_holds, dtype_of, number, rounding_of
+from ._arguments import (
+    LARGEST_WORD,
+    Rounding,
+    Shape,
+    check_holds,
+    check_shape,
+    dtype_of,
+    number,
+    rounding_of,
+)
 from ._call import Call
 from ._hadamard import Hadamard, numbers_of
 from ._native import Layout, Recipe, Tensor
@@ -16,6 +25,7 @@ class Source(NamedTuple):
 
     matrices: int | None
     group_ends: Tensor | None
+    importance: Tensor | None
     global_scale: Tensor | None
     global_amax: Tensor | None
     seed: Tensor | None
@@ -38,6 +48,7 @@ class Options:
     threads: int | None
     scale_layout: str = "linear"
     column_rotation: Hadamard | None = None
+    importance: Any = None
 
     def recipe(
         self,
@@ -64,6 +75,10 @@ class Options:
     def rotation_of(self, orientation: str) -> Hadamard | None:
         of_columns = self.column_rotation if orientation == "columns" else None
         return self.rotation if of_columns is None else of_columns
+
+    def for_one(self, orientation: str) -> "Options":
+        """Those of a call that makes only this orientation."""
+        return replace(self, rotation=self.rotation_of(orientation), column_rotation=None)
 
     def form(self, scheme: str, shape: Shape, dtype: str, orientation: str) -> Form:
         rotation = self.rotation_of(orientation)
@@ -95,7 +110,16 @@ class Request:
         )
         ends = None if options.group_ends is None else self.call.read(options.group_ends)
         on_gpu = scale_on_gpu, amax_on_gpu, seed_on_gpu, offset_on_gpu
-        self.source = Source(self.counts[0], ends, *on_gpu)
+        self.source = Source(self.counts[0], ends, self.importance(options.importance), *on_gpu)
+
+    def importance(self, given: Any) -> Tensor | None:
+        if given is None:
+            return None
+        self.call.library.check_owns(given, "importance")
+        if dtype_of(given) != "float32":
+            raise TypeError(f"importance must be float32, not {dtype_of(given)}")
+        check_shape(given.shape[-1:], self.shape[-1:], "the last axis of importance")
+        return self.call.read(given)
 
     def on_gpu(self, given: Any, *dtypes: str) -> Tensor | None:
         """`given`, if the GPU can read it where it is."""

@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 from . import _language
+from .torch import load_model
 
 __all__ = ["Comparison", "evaluate"]
 
@@ -96,7 +97,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _load_converted(source: str, device: str, dtype: torch.dtype) -> Any:
-    return _language.load(source, device, str(dtype).removeprefix("torch."))
+    """mxcast reads the weights, since transformers misreads some, such as NVFP4 experts."""
+    model = load_model(source, dtype=dtype, packed=False)
+    return model if device == "auto" else model.to(device)
 
 
 if __name__ == "__main__":

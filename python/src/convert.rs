@@ -89,7 +89,7 @@ pub fn fake_quantize(
             (Engine::Cpu(cpu), Some(input)) => {
                 cpu.fake_quantize_into(recipe, source.on_host(lender, host_matrix::<T>(&input)?)?, out.host()?)?
             }
-            (Engine::Cpu(cpu), None) if source.has_parts() => {
+            (Engine::Cpu(cpu), None) if source.needs_matrix() => {
                 let out = out.host::<T>()?;
                 let results = cpu.fake_quantize(recipe, source.on_host(lender, Matrix::new(out, x.rows, x.cols)?)?)?;
                 out.copy_from_slice(&results);

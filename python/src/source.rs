@@ -13,6 +13,7 @@ use crate::tensor::Tensor;
 pub struct Source {
     matrices: Option<usize>,
     group_ends: Option<Py<Tensor>>,
+    importance: Option<Py<Tensor>>,
     pub global_scale: Option<Py<Tensor>>,
     global_amax: Option<Py<Tensor>>,
     seed: Option<Py<Tensor>>,
@@ -23,13 +24,15 @@ pub struct Source {
 pub struct OnDevice<'a> {
     matrices: Option<usize>,
     group_ends: Option<DeviceView<'a, i32>>,
+    importance: Option<DeviceView<'a, f32>>,
     global: [Option<DeviceView<'a, f32>>; 2],
     seed: [Option<DeviceView<'a, u64>>; 2],
 }
 
 impl Source {
-    pub fn has_parts(&self) -> bool {
-        self.matrices.is_some() || self.group_ends.is_some()
+    /// Whether it says anything that only a `Matrix` can hold.
+    pub fn needs_matrix(&self) -> bool {
+        self.matrices.is_some() || self.group_ends.is_some() || self.importance.is_some()
     }
 
     pub fn on_host<'a, T: Value>(
@@ -43,12 +46,16 @@ impl Source {
         {
             return Err(value_error("the CPU takes a scale and a seed by value"));
         }
-        Ok(match (self.matrices, &self.group_ends) {
+        let matrix = match (self.matrices, &self.group_ends) {
             (Some(count), _) => matrix.stacked(count)?,
             (_, Some(ends)) => {
                 matrix.group_ends(lender.input(ends.get(), "group_ends")?.host()?)?
             }
             _ => matrix,
+        };
+        Ok(match &self.importance {
+            Some(array) => matrix.importance(lender.input(array.get(), "importance")?.host()?)?,
+            None => matrix,
         })
     }
 
@@ -63,6 +70,7 @@ impl Source {
         Ok(OnDevice {
             matrices: self.matrices,
             group_ends: view(lender, &self.group_ends, "group_ends")?,
+            importance: view(lender, &self.importance, "importance")?,
             global: [
                 view(lender, &self.global_scale, "the given scale")?,
                 view(lender, &self.global_amax, "the given scale")?,
@@ -83,6 +91,7 @@ impl OnDevice<'_> {
         let ([scale, amax], [seed, offset]) = (&self.global, &self.seed);
         let matrix = self.matrices.map_or(Ok(matrix), |count| matrix.stacked(count))?;
         let matrix = self.group_ends.as_ref().map_or(matrix, |ends| matrix.group_ends(ends));
+        let matrix = self.importance.iter().try_fold(matrix, DeviceMatrix::importance)?;
         let matrix = scale.iter().try_fold(matrix, DeviceMatrix::global_scale)?;
         let matrix = amax.iter().try_fold(matrix, DeviceMatrix::global_scale_for)?;
         let matrix = seed.iter().try_fold(matrix, DeviceMatrix::seed)?;

@@ -1,6 +1,7 @@
 //! Runs the built binary as a user would.
 
 mod bench;
+mod calibration;
 mod cast;
 mod choices;
 mod compare;
@@ -11,6 +12,7 @@ mod failures;
 mod files;
 mod folders;
 mod foreign;
+mod gguf;
 mod hub;
 mod inspect;
 mod models;

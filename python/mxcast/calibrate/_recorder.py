@@ -48,7 +48,7 @@ class Layer:
         self.gradient_squares[expert] += rows.float().square().sum(0)
 
 
-class Recorder(TorchFunctionMode):  # type: ignore[misc, unused-ignore]
+class Recorder(TorchFunctionMode):
     def __init__(self, model: torch.nn.Module, wants_gradients: bool) -> None:
         super().__init__()
         self._model = model

@@ -35,7 +35,7 @@ def quantize(x: DTensor, options: Options, outs: dict[str, Any]) -> list[Quantiz
 
 
 def quantize_one(x: DTensor, options: Options, orientation: str) -> Quantized[Tensor]:
-    options = replace(options, rotation=options.rotation_of(orientation), column_rotation=None)
+    options = options.for_one(orientation)
     local, local_options, placements = prepare(x, options, orientation)
     (q,) = way_for(local, _eager).quantize(local, local_options, {orientation: None})
     shape = options.result_shape(tuple(x.shape), orientation)
@@ -97,6 +97,10 @@ def prepare(x: DTensor, options: Options, orientation: str) -> tuple[Tensor, Opt
         before = span(x, 0, x.shape[0])[0] * math.prod(x.shape[1:]) if x.ndim else 0
         offset = options.seed_offset + before
         options.seed_offset = offset if isinstance(offset, Tensor) else offset % 2**64
+    if options.importance is not None:
+        if options.importance.shape != x.shape[-1:]:
+            raise ValueError("the importance of a DTensor must be one value for each column")
+        options.importance = options.importance.narrow(0, *span(x, x.ndim - 1, x.shape[-1]))
     local = x.to_local()
     is_given = options.global_scale is not None or options.global_amax is not None
     if has_one_scale(options) and not (is_given or options.stacked):
@@ -112,7 +116,7 @@ def prepare(x: DTensor, options: Options, orientation: str) -> tuple[Tensor, Opt
 def scale_of_rotated(
     x: DTensor, local: Tensor, largest: Tensor, options: Options, orientation: str
 ) -> Tensor:
-    """Only quantizing measures rotated values. So the ranks compare the scales that it gives them."""
+    """Only quantizing measures rotated values. So the ranks compare the scales that it gives."""
     (q,) = way_for(local, _eager).quantize(local, options, {orientation: None})
     scale = (q.scales if q.global_scale is None else q.global_scale).reshape(())
     # A scale that divides shrinks as the amax grows. A shard of zeros gets 1, and has no say.
@@ -125,7 +129,7 @@ def largest_of_all(value: Tensor, x: DTensor) -> Tensor:
     for dimension, placement in enumerate(x.placements):
         if placement.is_shard():
             reduced = collectives.all_reduce(value, "max", (x.device_mesh, dimension))
-            value = collectives.wait_tensor(reduced)  # type: ignore[no-untyped-call]
+            value = collectives.wait_tensor(reduced)
     return value
 
 
@@ -155,8 +159,8 @@ def check_whole_blocks(x: DTensor, options: Options, orientation: str) -> None:
         raise ValueError("blocks that span a DTensor's rows need it to be a matrix, or stacked")
     sides = (rows, cols) if orientation == "rows" else (cols, rows)
     for axis, side in zip((x.ndim - 2, x.ndim - 1), sides, strict=True):
-        sizes = (n for n, each in zip(x.device_mesh.shape, x.placements) if each.is_shard(axis))
-        count = math.prod(sizes)
+        cuts = zip(x.device_mesh.shape, x.placements, strict=True)
+        count = math.prod(size for size, placement in cuts if placement.is_shard(axis))
         if count > 1 and side != 1 and (side is None or x.shape[axis] % (count * side)):
             block = "all" if side is None else side
             raise ValueError(

@@ -21,7 +21,8 @@ from .._request import Options
 # The members of `Options`, in order.
 OPTIONS = """str scheme, str? scale_rule, str? rounding, Tensor? seed, Tensor? seed_offset,
     Tensor? global_scale, Tensor? global_amax, bool square_blocks, str? rotation, bool stacked,
-    Tensor? group_ends, int? threads, str scale_layout, str? column_rotation"""
+    Tensor? group_ends, int? threads, str scale_layout, str? column_rotation,
+    Tensor? importance"""
 # A `Quantized`. They come last, and are named apart from the options.
 PARTS = """Tensor{a} codes, Tensor{b} scales, Tensor{c}? q_global_scale, Tensor{d}? q_group_ends,
     str q_scheme, SymInt[] q_shape, str q_scale_layout, str? q_rotation, bool q_stacked,
@@ -71,7 +72,7 @@ def quantize(x: Tensor, orientations: list[str], *options: Any) -> list[Tensor]:
     return [array for array in arrays if array is not None]
 
 
-@quantize.register_fake  # type: ignore[untyped-decorator]
+@quantize.register_fake
 def quantize_shapes(x: Tensor, orientations: list[str], *arguments: Any) -> list[Tensor]:
     options, arrays = options_in(arguments), []
     value_dtype(x.dtype)
@@ -120,7 +121,7 @@ def fake_quantize(x: Tensor, orientation: str, *options: Any) -> Any:
     return _eager.fake_quantize(x, options_in(options), orientation, None)
 
 
-@fake_quantize.register_fake  # type: ignore[untyped-decorator]
+@fake_quantize.register_fake
 def fake_quantize_shape(x: Tensor, orientation: str, *arguments: Any) -> Tensor:
     options = options_in(arguments)
     value_dtype(x.dtype)
@@ -145,7 +146,7 @@ def dequantize(dtype: torch.dtype, rows: Tensor | None, threads: int | None, *pa
     return _eager.dequantize(quantized_in(parts), dtype, rows, threads, None)
 
 
-@dequantize.register_fake  # type: ignore[untyped-decorator]
+@dequantize.register_fake
 def dequantize_shape(dtype: torch.dtype, rows: Tensor | None, _: int | None, *parts: Any) -> Tensor:
     q = unchecked(parts)
     return q.codes.new_empty(q.shape if rows is None else (*rows.shape, *q.shape[-1:]), dtype=dtype)
@@ -156,7 +157,7 @@ def reorder_scales(scale_layout: str, *parts: Any) -> Any:
     return _eager.reorder_scales(quantized_in(parts), scale_layout).scales
 
 
-@reorder_scales.register_fake  # type: ignore[untyped-decorator]
+@reorder_scales.register_fake
 def reorder_scales_shape(scale_layout: str, *parts: Any) -> Tensor:
     q = unchecked(parts)
     sides, counts = cut(library_of(q.codes), q.shape, q.stacked, q.group_ends)
@@ -181,7 +182,7 @@ def cast(x: Tensor, *arguments: Any) -> Any:
     return _codes.cast(x, _codes.Cast._make([*before, *words, threads]), None)
 
 
-@cast.register_fake  # type: ignore[untyped-decorator]
+@cast.register_fake
 def cast_shape(x: Tensor, to: str, source: str | None, shape: Shape | None, *_: Any) -> Tensor:
     target = format_of(to)
     if target.is_narrow:
@@ -204,7 +205,7 @@ def matmul(x: Tensor, bias: Any, experts: Any, dtype: object, threads: Any, *par
     return _eager.matmul(x, quantized_in(parts), bias, experts, dtype, threads, None)
 
 
-@matmul.register_fake  # type: ignore[untyped-decorator]
+@matmul.register_fake
 def matmul_shape(x: Tensor, bias: Any, experts: Any, dtype: Any, _: Any, *parts: Any) -> Tensor:
     q = unchecked(parts)
     _eager.check_factors(tuple(x.shape), q, experts)
@@ -252,6 +253,6 @@ def decoded_product(x: Tensor, experts: Tensor | None, transposed: bool, *parts:
         return y
 
 
-@decoded_product.register_fake  # type: ignore[untyped-decorator]
+@decoded_product.register_fake
 def decoded_product_shape(x: Tensor, _: Any, transposed: bool, *parts: Any) -> Tensor:
     return x.new_empty((*x.shape[:-1], unchecked(parts).shape[-2 if transposed else -1]))

@@ -118,9 +118,9 @@ class Weights:
     def read(self, entry: Entry) -> Tensor:
         pieces = tuple(self.reader.read(entry).values())
         if entry.scheme is None:
-            return pieces[0]  # type: ignore[no-any-return]
+            return pieces[0]
         if len(entry.shape) not in (2, 3):
-            return pieces[0].dequantize("float32")  # type: ignore[no-any-return]
+            return pieces[0].dequantize("float32")
         weight = PackedWeight(Arrangement(pieces, self.dtype, entry.transposed))
         self.packed_elements[entry.name] = weight.numel()
         return weight if self.packed else weight.dequantize()
@@ -153,7 +153,7 @@ def freeze(model: torch.nn.Module, elements_read: dict[str, int]) -> None:
     read, kept = sum(elements_read.values()), sum(weight.numel() for weight in packed)
     if kept < read:
         warnings.warn(
-            f"{1 - kept / read:.1%} of the quantized weights are held decoded, because transformers "
-            "reorders or merges them in a way that their blocks do not allow",
+            f"{1 - kept / read:.1%} of the quantized weights are held decoded, because "
+            "transformers reorders or merges them in a way that their blocks do not allow",
             stacklevel=3,
         )

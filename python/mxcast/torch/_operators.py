@@ -18,22 +18,22 @@ ops = torch.ops.mxcast
 
 
 # The compiler runs these four as it traces, and keeps their results.
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def scheme_named(name: str) -> str:
     return Layout(name, 0, 0, "linear", None, (None, None)).scheme
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def dtype_named(kind: object) -> str:
     return value_dtype(kind)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def format_named(kind: object) -> str:
     return name_of(kind)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+@torch.compiler.assume_constant_result
 def warn_of_gradient() -> None:
     _tracing.warn_of_gradient()
 
@@ -57,9 +57,8 @@ def quantize(x: Tensor, options: Options, outs: dict[str, Any]) -> list[Quantize
 
 def quantize_rows(x: Tensor, options: Options, orientation: str, out: Any, rows: Any) -> None:
     check_quantized(out, "out")
-    *flat, _ = flat_options(options, x)
-    flat[ROTATION] = text_of(options.rotation_of(orientation))
-    ops.quantize_into(x, orientation, rows, *flat, None, *flat_parts(out))
+    flat = flat_options(options.for_one(orientation), x)
+    ops.quantize_into(x, orientation, rows, *flat, *flat_parts(out))
 
 
 def fake_quantize(x: Tensor, options: Options, orientation: str, out: Any) -> Tensor:
@@ -133,9 +132,6 @@ def as_tensor(given: Any, dtype: str, like: Any) -> Any:
     return torch.full((), value, dtype=getattr(torch, dtype), device=like.device)
 
 
-ROTATION = 8  # Its place among the flat options.
-
-
 def flat_options(options: Options, x: Tensor) -> list[Any]:
     offset = options.seed_offset
     # An offset in device memory would ask for stochastic rounding.
@@ -149,6 +145,7 @@ def flat_options(options: Options, x: Tensor) -> list[Any]:
         *(bool(options.square_blocks), text_of(options.rotation), bool(options.stacked)),
         *(options.group_ends, options.threads, options.scale_layout),
         text_of(options.column_rotation, "column_rotation"),
+        None if options.importance is None else options.importance.detach(),
     ]
 
 

@@ -1,6 +1,7 @@
 """A tensor that looks like a model's weight, and holds its codes."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -26,7 +27,7 @@ class PackedWeight(Tensor):
     _arrangement: Arrangement
 
     @staticmethod
-    def __new__(cls, arrangement: Arrangement) -> "PackedWeight":  # type: ignore[no-untyped-def]
+    def __new__(cls, arrangement: Arrangement) -> "PackedWeight":
         self: PackedWeight = Tensor._make_wrapper_subclass(
             cls, arrangement.shape, dtype=arrangement.dtype, device=arrangement.device
         )
@@ -40,7 +41,7 @@ class PackedWeight(Tensor):
         """`__new__` has done it all."""
 
     @property
-    def nbytes(self) -> int:  # type: ignore[override]
+    def nbytes(self) -> int:
         """The bytes of its codes and scales."""
         return sum(piece.nbytes for piece in self._arrangement.pieces)
 
@@ -48,7 +49,7 @@ class PackedWeight(Tensor):
         """The plain weight."""
         return decoded(self._arrangement)
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         schemes = ", ".join(dict.fromkeys(piece.scheme for piece in self._arrangement.pieces))
         return f"PackedWeight({schemes}, {tuple(self.shape)}, {self.dtype}, {self.device})"
 
@@ -89,7 +90,7 @@ class PackedWeight(Tensor):
         if name == "aten::copy_" and all(isinstance(each, cls) for each in args[:2]):
             return overwrite(*args[:2])
         written = (a.alias_info and a.alias_info.is_write for a in func._schema.arguments)
-        if any(is_written and isinstance(x, cls) for is_written, x in zip(written, args)):
+        if any(isinstance(x, cls) for x in compress(args, written)):
             raise RuntimeError(f"a packed weight cannot be changed in place, as {name} would")
         # Under `inference_mode`, an operation such as `matmul` arrives before it is broken down.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:

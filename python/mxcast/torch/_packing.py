@@ -72,7 +72,7 @@ def weight_names(layer: nn.Module, name: str) -> list[str]:
 def has_transposed_experts(layer: Any) -> bool:
     if hasattr(layer, "is_transposed") or not hasattr(layer, "gate_up_proj"):
         return bool(getattr(layer, "is_transposed", False))
-    # With H hidden and I inner values, they are [2I, H] and [H, I], or transposed [H, 2I] and [I, H].
+    # With H hidden and I inner values, they are [2I, H] and [H, I], or else [H, 2I] and [I, H].
     return bool(layer.gate_up_proj.shape[1] == layer.down_proj.shape[2])
 
 

@@ -24,11 +24,11 @@ def product(x: Tensor, weight: Arrangement, experts: Any = None, bias: Any = Non
     pieces, results = weight.pieces, []
     if not weight.transposed:
         # The sum runs across the blocks, as it does for x's gradient.
-        shares = zip(x.split([q.shape[-2] for q in pieces], -1), pieces)  # type: ignore[no-untyped-call]
+        shares = zip(x.split([q.shape[-2] for q in pieces], -1), pieces, strict=True)
         y: Any = sum(
             ops.decoded_product(each, experts, False, *flat_parts(q)) for each, q in shares
         )
-        return y if bias is None else y + bias  # type: ignore[no-any-return]
+        return y if bias is None else y + bias
     threads = torch.get_num_threads()
     for q in pieces:
         if q.scheme not in MULTIPLIED or x.dtype not in VALUE_DTYPES:
@@ -38,7 +38,7 @@ def product(x: Tensor, weight: Arrangement, experts: Any = None, bias: Any = Non
         else:
             results.append(matmul(x, q, experts=experts, threads=threads))
     y = results[0] if len(results) == 1 else torch.cat(results, -1)
-    return y if bias is None else y + bias  # type: ignore[no-any-return]
+    return y if bias is None else y + bias
 
 
 def is_packed(*operands: object) -> tuple[bool, ...]:
@@ -50,7 +50,7 @@ def mm(left: Any, right: Any, *out_dtype: object) -> Tensor | None:
     if out_dtype:
         return None
     if is_packed(left, right) == (True, False):
-        return mm(right.mT, left.turned()).mT.contiguous()  # type: ignore[union-attr]
+        return mm(right.mT, left.turned()).mT.contiguous()
     if is_packed(left, right) != (False, True):
         return None
     if right.ndim == 2:

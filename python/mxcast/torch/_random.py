@@ -41,6 +41,6 @@ def cast(x: Tensor, to: object, **options: Any) -> Tensor:
     """
     if options.get("rounding") == "sr" and options.get("seed") is None:
         seed = new_seed(torch.device("cpu")).item()
-        torch._check(seed >= 0)  # type: ignore[no-untyped-call]
+        torch._check(seed >= 0)
         options = {**options, "seed": seed}
     return _cast.cast(x, to, **options)

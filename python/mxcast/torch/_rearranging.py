@@ -58,7 +58,8 @@ class Arrangement:
 
 def stack_of(matrices: Sequence[Quantized[Tensor]]) -> Quantized[Tensor]:
     first, arrays = matrices[0], [(q.codes, q.scales, q.global_scale) for q in matrices]
-    parts: Any = [None if each[0] is None else torch.stack(each) for each in zip(*arrays)]
+    kinds = zip(*arrays, strict=True)
+    parts: Any = [None if each[0] is None else torch.stack(each) for each in kinds]
     shape = (len(matrices), *first.shape)
     return Quantized(first.scheme, shape, *parts, dtype=first.dtype, stacked=True)
 

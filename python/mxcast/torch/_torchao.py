@@ -132,6 +132,6 @@ def regrouped(array: Tensor, old_bits: int, new_bits: int) -> Tensor:
     def shifts(bits: int) -> Tensor:
         return torch.arange(0, 24, bits, dtype=torch.int32, device=array.device)
 
-    words = (array.unflatten(-1, (-1, 24 // old_bits)).int() << shifts(old_bits)).sum(-1)  # type: ignore[no-untyped-call]
+    words = (array.unflatten(-1, (-1, 24 // old_bits)).int() << shifts(old_bits)).sum(-1)
     parts: Tensor = words[..., None] >> shifts(new_bits) & (1 << new_bits) - 1
     return parts.flatten(-2).to(torch.uint8)

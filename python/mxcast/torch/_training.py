@@ -92,7 +92,7 @@ class TrainingLinear(nn.Linear):
         if not x.is_meta and torch.is_autocast_enabled(x.device.type):
             dtype = torch.get_autocast_dtype(x.device.type)
             x, weight = x.to(dtype), weight.to(dtype)
-        y: Tensor = Product.apply(x, weight, self.recipe)  # type: ignore[no-untyped-call]
+        y: Tensor = Product.apply(x, weight, self.recipe)
         y = y if self.bias is None else y + self.bias.to(y.dtype)
         return y.reshape(*input.shape[:-1], self.out_features)
 

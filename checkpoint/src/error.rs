@@ -131,11 +131,12 @@ macro_rules! bail {
 }
 
 macro_rules! ensure {
-    ($holds:expr, $($error:tt)+) => {
-        if !$holds {
+    ($holds:expr, $($error:tt)+) => {{
+        let holds: bool = $holds;
+        if !holds {
             $crate::error::bail!($($error)+);
         }
-    };
+    }};
 }
 
 pub(crate) use {bail, ensure, error};

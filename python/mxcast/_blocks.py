@@ -77,7 +77,8 @@ def quantize(
             return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends, threads, scale_layout, None, importance),
+        *(square_blocks, rotation, stacked, group_ends, threads, scale_layout),
+        importance=importance,
     )
     x, way = without_gradient(x), way_for(x, _eager)
     if rows is None:
@@ -161,7 +162,8 @@ def fake_quantize(
             return out
     options = Options(
         *(scheme, scale_rule, rounding, seed, seed_offset, global_scale, global_amax),
-        *(square_blocks, rotation, stacked, group_ends, threads, "linear", None, importance),
+        *(square_blocks, rotation, stacked, group_ends, threads),
+        importance=importance,
     )
     result: Array = way_for(x, _eager, x).fake_quantize(x, options, orientation, out)
     return result

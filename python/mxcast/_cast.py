@@ -50,7 +50,7 @@ def cast(
     """
     if (
         out is not None
-        and source is shape is rounding is seed is None
+        and (source, shape, rounding, seed) == (None, None, None, None)
         and type(scale_exp) is type(seed_offset) is int
         and seed_offset == 0
         and is_eager_tensor(x)

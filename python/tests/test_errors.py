@@ -78,7 +78,7 @@ REFUSED = {
         (lambda: quantize(X, "mxfp4", rounding="rne", seed=1), "need stochastic rounding"),
         (lambda: quantize(X, "mxfp4", threads=0), "threads must be at least 1"),
         (lambda: quantize(X, "mxfp8", out=Q), "is 2x64 mxfp4, but the request makes"),
-        (lambda: quantize(ONES.to("meta"), "mxfp4"), "CPU or a CUDA device, not meta"),
+        (lambda: dequantize(ON_TORCH, out=ONES.to("meta")), "CPU or a CUDA device, not meta"),
         (lambda: dequantize(Q, out=X.T.copy()), "wrong shape for out"),
         (lambda: dequantize(Q, out=read_only()), "read-only"),
         (lambda: dequantize(ON_TORCH, out=ONES.clone().requires_grad_()), "requires a gradient"),

@@ -67,7 +67,7 @@ class _Rows:
     def entry(self, numbers: torch.Tensor, tokens: int) -> Entry:
         """For a matrix or stack of these rows. Rows that are joined have the same input."""
         experts = numbers.shape[:-1]
-        firsts = torch.bucketize(numbers[..., 0].flatten(), self._ends, right=True)
+        firsts = torch.bucketize(numbers[..., 0].flatten().contiguous(), self._ends, right=True)
         matrices = [self._matrices[index] for index in firsts.tolist()]
         counts = torch.tensor([layer.tokens[expert] for layer, expert in matrices])
         squares = torch.stack([layer.input_squares[expert].cpu() for layer, expert in matrices])
@@ -118,7 +118,7 @@ def _stored_shapes(model: Any) -> dict[str, list[int]]:
         if not isinstance(config, str):
             return {}
         folder = Path(config).parent
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}

@@ -57,9 +57,8 @@ def load_model(
         **options,
     )
     # transformers would go on with random weights in their place.
-    if report["missing_keys"] and report["unexpected_keys"]:
-        missing, unknown = min(report["missing_keys"]), min(report["unexpected_keys"])
-        raise ValueError(f"{folder_or_id} does not fit {name}: it has {unknown}, and no {missing}")
+    if missing := report["missing_keys"]:
+        raise ValueError(f"{folder_or_id} does not fit {name}: it has no {min(missing)}")
     model.name_or_path = model.config.name_or_path = os.fspath(folder_or_id)
     if model.can_generate():
         model.generation_config = generation_config_in(folder)

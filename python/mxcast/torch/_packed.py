@@ -1,6 +1,7 @@
 """A tensor that looks like a model's weight, and holds its codes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import compress
 from typing import Any
 
@@ -84,9 +85,12 @@ class PackedWeight(Tensor):
         inner = _pytree.tree_map_only(cls, lambda weight: weight._arrangement, args)
         handle = PRODUCTS.get(name) or REARRANGEMENTS.get(name)
         if handle and "out" not in kwargs and (result := handle(*inner, **kwargs)) is not None:
-            if isinstance(result, list):
-                return [cls(each) for each in result]
-            return cls(result) if isinstance(result, Arrangement) else result
+            if isinstance(result, Tensor):
+                return result
+            # A view must be of its base's kind, whatever mode it is taken in.
+            differs = func.is_view and args[0].is_inference() != torch.is_inference_mode_enabled()
+            with torch.inference_mode(args[0].is_inference()) if differs else nullcontext():
+                return list(map(cls, result)) if isinstance(result, list) else cls(result)
         if name == "aten::copy_" and all(isinstance(each, cls) for each in args[:2]):
             return overwrite(*args[:2])
         written = (a.alias_info and a.alias_info.is_write for a in func._schema.arguments)

@@ -50,7 +50,8 @@ def mm(left: Any, right: Any, *out_dtype: object) -> Tensor | None:
     if out_dtype:
         return None
     if is_packed(left, right) == (True, False):
-        return mm(right.mT, left.turned()).mT.contiguous()
+        turned: Tensor = mm(right.mT, left.turned())
+        return turned.mT.contiguous()
     if is_packed(left, right) != (False, True):
         return None
     if right.ndim == 2:

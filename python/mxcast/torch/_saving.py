@@ -34,8 +34,8 @@ def save_pretrained(
     model.config.dtype, model.config.architectures = model.dtype, [type(model).__name__]
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {name: stored(tensor.cpu()) for name, tensor in state.items()}
-    config = model.config.to_json_string()
-    config = write(tensors, folder / "model.safetensors", {"format": "pt"}, config)
+    plain = model.config.to_json_string()
+    config = write(tensors, folder / "model.safetensors", {"format": "pt"}, plain) or plain
     if model.can_generate():
         model.generation_config.save_pretrained(folder)
     (folder / "config.json").write_text(config, encoding="utf-8")

@@ -84,7 +84,8 @@ class TrainingLinear(nn.Linear):
         """A layer with the very parameters of `linear`."""
         layer = cls(linear.in_features, linear.out_features, device="meta", recipe=recipe)
         layer.weight, layer.bias = linear.weight, linear.bias
-        return layer.train(linear.training)
+        layer.train(linear.training)
+        return layer
 
     def forward(self, input: Tensor) -> Tensor:
         x = input.reshape(-1, input.shape[-1])

@@ -4,19 +4,38 @@
 
 use crate::double;
 use crate::float::{self, Float, sum_to_odd};
+use crate::parse::Slot;
+use crate::registers::Registers;
 use crate::variables::LOCAL_WINDOW;
 
 pub const LANES: usize = 32;
 pub type Lanes = [u64; LANES];
-pub type Operation = Box<dyn Fn(&Lanes, &Lanes, &Lanes) -> Lanes + Send + Sync>;
+/// It takes the registers, the output, the inputs and the active lanes.
+pub type Operation = Box<dyn Fn(&mut Registers, Slot, [Slot; 3], u32) + Send + Sync>;
 
 pub fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Operation {
-    Box::new(move |a, b, c| std::array::from_fn(|lane| compute(a[lane], b[lane], c[lane])))
+    Box::new(move |registers, out, [a, b, c], active| {
+        let (mut values, a, b, c) = (registers[out], &registers[a], &registers[b], &registers[c]);
+        if active == u32::MAX {
+            for lane in 0..LANES {
+                values[lane] = compute(a[lane], b[lane], c[lane]);
+            }
+        } else {
+            for lane in lanes(active) {
+                values[lane] = compute(a[lane], b[lane], c[lane]);
+            }
+        }
+        registers[out] = values;
+    })
 }
 
 /// The lanes whose bits are set.
-pub fn lanes(mask: u32) -> impl Iterator<Item = usize> {
-    (0..LANES).filter(move |lane| mask >> lane & 1 == 1)
+pub fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (mask != 0).then(|| mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        lowest
+    })
 }
 
 pub fn low_bits(value: u64, bits: u32) -> u64 {
@@ -218,19 +237,26 @@ fn compare_floats(
     }))
 }
 
-/// Arithmetic on `count` packed values. Products of these types are exact in an `f64`.
+/// Arithmetic on one `f32`, or on two packed values. Products of these types are exact in an `f64`.
 fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Operation> {
     fn packed(
         kind: Float,
         count: u32,
         compute: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static,
     ) -> Operation {
+        // With its format known here, the commonest case is several times as fast.
+        if count == 1 {
+            let value = |register: u64| float::F32.value(register);
+            return each_lane(move |a, b, c| {
+                float::F32.nearest(compute(value(a), value(b), value(c)))
+            });
+        }
         each_lane(move |a, b, c| {
             let part = |shift: u32| {
                 let value = |register: u64| kind.value(low_bits(register >> shift, kind.bits()));
                 kind.nearest(compute(value(a), value(b), value(c))) << shift
             };
-            (0..count).map(|index| part(index * kind.bits())).sum()
+            part(0) | part(kind.bits())
         })
     }
     Some(match (name, inputs) {

@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 
 use crate::alu::{LANES, Lanes, lanes};
 use crate::parse::{Action, Space};
+use crate::registers::Registers;
 
 const BANKS: u64 = 32;
 
 /// The turns that an instruction takes beyond the least.
-pub fn of_action(action: &Action, registers: &[Lanes], active: u32) -> usize {
+pub fn of_action(action: &Action, registers: &Registers, active: u32) -> usize {
     let (base, offset, size, active) = match *action {
         Action::Load { space: Space::Shared, outs: ref words, bytes, base, offset, .. }
         | Action::Store { space: Space::Shared, inputs: ref words, bytes, base, offset } => {

@@ -1,6 +1,6 @@
 //! Floating-point formats as the PTX ISA describes them, by way of `f64`.
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Float {
     exponent_bits: u32,
     mantissa_bits: u32,
@@ -19,6 +19,12 @@ pub const E2M1: Float = Float { exponent_bits: 2, mantissa_bits: 1, non_finite: 
 
 fn two_to(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// Rounds a value from 0 to 2^52 to an integer. The sum's last place is worth 1, so the addition does
+/// it, where `round_ties_even` would call the C library.
+fn to_even(value: f64) -> f64 {
+    value + two_to(52) - two_to(52)
 }
 
 impl Float {
@@ -46,14 +52,18 @@ impl Float {
     /// A NaN whose sign and payload follow from `seed`; any code at all, if the format has no NaN.
     pub fn any_nan(self, seed: u64) -> u64 {
         let noise = (seed ^ 0x5bd1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.bits());
-        let nan = noise | (self.limit() % self.sign());
-        if self.has_infinity() && nan % self.sign() == self.limit() { nan | 1 } else { nan }
+        let nan = noise | (self.limit() & (self.sign() - 1));
+        if self.has_infinity() && nan & (self.sign() - 1) == self.limit() { nan | 1 } else { nan }
     }
 
+    #[inline]
     pub fn value(self, bits: u64) -> f64 {
-        let magnitude = bits % self.sign();
+        let magnitude = bits & (self.sign() - 1);
+        if self == F32 && magnitude <= self.limit() {
+            return f32::from_bits(bits as u32).into();
+        }
         let (exponent, mantissa) =
-            (magnitude >> self.mantissa_bits, magnitude % (1 << self.mantissa_bits));
+            (magnitude >> self.mantissa_bits, magnitude & ((1 << self.mantissa_bits) - 1));
         let steps = if exponent == 0 { mantissa } else { mantissa + (1 << self.mantissa_bits) };
         let value = if magnitude < self.limit() {
             steps as f64
@@ -71,13 +81,17 @@ impl Float {
     }
 
     /// `.rn`: to nearest even, with overflow to Inf.
+    #[inline]
     pub fn nearest(self, value: f64) -> u64 {
-        self.round(value, f64::round_ties_even, self.limit())
+        if self == F32 && !value.is_nan() {
+            return (value as f32).to_bits().into();
+        }
+        self.round(value, to_even, self.limit())
     }
 
     /// `.rn.satfinite`: overflow and Inf give the largest finite value.
     pub fn nearest_finite(self, value: f64) -> u64 {
-        self.round(value, f64::round_ties_even, self.limit() - 1)
+        self.round(value, to_even, self.limit() - 1)
     }
 
     /// `.rz`: only Inf gives Inf.
@@ -99,7 +113,7 @@ impl Float {
         }
         let magnitude = value.abs().min(two_to(200));
         let exponent = ((magnitude.to_bits() >> 52) as i64 - 1023).max(self.min_exponent());
-        let steps = to_integer(magnitude / two_to(exponent - i64::from(self.mantissa_bits)));
+        let steps = to_integer(magnitude * two_to(i64::from(self.mantissa_bits) - exponent));
         let code = (((exponent - self.min_exponent()) as u64) << self.mantissa_bits) + steps as u64;
         code.min(ceiling) | if value.is_sign_negative() { self.sign() } else { 0 }
     }

@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 
-use crate::alu::{LANES, Lanes};
+use crate::alu::LANES;
 use crate::memory::{Allocation, Memory};
 use crate::parse::{BLOCK_ID, BLOCK_THREADS, GRID_BLOCKS, Kernel, THREAD_ID};
 use crate::races::Actor;
+use crate::registers::Registers;
 use crate::warp::{Warp, Watched};
 use crate::{CONTROLS, Fault, Launch, Result, code, fault, note};
 
@@ -22,13 +23,7 @@ pub fn unwritten(bytes: usize) -> Memory {
 }
 
 pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[Vec<u8>], memory: &Memory) -> Result<()> {
-    let junk = |slot: usize, lane: usize| {
-        ((slot * LANES + lane + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    };
-    let slots = kernel.slots.iter().enumerate();
-    let mut fresh: Vec<Lanes> = slots
-        .map(|(slot, constant)| std::array::from_fn(|lane| constant.unwrap_or(junk(slot, lane))))
-        .collect();
+    let mut fresh = Registers::new(&kernel.slots);
     let [across, down] = shape.blocks.map(u64::from);
     fresh[BLOCK_THREADS] = [shape.threads.into(); LANES];
     (fresh[GRID_BLOCKS[0]], fresh[GRID_BLOCKS[1]]) = ([across; LANES], [down; LANES]);

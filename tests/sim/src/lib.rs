@@ -16,6 +16,7 @@ mod grid;
 mod memory;
 mod parse;
 mod races;
+mod registers;
 mod state;
 mod stream;
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::grid::unwritten;
 use crate::memory::Memory;
 use crate::parse::{Action, Kernel, Slot, Space};
 use crate::races::{Access, Actor, History};
+use crate::registers::Registers;
 use crate::{Fault, Result, banks, code, fault, note};
 
 /// Far more than any of the kernels takes, so that an endless loop fails instead of hanging.
@@ -33,7 +34,7 @@ fn little_endian(bytes: &[u8]) -> u64 {
 pub struct Warp<'a> {
     /// Its first lane.
     pub first: Actor,
-    registers: Vec<Lanes>,
+    registers: Registers,
     /// Positions, each with its lanes, the furthest behind last.
     groups: Vec<(usize, u32)>,
     /// All the lanes that started.
@@ -55,7 +56,7 @@ impl<'a> Warp<'a> {
         kernel: &Kernel,
         first: Actor,
         mask: u32,
-        registers: Vec<Lanes>,
+        registers: Registers,
         arguments: &'a [Vec<u8>],
         [global, shared]: [&'a Watched; 2],
         is_recorded: bool,
@@ -218,8 +219,7 @@ impl<'a> Warp<'a> {
         }
         match *action {
             Action::Compute { ref operation, out, inputs: [a, b, c] } => {
-                let values = operation(&self.registers[a], &self.registers[b], &self.registers[c]);
-                self.set(out, &values, active);
+                operation(&mut self.registers, out, [a, b, c], active);
             }
             Action::Split { outs: [low, high], input, half_bits } => {
                 let values = self.registers[input];

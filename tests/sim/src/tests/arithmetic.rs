@@ -1,12 +1,15 @@
 //! The simulator's conversions and arithmetic, against golden data and this CPU.
 
-use crate::alu::{self, LANES};
+use crate::alu;
+use crate::registers::Registers;
 
 fn compute(opcode: &str, inputs: &[u64]) -> u64 {
     let operation =
         alu::decode(&opcode.split('.').collect::<Vec<_>>(), inputs.len()).expect(opcode);
-    let input = |index: usize| [inputs.get(index).copied().unwrap_or(0); LANES];
-    operation(&input(0), &input(1), &input(2))[0]
+    let slots = [0, 1, 2].map(|index| Some(inputs.get(index).copied().unwrap_or(0)));
+    let mut registers = Registers::new(&slots);
+    operation(&mut registers, 0, [0, 1, 2], 1);
+    registers[0][0]
 }
 
 fn rows(table: &'static str) -> impl Iterator<Item = Vec<&'static str>> {

@@ -1,0 +1,164 @@
+"""Models that stay packed agree with those that transformers loads from `mxcast dequantize`."""
+
+import copy
+import io
+
+import mxcast
+import pytest
+import torch
+import transformers
+from mxcast.torch import PackedWeight, load_model, quantize_
+from support import DEVICE, assert_same, distance, values
+
+TEXT = {
+    "vocab_size": 96,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "initializer_range": 0.1,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+# With every expert chosen, rounding cannot change a token's route.
+MODELS = {
+    "llama": {"tie_word_embeddings": True, "attention_bias": True},
+    "qwen3_moe": {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 32},
+    "llama4_text": {"num_local_experts": 3, "num_experts_per_tok": 3, "intermediate_size_mlp": 96},
+    "gpt_oss": {"num_local_experts": 3, "num_experts_per_tok": 3},
+}
+IDS = torch.randint(3, 96, (2, 9), generator=torch.Generator().manual_seed(0)).to(DEVICE)
+# Rounding x to int8 moves a product by about 0.6%, and quantizing the weights by 10%.
+TOLERANCE = 0.03
+
+
+def plain_model(model_type):
+    config = transformers.AutoConfig.for_model(model_type, **TEXT | MODELS[model_type])
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+def converted(folder, model_type, scheme, **flags):
+    """The plain model, and the one that its conversion in `folder / "packed"` decodes to."""
+    (plain := plain_model(model_type)).save_pretrained(folder / "plain")
+    mxcast.convert(folder / "plain", folder / "packed", scheme, **flags)
+    return plain.to(DEVICE), decoded(folder / "packed")
+
+
+def decoded(folder):
+    mxcast.convert(folder, folder.with_suffix(".decoded"), None)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder.with_suffix(".decoded"))
+    return model.to(DEVICE)
+
+
+@torch.no_grad()
+def logits(model):
+    return model(IDS).logits
+
+
+def packed_names(model):
+    return {name for name, each in model.named_parameters() if isinstance(each, PackedWeight)}
+
+
+def plain_weights(model):
+    state = model.state_dict().items()
+    return {name: x.dequantize() if isinstance(x, PackedWeight) else x for name, x in state}
+
+
+@pytest.fixture
+def never_decoded(monkeypatch):
+    """Call it, and a weight that is decoded whole from then on is a failure."""
+    return lambda: monkeypatch.setattr(PackedWeight, "dequantize", lambda x: pytest.fail(str(x)))
+
+
+@pytest.mark.filterwarnings("ignore:.*(transformers|vLLM|SGLang|are kept)")
+@pytest.mark.parametrize(
+    ("model_type", "scheme"),
+    [
+        *(("llama", scheme) for scheme in ("nvfp4", "mxfp6_e2m3", "fp8_row")),
+        *(("qwen3_moe", scheme) for scheme in ("nvfp4", "mxfp8_e4m3")),
+        ("llama4_text", "nvfp4"),
+        ("gpt_oss", "mxfp4"),
+    ],
+)
+def test_a_model_runs_packed_and_is_saved(tmp_path, model_type, scheme, never_decoded):
+    plain, expected = converted(tmp_path, model_type, scheme)
+    model = load_model(tmp_path / "packed", device=DEVICE)
+    assert_same(plain_weights(model), dict(expected.state_dict()))
+    assert_same(
+        logits(load_model(tmp_path / "packed", device=DEVICE, packed=False)), logits(expected)
+    )
+    changed = {n for n, x in plain.named_parameters() if not x.equal(expected.get_parameter(n))}
+    assert packed_names(model) == changed
+
+    never_decoded()
+    assert distance(logits(model), logits(expected)) < TOLERANCE
+    assert distance(logits(plain), logits(expected)) > distance(logits(model), logits(expected))
+    assert model.generate(IDS, max_new_tokens=3, min_new_tokens=3).shape == (2, 12)
+    with torch.inference_mode():
+        assert distance(model(IDS).logits, logits(expected)) < TOLERANCE
+
+    model.save_pretrained(tmp_path / "saved")
+    assert_same(logits(load_model(tmp_path / "saved", device=DEVICE)), logits(model))
+    assert_same(logits(decoded(tmp_path / "saved")), logits(expected))
+    assert packed_names(model.to(torch.bfloat16)) == changed
+    assert distance(logits(model), logits(expected)) < 2 * TOLERANCE
+
+
+@pytest.mark.filterwarnings("ignore:.*transformers")
+@pytest.mark.parametrize("implementation", ["eager", "batched_mm", "grouped_mm"])
+def test_each_way_to_run_experts_keeps_them_packed(tmp_path, implementation, never_decoded):
+    _, expected = converted(tmp_path, "qwen3_moe", "nvfp4")
+    model = load_model(tmp_path / "packed", device=DEVICE, experts_implementation=implementation)
+    never_decoded()
+    assert distance(logits(model), logits(expected)) < TOLERANCE
+
+
+@pytest.mark.parametrize(("model_type", "scheme"), [("llama", "nvfp4"), ("qwen3_moe", "mxfp4")])
+def test_quantize_gives_the_commands_bits(tmp_path, model_type, scheme):
+    model, expected = converted(tmp_path, model_type, scheme)
+    quantize_(model, scheme)
+    assert_same(plain_weights(model), dict(expected.state_dict()))
+    model.save_pretrained(tmp_path / "saved")
+    assert_same(logits(decoded(tmp_path / "saved")), logits(expected))
+
+
+def test_a_packed_model_is_copied_loaded_and_compiled():
+    model, other = plain_model("llama").to(DEVICE), plain_model("llama").to(DEVICE)
+    for each in (model, other):
+        quantize_(each, "nvfp4", filter=lambda _, name: "mlp" in name)
+    assert len(packed_names(model)) == 6
+    torch.save(model.state_dict(), file := io.BytesIO())
+    other.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    for each in (other, copy.deepcopy(model), compiled):
+        assert_same(logits(each), logits(model))
+    moved = model.to("meta").model.layers[0].mlp.up_proj.weight
+    assert moved.is_meta and moved._arrangement.pieces[0].codes.is_meta
+
+
+def test_a_packed_layer_passes_gradients_to_its_input_and_cannot_change():
+    layer, x = torch.nn.Linear(70, 8, device=DEVICE), values(2, 3, 70).requires_grad_()
+    quantize_(layer, "mxint8")
+    assert layer.weight.nbytes == 8 * 3 * 33 and not layer.weight.requires_grad
+    layer(x).backward(gradient := values(2, 3, 8, seed=1))
+    torch.testing.assert_close(x.grad, gradient @ layer.weight.dequantize())
+    torch.testing.assert_close(layer.bias.grad, gradient.sum((0, 1)))
+    assert_same(layer.weight.sum(0), layer.weight.dequantize().sum(0))
+    with pytest.raises(RuntimeError, match="cannot be changed in place"):
+        layer.weight.mul_(2)
+    with pytest.raises(ValueError, match="nothing to quantize"):
+        quantize_(layer, "mxfp4")
+
+
+def test_what_is_no_model_is_refused(tmp_path):
+    with pytest.raises(NotADirectoryError, match="neither a model's folder nor an id"):
+        load_model(tmp_path / "missing")
+    plain_model("llama").save_pretrained(tmp_path)
+    tensors = mxcast.load(tmp_path, "torch")
+    del tensors["model.norm.weight"]
+    mxcast.save(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="model.norm.weight"):
+        load_model(tmp_path)

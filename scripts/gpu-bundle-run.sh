@@ -10,7 +10,7 @@ out=${OUT:-gpu-results}
 mkdir -p "$out"
 unset MXCAST_TEST_CPU_ONLY
 export MXCAST_REQUIRE_GPU=${MXCAST_REQUIRE_GPU:-1} MXCAST_BINARY=$here/mxcast
-export MXCAST_USER_KERNELS=$here/user-kernels
+export MXCAST_USER_KERNELS=$here/user-kernels MXCAST_TEST_EVERY_TIER=1
 
 tests() {
     local status=0

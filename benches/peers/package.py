@@ -1,4 +1,4 @@
-"""Times the Python package, with out=, beside the Rust call on the same PyTorch tensors."""
+"""Times the Python package, with out=, beside the Rust call and `torch.add`."""
 
 import argparse
 from collections.abc import Iterator
@@ -44,10 +44,13 @@ def main() -> None:
     for shape in SHAPES:
         x = torch.randn(shape, device=device).bfloat16()
         for name, python, rust in pairs(engine, x):
-            contenders = {"Python": partial(batch, python), "Rust": partial(batch, rust)}
+            add: Work = partial(torch.add, x, x, out=torch.empty_like(x))
+            works = {"Python": python, "Rust": rust, "add": add}
+            contenders = {side: partial(batch, work) for side, work in works.items()}
             times = alternate(contenders, wall_clock, rounds=21)
-            ours, theirs = (times[side] / CALLS_A_BATCH * 1e6 for side in contenders)
-            print(f"{shape!s:13} {name:18} {ours:9.1f} µs, {ours / theirs:6.2f} times Rust's")
+            ours, theirs, added = (times[side] / CALLS_A_BATCH * 1e6 for side in contenders)
+            ratios = f"{ours / theirs:6.2f} times Rust's, {ours / added:5.2f} times torch.add's"
+            print(f"{shape!s:13} {name:18} {ours:9.1f} µs, {ratios}")
 
 
 if __name__ == "__main__":

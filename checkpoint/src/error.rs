@@ -36,6 +36,8 @@ pub enum ErrorKind {
     NoSuchTensor,
     /// The request does not fit the tensor or the checkpoint.
     InvalidRequest,
+    /// The calibration file has the statistics of another model.
+    OtherModel,
     /// The input is quantized already, and the options do not ask to requantize it.
     AlreadyQuantized,
     /// No tensor would change.

@@ -12,7 +12,7 @@ use super::buffers::Buffers;
 use super::job::Job;
 use super::machine::{GPUS, announce, describe};
 use super::placed::{Placed, junk};
-use super::{Sample, assert_same, assert_same_quantized};
+use super::{Sample, assert_same, assert_same_quantized, turns};
 
 #[derive(Clone, Copy)]
 pub enum Backend {
@@ -62,7 +62,7 @@ pub fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
 }
 
 impl Backend {
-    /// Every SIMD level of this CPU, and every PTX tier.
+    /// Every SIMD level of this CPU, and every PTX tier unless they are [taking turns](turns).
     pub fn fast() -> impl Iterator<Item = Self> {
         let cpus = SimdLevel::available().map(|level| Self::Cpu(Cpu::new().simd(level).unwrap()));
         // The simulator is too slow under an emulator.
@@ -77,7 +77,7 @@ impl Backend {
                 }
             }
         });
-        cpus.chain(COMPARED.iter().map(Self::Gpu))
+        cpus.chain(turns::next_of(*COMPARED).iter().map(Self::Gpu))
     }
 
     pub fn all() -> impl Iterator<Item = Self> {

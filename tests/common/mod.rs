@@ -12,6 +12,7 @@ pub mod launches;
 pub mod machine;
 pub mod placed;
 pub mod product;
+pub mod turns;
 
 use std::fmt::Debug;
 

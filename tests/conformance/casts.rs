@@ -11,6 +11,7 @@ use rand::seq::IndexedRandom;
 use crate::common::backend::{Backend, Offsets, decode_everywhere, encode_everywhere};
 use crate::common::check::assert_everywhere;
 use crate::common::golden::packed;
+use crate::common::turns::Turns;
 use crate::common::{Rng, Sample, assert_same, message, narrow_formats, rng, sample};
 
 fn round_trip(rng: &mut Rng, codec: &Codec, len: usize, at: Offsets) {
@@ -41,6 +42,7 @@ fn every_length_of_tail() {
 
 #[test]
 fn seeded_options_lengths_and_offsets() {
+    let _turns = Turns::start();
     let mut rng = rng(2);
     for format in narrow_formats().flat_map(|format| [format; 30]) {
         let offset = *[0, 0, 8, u64::MAX - 63, rng.random()].choose(&mut rng).unwrap();

@@ -6,6 +6,7 @@ use mxcast::{Layout, Quantized, Recipe, bf16, f16};
 use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
 use crate::common::golden::packed;
 use crate::common::job::Job;
+use crate::common::turns::Turns;
 use crate::common::{Sample, mx_recipes, mx_schemes, narrow_formats};
 
 /// The general GPU kernels take these.
@@ -42,11 +43,13 @@ fn check_as_element<T: Sample>(binades: &[u16], binade: u16, max: u16) {
 
 #[test]
 fn every_f16_as_an_element() {
+    let _turns = Turns::start();
     check_as_element::<f16>(&[0, 1, 2, 3, 4, 7, 15, 17, 30], 1 << 10, f16::MAX.to_bits());
 }
 
 #[test]
 fn every_bf16_as_an_element() {
+    let _turns = Turns::start();
     check_as_element::<bf16>(&[0, 1, 2, 3, 4, 7, 8, 15, 18, 31, 32], 1 << 7, bf16::MAX.to_bits());
 }
 
@@ -84,11 +87,13 @@ fn every_f16_as_a_largest_magnitude() {
 
 #[test]
 fn every_bf16_as_a_largest_magnitude() {
+    let _turns = Turns::start();
     check_as_amax::<bf16>(7);
 }
 
 #[test]
 fn f32_on_and_beside_every_boundary() {
+    let _turns = Turns::start();
     // Every tie of every element format, and every rule's threshold, has at most 7 mantissa bits.
     let beside = |exponent: u32| {
         (0..128).flat_map(move |top| {

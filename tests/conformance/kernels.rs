@@ -13,6 +13,7 @@ use crate::common::kernels::{
     CAST_LEN, LONG_ROWS, Request, codecs, for_small_kernels, specialized,
 };
 use crate::common::machine::GPUS;
+use crate::common::turns::Turns;
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, finite_sample, rng, sample};
 
 fn round_trip<T: Sample>(rng: &mut Rng, (recipe, shape @ [rows, cols], gap): Request) {
@@ -46,6 +47,7 @@ fn every_kernel_of_f32() {
 
 #[test]
 fn every_kernel_of_f16() {
+    let _turns = Turns::start();
     every_kernel::<f16>();
 }
 
@@ -67,6 +69,7 @@ fn rows_that_end_within_a_vector_or_start_within_one() {
 
 #[test]
 fn fp8_rows_up_to_and_beyond_what_a_thread_block_holds() {
+    let _turns = Turns::start();
     let mut rng = rng(3);
     for cols in [120, 128, 136, 1024, 1032, 5000, 32768, 32776] {
         round_trip::<bf16>(&mut rng, (Recipe::new(Scheme::Fp8Row), [3, cols], 0));

@@ -10,6 +10,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
+use crate::common::turns::Turns;
 use crate::common::{
     Rng, Sample, assert_same, assert_same_quantized, finite_sample, mx_schemes, rng, sample,
 };
@@ -26,6 +27,7 @@ fn round_trip(rng: &mut Rng, recipe: &Recipe, shape: [usize; 2], at: Offsets) {
 
 #[test]
 fn empty_and_ragged_shapes() {
+    let _turns = Turns::start();
     let mut rng = rng(1);
     for &scheme in Scheme::ALL {
         for cols in [0, 1, 7, 8, 9, 31, 32, 33, 63, 64, 65, 100, 2049] {
@@ -41,6 +43,7 @@ fn empty_and_ragged_shapes() {
 
 #[test]
 fn every_number_of_blocks_in_the_last_warp() {
+    let _turns = Turns::start();
     let mut rng = rng(2);
     for scheme in mx_schemes().chain([Scheme::Nvfp4, Scheme::Nvfp4CompressedTensors]) {
         for blocks in (31..=65).chain([1, 255, 256, 257]) {
@@ -51,6 +54,7 @@ fn every_number_of_blocks_in_the_last_warp() {
 
 #[test]
 fn slices_that_start_at_any_element() {
+    let _turns = Turns::start();
     let mut rng = rng(3);
     for &scheme in Scheme::ALL {
         for start in 1..=16 {
@@ -89,6 +93,7 @@ fn any_recipe(rng: &mut Rng, scheme: Scheme) -> Recipe {
 
 #[test]
 fn seeded_shapes_strides_offsets_and_options() {
+    let _turns = Turns::start();
     let mut rng = rng(4);
     for &scheme in Scheme::ALL.iter().flat_map(|scheme| [scheme; 12]) {
         let recipe = any_recipe(&mut rng, scheme);

@@ -11,6 +11,7 @@ use mxcast_kernels::{Fp4x8, Fp6x32, Packed, Scale, Wide};
 use crate::common::backend::{Backend, Offsets};
 use crate::common::check::{assert_agree, assert_everywhere};
 use crate::common::golden::{self, Case, hex, packed, rows, unpacked};
+use crate::common::turns::Turns;
 use crate::common::{Sample, assert_same};
 
 fn padding(format: Format) -> u32 {
@@ -79,6 +80,7 @@ fn rows_one_value_at_a_time() {
 
 #[test]
 fn rows_as_slices() {
+    let _turns = Turns::start();
     let mut groups = HashMap::<_, Vec<Case>>::new();
     golden::deterministic()
         .for_each(|case| groups.entry((case.codec, case.source)).or_default().push(case));
@@ -143,11 +145,13 @@ fn check_encode_digests(source: Format, infinity: u32) {
 
 #[test]
 fn digests_of_every_f16() {
+    let _turns = Turns::start();
     check_encode_digests(Format::F16, 0x7c00);
 }
 
 #[test]
 fn digests_of_every_bf16() {
+    let _turns = Turns::start();
     check_encode_digests(Format::Bf16, 0x7f80);
 }
 
@@ -235,6 +239,7 @@ fn check_decoding<T: Sample>(column: usize) {
 
 #[test]
 fn every_code_under_every_scale() {
+    let _turns = Turns::start();
     check_decoding::<f32>(0);
     check_decoding::<f16>(1);
     check_decoding::<bf16>(2);

@@ -5,7 +5,7 @@ environment=${1:?usage: install_vllm.sh FOLDER}
 python=$environment/bin/python
 
 uv venv --allow-existing "$environment"
-uv pip install --python "$python" --no-deps vllm==0.35.0 humming-kernels==0.1.20
+uv pip install --python "$python" --no-deps vllm==0.35.0 humming-kernels==0.1.20 "$(dirname "$0")/../../python"
 
 # What vLLM requires, less the libraries that only a GPU, sound or video needs.
 "$python" <<'END' | uv pip install --python "$python" tabulate --requirement -

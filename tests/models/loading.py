@@ -39,12 +39,17 @@ def misplaces_weights(folder):
     return bool(report["missing_keys"] and report["unexpected_keys"])
 
 
+def passages(folder):
+    """The ids of each, by that model's tokenizer."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = Path(__file__).with_name("passages.txt").read_text().split("\n\n")
+    return [tokenizer(" ".join(text.split()), return_tensors="pt").input_ids for text in texts]
+
+
 def perplexity(folder):
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     loss, count = 0.0, 0
-    for passage in Path(__file__).with_name("passages.txt").read_text().split("\n\n"):
-        ids = tokenizer(" ".join(passage.split()), return_tensors="pt").input_ids
+    for ids in passages(folder):
         logits = model(ids).logits[0, :-1].float()
         loss += torch.nn.functional.cross_entropy(logits, ids[0, 1:], reduction="sum").item()
         count += len(logits)

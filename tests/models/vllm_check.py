@@ -13,16 +13,18 @@ from pathlib import Path
 
 from command import FOLDER_SCHEMES, Mxcast, refusal
 from isolation import Crash, isolated
-from vllm_models import MODELS, STACKED, save
+from vllm_models import MODELS, STACKED, save, save_calibration
 from vllm_pretence import pretend
 
 CARDS = [80, 90, 100]
-FIRST_WITH_FP8 = 89
+FIRST_WITH_FP8, FIRST_WITH_FP4 = 89, 100
 FP8_SCHEMES = [scheme for scheme in FOLDER_SCHEMES if scheme.startswith("fp8")]
 # Marlin and Humming are the fallbacks for cards that cannot multiply FP8.
 W8A8 = r"W8A8Fp8\w*/(?!Marlin|Humming)\w+"
 # E4M3 changes a product by about 3%. Matrices in the wrong place change it by 140%.
 SKETCH_TOLERANCE = 0.1
+
+CALIBRATED = ["llama", "qwen3-moe", "qwen3.5-moe"]
 
 # A model, mxcast's options, and whether vLLM has to take the result.
 CASES = [
@@ -36,6 +38,11 @@ CASES = [
     ("llama", "--scheme nvfp4 --scheme-for lm_head.weight=fp8_row", True),
     ("llama", "--scheme nvfp4 --scheme-for lm_head.weight=nvfp4", True),
     ("llama", "--scheme mxfp4 --activations dynamic", True),
+    *[
+        (model, f"--scheme nvfp4 --calibration FILE{options}", True)
+        for model in CALIBRATED
+        for options in ["", " --activations static", " --bits 6", " --bits 6 --activations static"]
+    ],
     ("mixtral", "--scheme fp8_row --scheme-for *.experts.*=nvfp4", True),
     ("mixtral", "--scheme nvfp4 --scheme-for *.1.*.experts.*=keep", True),
     ("deepseek-v3", "--scheme fp8_128x128 --scheme-for *.experts.*=nvfp4", True),
@@ -100,6 +107,8 @@ def check_loaded(sm, model, options, outcome, plain):
         wanted = [kernel for kernel in kernels if scheme != "fp8_tensor" or "MoE" not in kernel]
         if not all(re.fullmatch(W8A8, kernel) for kernel in wanted):
             yield "not every layer is W8A8"
+    if "static" in options and sm >= FIRST_WITH_FP4 and not outcome["has_fp4_activations"]:
+        yield "no layer is W4A4"
     # Engines take gpt-oss's experts in MXFP4 alone.
     if scheme in (["mxfp4"] if model == "gpt-oss" else FOLDER_SCHEMES) and plain["experts"]:
         if not any("MoE" in kernel for kernel in kernels):
@@ -124,9 +133,12 @@ def main():
         work, conversions, statuses = Path(scratch), [], []
         for model in models:
             isolated(save, model, work / model)
+            if model in CALIBRATED:
+                isolated(save_calibration, work / model, work / "calibration")
             for case in (case for case in CASES if case[0] == model):
                 folder = work / str(len(conversions))
-                report = mxcast.quantize(work / model, folder, *case[1].split())
+                options = case[1].replace("FILE", str(work / "calibration")).split()
+                report = mxcast.quantize(work / model, folder, *options)
                 conversions.append((case, folder, report))
         for sm in arguments.sm or CARDS:
             card = multiprocessing.get_context("fork").Process(

@@ -61,8 +61,14 @@ def load(folder):
         model.load_weights(weights)
         faults = [*unloaded(model), *lost_codes(model, folder), *unequal_scales(model)]
         sketch = sketch_experts(model)
+        has_fp4_activations = any(map(is_loaded_input_scale, model.named_parameters()))
         finish_linear_layers(model)
-        return {"kernels": sorted(set(kernels(model))), "faults": faults, "experts": sketch}
+        found = {"kernels": sorted(set(kernels(model))), "faults": faults, "experts": sketch}
+        return found | {"has_fp4_activations": has_fp4_activations}
+
+
+def is_loaded_input_scale(named):
+    return named[0].endswith("input_global_scale") and not named[1].isnan().any()
 
 
 def is_narrow(tensor):
@@ -104,7 +110,7 @@ def lost_codes(model, folder):
 def unequal_scales(model):
     for name, scales in model.named_parameters():
         # The last axis has a scale for each of the matrices that were joined.
-        if name.endswith((".weight_global_scale", ".w13_weight_global_scale")):
+        if name.endswith("_global_scale") and ".w2_" not in name and not scales.isnan().all():
             if (scales != scales[..., :1]).any():
                 yield f"{name} differs within a fused matrix"
 

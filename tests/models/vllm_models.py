@@ -107,3 +107,11 @@ def save(name, folder):
             for key, tensor in load_file(path).items()
         }
         save_file(tensors, path)
+
+
+def save_calibration(folder, out):
+    from mxcast.calibrate import calibrate
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    ids = torch.arange(128).view(2, 64)
+    calibrate(model, [ids], out, loss=lambda output: output.logits.square().sum())

@@ -67,7 +67,7 @@ impl<'a> Matcher<'a> {
         let is_lacking =
             |name: &&String| names::block_of(name).is_some_and(|at| !blocks.contains(at));
         match self.calibration.0.records.keys().find(is_lacking) {
-            Some(name) => bail!(InvalidRequest, "{}: that has no layer for {name}", self.misfit()),
+            Some(name) => bail!(OtherModel, "{}: that has no layer for {name}", self.misfit()),
             None => Ok(()),
         }
     }
@@ -102,14 +102,14 @@ impl<'a> Matcher<'a> {
         };
         ensure!(
             matrices.len() == count,
-            InvalidRequest,
+            OtherModel,
             "{}: it has another number of experts for {name}",
             self.misfit()
         );
         for outputs in matrices.iter().flatten().filter_map(|channels| channels.sensitivity) {
             ensure!(
                 outputs.len == rows,
-                InvalidRequest,
+                OtherModel,
                 "{}: it has {} outputs for {name}, which has {rows}",
                 self.misfit(),
                 outputs.len
@@ -132,7 +132,7 @@ impl<'a> Matcher<'a> {
         let found = record.to_sums.as_ref().map(Vec::len).or(count).unwrap_or((len / cols).max(1));
         ensure!(
             found.checked_mul(cols) == Some(len),
-            InvalidRequest,
+            OtherModel,
             "{}: it has {} inputs for {name}, which has {cols}",
             self.misfit(),
             len as f64 / found as f64
@@ -162,7 +162,7 @@ impl Statistics {
         let tolerance = if weight.scheme().is_some() { DECODED_TOLERANCE } else { TOLERANCE };
         ensure!(
             (mean - recorded).abs() <= tolerance * recorded,
-            InvalidRequest,
+            OtherModel,
             "{}: the mean magnitude of {} was {recorded:.3e}, and here it is {mean:.3e}",
             misfit(calibration, weight.checkpoint),
             weight.name()

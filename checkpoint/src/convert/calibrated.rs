@@ -39,7 +39,7 @@ pub fn add_statistics(
     }
     ensure!(
         steps.iter().any(|step| step.statistics.is_some()),
-        InvalidRequest,
+        OtherModel,
         "{}: it has none for {}",
         matcher.misfit(),
         list(&missing)

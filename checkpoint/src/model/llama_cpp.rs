@@ -64,7 +64,7 @@ const KIMI: &[&str] = &[
     "ffn_down_shexp",
 ];
 /// The architectures that have been run in NVFP4.
-const TRIED: [&str; 1] = ["llama"];
+const TRIED: [&str; 7] = ["granite", "llama", "olmo2", "qwen2", "qwen3", "qwen3moe", "starcoder2"];
 
 const FILE_TYPE: &str = "general.file_type";
 const QUANTIZATION_VERSION: &str = "general.quantization_version";

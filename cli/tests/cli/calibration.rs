@@ -194,7 +194,7 @@ fn a_budget_moves_whole_groups_and_prints_flags_that_repeat_it() {
         case.folder.run(&format!("{QUANTIZE} {flags}"));
         assert!(case.folder.tree("out") == files, "{flags}");
     }
-    case.folder.refuses(1, &format!("{QUANTIZE} --bits 4.4"), "is too small");
+    case.folder.refuses(2, &format!("{QUANTIZE} --bits 4.4"), "is too small");
 
     let mut case = mixture();
     case.set_sensitivity(&experts()[2], 100.0);
@@ -228,7 +228,7 @@ fn other_statistics_are_refused() {
         (1, "--calibration model/model.safetensors", "it is no calibration file"),
         (1, "--calibration model/config.json", "it is no imatrix, nor a calibration file"),
         (1, "--calibration missing", "cannot read missing"),
-        (1, "--calibration imatrix --activations static", "an imatrix lacks"),
+        (2, "--calibration imatrix --activations static", "an imatrix lacks"),
         (2, "--activations static", "--calibration"),
         (2, "--bits 5", "--calibration"),
         (2, "--calibration statistics --bits nan", "expected a positive number"),

@@ -159,19 +159,19 @@ fn an_imatrix_weights_the_search_of_all_that_saw_a_token() {
     check_holds(&folder.bytes("out.gguf"), query());
 
     folder.refuses(1, &format!("{command} fp4.gguf"), "it is a GGUF file, but no imatrix");
-    folder.refuses(1, &format!("{command} imatrix.gguf --bits 5"), "a GGUF file does not take");
-    folder.refuses(1, &format!("{command} imatrix.gguf --activations static"), "no static");
+    folder.refuses(2, &format!("{command} imatrix.gguf --bits 5"), "a GGUF file does not take");
+    folder.refuses(2, &format!("{command} imatrix.gguf --activations static"), "no static");
 }
 
 #[test]
 fn what_cannot_be_done_is_named() {
     let folder = fixtures();
-    assert!(folder.run("inspect q8_0.gguf").contains("Q8_0"));
+    assert!(folder.run("inspect q8_0.gguf").contains("q8_0: 1 tensor"));
     for (status, arguments, words) in [
         (1, "dequantize q8_0.gguf out.gguf", "in Q8_0, which mxcast cannot decode"),
         (1, "quantize q8_0.gguf out.gguf --scheme nvfp4", "in Q8_0, which mxcast cannot decode"),
-        (1, "quantize plain.gguf out.gguf --scheme fp8_row", "takes nvfp4 and mxfp4, not fp8_row"),
-        (1, "quantize plain.gguf out.gguf --scheme nvfp4 --allow-non-finite", "has no NaN"),
+        (2, "quantize plain.gguf out.gguf --scheme fp8_row", "takes nvfp4 and mxfp4, not fp8_row"),
+        (2, "quantize plain.gguf out.gguf --scheme nvfp4 --allow-non-finite", "has no NaN"),
         (2, "quantize plain.gguf out.safetensors --scheme nvfp4", "so OUT is one too"),
     ] {
         folder.refuses(status, arguments, words);

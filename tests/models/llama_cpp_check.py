@@ -1,0 +1,129 @@
+"""Runs mxcast's GGUF files in llama.cpp, and measures them beside llama-quantize's.
+
+It needs llama.cpp's programs on the path, and the converter from its source.
+"""
+
+import argparse
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from check import SMOL, Checks
+from isolation import isolated
+
+TEXT = Path(__file__).with_name("passages.txt")
+# Any text but the one that the files are judged on.
+IMATRIX_TEXT = Path(__file__).parents[2] / "docs/models.md"
+SMALL = {
+    "vocab_size": 49152,  # SmolLM2's, whose tokenizer they get.
+    "hidden_size": 128,
+    "intermediate_size": 192,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.08,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+# With every expert chosen, rounding cannot change a token's route.
+EXPERTS = {"num_experts_per_tok": 4, "moe_intermediate_size": 192}
+MODELS = {
+    "mixtral": EXPERTS | {"num_local_experts": 4},
+    "qwen2": {},
+    "qwen3": {"head_dim": 64},
+    "qwen3_moe": EXPERTS | {"num_experts": 4, "head_dim": 64},
+    "olmo2": {},
+    "granite": {},
+    "starcoder2": {},
+}
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr[-2000:]}")
+    return done.stdout + done.stderr
+
+
+def to_gguf(converter, folder, out):
+    def convert():
+        sys.path.insert(0, str(converter.parent))
+        sys.argv = [str(converter), str(folder), "--outtype", "f16", "--outfile", str(out)]
+        runpy.run_path(str(converter), run_name="__main__")
+
+    isolated(convert)
+    return out
+
+
+def divergence_from(base, *sizes):
+    """A function that gives a file's KL divergence from `base`."""
+    options = [*sizes, "--no-warmup", "--kl-divergence-base", base.with_name("logits")]
+    run("llama-perplexity", "-m", base, "-f", TEXT, *options)
+
+    def divergence(file):
+        printed = run("llama-perplexity", "-m", file, *options, "--kl-divergence")
+        return float(re.search(r"Mean\s+KLD:\s+(\S+)", printed)[1])
+
+    return divergence
+
+
+def check_real_model(checks, converter, smol):
+    plain = to_gguf(converter, smol, checks.scratch / "smol.gguf")
+    out, imatrix = checks.scratch / "out.gguf", checks.scratch / "imatrix.gguf"
+    run("llama-imatrix", "-m", plain, "-f", IMATRIX_TEXT, "-o", imatrix, "--chunks", 3, "--no-ppl")
+    divergence = divergence_from(plain, "-c", 256)
+    for scheme, bounds in {"nvfp4": (0.85, 0.65), "mxfp4": (1, 1)}.items():
+        types = ["--tensor-type", f"attn_={scheme}", "--tensor-type", f"ffn_={scheme}"]
+        run("llama-quantize", "--token-embedding-type", "f16", *types, plain, out, "Q8_0")
+        print(f"       llama-quantize's {scheme} has a KL of {(theirs := divergence(out)):.4f}")
+        for options, most in zip([[], ["--calibration", imatrix]], bounds, strict=True):
+            checks.mxcast.quantize(plain, out, "--scheme", scheme, *options)
+            ours, name = divergence(out), f"{scheme}{' with an imatrix' if options else ''}"
+            checks.expect(ours <= most * theirs, f"{name}: {ours:.4f}, {ours / theirs:.3f} of that")
+
+
+def save_small(model_type, smol, folder):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(model_type, **SMALL | MODELS[model_type])
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(smol).save_pretrained(folder)
+
+
+def check_small_model(checks, converter, smol, model_type):
+    """Run packed, a file is far nearer to its decoded weights than those are to the plain ones."""
+    isolated(save_small, model_type, smol, folder := checks.scratch / model_type)
+    plain, out = to_gguf(converter, folder, folder / "plain.gguf"), folder / "out.gguf"
+    for scheme in ["nvfp4", "mxfp4"]:
+        report = checks.mxcast.quantize(plain, out, "--scheme", scheme)
+        divergence = divergence_from(checks.mxcast.dequantize(out), "-c", 64, "--chunks", 1)
+        near, far = divergence(out), divergence(plain)
+        checks.expect(
+            near < far / 10 and "has not been tried" not in report["messages"],
+            f"{model_type} in {scheme}, {report['converted']} weights: KL {near:.5f}; plain {far:.5f}",
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
+    parser.add_argument("models", nargs="*", help=f"some of real, {', '.join(MODELS)}")
+    parser.add_argument("--binary", default="mxcast", help="the mxcast to check")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        checks = Checks(arguments.binary, Path(scratch))
+        smol = checks.fetch(SMOL)
+        for model in arguments.models or [*MODELS, "real"]:
+            if model == "real":
+                check_real_model(checks, arguments.converter, smol)
+            else:
+                check_small_model(checks, arguments.converter, smol, model)
+    sys.exit(f"{checks.failures} failed" if checks.failures else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -33,7 +33,11 @@ pub fn mx_value(byte: u8) -> f64 {
 /// The weights of a block's errors, from its columns' importance.
 fn weights(importance: &[f32]) -> Vec<f32> {
     let largest = importance.iter().copied().fold(two_to(-126) as f32, f32::max);
-    importance.iter().map(|each| each * (1.0 / largest) + two_to(-8) as f32).collect()
+    let weight = |&each: &f32| match each {
+        0.0 => two_to(-8) as f32,
+        _ => each * (1.0 / largest) + two_to(-16) as f32,
+    };
+    importance.iter().map(weight).collect()
 }
 
 impl Scales {

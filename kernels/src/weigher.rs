@@ -1,8 +1,11 @@
 //! From the importance of a block's columns to the weights of their errors in a search.
 
-/// What every weight is raised by, as a share of the block's largest. Without it, a column that
-/// calibration never saw active could be clipped at no cost.
-const FLOOR: f32 = 1.0 / 256.0;
+/// What a weight is raised by, as a share of the block's largest. It must be small: in real models one
+/// column of a block can matter thousands of times as much as the others.
+const FLOOR: f32 = 1.0 / 65536.0;
+/// The same for a column that calibration never saw active. That shows little of what it will be in
+/// use, so clipping it must have a cost.
+const FLOOR_IF_INACTIVE: f32 = 1.0 / 256.0;
 
 /// Brings one block's weights to at most about one, so that importance of any size neither overflows
 /// nor underflows an error.
@@ -19,6 +22,6 @@ impl Weigher {
     /// The weight of one of its columns.
     #[inline(always)]
     pub fn weight(self, importance: f32) -> f32 {
-        importance * self.0 + FLOOR
+        importance * self.0 + if importance == 0.0 { FLOOR_IF_INACTIVE } else { FLOOR }
     }
 }

@@ -70,10 +70,11 @@ fn worked_examples() {
     assert_eq!(scale(mx, &[4.0, 0.25], &[1.0, 1.0]), 127, "losing 0.25 costs 1/16, clipping 1");
     assert_eq!(scale(mx, &[4.0, 0.25], &[1.0, 50.0]), 126, "now clipping costs about 1/42");
     assert_eq!(scale(mx, &[4.0, 0.125], &[0.0, 1.0]), 127, "the floor makes 2.5² cost over 1/64");
+    assert_eq!(scale(mx, &[4.0, 0.125], &[1e-9, 1.0]), 125, "an active column's floor is lower");
     assert_eq!(
         scale(mx, &[4.0, 0.125, 0.375], &[0.0, 1.0, 1.0]),
         125,
-        "but less than 2/64, and only a quarter of the scale holds both"
+        "an inactive one's costs less than 2/64, and only a quarter of the scale holds both"
     );
     let halves = [[6.0].as_slice(), &[0.25; 15]].concat();
     let only_halves = [[0.0].as_slice(), &[1.0; 15]].concat();
@@ -117,7 +118,8 @@ fn it_finds_the_least_weighted_error_among_the_documented_scales() {
                     let distances = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
                         .map(|q| (f64::from(value.abs()) - q * step).abs());
                     let nearest = distances.into_iter().fold(f64::INFINITY, f64::min);
-                    (f64::from(importance) / largest + 1.0 / 256.0) * nearest * nearest
+                    let floor = 2_f64.powi(if importance == 0.0 { -8 } else { -16 });
+                    (f64::from(importance) / largest + floor) * nearest * nearest
                 });
                 each.sum()
             };

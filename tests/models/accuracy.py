@@ -25,8 +25,8 @@ CASES = {
     "--scheme nvfp4 --scale-rule amax": 1,
     "--scheme nvfp4": 0.8,
     "--scheme nvfp4 --calibration FILE": 0.5,
-    "--scheme nvfp4 --calibration FILE --bits 5": 0.36,
-    "--scheme nvfp4 --calibration FILE --activations static": 2,
+    "--scheme nvfp4 --calibration FILE --bits 5": 0.33,
+    "--scheme nvfp4 --calibration FILE --activations static": 0.5,
     "--scheme mxfp4": 2.2,
     "--scheme mxfp4 --calibration FILE": 1.9,
 }
@@ -56,11 +56,7 @@ def main():
         file = arguments.calibration or calibrated(name, f"{scratch}/calibration.safetensors")
         for options, most in CASES.items():
             folder, _ = checks.quantize(name, *options.replace("FILE", file).split()[1:])
-            if "--activations" in options:
-                # Only transformers simulates them.
-                model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-            else:
-                model = load_model(folder, dtype=torch.float32, packed=False)
+            model = load_model(folder, dtype=torch.float32, packed=False)
             found = evaluate(original, model, batches)
             first = first or found.kl_divergence
             share = found.kl_divergence / first

@@ -4,6 +4,7 @@ It needs llama.cpp's programs on the path, and the converter from its source.
 """
 
 import argparse
+import logging
 import re
 import runpy
 import subprocess
@@ -50,8 +51,12 @@ def run(*command):
     return done.stdout + done.stderr
 
 
-def to_gguf(converter, folder, out):
+def to_gguf(converter, smol, folder, out):
     def convert():
+        # For some model types, transformers would change the borrowed tokenizer.
+        tokenizer = transformers.AutoTokenizer.from_pretrained(smol)
+        transformers.AutoTokenizer.from_pretrained = lambda *_, **__: tokenizer
+        logging.disable(logging.INFO)
         sys.path.insert(0, str(converter.parent))
         sys.argv = [str(converter), str(folder), "--outtype", "f16", "--outfile", str(out)]
         runpy.run_path(str(converter), run_name="__main__")
@@ -60,9 +65,9 @@ def to_gguf(converter, folder, out):
     return out
 
 
-def divergence_from(base, *sizes):
+def divergence_from(base, *limit):
     """A function that gives a file's KL divergence from `base`."""
-    options = [*sizes, "--no-warmup", "--kl-divergence-base", base.with_name("logits")]
+    options = ["-c", 256, *limit, "--no-warmup", "--kl-divergence-base", base.with_name("logits")]
     run("llama-perplexity", "-m", base, "-f", TEXT, *options)
 
     def divergence(file):
@@ -73,10 +78,10 @@ def divergence_from(base, *sizes):
 
 
 def check_real_model(checks, converter, smol):
-    plain = to_gguf(converter, smol, checks.scratch / "smol.gguf")
+    plain = to_gguf(converter, smol, smol, checks.scratch / "smol.gguf")
     out, imatrix = checks.scratch / "out.gguf", checks.scratch / "imatrix.gguf"
     run("llama-imatrix", "-m", plain, "-f", IMATRIX_TEXT, "-o", imatrix, "--chunks", 3, "--no-ppl")
-    divergence = divergence_from(plain, "-c", 256)
+    divergence = divergence_from(plain)
     for scheme, bounds in {"nvfp4": (0.85, 0.65), "mxfp4": (1, 1)}.items():
         types = ["--tensor-type", f"attn_={scheme}", "--tensor-type", f"ffn_={scheme}"]
         run("llama-quantize", "--token-embedding-type", "f16", *types, plain, out, "Q8_0")
@@ -95,16 +100,19 @@ def save_small(model_type, smol, folder):
 
 
 def check_small_model(checks, converter, smol, model_type):
-    """Run packed, a file is far nearer to its decoded weights than those are to the plain ones."""
-    isolated(save_small, model_type, smol, folder := checks.scratch / model_type)
-    plain, out = to_gguf(converter, folder, folder / "plain.gguf"), folder / "out.gguf"
+    """Run packed, a file is far nearer to its decoded weights than those are to the plain ones.
+
+    Build 9222 ignores the global scales of some of these, and mxcast must have warned of that.
+    """
+    save_small(model_type, smol, folder := checks.scratch / model_type)
+    plain, out = to_gguf(converter, smol, folder, folder / "plain.gguf"), folder / "out.gguf"
     for scheme in ["nvfp4", "mxfp4"]:
         report = checks.mxcast.quantize(plain, out, "--scheme", scheme)
-        divergence = divergence_from(checks.mxcast.dequantize(out), "-c", 64, "--chunks", 1)
+        divergence = divergence_from(checks.mxcast.dequantize(out), "--chunks", 1)
         near, far = divergence(out), divergence(plain)
         checks.expect(
-            near < far / 10 and "has not been tried" not in report["messages"],
-            f"{model_type} in {scheme}, {report['converted']} weights: KL {near:.5f}; plain {far:.5f}",
+            near < far / 10 or "needs a recent llama.cpp" in report["messages"],
+            f"{model_type} in {scheme}, {report['converted']} weights: KL {near:.5f}, of {far:.5f}",
         )
 
 

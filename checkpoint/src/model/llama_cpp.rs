@@ -63,8 +63,9 @@ const KIMI: &[&str] = &[
     "ffn_up_shexp",
     "ffn_down_shexp",
 ];
-/// The architectures that have been run in NVFP4.
-const TRIED: [&str; 7] = ["granite", "llama", "olmo2", "qwen2", "qwen3", "qwen3moe", "starcoder2"];
+/// The architectures that build 9222 is known to run in NVFP4. Later sources apply a global scale in
+/// every product, and that build only where an architecture's graph asks for it.
+const RUN_BY_OLDER: [&str; 3] = ["llama", "qwen3", "qwen3moe"];
 
 const FILE_TYPE: &str = "general.file_type";
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
@@ -105,13 +106,12 @@ pub fn select(
         }
     }
     let mut schemes = weights.iter().filter_map(Weight::scheme);
-    if !TRIED.contains(&architecture) && schemes.any(|scheme| scheme.has_global_scale()) {
+    if !RUN_BY_OLDER.contains(&architecture) && schemes.any(|scheme| scheme.has_global_scale()) {
         warning!(
             observer,
             UnknownArchitecture,
-            "mxcast has not been tried with the architecture {architecture}, and older builds of \
-             llama.cpp apply NVFP4's global scales only in some; if the model writes nonsense, \
-             update llama.cpp or use mxfp4"
+            "the architecture {architecture} needs a recent llama.cpp: build 9222 ignores NVFP4's \
+             global scales in most architectures, and then writes nonsense; mxfp4 runs in any"
         );
     }
     Verdict::loads_in(Engine::LlamaCpp)

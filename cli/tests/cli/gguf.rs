@@ -107,6 +107,21 @@ fn the_metadata_stays_byte_for_byte_but_for_the_files_type() {
 }
 
 #[test]
+fn an_architecture_that_older_builds_misread_gets_a_warning() {
+    let folder = fixtures();
+    let mut file = folder.bytes("plain.gguf");
+    let at = file.windows(5).position(|window| window == b"llama").unwrap();
+    file[at..][..5].copy_from_slice(b"qwen2");
+    folder.write("qwen2.gguf", file);
+    for (name, scheme, is_warned) in
+        [("plain", "nvfp4", false), ("qwen2", "nvfp4", true), ("qwen2", "mxfp4", false)]
+    {
+        let command = format!("quantize {name}.gguf out.gguf --force --scheme {scheme}");
+        assert_eq!(folder.expect(0, &command).1.contains("needs a recent llama.cpp"), is_warned);
+    }
+}
+
+#[test]
 fn fp4_decodes_as_llama_cpps_package_decodes_it() {
     let folder = fixtures();
     folder.run("dequantize fp4.gguf back.gguf --dtype f32");

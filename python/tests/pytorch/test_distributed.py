@@ -1,4 +1,4 @@
-"""Two processes give the bits of one. They use gloo and the CPU, since NCCL needs a GPU for each."""
+"""Two processes give the bits of one. They use the CPU, since NCCL needs a GPU for each."""
 
 import itertools
 import os

@@ -1,6 +1,6 @@
 """The package's functions under PyTorch's compiler, tracers and autograd.
 
-Their results are compared with the plain calls' on the CPU, which the other tests hold to torchao's.
+Results are compared with the plain calls' on the CPU, which the other tests hold to torchao's.
 """
 
 import io

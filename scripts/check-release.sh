@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that a user can, outside the checkout and with no CUDA, and
-# runs the main job. Builds are not optimized, to save time.
+# runs the main job. Then checks it against the last release. Builds are not optimized, to save time.
 #
 # usage: check-release.sh [PART...]    (default: all of them)
 set -euo pipefail
-parts=(minimum_rust other_targets git_crate checkpoint_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip)
+parts=(minimum_rust other_targets git_crate checkpoint_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip
+    rust_api python_api)
+last_release=bce7c53
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 url=file://$checkout
 scratch=$(mktemp -d)
@@ -121,6 +123,34 @@ wheel() {
 
 git_pip() {
     python_job "git+$url#subdirectory=python"
+}
+
+# A clone of the last release, here.
+released() {
+    git clone --quiet --no-checkout "$url" released
+    git -C released checkout --quiet "$last_release"
+}
+
+rust_api() {
+    local crate
+    command -v cargo-semver-checks >/dev/null || cargo install --debug --locked --root . cargo-semver-checks
+    released
+    for crate in kernels:mxcast-kernels driver:mxcast-driver .:mxcast checkpoint:mxcast-checkpoint; do
+        [ -d "released/${crate%:*}" ] || { echo "${crate#*:} is new, so it has no API to keep" && continue; }
+        # cudarc does not build until a program has chosen its features, and the others need a GPU target.
+        PATH=$PWD/bin:$PATH DOCS_RS=1 cargo semver-checks --manifest-path "$scratch/clone/Cargo.toml" \
+            --package "${crate#*:}" --baseline-root released --release-type minor --default-features \
+            --features "$(sed -n '/^\[features/,/^$/s/ = .*//p' "released/${crate%:*}/Cargo.toml" |
+                grep -v -e cudarc -e rebuild-ptx -e nvptx | paste -sd,)"
+    done
+}
+
+python_api() {
+    released
+    python3 -m venv venv
+    venv/bin/pip install "$scratch/clone/python" --requirement released/python/tests/requirements.txt
+    # Meta tensors were refused, and now give shapes.
+    JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests -k "not (refused and meta)"
 }
 
 for part in "${@:-${parts[@]}}"; do

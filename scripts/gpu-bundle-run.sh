@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run [tests] [verify] [python] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench]
+# usage: run [tests] [verify] [python] [pytorch] [exhaustive-1 ... exhaustive-11] [digests] [sanitize] [bench]
 #            [widths] [fused] [shapes] [peers] [matmul]
 #        (default: tests verify bench)
 #
@@ -38,6 +38,21 @@ python() {
         fi
     done
     python3 "$here/peers/package.py" --device cuda:0 || status=1
+    return $status
+}
+
+pytorch() {
+    local status=0 left_out=() need
+    local -x PYTHONPATH=$here/python MXCAST_TEST_DEVICE=${MXCAST_TEST_DEVICE:-cuda}
+    for need in transformers:packed accelerate,transformers:calibrate torchao:torchao; do
+        if ! python3 -c "import ${need%:*}" 2>/dev/null; then
+            echo "NOT TESTED: test_${need#*:}.py needs ${need%:*}"
+            left_out+=(--ignore "$here/pytorch-tests/test_${need#*:}.py")
+        fi
+    done
+    python3 -m pytest --quiet -p no:cacheprovider "${left_out[@]}" "$here/pytorch-tests" || status=1
+    python3 "$here/peers/packed.py" --device "$MXCAST_TEST_DEVICE" || status=1
+    python3 "$here/peers/train.py" --device "$MXCAST_TEST_DEVICE" || status=1
     return $status
 }
 
@@ -102,7 +117,7 @@ failed=()
 for part in "$@"; do
     case $part in
     exhaustive-[1-9] | exhaustive-1[01]) exhaustive "${part#*-}" 2>&1 | tee "$out/$part.log" || failed+=("$part") ;;
-    tests | verify | python | digests | sanitize | bench | widths | fused | shapes | peers | matmul)
+    tests | verify | python | pytorch | digests | sanitize | bench | widths | fused | shapes | peers | matmul)
         "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part")
         ;;
     *) echo "unknown part: $part" >&2 && exit 2 ;;

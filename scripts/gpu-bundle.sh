@@ -33,6 +33,9 @@ rm -rf "$wheels"
 maturin build --release --manifest-path python/Cargo.toml --out "$wheels"
 python3 -m zipfile --extract "$wheels"/*.whl "$bundle/python"
 cp python/tests/gpu.py "$bundle/python-tests.py"
+mkdir "$bundle/pytorch-tests"
+cp python/tests/pytorch/*.py "$bundle/pytorch-tests"
+python3 -m pip install --quiet --no-compile --target "$bundle/python" pytest
 
 # Each binary holds all the PTX, which packs well.
 tar --create --gzip --file "$bundle.tar.gz" "$bundle"

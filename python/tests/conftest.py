@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from kinds import KINDS
 
-SEED = int(os.environ.get("MXCAST_TEST_SEED") or secrets.randbits(32))
+# The worker processes inherit it.
+SEED = int(os.environ.setdefault("MXCAST_TEST_SEED", str(secrets.randbits(32))))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -213,6 +213,16 @@ class PyTorch(SameBits, unittest.TestCase):
             expected = mxcast.fake_quantize(X, "nvfp4", seed=7, seed_offset=step * X.size)
             self.assertEqual(self.download(found).tobytes(), expected.tobytes())
 
+    def test_the_compilers_graphs_replay_the_operators(self):
+        def convert(x):
+            weights = mxcast.quantize(x[0], "nvfp4")
+            return mxcast.matmul(mxcast.fake_quantize(x, "mxfp8", seed=3), weights)
+
+        compiled = self.torch.compile(convert, fullgraph=True, mode="reduce-overhead")
+        for size in (1, 3, 5, 7):
+            found = compiled(self.upload(X * size))
+            self.assertEqual(self.download(found).tobytes(), convert(X * size).tobytes())
+
     def test_scaled_mm_reads_our_fp8(self):
         """Its block modes need sm_90."""
         torch, functional = self.torch, self.torch.nn.functional

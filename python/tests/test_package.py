@@ -29,13 +29,16 @@ def test_the_docstrings_examples():
     assert failed == 0 and attempted >= 10
 
 
-def test_the_manuals_examples():
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for page in [
         "README.md",
         "python/README.md",
         "docs/python.md",
         "docs/matmul.md",
         "docs/training.md",
+        "docs/pytorch.md",
+        "docs/calibration.md",
     ]:
         examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
         assert examples, page

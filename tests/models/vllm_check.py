@@ -51,6 +51,8 @@ CASES = [
     ("llama-4", "--scheme fp8_row --scheme-for *.experts.*=mxfp4", True),
     ("granite-moe", "--scheme fp8_row --scheme-for *put_linear*=nvfp4", True),
     ("qwen3.5-moe", "--scheme nvfp4 --exclude *.experts.*", True),
+    ("qwen3.5-moe", "--scheme nvfp4 --exclude *shared_expert.*", True),
+    ("qwen3.5-moe", "--scheme nvfp4 --scheme-for *shared_expert.*=fp8_row", True),
     ("llama-4", "--scheme nvfp4 --exclude *.experts.*", True),
     ("granite-moe", "--scheme nvfp4 --exclude *put_linear*", True),
     *[

@@ -184,7 +184,9 @@ impl Model<'_> {
     fn targets(&self, layers: &[Layer<'_>], scheme: Scheme, is_first: bool) -> Vec<String> {
         let (members, rest): (Vec<_>, Vec<_>) =
             layers.iter().partition(|layer| layer.scheme == Some(scheme));
-        let others = Others::new(rest.iter().map(|layer| layer.module));
+        let projections = self.projections_in(rest.iter().copied());
+        let modules = rest.iter().map(|layer| layer.module);
+        let others = Others::new(modules.chain(projections.iter().map(String::as_str)));
         let named = members.iter().filter(|layer| !is_first || layer.kind == Kind::Table);
         let (experts, modules): (Vec<&&Layer<'_>>, Vec<_>) =
             named.partition(|layer| layer.kind == Kind::Experts);
@@ -200,9 +202,23 @@ impl Model<'_> {
         targets
     }
 
-    /// Matches what follows the module that holds a layer's experts, in the name of any projection. vLLM
-    /// asks about the usual three, whatever a file calls them.
+    /// The projections of each layer's first expert, which a pattern for other modules must not match.
+    fn projections_in<'l>(&self, layers: impl Iterator<Item = &'l Layer<'l>>) -> Vec<String> {
+        let (leaves, mut names) = (self.projections(), Vec::new());
+        for layer in layers.filter(|layer| layer.kind == Kind::Experts) {
+            names.extend(leaves.iter().map(|leaf| format!("{}.0.{leaf}", layer.module)));
+        }
+        names
+    }
+
+    /// Matches what follows the module that holds a layer's experts, in the name of any projection.
     fn any_projection(&self) -> String {
+        let leaves: Vec<_> = self.projections().into_iter().map(escape).collect();
+        format!(r"\.\d+\.({})", leaves.join("|"))
+    }
+
+    /// What an expert's matrices are called. vLLM asks about the usual three, whatever a file has.
+    fn projections(&self) -> BTreeSet<&str> {
         let mut leaves = BTreeSet::from(["gate_proj", "up_proj", "down_proj"]);
         for &member in self.experts.values().flatten() {
             match &self.weights[member].stacking {
@@ -212,7 +228,7 @@ impl Model<'_> {
                 _ => leaves.extend(self.weights[member].module().rsplit('.').next()),
             }
         }
-        format!(r"\.\d+\.({})", leaves.into_iter().map(escape).collect::<Vec<_>>().join("|"))
+        leaves
     }
 
     /// What is not quantized: by name, and again by patterns, which also cover tied heads.
@@ -222,7 +238,9 @@ impl Model<'_> {
         // A pattern for experts must not match the start of a quantized module's name either.
         let holders =
             quantized.clone().filter_map(|module| Some(&module[..module.find(".experts.")? + 8]));
-        let others = Others::new(quantized.clone().chain(holders));
+        let projections = self.projections_in(layers.iter().filter(|layer| layer.scheme.is_some()));
+        let projections = projections.iter().map(String::as_str);
+        let others = Others::new(quantized.clone().chain(holders).chain(projections));
         let kept = |is_wanted: fn(Kind) -> bool| {
             layers
                 .iter()

@@ -118,6 +118,22 @@ fn a_pattern_for_shared_experts_does_not_pass_for_one_of_routed_experts() {
 }
 
 #[test]
+fn a_pattern_for_a_shared_expert_matches_no_routed_one() {
+    let names = [
+        QUERY,
+        OUTPUT,
+        "model.layers.0.mlp.experts.0.down_proj.weight",
+        "model.layers.0.mlp.shared_expert.down_proj.weight",
+    ];
+    let folder = model(json!({"model_type": "qwen2_moe"}), &names, &[]);
+    let pattern = json!(r"re:(.*\.)?shared_expert\.down_proj$");
+    let (_, config) = quantize(&folder, "mxfp4 --scheme-for *shared_expert*=fp8_row");
+    assert_eq!(config["config_groups"]["group_1"]["targets"], json!([pattern]));
+    let (_, config) = quantize(&folder, "mxfp4 --exclude *shared_expert*");
+    assert!(config["ignore"].as_array().unwrap().contains(&pattern), "{config}");
+}
+
+#[test]
 fn a_matrix_that_transformers_cuts_up_is_not_decoded_on_loading() {
     let config = json!({"model_type": "nomic_bert", "dtype": "bfloat16"});
     let folder = model(config, &["encoder.layers.0.attn.Wqkv.weight"], &[]);

@@ -50,9 +50,9 @@ impl Dtype {
         }
     }
 
-    /// Whether it is one of GGUF's quantized types. mxcast copies a tensor of such a type, but cannot
+    /// Whether it is one of ggml's types of block, such as `Q4_K`. mxcast copies a tensor of such a type, but cannot
     /// decode it. A tensor that it can decode has a [scheme](crate::Tensor::scheme) instead.
-    pub fn is_quantized(self) -> bool {
+    pub fn is_ggml_block(self) -> bool {
         self.in_safetensors().is_none()
     }
 

@@ -23,8 +23,8 @@ pub use crate::calibration::Calibration;
 pub use crate::canceller::Canceller;
 pub use crate::checkpoint::{Checkpoint, Tensor};
 pub use crate::convert::{
-    Activations, Choice, Difference, Fate, IfQuantized, Noise, Outcome, Plan, QuantizeOptions,
-    TensorRecipe, Workers, compare,
+    Activations, BudgetChoice, Choice, Difference, Fate, IfQuantized, Noise, Outcome, Plan,
+    QuantizeOptions, TensorRecipe, Workers, compare,
 };
 pub use crate::dtype::Dtype;
 pub use crate::error::{Error, ErrorKind, Result};

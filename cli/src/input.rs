@@ -28,7 +28,7 @@ fn hub_id(name: &Path) -> Option<(&str, &str)> {
 
 /// Names GGUF's quantized types among these tensors, and says what becomes of them.
 pub fn warn_of_undecodable<'a>(tensors: impl Iterator<Item = Tensor<'a>>, consequence: &str) {
-    let types = tensors.map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
+    let types = tensors.map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_ggml_block());
     let types = Vec::from_iter(types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>());
     if !types.is_empty() {
         warn(format_args!(

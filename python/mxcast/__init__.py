@@ -52,7 +52,7 @@ SCHEMES: tuple[str, ...] = tuple(_native.SCHEMES)
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports `mxcast.torch`, and with it PyTorch, on first use."""
-    if name == "torch":
-        return importlib.import_module(".torch", __name__)
+    """Imports the modules that need PyTorch on first use."""
+    if name in ("calibrate", "evaluate", "torch"):
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

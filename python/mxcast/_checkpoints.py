@@ -141,6 +141,10 @@ class Bands(NamedTuple):
 
 
 def bands_of(value: Any) -> Any:
+    if hasattr(value, "_arrangement"):
+        from .torch._saving import stored
+
+        return stored(value)
     if not isinstance(value, Quantized):
         return value
     if value.scale_layout != "linear":

@@ -58,12 +58,9 @@ impl<'a> Matcher<'a> {
 
     /// An imatrix has no fingerprints, so only its names and shapes can show another model.
     fn check_blocks(&self) -> Result<()> {
-        let mut blocks = HashSet::new();
-        for tensor in &self.source.tensors {
-            let (layers, _) = names::in_llama_cpp(&tensor.name).unwrap_or_default();
-            let name = layers.first().map_or(&*tensor.name, String::as_str);
-            blocks.extend(names::block_of(name).map(str::to_owned));
-        }
+        let tensors = self.source.tensors.iter();
+        let blocks: HashSet<_> =
+            tensors.filter_map(|tensor| names::block_of(&tensor.name)).collect();
         let is_lacking =
             |name: &&String| names::block_of(name).is_some_and(|at| !blocks.contains(at));
         match self.calibration.0.records.keys().find(is_lacking) {
@@ -88,6 +85,9 @@ impl<'a> Matcher<'a> {
             for (&expert, record) in experts {
                 matrices.resize(expert.unwrap_or(0).min(count), None);
                 matrices.extend(self.matrices(name, record, expert.map(|_| 1), cols)?);
+            }
+            if !experts.contains_key(&None) {
+                matrices.resize(matrices.len().max(count), None);
             }
             // llama.cpp's converter reorders some layers' rows, and cuts stacks in two.
             matrices.iter_mut().flatten().for_each(|channels| channels.sensitivity = None);

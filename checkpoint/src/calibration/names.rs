@@ -48,7 +48,7 @@ pub fn in_llama_cpp(weight: &str) -> Option<(Vec<String>, Option<usize>)> {
     })
 }
 
-/// The number of the block that a GGUF tensor is in.
+/// The number of the block that a tensor is in, by either kind of name.
 pub fn block_of(name: &str) -> Option<&str> {
-    name.strip_prefix("blk.")?.split('.').next()
+    BLOCKS.iter().chain(&["blk."]).find_map(|start| name.strip_prefix(start))?.split('.').next()
 }

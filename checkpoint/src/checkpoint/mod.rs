@@ -119,7 +119,7 @@ impl Checkpoint {
     /// The names of the quantized types that it has and mxcast cannot decode.
     pub(crate) fn undecodable_types(&self) -> Vec<String> {
         let types =
-            self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_quantized());
+            self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_ggml_block());
         types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 

@@ -100,7 +100,7 @@ pub fn bytes_of(name: &str, dtype: Dtype, shape: &[usize]) -> Result<u64> {
     let (mut axes, (block, block_bytes)) = (shape.iter().filter(|&&axis| axis != 0), dtype.block());
     match axes.try_fold(dtype.bits() as u64, |bits, &axis| bits.checked_mul(axis as u64)) {
         None => bail!(Malformed, "tensor {name} has the shape {shape:?}, which overflows"),
-        Some(_) if dtype.is_quantized() => {
+        Some(_) if dtype.is_ggml_block() => {
             ensure!(
                 shape.last().unwrap_or(&1).is_multiple_of(block),
                 Malformed,

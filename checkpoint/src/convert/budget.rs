@@ -1,5 +1,7 @@
 //! Spending a budget of bits on the layers whose errors matter most.
 
+use std::collections::HashSet;
+
 use mxcast::Scheme;
 
 use super::Workers;
@@ -8,6 +10,25 @@ use super::plan::{Plan, Step};
 use crate::error::{Result, ensure};
 use crate::form::{Encoding, Form, elements};
 use crate::observer::Observer;
+
+/// The tensors to which [`Plan::choose_for_budget`] gives a wider scheme.
+#[derive(Clone, Debug)]
+pub struct BudgetChoice<'a> {
+    groups: Vec<Vec<&'a str>>,
+    names: HashSet<&'a str>,
+}
+
+impl<'a> BudgetChoice<'a> {
+    /// The scheme for the tensor of this name, if the budget changes that.
+    pub fn scheme_for(&self, name: &str) -> Option<Scheme> {
+        self.names.contains(name).then_some(Scheme::Fp8Row)
+    }
+
+    /// Their names, the best buys first. Each group is a layer, a fused group or a layer's experts.
+    pub fn groups(&self) -> impl Iterator<Item = &[&'a str]> {
+        self.groups.iter().map(Vec::as_slice)
+    }
+}
 
 impl<'a> Plan<'a> {
     /// The mean bits that each quantized weight takes, with its scales. NaN if none is quantized.
@@ -20,19 +41,18 @@ impl<'a> Plan<'a> {
     /// [`bits_per_weight`](Self::bits_per_weight) stays within `bits`. Plan again to carry that out.
     ///
     /// It quantizes the whole checkpoint once, writing nothing, and takes first what removes the most
-    /// [effect](crate::Outcome::effect) for each byte. Each group of names that it returns is a layer,
-    /// a fused group or a layer's experts. A tensor that was chosen as a
+    /// [error](crate::Outcome::error_share) for each byte. What has no statistics comes last. A tensor that was chosen as a
     /// [`Choice::Matrix`](crate::Choice::Matrix) keeps its scheme, and so does its group.
     ///
     /// # Errors
     /// If the plan has no calibration, is for a GGUF file, has nothing to move, or takes more than `bits`
     /// as it is; and those of reading, as in [`Plan::write`].
-    pub fn spend_bits(
+    pub fn choose_for_budget(
         &self,
         bits: f64,
         workers: &Workers,
         observer: &dyn Observer,
-    ) -> Result<Vec<Vec<&'a str>>> {
+    ) -> Result<BudgetChoice<'a>> {
         ensure!(self.calibration.is_some(), InvalidRequest, "a budget needs calibration");
         ensure!(
             !self.source.is_gguf(),
@@ -64,14 +84,14 @@ impl<'a> Plan<'a> {
             })
             .collect();
         offers.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let mut chosen = Vec::new();
+        let mut groups = Vec::<Vec<_>>::new();
         for (_, cost, group) in offers {
             if cost <= left {
                 left -= cost;
-                chosen.push(group.iter().map(|&at| &*self.steps[at].source.name).collect());
+                groups.push(group.iter().map(|&at| &*self.steps[at].source.name).collect());
             }
         }
-        Ok(chosen)
+        Ok(BudgetChoice { names: groups.iter().flatten().copied().collect(), groups })
     }
 
     /// The bytes and the elements of what it quantizes.

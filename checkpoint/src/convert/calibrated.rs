@@ -55,7 +55,11 @@ pub fn add_statistics(
     let path = calibration.path().display();
     if !missing.is_empty() {
         let (how_many, names) = (count(missing.len(), "tensor"), list(&missing));
-        warning!(observer, Uncalibrated, "{path} has no statistics for {how_many}: {names}");
+        warning!(
+            observer,
+            Uncalibrated,
+            "{path} has no statistics for {how_many}, whose error goes uncounted: {names}"
+        );
     }
     if !unseen.is_empty() {
         warning!(

@@ -17,6 +17,7 @@ mod quantize;
 mod workers;
 
 pub use self::backend::Backend;
+pub use self::budget::BudgetChoice;
 pub use self::compare::{Difference, compare};
 pub use self::dequantize::decoding_steps;
 pub use self::noise::Noise;

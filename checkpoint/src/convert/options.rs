@@ -35,7 +35,7 @@ impl TensorRecipe {
         Ok(Self { scale_rule, ..self })
     }
 
-    /// The scheme that the file will hold.
+    /// Its scheme. [`Fate::Quantized`](crate::Fate::Quantized) has the convention that the file will hold.
     pub fn scheme(&self) -> Scheme {
         self.scheme
     }
@@ -112,7 +112,7 @@ impl QuantizeOptions {
     }
 
     /// Weights each [`ScaleRule::Search`] by the importance of the layer's inputs, and measures each
-    /// layer's [effect](crate::Outcome::effect). Statistics of another model are refused: by their names
+    /// layer's [share of the error](crate::Outcome::error_share). Statistics of another model are refused: by their names
     /// and shapes in planning, and by the weights' magnitudes once those are read.
     #[must_use]
     pub fn calibration(self, calibration: &Calibration) -> Self {

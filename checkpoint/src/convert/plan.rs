@@ -243,10 +243,10 @@ impl Outcome<'_> {
         Some(self.of(name)?.noise).filter(|noise| noise.elements() > 0)
     }
 
-    /// That tensor's share, from 0 to 1, of the error that quantizing gives the model's output, if the
-    /// calibration shows it to have any. This is an estimate: each squared error counts by the importance
+    /// That tensor's share, from 0 to 1, of the error that the tensors with statistics give the model's
+    /// output, if it has any. This is an estimate: each squared error counts by the importance
     /// of its input and, where the file has that, by the sensitivity of its output.
-    pub fn effect(&self, name: &str) -> Option<f64> {
+    pub fn error_share(&self, name: &str) -> Option<f64> {
         let effect = self.of(name)?.effect;
         (effect > 0.0).then(|| effect / self.total_effect)
     }

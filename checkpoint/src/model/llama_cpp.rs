@@ -106,15 +106,16 @@ pub fn select(
         }
     }
     let mut schemes = weights.iter().filter_map(Weight::scheme);
-    if !RUN_BY_OLDER.contains(&architecture) && schemes.any(|scheme| scheme.has_global_scale()) {
-        warning!(
-            observer,
-            UnknownArchitecture,
+    let is_misread =
+        !RUN_BY_OLDER.contains(&architecture) && schemes.any(|scheme| scheme.has_global_scale());
+    let refusal = is_misread.then(|| {
+        format!(
             "the architecture {architecture} needs a recent llama.cpp: build 9222 ignores NVFP4's \
              global scales in most architectures, and then writes nonsense; mxfp4 runs in any"
-        );
-    }
-    Verdict::loads_in(Engine::LlamaCpp)
+        )
+    });
+    refusal.iter().for_each(|reason| warning!(observer, EngineRefuses, "{reason}"));
+    Verdict::new(Engine::LlamaCpp, refusal)
 }
 
 fn is_table(role: Kept) -> bool {

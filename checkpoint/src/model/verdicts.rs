@@ -43,8 +43,8 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn loads_in(engine: Engine) -> Self {
-        Self { engine, refusal: None }
+    pub(super) fn new(engine: Engine, refusal: Option<String>) -> Self {
+        Self { engine, refusal }
     }
 
     /// The engine that it is about.

@@ -246,4 +246,20 @@ fn an_imatrix_serves_a_models_folder_too() {
     case.folder.run(QUANTIZE);
     let sums: Vec<_> = (0..COLS).map(|col| (1.0 + (col % 16) as f32).powi(4)).collect();
     case.check_search(DENSE[0], Scheme::Nvfp4CompressedTensors, Some(&sums));
+
+    // A block is the model's even if none of its layers has a name that llama.cpp's is known for.
+    let case = Case::new("llama", &["feed_forward.w1"]);
+    case.folder.copy_fixture("gguf/imatrix.gguf", "statistics");
+    case.folder.refuses(1, QUANTIZE, "it has none for");
+}
+
+#[test]
+fn a_stack_in_gguf_takes_the_statistics_of_whichever_experts_have_any() {
+    let mut case = Case::new("qwen3_moe", &["mlp.experts.1.up_proj"]);
+    case.statistics.retain(|name, _| !name.ends_with("sensitivity"));
+    case.set("mlp.experts.1.up_proj", "importance", tensor(Dtype::F32, &[64], &[1_f32; 64]));
+    case.folder.copy_fixture("gguf/plain.gguf", "in.gguf");
+    let command = "quantize in.gguf out.gguf --scheme nvfp4 --calibration statistics";
+    let (_, warnings) = case.folder.expect(0, command);
+    assert!(warnings.contains("2 of the matrices saw no token"), "{warnings}");
 }

@@ -118,6 +118,7 @@ fn an_architecture_that_older_builds_misread_gets_a_warning() {
     {
         let command = format!("quantize {name}.gguf out.gguf --force --scheme {scheme}");
         assert_eq!(folder.expect(0, &command).1.contains("needs a recent llama.cpp"), is_warned);
+        assert_eq!(folder.json(&command)["engines"][0]["loads"], !is_warned);
     }
 }
 
@@ -191,6 +192,11 @@ fn what_cannot_be_done_is_named() {
     ] {
         folder.refuses(status, arguments, words);
     }
+    let (mut file, query) = (folder.bytes("plain.gguf"), &folder.load("plain.safetensors")[QUERY]);
+    let at = file.windows(16).position(|window| query.bytes.starts_with(window)).unwrap();
+    file[at..][..2].copy_from_slice(&f16::NAN.to_le_bytes());
+    folder.write("nan.gguf", file);
+    folder.refuses(1, "quantize nan.gguf out.gguf --scheme nvfp4", "leave it out with --exclude\n");
     let (_, warnings) = folder.expect(0, "compare plain.gguf q8_0.gguf");
     assert!(warnings.contains("cannot decode Q8_0"), "{warnings}");
 }

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..torch import PackedWeight
 from ._file import write
 from ._names import by_checkpoint_name
 from ._recorder import Recorder
@@ -54,6 +55,9 @@ def calibrate(
     out = Path(out)
     if not out.parent.is_dir():
         raise FileNotFoundError(f"cannot write {out}: there is no folder {out.parent}")
+    model = getattr(model, "_orig_mod", model)  # What `torch.compile` has wrapped.
+    if any(isinstance(weight, PackedWeight) for weight in model.parameters()):
+        raise ValueError("the model is packed: calibrate the plain one")
     recorder = Recorder(model, wants_gradients=loss is not None)
     with _prepared(model), torch.set_grad_enabled(loss is not None):
         for batch in batches:

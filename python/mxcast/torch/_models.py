@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arguments import value_dtype
 from .._checkpoints import Entry, Reader
 from ._packed import PackedWeight
 from ._rearranging import Arrangement
@@ -21,7 +22,7 @@ def load_model(
     folder_or_id: str | os.PathLike[str],
     *,
     device: torch.device | str = "cpu",
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype | str | None = None,
     packed: bool = True,
     **options: Any,
 ) -> Any:
@@ -35,6 +36,11 @@ def load_model(
     """
     import transformers
 
+    for refused, instead in {"device_map": "device", "torch_dtype": "dtype"}.items():
+        if refused in options:
+            raise TypeError(f"load_model takes {instead}, not {refused}")
+    if isinstance(dtype, str):
+        dtype = None if dtype == "auto" else getattr(torch, value_dtype(dtype))
     folder = folder_of(folder_or_id)
     reader = Reader(folder, "torch")
     config = transformers.AutoConfig.from_pretrained(folder)
@@ -60,9 +66,9 @@ def load_model(
     if missing := report["missing_keys"]:
         raise ValueError(f"{folder_or_id} does not fit {name}: it has no {min(missing)}")
     model.name_or_path = model.config.name_or_path = os.fspath(folder_or_id)
-    if model.can_generate():
+    if model.can_generate() and "generation_config" not in options:
         model.generation_config = generation_config_in(folder)
-    if packed:
+    if packed and weights.packed_elements:
         freeze(model, weights.packed_elements)
         model.save_pretrained = partial(save_pretrained, model)
     return model.to(device)

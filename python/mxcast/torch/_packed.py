@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import compress
 from typing import Any
 
 import torch
@@ -22,7 +21,7 @@ class PackedWeight(Tensor):
 
     Moving, stacking, splitting and transposing keep it packed. Any other operation decodes it for
     that one use, so a model that reads its weights in its own way still runs. It cannot be changed
-    in place, and gets no gradient. `load_model` and `quantize_` make them.
+    in place, and gets no gradient. `load_model` and `quantize_` make them; the constructor is private.
     """
 
     _arrangement: Arrangement
@@ -75,6 +74,10 @@ class PackedWeight(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Both would change a decoded copy, or the wrapper alone.
+        if func in (Tensor.__setitem__, Tensor.data.__set__) and isinstance(args[0], cls):
+            if args[-1] is not args[0]:
+                refuse_change("assigning to it")
         with torch._C.DisableTorchFunctionSubclass():
             is_linear = func is torch.nn.functional.linear
             return (linear if is_linear else func)(*args, **(kwargs or {}))
@@ -93,14 +96,23 @@ class PackedWeight(Tensor):
                 return list(map(cls, result)) if isinstance(result, list) else cls(result)
         if name == "aten::copy_" and all(isinstance(each, cls) for each in args[:2]):
             return overwrite(*args[:2])
-        written = (a.alias_info and a.alias_info.is_write for a in func._schema.arguments)
-        if any(isinstance(x, cls) for x in compress(args, written)):
-            raise RuntimeError(f"a packed weight cannot be changed in place, as {name} would")
+        given = (
+            dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+        )
+        written = [given.get(each.name) for each in func._schema.arguments if each.is_write]
+        if any(isinstance(x, cls) for x in _pytree.tree_leaves(written)):
+            refuse_change(name)
         # Under `inference_mode`, an operation such as `matmul` arrives before it is broken down.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result
         args, kwargs = _pytree.tree_map_only(cls, cls.dequantize, (args, kwargs))
         return func(*args, **kwargs)
+
+
+def refuse_change(how: str) -> None:
+    raise RuntimeError(
+        f"a packed weight cannot be changed in place, as {how} would: dequantize() it"
+    )
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -111,8 +123,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             # The dispatcher's detour would take longer than a small layer does.
             return product(input, weight._arrangement.turned(), bias=bias)
     # Left to itself, PyTorch might repeat the weight for each sequence of a batch.
+    # An output that is still alive must not hold the parameter, or `.to()` could not replace it.
     rows = input.reshape(-1, input.shape[-1])
-    y = torch.mm(rows, weight.t()) if bias is None else torch.addmm(bias, rows, weight.t())
+    turned = weight.t() if is_traced(torch) else PackedWeight(weight._arrangement.turned())
+    y = torch.mm(rows, turned) if bias is None else torch.addmm(bias, rows, turned)
     return y.reshape(*input.shape[:-1], weight.shape[0])
 
 
@@ -152,6 +166,7 @@ def rebuild(
     picks: Any,
     is_parameter: bool,
 ) -> Tensor:
+    """Users' saved files name this function and its arguments, so neither may move or change."""
     weight = PackedWeight(Arrangement(tuple(pieces), dtype, transposed, picks))
     return as_parameter(weight) if is_parameter else weight
 

@@ -25,12 +25,13 @@ def quantize_(
 ) -> None:
     """Gives a module's linear layers and stacks of experts `PackedWeight`s, in place.
 
-    They get the bits that `mxcast quantize` gives: "nvfp4" is compressed-tensors' convention, the
+    Each gets the bits that `mxcast quantize` would: "nvfp4" is compressed-tensors' convention, the
     default rule is "search", and layers that engines join share a global scale.
 
     Args:
         filter: Takes each such layer and its name, and says whether to pack it. By default all are
-            packed but the output head, routers, and layers that share their weight.
+            packed but the output head, routers, and layers that share their weight. The command
+            also keeps what engines need plain, such as a vision tower.
     """
     scheme = "nvfp4_compressed_tensors" if scheme == "nvfp4" else scheme_named(scheme)
     if scale_rule is None and not scheme.startswith(("fp8", "nvfp4_transformer_engine")):

@@ -17,8 +17,13 @@ def save_pretrained(
     save_directory: str | os.PathLike[str],
     *,
     state_dict: dict[str, Tensor] | None = None,
+    max_shard_size: object = None,
+    safe_serialization: object = None,
 ) -> None:
-    """Writes the folder that `mxcast quantize` would, with the weights in one file."""
+    """Writes the folder that `mxcast quantize` would, with the weights in one safetensors file.
+
+    transformers' own callers pass the last two arguments, which change nothing here.
+    """
     from transformers.core_model_loading import revert_weight_conversion
 
     folder = Path(save_directory)

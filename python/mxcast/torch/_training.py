@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .._blocks import fake_quantize
 from .._hadamard import Hadamard
+from ._packed import PackedWeight
 from ._random import new_seed
 
 RECIPES = "nvfp4", "mxfp8"
@@ -88,6 +89,8 @@ class TrainingLinear(nn.Linear):
         return layer
 
     def forward(self, input: Tensor) -> Tensor:
+        if isinstance(self.weight, PackedWeight):
+            return super().forward(input)
         x = input.reshape(-1, input.shape[-1])
         weight: Tensor = self.weight
         if not x.is_meta and torch.is_autocast_enabled(x.device.type):

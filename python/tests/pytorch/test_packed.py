@@ -7,7 +7,7 @@ import mxcast
 import pytest
 import torch
 import transformers
-from mxcast.torch import PackedWeight, load_model, quantize_
+from mxcast.torch import PackedWeight, TrainingLinear, load_model, quantize_
 from support import DEVICE, assert_same, distance, values
 
 TEXT = {
@@ -147,10 +147,38 @@ def test_a_packed_layer_passes_gradients_to_its_input_and_cannot_change():
     torch.testing.assert_close(x.grad, gradient @ layer.weight.dequantize())
     torch.testing.assert_close(layer.bias.grad, gradient.sum((0, 1)))
     assert_same(layer.weight.sum(0), layer.weight.dequantize().sum(0))
-    with pytest.raises(RuntimeError, match="cannot be changed in place"):
-        layer.weight.mul_(2)
+    for change in [
+        lambda weight: weight.mul_(2),
+        lambda weight: weight.__setitem__(3, 0),
+        lambda weight: setattr(weight, "data", weight.data + 1),
+        lambda weight: torch.add(weight, 1, out=weight),
+        lambda weight: torch._foreach_add_([weight], 1),
+    ]:
+        with pytest.raises(RuntimeError, match="cannot be changed in place"):
+            change(layer.weight)
     with pytest.raises(ValueError, match="nothing to quantize"):
         quantize_(layer, "mxfp4")
+
+
+def test_a_trained_layer_is_packed_moved_and_saved(tmp_path):
+    layer, x = TrainingLinear(64, 8, device=DEVICE), values(3, 64).requires_grad_()
+    quantize_(layer, "mxfp4")
+    y = layer(x)
+    assert distance(layer.to(DEVICE).to(torch.bfloat16)(x.bfloat16()), y) < TOLERANCE
+    mxcast.save(layer.cpu().state_dict(), tmp_path / "layer")
+    loaded = mxcast.load(tmp_path / "layer", "torch")["weight"]
+    assert_same(loaded.dequantize(), layer.weight.dequantize())
+    with pytest.raises(ValueError, match="the model is packed"):
+        mxcast.calibrate.calibrate(layer, [x], tmp_path / "statistics")
+
+
+def test_options_are_honoured_or_refused(tmp_path):
+    converted(tmp_path, "llama", "nvfp4")
+    folder, config = tmp_path / "packed", transformers.GenerationConfig(max_new_tokens=7)
+    model = load_model(folder, dtype="bfloat16", generation_config=config)
+    assert (model.dtype, model.generation_config.max_new_tokens) == (torch.bfloat16, 7)
+    with pytest.raises(TypeError, match="takes device, not device_map"):
+        load_model(folder, device_map="auto")
 
 
 def test_what_is_no_model_is_refused(tmp_path):

@@ -1,9 +1,7 @@
 //! `--bits`: a budget's choice, as the `--scheme-for` flags that make it.
 
-use std::collections::HashSet;
-
 use glob::Pattern;
-use mxcast_checkpoint::Checkpoint;
+use mxcast_checkpoint::{BudgetChoice, Checkpoint};
 
 use crate::names::by_number;
 
@@ -12,11 +10,10 @@ pub fn parse(text: &str) -> Result<f64, &'static str> {
     bits.ok_or("expected a positive number, such as 5 or 4.75")
 }
 
-/// Globs that match these groups' tensors and no other, with one for a group where that can be.
-pub fn globs(groups: &[Vec<&str>], source: &Checkpoint) -> Vec<String> {
-    let chosen: HashSet<_> = groups.iter().flatten().copied().collect();
+/// Globs that match the chosen tensors and no other, with one for a group where that can be.
+pub fn globs(choice: &BudgetChoice<'_>, source: &Checkpoint) -> Vec<String> {
     let mut globs = Vec::new();
-    for names in groups {
+    for names in choice.groups() {
         let (start, end) = common_ends(names);
         let middles = names.iter().map(|name| &name[start.len()..name.len() - end.len()]);
         let is_letter =
@@ -26,7 +23,7 @@ pub fn globs(groups: &[Vec<&str>], source: &Checkpoint) -> Vec<String> {
         let around = |middle: &str| Pattern::escape(start) + middle + &Pattern::escape(end);
         if names.len() > 1 && middles.clone().all(is_letter) {
             globs.push(around(&format!("[{}]", middles.collect::<String>())));
-        } else if names.len() > 1 && all.all(|name| chosen.contains(name)) {
+        } else if names.len() > 1 && all.all(|name| choice.scheme_for(name).is_some()) {
             globs.push(around("*"));
         } else {
             globs.extend(names.iter().map(|name| Pattern::escape(name)));

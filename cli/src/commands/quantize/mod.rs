@@ -4,11 +4,9 @@ mod budget;
 mod choices;
 mod report;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use mxcast::Scheme;
 use mxcast_checkpoint::{
     Calibration, Checkpoint, Choice, Convention, Error, ErrorKind, IfQuantized, Plan,
     QuantizeOptions, Tensor,
@@ -69,18 +67,24 @@ pub fn run(args: &Args) -> Result<()> {
         let plan = Plan::quantize(&source, &options, choose, &()).map_err(explained)?;
         let workers = args.files.prepare(&plan)?;
         let observer = &Terminal::new("measuring");
-        moved = Some(plan.spend_bits(bits, &workers, observer).map_err(explained)?);
+        moved = Some(plan.choose_for_budget(bits, &workers, observer).map_err(explained)?);
     }
-    let in_fp8: HashSet<_> = moved.iter().flatten().flatten().copied().collect();
-    let choose = |tensor: Tensor<'_>| match in_fp8.contains(tensor.name()) {
-        true => Choice::Matrix(args.choices.recipe_of(Scheme::Fp8Row)),
-        false => choose(tensor),
+    let choose = |tensor: Tensor<'_>| {
+        let scheme = moved.as_ref().and_then(|moved| moved.scheme_for(tensor.name()));
+        scheme.map_or_else(|| choose(tensor), |wider| Choice::Matrix(args.choices.recipe_of(wider)))
     };
     let plan =
         Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
-    let (files, outcome) = args.files.carry_out(&plan)?;
+    let (files, outcome) =
+        args.files.carry_out(&plan).map_err(|error| match crate::hints::kind(&error) {
+            // The usual hint names a flag that GGUF refuses.
+            Some(ErrorKind::NonFinite) if source.is_gguf() => {
+                anyhow!("{error:#}; leave it out with --exclude")
+            }
+            _ => error,
+        })?;
     let report = Report::new(files, args.choices.usual(), &plan, outcome.as_ref());
-    args.files.style.print(&report.with_budget(moved.map(|groups| budget::globs(&groups, &source))))
+    args.files.style.print(&report.with_budget(moved.map(|moved| budget::globs(&moved, &source))))
 }
 
 impl Args {

@@ -158,7 +158,7 @@ impl<'a> Error<'a> {
                 .then(a.sqnr_db.total_cmp(&b.sqnr_db))
         });
         worst.truncate(WORST);
-        let effect = |&name| Some(EffectRow { name, share: outcome.effect(name)? });
+        let effect = |&name| Some(EffectRow { name, share: outcome.error_share(name)? });
         let mut effects: Vec<_> = names.iter().filter_map(effect).collect();
         effects.sort_by(|a, b| b.share.total_cmp(&a.share));
         Self { pooled: noises().map(|(_, noise)| noise).sum::<Noise>().into(), worst, effects }

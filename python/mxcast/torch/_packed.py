@@ -21,7 +21,8 @@ class PackedWeight(Tensor):
 
     Moving, stacking, splitting and transposing keep it packed. Any other operation decodes it for
     that one use, so a model that reads its weights in its own way still runs. It cannot be changed
-    in place, and gets no gradient. `load_model` and `quantize_` make them; the constructor is private.
+    in place, and gets no gradient. `load_model` and `quantize_` make them, and nothing
+    else may call the constructor.
     """
 
     _arrangement: Arrangement

@@ -10,7 +10,7 @@ use common::launches::{all_launches, launches, module_name};
 use common::machine::simulated_gpu;
 use common::product::SCHEMES;
 use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Tier};
-use mxcast::{Layout, Recipe, ScaleRule};
+use mxcast::{Recipe, ScaleRule};
 use mxcast_kernels::internal::KernelId;
 use mxcast_sim::Launch;
 
@@ -70,12 +70,14 @@ fn each_warp_uses_the_sectors_that_it_touches() {
 fn a_product_reads_each_weight_once_in_whole_sectors_and_has_no_bank_conflict() {
     let (gpu, [outputs, cols]) = (simulated_gpu(Tier::Sm90), [40, 2048]);
     let stream = gpu.stream().unwrap();
+    let zeros = gpu.zeroed::<f32>(outputs * cols, &stream).unwrap();
     for (scheme, rows) in
         SCHEMES.into_iter().flat_map(|scheme| [1, 4, 8, 16, 32].map(|rows| (scheme, rows)))
     {
-        let layout = Layout::new(scheme, outputs, cols).unwrap();
+        // Zeroed buffers would not do: a global scale of zero takes the slow way, in f64.
+        let zeros = DeviceMatrix::new(&zeros, outputs, cols).unwrap();
         let (q, x) = (
-            gpu.zeroed_quantized(layout, &stream).unwrap(),
+            gpu.quantize(&Recipe::new(scheme), zeros, &stream).unwrap(),
             gpu.zeroed::<f32>(rows * cols, &stream).unwrap(),
         );
         let linear = DeviceLinear::<f32>::new(&q);

@@ -85,7 +85,7 @@ fn a_matrix_gets_the_fastest_kernel_that_its_shape_allows() {
     let searching = QuantizeRequest { scaler, ..dense };
     assert_eq!(only_launch(searching), ("quantize_blocks_mx_e2m1_searching", 16, 256));
     let thin = request(Scheme::Mxfp4, 3, 41);
-    assert_eq!(only_launch(thin), ("quantize_general_rows_mx", 1, 256));
+    assert_eq!(only_launch(thin), ("quantize_general_rows_mx", 1, 32));
     let squares = request(Scheme::Fp8Tile128x128, 129, 256);
     assert_eq!(only_launch(squares), ("quantize_patches_scaled_fp8_nearest", 4, 512));
 }

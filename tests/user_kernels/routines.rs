@@ -187,7 +187,7 @@ fn a_given_scale_that_is_not_finite_and_positive_is_nan() {
 
 #[test]
 #[ignore = "needs rust-src; CI runs it"]
-fn the_routines_stay_in_registers_and_without_the_feature_never_branch() {
+fn the_routines_stay_in_registers_and_without_the_feature_encode_with_no_branch() {
     for (target, _) in TARGETS {
         let ptx = ptx("tests", target);
         assert!(
@@ -198,5 +198,7 @@ fn the_routines_stay_in_registers_and_without_the_feature_never_branch() {
     let ptx = ptx("tests", "portable");
     let branching =
         kernels(&ptx).filter(|(_, text)| text.contains("bra ") || text.contains("bra."));
-    assert_eq!(branching.map(|(name, _)| name).collect::<Vec<_>>(), [""; 0]);
+    // Finding an FP8 scale takes a division, which the compiler skips for an amax of zero or NaN.
+    let allowed = ["fp8_row_bf16", "fp8_row_f16", "fp8_row_f32"];
+    assert_eq!(branching.map(|(name, _)| name).collect::<Vec<_>>(), allowed);
 }

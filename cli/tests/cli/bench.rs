@@ -19,12 +19,20 @@ fn each_device_and_operation_is_reported() {
             "quantize",
             "quantize-sr",
             "search",
+            "weighted",
             "swizzled",
             "ragged",
             "strided",
             "columns",
             "both",
             "both-sr",
+            "both-square",
+            "rotated",
+            "grouped",
+            "quantize-rows",
+            "fake",
+            "reorder",
+            "dequantize-rows",
             "dequantize",
             "dequantize-swizzled",
             "dequantize-ragged",
@@ -36,7 +44,7 @@ fn each_device_and_operation_is_reported() {
             "decode"
         ]
     );
-    let figure = |key: &str| cpu["operations"][13][key].as_f64().unwrap();
+    let figure = |key: &str| cpu["operations"][21][key].as_f64().unwrap();
     let (weights, x_and_y) = (320.0 + 20.0, 16.0 * (64.0 + 10.0) * 2.0);
     assert!((figure("gb_per_s") * figure("seconds") * 1e9 - weights - x_and_y).abs() < 0.5);
     // The simulator's events count a millisecond for every launch or copy.

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
-use super::matmul::{MMA_BATCH, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
+use super::matmul::{MMA_X_ROWS, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
 use super::sizes::{
     MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, TABLE_BYTES,
@@ -166,9 +166,11 @@ impl Key {
         let Constants { generation, values, format, method, block, batch, is_stochastic, .. } =
             self.constants;
         if self.kernel == KernelId::MatmulMma {
-            // Two thread blocks fit a multiprocessor, unless Ampere's decoding of scales would then spill.
-            let is_large = generation < Generation::Ada && method.is_nvfp4() && batch == MMA_BATCH;
-            return Some(self.kernel.bounds().threads * if is_large { 1 } else { 2 });
+            // Two thread blocks share a multiprocessor only where 128 registers a thread spill nothing.
+            let is_lean =
+                generation >= Generation::Hopper && !method.is_nvfp4() && format.bits != 6;
+            let fits_twice = batch <= MMA_X_ROWS * if is_lean { 2 } else { 1 };
+            return Some(self.kernel.bounds().threads * if fits_twice { 2 } else { 1 });
         }
         if self.kernel == KernelId::Fake && (block.row_shift, block.col_shift) != (0, Geometry::ALL)
         {

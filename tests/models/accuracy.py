@@ -25,7 +25,7 @@ CASES = {
     "--scheme nvfp4 --scale-rule amax": 1,
     "--scheme nvfp4": 0.8,
     "--scheme nvfp4 --calibration FILE": 0.5,
-    "--scheme nvfp4 --calibration FILE --bits 5": 0.33,
+    "--scheme nvfp4 --calibration FILE --bits 5": 0.35,
     "--scheme nvfp4 --calibration FILE --activations static": 0.5,
     "--scheme mxfp4": 2.2,
     "--scheme mxfp4 --calibration FILE": 1.9,

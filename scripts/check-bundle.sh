@@ -7,5 +7,6 @@ cd "$(dirname "$0")/.."
 scripts/gpu-bundle.sh
 gpu-bundle/large --ignored
 gpu-bundle/digests --ignored on_the_cpu
+gpu-bundle/mxcast verify --device cpu --exhaustive --only encode/e2m1/rne --only abs/f32
 OUT=target/gpu-results MXCAST_REQUIRE_GPU=0 gpu-bundle/run tests
 echo "All passed, in $SECONDS s."

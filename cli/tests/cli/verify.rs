@@ -1,4 +1,4 @@
-//! `mxcast verify`. CI runs all of it in a release build; these run a few suites.
+//! `mxcast verify`. CI runs all of it; these run a few suites.
 
 use std::collections::BTreeSet;
 use std::process::Command;

@@ -16,6 +16,7 @@ import samples
 import torch
 import transformers
 from check import SMOL, Checks
+from command import refusal
 from mxcast.evaluate import evaluate
 from mxcast.torch import load_model
 
@@ -55,7 +56,7 @@ def main():
         checks, first = Checks(arguments.binary, Path(scratch)), None
         file = arguments.calibration or calibrated(name, f"{scratch}/calibration.safetensors")
         for options, most in CASES.items():
-            folder, _ = checks.quantize(name, *options.replace("FILE", file).split()[1:])
+            folder, report = checks.quantize(name, *options.replace("FILE", file).split()[1:])
             model = load_model(folder, dtype=torch.float32, packed=False)
             found = evaluate(original, model, batches)
             first = first or found.kl_divergence
@@ -66,7 +67,7 @@ def main():
                 f"{found.top_token_agreement:.1%}; perplexity {found.original_perplexity:.2f} "
                 f"to {found.converted_perplexity:.2f}",
             )
-            if "nvfp4 --calibration" in options:
+            if "nvfp4 --calibration" in options and not refusal(report, "transformers"):
                 ours = load_model(folder, packed=False)
                 loading.check_agreement(folder, ours, samples.run(ours))
     sys.exit(f"{checks.failures} failed" if checks.failures else 0)

@@ -84,8 +84,10 @@ def check_files(checks, smol):
         kept = modules & set(config["quantization_config"]["ignore"])
         stored = shapes(folder)
         scaled = {module for module in modules if f"{module}.weight_scale" in stored}
+        # Only down_proj has rows of whole tiles, which engines need.
+        count = LINEAR_WEIGHTS // 7 if scheme == "fp8_128x128" else LINEAR_WEIGHTS
         checks.expect(
-            len(scaled) == LINEAR_WEIGHTS and scaled == modules - kept,
+            len(scaled) == count and scaled == modules - kept,
             f"{scheme} has scales for each linear layer, and lists every other module",
         )
 

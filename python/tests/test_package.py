@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import mxcast
+import transformers
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,6 +32,10 @@ def test_the_docstrings_examples():
 
 def test_the_manuals_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A folder of this name stands for the model on the Hub, which is too large for a dev build.
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1, **sizes))
+    model.save_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     for page in [
         "README.md",
         "python/README.md",

@@ -244,7 +244,7 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
         count: u32,
         compute: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static,
     ) -> Operation {
-        // With its format known here, the commonest case is several times as fast.
+        // With its format known here, the commonest case is the host's own conversions.
         if count == 1 {
             let value = |register: u64| float::F32.value(register);
             return each_lane(move |a, b, c| {

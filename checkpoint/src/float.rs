@@ -13,6 +13,7 @@ use crate::Dtype;
 /// A type that tensors are quantized from, and decoded to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum FloatType {
     /// IEEE single precision.
     #[serde(alias = "float32", alias = "fp32")]

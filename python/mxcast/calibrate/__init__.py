@@ -38,11 +38,11 @@ class Summary:
 def calibrate(
     model: torch.nn.Module,
     batches: Iterable[Any],
-    out: str | os.PathLike[str],
+    path: str | os.PathLike[str],
     *,
     loss: Callable[[Any], torch.Tensor] | None = None,
 ) -> Summary:
-    """Runs a model on each batch, and writes its layers' statistics to the file `out`.
+    """Runs a model on each batch, and writes its layers' statistics to the file at `path`.
 
     A batch that is a mapping gives the model's keyword arguments, a tuple or list its positional
     ones, and anything else its one argument. Padding counts as tokens, so leave it out.
@@ -52,9 +52,9 @@ def calibrate(
 
     The model is left as it was. It may be spread over devices, or offloaded by accelerate.
     """
-    out = Path(out)
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {out}: there is no folder {out.parent}")
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {path.parent}")
     model = getattr(model, "_orig_mod", model)  # What `torch.compile` has wrapped.
     if any(isinstance(weight, PackedWeight) for weight in model.parameters()):
         raise ValueError("the model is packed: calibrate the plain one")
@@ -71,7 +71,7 @@ def calibrate(
     if tokens == 0:
         raise ValueError("no linear layer ran: there was no batch, or the model has none")
     entries = by_checkpoint_name(model, layers, tokens)
-    write(entries, out)
+    write(entries, path)
     counts = torch.cat([entry.tokens.flatten() for entry in entries.values()])
     return Summary(len(counts), int((counts == 0).sum()), tokens)
 

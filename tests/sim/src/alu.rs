@@ -80,14 +80,14 @@ pub fn decode(opcode: &[&str], inputs: usize) -> Option<Operation> {
             (sum as u32).wrapping_add_signed([0, 8, 16, 24].map(product).iter().sum()).into()
         })),
         (["prmt", "b32"], 3) => Some(each_lane(permute)),
-        ([name @ .., "f32"], _) => floating(name, inputs, float::F32, 1),
+        ([name @ .., "f32"], _) => floating(name, inputs, float::F32),
         (["min", "u16x2"], 2) => Some(each_lane(|a, b, _| {
             [0xffff, 0xffff_0000].into_iter().map(|half| (a & half).min(b & half)).sum()
         })),
         (["max", "NaN", "f16x2"], 2) => Some(max_or_canonical_nan(float::F16)),
         (["max", "NaN", "bf16x2"], 2) => Some(max_or_canonical_nan(float::BF16)),
-        ([name @ .., "f16x2"], _) => floating(name, inputs, float::F16, 2),
-        ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16, 2),
+        ([name @ .., "f16x2"], _) => floating(name, inputs, float::F16),
+        ([name @ .., "bf16x2"], _) => floating(name, inputs, float::BF16),
         ([name @ .., kind], _) => integer(name, inputs, Integer::named(kind)?),
         _ => None,
     }
@@ -238,14 +238,13 @@ fn compare_floats(
 }
 
 /// Arithmetic on one `f32`, or on two packed values. Products of these types are exact in an `f64`.
-fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Operation> {
+fn floating(name: &[&str], inputs: usize, kind: Float) -> Option<Operation> {
     fn packed(
         kind: Float,
-        count: u32,
         compute: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static,
     ) -> Operation {
         // With its format known here, the commonest case is the host's own conversions.
-        if count == 1 {
+        if kind == float::F32 {
             let value = |register: u64| float::F32.value(register);
             return each_lane(move |a, b, c| {
                 float::F32.nearest(compute(value(a), value(b), value(c)))
@@ -260,16 +259,16 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
         })
     }
     Some(match (name, inputs) {
-        (["abs"], 1) => packed(kind, count, |a, _, _| a.abs()),
-        (["neg"], 1) => packed(kind, count, |a, _, _| -a),
-        (["add", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, b)),
-        (["sub", "rn"], 2) => packed(kind, count, |a, b, _| sum_to_odd(a, -b)),
+        (["abs"], 1) => packed(kind, |a, _, _| a.abs()),
+        (["neg"], 1) => packed(kind, |a, _, _| -a),
+        (["add", "rn"], 2) => packed(kind, |a, b, _| sum_to_odd(a, b)),
+        (["sub", "rn"], 2) => packed(kind, |a, b, _| sum_to_odd(a, -b)),
         // An f64 has over twice the precision, so a quotient or a root rounds the same by way of one.
-        (["div", "rn"], 2) => packed(kind, count, |a, b, _| a / b),
-        (["rcp", "rn"], 1) => packed(kind, count, |a, _, _| 1.0 / a),
-        (["sqrt", "rn"], 1) => packed(kind, count, |a, _, _| a.sqrt()),
-        (["mul", "rn"], 2) => packed(kind, count, |a, b, _| a * b),
-        (["fma", "rn"], 3) => packed(kind, count, |a, b, c| sum_to_odd(a * b, c)),
+        (["div", "rn"], 2) => packed(kind, |a, b, _| a / b),
+        (["rcp", "rn"], 1) => packed(kind, |a, _, _| 1.0 / a),
+        (["sqrt", "rn"], 1) => packed(kind, |a, _, _| a.sqrt()),
+        (["mul", "rn"], 2) => packed(kind, |a, b, _| a * b),
+        (["fma", "rn"], 3) => packed(kind, |a, b, c| sum_to_odd(a * b, c)),
         ([which @ ("min" | "max"), modifiers @ ..], 2) => {
             let (keeps_nan, xorsign) = match modifiers {
                 [] => (false, false),
@@ -278,7 +277,7 @@ fn floating(name: &[&str], inputs: usize, kind: Float, count: u32) -> Option<Ope
                 _ => return None,
             };
             let is_max = *which == "max";
-            packed(kind, count, move |a, b, _| extreme(a, b, is_max, keeps_nan, xorsign))
+            packed(kind, move |a, b, _| extreme(a, b, is_max, keeps_nan, xorsign))
         }
         _ => return None,
     })

@@ -133,7 +133,9 @@ released() {
 
 rust_api() {
     local crate
-    command -v cargo-semver-checks >/dev/null || cargo install --debug --locked --root . cargo-semver-checks
+    # Its own profile optimizes its 400 dependencies, which takes far longer than it saves.
+    command -v cargo-semver-checks >/dev/null ||
+        cargo install --debug --locked --root . --config 'profile.dev.package."*".opt-level=0' cargo-semver-checks
     released
     for crate in kernels:mxcast-kernels driver:mxcast-driver .:mxcast checkpoint:mxcast-checkpoint; do
         [ -d "released/${crate%:*}" ] || { echo "${crate#*:} is new, so it has no API to keep" && continue; }

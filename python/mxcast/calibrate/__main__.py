@@ -22,7 +22,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--no-sensitivity",
         action="store_true",
-        help="skip the backward pass, which takes time and memory, and which only --bits and the report use",
+        help="skip the backward pass, which is slow, and serves only --bits and the report",
     )
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
     args = parser.parse_args(arguments)

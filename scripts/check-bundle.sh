@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the GPU bundle, and runs it and the tests that need an optimized build. It needs maturin,
-# rust-src and 11 GiB of memory, but no GPU.
+# rust-src, xz and 11 GiB of memory, but no GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

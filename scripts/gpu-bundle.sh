@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds gpu-bundle/, which tests and times mxcast on a GPU machine with no Rust and no network.
-# Building it needs maturin and rust-src.
+# Building it needs maturin, rust-src and xz.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -37,11 +37,11 @@ mkdir "$bundle/pytorch-tests"
 cp python/tests/pytorch/*.py "$bundle/pytorch-tests"
 python3 -m pip install --quiet --no-compile --target "$bundle/python" pytest
 
-# Each binary holds all the PTX, which packs well.
-tar --create --gzip --file "$bundle.tar.gz" "$bundle"
-size_kb=$(du -k "$bundle.tar.gz" | cut -f1)
+# Each binary holds all the PTX, which a dictionary that spans several of them stores once.
+tar --create "$bundle" | xz --lzma2=preset=2,dict=64MiB >"$bundle.tar.xz"
+size_kb=$(du -k "$bundle.tar.xz" | cut -f1)
 if ((size_kb > limit_kb)); then
-    echo "$bundle.tar.gz takes $size_kb KiB, over its limit of $limit_kb" >&2
+    echo "$bundle.tar.xz takes $size_kb KiB, over its limit of $limit_kb" >&2
     exit 1
 fi
-echo "Built $bundle.tar.gz ($size_kb KiB). Unpack it on a GPU machine and start $bundle/run."
+echo "Built $bundle.tar.xz ($size_kb KiB). Unpack it on a GPU machine and start $bundle/run."

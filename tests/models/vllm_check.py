@@ -18,6 +18,8 @@ from vllm_pretence import pretend
 
 CARDS = [80, 90, 100]
 FIRST_WITH_FP8, FIRST_WITH_FP4 = 89, 100
+# vLLM has no sparse attention for older cards, so it refuses even the plain model there.
+FIRST_CARD = {"glm-5": 90}
 FP8_SCHEMES = [scheme for scheme in FOLDER_SCHEMES if scheme.startswith("fp8")]
 # Marlin and Humming are the fallbacks for cards that cannot multiply FP8.
 W8A8 = r"W8A8Fp8\w*/(?!Marlin|Humming)\w+"
@@ -75,8 +77,11 @@ def check_card(sm, work, conversions):
     pretend(sm)
     import vllm_loading
 
-    failures, plain = 0, {}
+    checked, failures, plain = 0, 0, {}
     for (model, options, must_load), folder, report in conversions:
+        if sm < FIRST_CARD.get(model, 0):
+            print(f"n/a    sm{sm} {model} {options}: vLLM needs sm{FIRST_CARD[model]}")
+            continue
         if model not in plain:
             vllm_loading.import_for(work / model)
             plain[model] = isolated(vllm_loading.load, work / model)
@@ -94,8 +99,8 @@ def check_card(sm, work, conversions):
             detail = " ".join(outcome["kernels"])
         status = f"FAILED ({'; '.join(wrong)})" if wrong else "ok    "
         print(status, f"sm{sm} {model} {options}: {detail}", flush=True)
-        failures += bool(wrong)
-    print(f"sm{sm}: {failures} of {len(conversions)} failed")
+        checked, failures = checked + 1, failures + bool(wrong)
+    print(f"sm{sm}: {failures} of {checked} failed")
     sys.exit(bool(failures))
 
 

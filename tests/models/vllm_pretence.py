@@ -49,6 +49,7 @@ def pretend(sm):
     torch.cuda.get_device_capability = constant((card.major, card.minor))
     torch.cuda.get_device_name = constant(card.name)
     torch.cuda.Stream = torch.cuda.Event = MagicMock
+    allocate_on_cpu()
     choose_platform()
     claim_kernels(card)
 
@@ -66,6 +67,16 @@ def describe_card(sm):
     }
     for_humming = {"sm_version": sm, "sm_major": major, "sm_minor": minor, "sm_count": 108}
     return SimpleNamespace(name=f"sm{sm}", index=0, is_ppu=False, **for_torch, **for_humming)
+
+
+def allocate_on_cpu():
+    """Blackwell's latent attention makes a workspace on "cuda" as it is imported."""
+    empty = torch.empty
+
+    def empty_on_cpu(*size, device=None, **options):
+        return empty(*size, device="cpu" if device == "cuda" else device, **options)
+
+    torch.empty = empty_on_cpu
 
 
 def choose_platform():

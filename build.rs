@@ -30,10 +30,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut table = String::from("&[\n");
     let is_embedded = |name: &String| cfg!(feature = "math") || !name.starts_with("math_");
     for name in templates::all(&root)?.into_iter().filter(is_embedded) {
-        let path = format!("/{}/{name}.ptx", templates::FOLDER);
+        let path = format!("/{}/{}/{name}.lzma", templates::FOLDER, templates::COMPRESSED);
         writeln!(
             table,
-            r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), {path:?}))),"#
+            r#"({name:?}, include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), {path:?}))),"#
         )?;
     }
     Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("templates.rs"), table + "]")?)

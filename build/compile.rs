@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
+
+use lzma_rust2::{LzmaOptions, LzmaWriter};
 
 use crate::{fingerprint, templates, text};
 
@@ -29,23 +32,37 @@ pub fn all(root: &Path) -> Result<()> {
         version.split(' ').nth(1).ok_or("rustc did not give its version")?,
         fingerprint::line(root)?,
     );
-    let mut files = text::split(&text::tidy(&compile(root)?));
-    files.insert(fingerprint::MANIFEST.into(), manifest);
-    write(&root.join(templates::FOLDER), files)
+    let (texts, folder) = (text::split(&text::tidy(&compile(root)?)), root.join(templates::FOLDER));
+    let (mut plain, mut compressed) = (BTreeMap::new(), BTreeMap::new());
+    for (name, text) in texts {
+        compressed.insert(format!("{name}.lzma").into(), compress(&text)?);
+        plain.insert(format!("{name}.ptx").into(), text.into_bytes());
+    }
+    plain.insert(fingerprint::MANIFEST.into(), manifest.into_bytes());
+    write(&folder.join(templates::COMPRESSED), compressed)?;
+    write(&folder, plain)
 }
 
-/// Makes a folder hold these files alone. Those that are right keep their times.
-fn write(folder: &Path, files: BTreeMap<OsString, String>) -> Result<()> {
+fn compress(text: &str) -> io::Result<Vec<u8>> {
+    // The decoder allocates the whole dictionary, and no template is longer than this.
+    let options = LzmaOptions { dict_size: 1 << 18, ..LzmaOptions::with_preset(9) };
+    let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, Some(text.len() as u64))?;
+    writer.write_all(text.as_bytes())?;
+    writer.finish()
+}
+
+/// Makes a folder hold these files and no others. Those that are right keep their times.
+fn write(folder: &Path, files: BTreeMap<OsString, Vec<u8>>) -> Result<()> {
     fs::create_dir_all(folder)?;
     for file in fs::read_dir(folder)? {
         let file = file?;
-        if !files.contains_key(&file.file_name()) {
+        if file.file_type()?.is_file() && !files.contains_key(&file.file_name()) {
             fs::remove_file(file.path())?;
         }
     }
-    for (name, text) in files {
-        if fs::read_to_string(folder.join(&name)).ok().as_ref() != Some(&text) {
-            fs::write(folder.join(name), text)?;
+    for (name, bytes) in files {
+        if fs::read(folder.join(&name)).ok().as_ref() != Some(&bytes) {
+            fs::write(folder.join(name), bytes)?;
         }
     }
     Ok(())

@@ -1,7 +1,6 @@
 //! Turns the compiler's output into small templates whose text does not depend on where it was built.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 
 /// Drops comments, blank lines and needless white space, and shortens the names of registers and labels.
 pub fn tidy(ptx: &str) -> String {
@@ -27,9 +26,9 @@ pub fn tidy(ptx: &str) -> String {
     tidied
 }
 
-/// A template for each entry point, by file name, so that the driver compiles only what is used. The
+/// A template for each entry point, by name, so that the driver compiles only what is used. The
 /// loader gives each its version and target.
-pub fn split(ptx: &str) -> BTreeMap<OsString, String> {
+pub fn split(ptx: &str) -> BTreeMap<String, String> {
     const START: &str = ".visible .entry ";
     let mut sections = ptx.split(START);
     let (tables, declarations): (Vec<_>, Vec<_>) = (sections.next().unwrap_or_default())
@@ -46,7 +45,7 @@ pub fn split(ptx: &str) -> BTreeMap<OsString, String> {
             .replace(&format!("$L__BB{number}_"), "$L")
             .replace(&format!("__local_depot{number}"), "depot");
         let body = with_tables(&tables, name, format!("{START}{entry}"));
-        (format!("{name}.ptx").into(), declarations.concat() + &body)
+        (name.to_owned(), declarations.concat() + &body)
     };
     sections.enumerate().map(template).collect()
 }

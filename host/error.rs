@@ -174,6 +174,16 @@ pub enum Error {
     #[non_exhaustive]
     ProbeDiffers { tier: String, scheme: Scheme },
 
+    /// The integer tensor cores did not give the right sums when the GPU was opened.
+    #[error("its tensor cores gave wrong sums in a test")]
+    TensorCoresDiffer,
+
+    /// A GPU had to be opened, or a kernel loaded, while a CUDA graph was being captured.
+    #[error(
+        "a CUDA graph cannot capture a first call, which loads kernels: warm up by making the same call once before the capture"
+    )]
+    ColdCapture,
+
     /// An output shares memory with another buffer of the same call.
     #[error("the buffers for {first} and {second} overlap")]
     #[non_exhaustive]

@@ -13,6 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,19 +23,24 @@ import sass
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "modules"
-# Their modules are sm_100f's under another header.
-REPEATS = ("sm_110f", "sm_120f")
+# Their modules are sm_100a's under another header.
+REPEATS = ("sm_100f", "sm_110f", "sm_120a", "sm_120f")
 BATCH = 40
+# More modules than this would take gigabytes, so each is deleted once it is assembled.
+MOST_KEPT = 5000
 
 
 @dataclass(frozen=True)
 class Budget:
+    template: str
+    options: int
     elements: int | None
     accesses: dict[str, int]
     loop_weights: int | None
     bytes_in_flight: int | None
     instructions: float | None
     registers: int
+    spill_bytes: int
     stack_bytes: int
     opcodes: list[str]
 
@@ -44,11 +50,11 @@ class Budget:
         return sass.main_path(kernel.code, self.accesses) / self.elements if self.elements else None
 
     def faults(self, kernel: sass.Kernel, per_element: float | None) -> list[str]:
-        uses_local = kernel.has("^(LDL|STL)")
+        uses_local, stack_bytes = kernel.has("^(LDL|STL)"), self.stack_bytes + self.spill_bytes
         checks = {
-            "spills": kernel.spill_bytes > 0,
-            f"uses more than {self.stack_bytes} bytes of local memory": (
-                kernel.stack_bytes > self.stack_bytes or (uses_local and not self.stack_bytes)
+            f"spills {kernel.spill_bytes} bytes": kernel.spill_bytes > self.spill_bytes,
+            f"uses more than {stack_bytes} bytes of local memory": (
+                kernel.stack_bytes > stack_bytes or (uses_local and not stack_bytes)
             ),
             **{f"has no {pattern}": not kernel.has(pattern) for pattern in self.opcodes},
             f"uses more than {self.registers} registers": kernel.registers > self.registers,
@@ -63,45 +69,71 @@ class Budget:
         return [fault for fault, is_found in checks.items() if is_found]
 
 
-def write_modules() -> dict[str, Budget]:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    command = ["cargo", "test", "--quiet", "--test=write_modules", "--", str(FOLDER)]
-    if subprocess.run(command, cwd=ROOT, check=False).returncode != 0:
-        sys.exit("the modules could not be written")
-    budgets = json.loads((FOLDER / "budgets.json").read_text())
-    return {name: Budget(**budget) for name, budget in budgets.items()}
+class Modules:
+    """Each module's budget under its name, and the program that writes out any of them."""
+
+    def __init__(self) -> None:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        command = ["cargo", "test", "--quiet", "--test=write_modules", "--", str(FOLDER)]
+        pipe = subprocess.PIPE
+        writer = subprocess.Popen(command, cwd=ROOT, stdin=pipe, stdout=pipe, text=True, bufsize=1)
+        assert writer.stdin and writer.stdout
+        self.names, self.answers, self.lock = writer.stdin, writer.stdout, threading.Lock()
+        self.budgets = {name: Budget(**each) for name, each in json.loads(self.answer()).items()}
+
+    def answer(self) -> str:
+        return self.answers.readline().rstrip() or sys.exit("the modules could not be written")
+
+    def write(self, name: str) -> Path:
+        with self.lock:
+            print(name, file=self.names)
+            return Path(self.answer())
 
 
-def sample(names: list[str]) -> list[str]:
-    """All of Hopper's from bf16, which the documented counts are of, and a few of the others.
+def heaviest(budgets: dict[str, Budget]) -> list[str]:
+    """For each target and template, the module with the most options."""
+    in_order = sorted(budgets, key=lambda name: (budgets[name].options, len(name), name))
+    return list({(name.split("/")[0], budgets[name].template): name for name in in_order}.values())
 
-    Those have each kernel on each tier, from each type, and with each word that its keys hold. On
-    Blackwell they have each format too, since its conversions are the hardware's.
+
+def sample(budgets: dict[str, Budget]) -> list[str]:
+    """The heaviest modules, those with a budget of instructions, and a few of the others.
+
+    Between them they have each kernel on each target, from each type, and with each word that its
+    keys hold. On Blackwell they have each format too, since its conversions are the hardware's.
     """
-    chosen: list[str] = []
-    seen: set[tuple[str, ...]] = set()
+    certain = heaviest(budgets)
+    certain += [name for name, budget in budgets.items() if budget.instructions]
+    chosen, seen = set(certain), set[tuple[str, ...]]()
     # In a mixed order a module tends to have several new traits, so that fewer are needed.
-    for name in random.Random(0).sample(names, len(names)):
-        tier, kernel, values, *words = re.split("[/-]", name)
-        traits: set[tuple[str, ...]] = {(kernel, tier)}
+    for name in certain + random.Random(0).sample(list(budgets), len(budgets)):
+        target, kernel, values, *words = re.split("[/-]", name)
+        traits: set[tuple[str, ...]] = {(kernel, target)}
         traits |= {(kernel, word) for word in [values, *words]}
-        if tier not in REPEATS:
-            traits |= {(kernel, tier, "f32" if values == "f32" else "16 bits")}
-        if tier == "sm_100f":
-            traits |= {(kernel, tier, format) for format in words[:1]}
-        if not traits <= seen or (tier, values) == ("sm_90", "bf16"):
-            chosen.append(name)
+        if target not in REPEATS:
+            traits |= {(kernel, target, "f32" if values == "f32" else "16 bits")}
+        if target == "sm_100a":
+            traits |= {(kernel, target, format) for format in words[:1]}
+        if not traits <= seen:
+            chosen.add(name)
             seen |= traits
     return sorted(chosen)
 
 
-def assemble_all(names: list[str]) -> Iterator[sass.Kernel]:
+def assemble_all(modules: Modules, names: list[str]) -> Iterator[sass.Kernel]:
+    def assemble(batch: list[str]) -> list[sass.Kernel]:
+        paths = [modules.write(name) for name in batch]
+        kernels = sass.assemble_each(paths)
+        for path in paths if len(names) > MOST_KEPT else []:
+            path.unlink()
+        return kernels
+
     batches = []
-    for _, of_tier in itertools.groupby(names, lambda name: name.split("/")[0]):
-        paths = [FOLDER / f"{name}.ptx" for name in of_tier]
-        batches += [paths[first : first + BATCH] for first in range(0, len(paths), BATCH)]
+    for _, group in itertools.groupby(names, lambda name: name.split("/")[0]):
+        of_target = list(group)
+        batches += [of_target[first : first + BATCH] for first in range(0, len(of_target), BATCH)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for kernels in pool.map(sass.assemble_each, batches):
+        for kernels in pool.map(assemble, batches):
             yield from kernels
 
 
@@ -118,14 +150,15 @@ def main() -> int:
         help="a regular expression, such as sm_90/.*-f32, or . for all; without it, a sample",
     )
     only = parser.parse_args().only
-    budgets = write_modules()
-    names = [name for name in budgets if only.search(name)] if only else sample(list(budgets))
+    modules = Modules()
+    budgets = modules.budgets
+    names = [name for name in budgets if only.search(name)] if only else sample(budgets)
     if not names:
-        sys.exit(f"that matches no module in {FOLDER}")
+        sys.exit("that matches no module's name")
 
     print(f"{'module':84}registers     SASS /element   budget")
     failed = 0
-    for name, kernel in zip(names, assemble_all(names), strict=True):
+    for name, kernel in zip(names, assemble_all(modules, names), strict=True):
         budget = budgets[name]
         per_element = budget.per_element(kernel)
         costs = cell(per_element) + cell(budget.instructions)

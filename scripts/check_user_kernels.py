@@ -14,8 +14,8 @@ from check_ptx import FOLDER as MODULES
 BUILDS = MODULES.with_name("user-kernels")
 # How many instructions a user's kernel may take, over mxcast's dense kernel for the same scheme.
 MOST_RATIO = 1.15
-# A user's target, and mxcast's tier for the same GPU.
-TIERS = {"sm_90a": "sm_90", "sm_100a": "sm_100f"}
+# A user's target, and mxcast's for the same GPU.
+TIERS = {"sm_90a": "sm_90", "sm_100a": "sm_100a"}
 # A kernel of tests/kernel, and that dense kernel's key, each without its type.
 KERNELS = {
     "mxfp8_e4m3": "quantize_dense-{}-e4m3fn-1x32",

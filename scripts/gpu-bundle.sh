@@ -11,7 +11,7 @@ mkdir -p "$bundle/peers"
 
 cargo test --release --no-run --locked --message-format=json-render-diagnostics \
     -p mxcast -p mxcast-cli --test conformance --test math --test large --test digests --test cli \
-    --test user_kernels --bench launch --bench fused >"$bundle/artifacts.json"
+    --test templates --test capture --test user_kernels --bench launch --bench fused >"$bundle/artifacts.json"
 # Cargo names a test's binary NAME-HASH.
 sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' "$bundle/artifacts.json" | while read -r binary; do
     name=$(basename "$binary")
@@ -24,7 +24,7 @@ cp "${CARGO_TARGET_DIR:-target}"/user-kernels/*.ptx "$bundle/user-kernels"
 cargo build --release --locked -p mxcast-peers
 strip -o "$bundle/peers/libmxcast_peers.so" "${CARGO_TARGET_DIR:-target}/release/libmxcast_peers.so"
 cp benches/peers/*.py "$bundle/peers"
-cp scripts/gpu-bundle-run.sh "$bundle/run"
+cp scripts/bundle/* "$bundle"
 cp "${CARGO_TARGET_DIR:-target}/release/deps/libmxcast_sim_library.so" "$bundle"
 
 # The wheel, unpacked, since a GPU machine may have no pip.
@@ -32,10 +32,10 @@ wheels=${CARGO_TARGET_DIR:-target}/bundle-wheel
 rm -rf "$wheels"
 maturin build --release --manifest-path python/Cargo.toml --out "$wheels"
 python3 -m zipfile --extract "$wheels"/*.whl "$bundle/python"
-cp python/tests/gpu.py "$bundle/python-tests.py"
+cp python/tests/gpu.py "$bundle"
 mkdir "$bundle/pytorch-tests"
 cp python/tests/pytorch/*.py "$bundle/pytorch-tests"
-python3 -m pip install --quiet --no-compile --target "$bundle/python" pytest
+python3 -m pip install --quiet --no-compile --target "$bundle/python" pytest pytest-xdist
 
 # Each binary holds all the PTX, which a dictionary that spans several of them stores once.
 tar --create "$bundle" | xz --lzma2=preset=2,dict=64MiB >"$bundle.tar.xz"

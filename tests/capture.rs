@@ -21,6 +21,13 @@ unsafe extern "C" {
     fn cuGraphLaunch(executable: Handle, stream: Handle) -> u32;
     fn cuGraphExecDestroy(executable: Handle) -> u32;
     fn cuGraphDestroy(graph: Handle) -> u32;
+    fn cuModuleLoadDataEx(
+        module: *mut Handle,
+        image: *const u8,
+        count: u32,
+        options: Handle,
+        values: Handle,
+    ) -> u32;
 }
 
 const CAPTURE_UNSUPPORTED: u32 = 900;
@@ -214,6 +221,7 @@ fn allocating_or_waiting_fails_and_spoils_the_capture() {
         gpu.quantize(&Recipe::new(Scheme::Mxfp4), DeviceMatrix::new(&input, 1, 1024)?, &stream)
             .map(drop)
     };
+    allocate().unwrap();
     let calls: [&dyn Fn() -> mxcast::Result<()>; 2] = [&allocate, &|| gpu.synchronize(&stream)];
     for call in calls {
         let graph = Graph::capture(&stream, || {
@@ -222,4 +230,44 @@ fn allocating_or_waiting_fails_and_spoils_the_capture() {
         assert_eq!(graph.err(), Some(CAPTURE_INVALIDATED));
         call().unwrap();
     }
+}
+
+#[test]
+fn a_first_call_says_to_warm_up_and_leaves_the_capture_whole() {
+    let (_turn, warm, _context) = turn();
+    let (gpu, codec) = (Gpu::with_tier(0, warm.tier()).unwrap(), Codec::new(Format::E4m3fn));
+    let stream = gpu.stream().unwrap();
+    let input = gpu.upload(&[448.0_f32; 3], &stream).unwrap();
+    let mut codes = gpu.zeroed(3, &stream).unwrap();
+    let graph = Graph::capture(&stream, || {
+        let error = gpu.encode_into(&codec, &input, &mut codes, &stream).unwrap_err();
+        assert!(error == Error::ColdCapture && error.to_string().contains("warm up"), "{error}");
+        assert_eq!(Gpu::for_first_call(0, &stream).err(), Some(Error::ColdCapture));
+    });
+    assert!(graph.is_ok());
+    gpu.encode_into(&codec, &input, &mut codes, &stream).unwrap();
+    assert_eq!(gpu.download(&codes, &stream).unwrap(), [0x7e; 3]);
+}
+
+#[test]
+fn opening_a_gpu_during_a_capture_says_to_warm_up() {
+    let (_turn, gpu, _context) = turn();
+    let mut opened = None;
+    let graph = Graph::capture(&gpu.stream().unwrap(), || opened = Some(Gpu::new(0)));
+    assert_eq!(opened.unwrap().err(), Some(Error::ColdCapture));
+    assert_eq!(graph.err(), Some(CAPTURE_INVALIDATED));
+}
+
+/// The simulator follows the driver in this.
+#[test]
+fn the_driver_loads_no_module_during_a_capture() {
+    let (_turn, gpu, _context) = turn();
+    let text = c".version 6.3\n.target sm_75\n.address_size 64\n.visible .entry idle(.param .u32 x)\n{\nret;\n}";
+    let (mut module, none) = (std::ptr::null_mut(), std::ptr::null_mut());
+    let mut code = 0;
+    let graph = Graph::capture(&gpu.stream().unwrap(), || {
+        // SAFETY: the text ends in a zero, there are no options, and the other pointer is to a local.
+        code = unsafe { cuModuleLoadDataEx(&mut module, text.as_ptr().cast(), 0, none, none) };
+    });
+    assert_eq!((code, graph.err()), (CAPTURE_UNSUPPORTED, Some(CAPTURE_INVALIDATED)));
 }

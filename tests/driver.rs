@@ -23,6 +23,10 @@ fn simulator() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn ordinal_of(capability: (u32, u32)) -> usize {
+    sim::DEVICES.iter().position(|&device| device == capability).unwrap()
+}
+
 fn quantize_zeros(gpu: &Gpu) -> mxcast::Result<Quantized<DeviceVec<u8>>> {
     let stream = gpu.stream()?;
     let input = gpu.zeroed::<f32>(1024, &stream)?;
@@ -48,15 +52,15 @@ fn each_device_gets_the_newest_tier_that_it_can_run() {
         ((10, 3), Tier::Sm100),
         ((11, 0), Tier::Sm110),
         ((12, 0), Tier::Sm120),
+        ((12, 1), Tier::Sm120),
     ] {
-        let gpu = Gpu::new(sim::DEVICES.iter().position(|&device| device == capability).unwrap())
-            .unwrap();
-        assert_eq!((gpu.tier(), gpu.fallback()), (tier, None));
+        let gpu = Gpu::new(ordinal_of(capability)).unwrap();
+        assert_eq!((gpu.tier(), gpu.fallback(), gpu.warnings()), (tier, None, vec![]));
         quantize_zeros(&gpu).unwrap();
     }
     assert!(
         message(Gpu::with_tier(3, Tier::Sm100))
-            .ends_with("sm_120 is not of the family that the sm_100f kernels are for")
+            .ends_with("sm_120 is not of the family that the sm_100 kernels are for")
     );
 }
 
@@ -65,8 +69,8 @@ fn a_tier_that_does_not_load_or_differs_gives_way_to_the_next_visibly() {
     let _turn = simulator();
     // A launch that reports success and does nothing stands for a wrong instruction.
     for (call, code, reason) in [
-        ("jit", 222, "cannot load sm_120f/quantize_dense-bf16-e2m1-1x32"),
-        ("cuLaunchKernel", 0, "the sm_120f kernels differ from the reference"),
+        ("jit", 222, "cannot load sm_120a/quantize_dense-bf16-e2m1-1x32"),
+        ("cuLaunchKernel", 0, "the sm_120 kernels differ from the reference"),
     ] {
         sim::fail_next(call, code);
         let gpu = Gpu::new(3).unwrap();
@@ -74,6 +78,8 @@ fn a_tier_that_does_not_load_or_differs_gives_way_to_the_next_visibly() {
             gpu.tier() == Tier::Sm90 && gpu.fallback().unwrap().to_string().contains(reason),
             "{gpu:?}"
         );
+        let [warning] = &gpu.warnings()[..] else { panic!("{gpu:?}") };
+        assert!(warning.contains("the slower sm_90 kernels, because") && warning.contains(reason));
         // No kernel of the refused tier is left to be found.
         let record = sim::record(|| drop(quantize_zeros(&gpu).unwrap()));
         assert!(record.launches[0].module.contains(".target sm_90"));
@@ -102,17 +108,22 @@ fn tensor_cores_that_differ_give_way_to_dp4a() {
     assert!(sound.uses_tensor_cores() && multiplies_with(&sound, "mma.sync"));
 
     // Fragments that come in another order, and an instruction that the driver refuses.
-    for [right, wrong] in [["{r13,r14,r15,r16},[", "{r13,r15,r14,r16},["], ["m16n8k32", "m1n1k1"]] {
+    for [right, wrong, reason] in [
+        ["{r13,r14,r15,r16},[", "{r13,r15,r14,r16},[", "its tensor cores gave wrong sums"],
+        ["m16n8k32", "m1n1k1", "the driver cannot load sm_90/try_mma"],
+    ] {
         let gpu = sim::with_planted_fault(right, wrong, || Gpu::new(0)).unwrap();
         assert_eq!((gpu.tier(), gpu.uses_tensor_cores()), (Tier::Sm90, false), "{wrong}");
         assert!(multiplies_with(&gpu, "dp4a"));
+        let expected = format!("the sm_90 kernels without tensor cores, because {reason}");
+        assert!(gpu.warnings().concat().contains(&expected), "{:?}", gpu.warnings());
     }
 }
 
 #[test]
 fn an_old_driver_gets_the_newest_tier_that_it_knows() {
     let _turn = simulator();
-    for (ptx, tier) in [((8, 7), Tier::Sm90), ((7, 8), Tier::Sm80), ((6, 5), Tier::Portable)] {
+    for (ptx, tier) in [((8, 6), Tier::Sm90), ((7, 8), Tier::Sm80), ((6, 5), Tier::Portable)] {
         sim::with_newest_ptx(ptx, || {
             let gpu = Gpu::new(3).unwrap();
             assert_eq!(gpu.tier(), tier);
@@ -120,6 +131,41 @@ fn an_old_driver_gets_the_newest_tier_that_it_knows() {
             quantize_zeros(&gpu).unwrap();
         });
     }
+}
+
+/// Driver 570 is for CUDA 12.8, whose last version of PTX is 8.7.
+#[test]
+fn driver_570_keeps_blackwells_conversions() {
+    let _turn = simulator();
+    for (capability, tier, target) in
+        [((10, 0), Tier::Sm100, "sm_100a"), ((12, 0), Tier::Sm120, "sm_120a")]
+    {
+        sim::with_newest_ptx((8, 7), || {
+            let gpu = Gpu::new(ordinal_of(capability)).unwrap();
+            assert_eq!((gpu.tier(), gpu.warnings()), (tier, vec![]));
+            let record = sim::record(|| drop(quantize_zeros(&gpu).unwrap()));
+            let module = &record.launches[0].module;
+            assert!(module.contains(&format!(".target {target}\n")) && module.contains("e2m1x2"));
+        });
+    }
+}
+
+#[test]
+fn a_kernel_with_no_launch_bounds_gets_at_most_256_threads() {
+    let _turn = simulator();
+    let quantize_unbounded = |recipe: Recipe| {
+        sim::with_planted_fault(".maxntid 512\n", "", || {
+            let gpu = Gpu::with_tier(0, Tier::Sm90)?;
+            let stream = gpu.stream()?;
+            let input = gpu.zeroed::<f32>(1024, &stream)?;
+            gpu.quantize(&recipe, DeviceMatrix::new(&input, 32, 32)?, &stream).map(drop)
+        })
+    };
+    quantize_unbounded(Recipe::new(Scheme::Mxfp4)).unwrap();
+    assert_eq!(
+        message(quantize_unbounded(Recipe::new(Scheme::Mxfp4).square_blocks())),
+        "cuLaunchKernel failed: CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES (701)"
+    );
 }
 
 #[test]

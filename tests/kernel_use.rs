@@ -1,44 +1,129 @@
-//! Which kernels the conformance tests' requests reach, and how well each uses the memory that it
-//! touches. Only the simulator can tell, so these run on it even where there is a GPU.
+//! Which modules a tier loads, and how well each kernel uses the memory that it touches. Only the simulator
+//! can tell, so these run on it even where there is a GPU.
 
 pub mod common;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use common::kernels::specialized;
-use common::launches::{all_launches, launches, module_name};
+use common::Sample;
+use common::backend::Backend;
+use common::kernels::{Request, codecs, specialized};
 use common::machine::simulated_gpu;
 use common::product::SCHEMES;
-use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Tier};
-use mxcast::{Recipe, ScaleRule};
-use mxcast_kernels::internal::KernelId;
-use mxcast_sim::Launch;
+use common::requests::for_each_template;
+use mxcast::cuda::{AsDeviceView, DeviceLinear, DeviceMatrix, Gpu, Tier};
+use mxcast::math::Function;
+use mxcast::{Format, Recipe, ScaleRule, Scheme, bf16, f16};
+use mxcast_kernels::internal::Generation;
+use mxcast_sim::{Launch, Record};
 
 const LEAST_SECTOR_USE: f64 = 0.9;
 
-fn every_launch(tier: Tier) -> Vec<Launch> {
-    mxcast_sim::run_only_last_blocks(0);
-    let gpu = simulated_gpu(tier);
-    all_launches(&gpu)
+/// The launches for each scheme's requests, for each cast of `cast_len` values, and for each function.
+fn launches(
+    gpu: &Gpu,
+    requests: impl Fn(Scheme) -> Vec<Request> + Copy,
+    cast_len: usize,
+) -> Vec<Launch> {
+    let records = [
+        run::<f32>(gpu, requests, cast_len),
+        run::<f16>(gpu, requests, cast_len),
+        run::<bf16>(gpu, requests, cast_len),
+        vec![run_math(gpu, cast_len)],
+    ];
+    records.into_iter().flatten().flat_map(|record| record.launches).collect()
 }
 
-#[test]
-fn every_template_is_reached() {
-    let reached: BTreeSet<_> =
-        every_launch(Tier::Sm90).into_iter().map(|launch| launch.kernel).collect();
-    let templates = KernelId::ALL.iter().flat_map(|kernel| kernel.templates());
-    let missed: Vec<_> =
-        templates.map(|template| template.name).filter(|name| !reached.contains(*name)).collect();
-    assert_eq!(missed, ["quantize_dense_mx_nearest"], "it is for an element that no scheme has");
+/// The target and the key, which the loader puts in a module's first line.
+fn module_name(launch: &Launch) -> &str {
+    launch.module.lines().next().unwrap().strip_prefix("// ").unwrap()
 }
 
-#[test]
-fn blackwells_tiers_differ_only_in_their_headers() {
-    let [first, later @ ..] = [Tier::Sm100, Tier::Sm110, Tier::Sm120].map(|tier| {
-        let body = |launch: Launch| launch.module.split_once(".address_size").unwrap().1.to_owned();
-        every_launch(tier).into_iter().map(body).collect::<BTreeSet<_>>()
+fn keep_sectors(launch: &mut Launch, is_kept: impl Fn(u64) -> bool) {
+    launch.sectors.iter_mut().for_each(|warp| warp.retain(|&(address, _)| is_kept(address)));
+}
+
+/// A record for each call, less its accesses to scales.
+fn run<T: Sample>(
+    gpu: &Gpu,
+    requests: impl Fn(Scheme) -> Vec<Request>,
+    cast_len: usize,
+) -> Vec<Record> {
+    let (stream, mut records) = (gpu.stream().unwrap(), Vec::new());
+    for (recipe, [rows, cols], gap) in Scheme::ALL.iter().flat_map(|&scheme| requests(scheme)) {
+        let mut values = gpu.zeroed::<T>(rows * (cols + gap), &stream).unwrap();
+        let mut q = gpu.zeroed_quantized(recipe.layout(rows, cols).unwrap(), &stream).unwrap();
+        let kept = [
+            (values.view().address(), size_of::<T>() * values.len()),
+            (q.codes().view().address(), q.codes().len()),
+        ];
+        let matrix = DeviceMatrix::strided(&values, rows, cols, cols + gap).unwrap();
+        let quantized =
+            mxcast_sim::record(|| gpu.quantize_into(&recipe, matrix, &mut q, &stream).unwrap());
+        let mut out =
+            mxcast::cuda::AsDeviceViewMut::view_mut(&mut values).slice(..rows * cols).unwrap();
+        let dequantized =
+            mxcast_sim::record(|| gpu.dequantize_into(&q, &mut out, &stream).unwrap());
+        for mut record in [quantized, dequantized] {
+            let is_kept = |address| {
+                kept.iter().any(|&(start, len)| (start..start + len as u64).contains(&address))
+            };
+            record.launches.iter_mut().for_each(|launch| keep_sectors(launch, is_kept));
+            records.push(record);
+        }
+    }
+    let values = gpu.zeroed::<T>(cast_len, &stream).unwrap();
+    records.extend(codecs().map(|codec| {
+        mxcast_sim::record(|| {
+            let codes = gpu.encode(&codec, &values, &stream).unwrap();
+            gpu.decode::<T>(&codec, &codes, cast_len, &stream).unwrap();
+        })
+    }));
+    records
+}
+
+/// A call of each elementary function on so many elements, less its accesses to libm's tables.
+fn run_math(gpu: &Gpu, len: usize) -> Record {
+    let stream = gpu.stream().unwrap();
+    let (singles, halves) = (gpu.zeroed(len, &stream).unwrap(), gpu.zeroed(len, &stream).unwrap());
+    let mut record = mxcast_sim::record(|| {
+        for &function in Function::ALL {
+            gpu.apply(function, &singles, &stream).unwrap();
+        }
+        gpu.sincos(&singles, &stream).unwrap();
+        gpu.hypot_f16(&halves, &halves, &stream).unwrap();
+        for format in [Format::E2m3, Format::E4m3fn] {
+            let codes = gpu.zeroed(mxcast::packed_len(format, len).unwrap(), &stream).unwrap();
+            gpu.apply_codes(Function::Exp, format, &codes, len, &stream).unwrap();
+        }
     });
-    assert!(first.len() > 300 && later.iter().all(|bodies| *bodies == first));
+    // The simulator puts tables below all allocations, and later allocations above earlier ones.
+    let first = AsDeviceView::<f32>::view(&singles).address();
+    for launch in &mut record.launches {
+        keep_sectors(launch, |address| address >= first);
+    }
+    record
+}
+
+#[test]
+fn blackwells_modules_differ_only_in_their_headers() {
+    let first: &Gpu = Box::leak(Box::new(simulated_gpu(Tier::Sm100)));
+    let all = (0..mxcast_sim::DEVICES.len()).filter_map(|ordinal| Gpu::new(ordinal).ok());
+    let family =
+        Vec::from_iter(all.filter(|gpu| gpu.target_and_generation().1 == Generation::Blackwell));
+    mxcast_sim::skip_kernels();
+    for request in for_each_template() {
+        (request.run)(Backend::Gpu(first));
+    }
+    let keys = first.loaded_kernels();
+    assert!(keys.len() > 300 && family.len() == 5);
+    for key in keys {
+        let body = |gpu: &Gpu| {
+            gpu.module_text(&key).unwrap().split_once(".address_size").unwrap().1.to_owned()
+        };
+        let expected = body(first);
+        assert!(family.iter().all(|gpu| body(gpu) == expected), "{key}");
+    }
 }
 
 /// Rows start on sectors here; others share their end sectors between warps.

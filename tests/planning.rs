@@ -58,11 +58,9 @@ fn request(scheme: Scheme, rows: u64, cols: u64) -> QuantizeRequest {
     }
 }
 
-/// The template, thread blocks and threads of a launch, which must be within its kernel's bounds.
+/// The template, thread blocks and threads of a launch.
 fn summary<A>(launch: &Launch<A>) -> (&'static str, u64, u32) {
-    let bounds = launch.kernel.id().bounds();
-    assert!(launch.threads <= bounds.threads && launch.shared_bytes <= bounds.shared_bytes);
-    (launch.key().template().unwrap().name, launch.blocks, launch.threads)
+    (launch.key().unwrap().template().unwrap().name, launch.blocks, launch.threads)
 }
 
 fn only_launch(request: QuantizeRequest) -> (&'static str, u64, u32) {
@@ -134,4 +132,35 @@ fn a_request_with_no_kernel_is_an_error_that_names_it() {
 
     let tiles = Key { kernel: kernels::QUANTIZE_TILES_STOCHASTIC.id(), constants: key.constants };
     assert!(tiles.template().is_none());
+}
+
+#[test]
+fn no_plan_exceeds_its_kernels_bounds_and_a_launch_that_did_would_have_no_module() {
+    let sides = [1, 15, 128, 1023, 1032, 16384, 32768, 32776];
+    let shapes = sides.into_iter().flat_map(|rows| sides.map(|cols| [rows, cols]));
+    for (&scheme, [rows, cols]) in
+        Scheme::ALL.iter().flat_map(|s| shapes.clone().map(move |x| (s, x)))
+    {
+        let plain =
+            QuantizeRequest { global_scale: GlobalScale::Computed, ..request(scheme, rows, cols) };
+        let by_columns = (scheme.block_shape().1.is_some()).then(|| plane(scheme, cols, rows));
+        let is_square = scheme.scale_format() != Format::F32;
+        for request in [
+            plain,
+            QuantizeRequest { by_columns, ..plain },
+            QuantizeRequest { by_columns, seed: Some(Seed::new(1)), ..plain },
+            QuantizeRequest { is_square, ..plain },
+        ] {
+            for block_threads in [64, 128, 256, 512] {
+                let planner = Planner { block_threads, values: ValueKind::F32, ..PLANNER };
+                let plan = planner.quantize(&request).unwrap();
+                summary(&plan.quantize.unwrap());
+                plan.scales.amax.inspect(|pass| _ = summary(&pass.launch));
+                summary(&planner.fake(&plain, 5 << 40).unwrap().1);
+            }
+        }
+    }
+    let launch = PLANNER.quantize(&request(Scheme::Mxfp4, 512, 1024)).unwrap().quantize.unwrap();
+    assert!(Launch { threads: 544, ..launch }.key().is_err());
+    assert!(Launch { shared_bytes: 1, ..launch }.key().is_err());
 }

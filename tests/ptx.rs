@@ -6,8 +6,10 @@ mod fingerprint;
 mod templates;
 
 use std::fs;
+use std::io::read_to_string;
 use std::path::Path;
 
+use lzma_rust2::LzmaReader;
 use mxcast_kernels::internal::KernelId;
 
 fn root() -> &'static Path {
@@ -41,12 +43,18 @@ fn the_templates_are_those_of_the_table() {
 }
 
 #[test]
-fn templates_are_few_and_small_enough_to_compile_on_first_use() {
+fn the_embedded_templates_are_the_text_and_are_small() {
+    let mut total = 0;
     for (text, name) in shipped() {
+        let folder = root().join(templates::FOLDER).join(templates::COMPRESSED);
+        let compressed = fs::read(folder.join(format!("{name}.lzma"))).unwrap();
+        let reader = LzmaReader::new_mem_limit(&compressed[..], u32::MAX, None).unwrap();
+        assert!(read_to_string(reader).unwrap() == text, "{name} differs from its text");
+        // The driver takes longer to compile a longer one, on its first use.
         assert!(text.len() < 250_000, "{name} has {} bytes", text.len());
+        total += compressed.len();
     }
-    assert!(shipped().count() <= 250);
-    assert!(shipped().map(|(text, _)| text.len()).sum::<usize>() <= 8_000_000);
+    assert!(total <= 2_000_000, "compressed, they have {total} bytes");
 }
 
 /// Whether a GPU could give other bits than the simulator: `ptxas` fuses arithmetic that has no

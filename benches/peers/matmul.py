@@ -5,8 +5,10 @@ the decoded weights. scripts/build-ggml.sh builds ggml.
 """
 
 import argparse
+import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -19,29 +21,38 @@ from results import OURS
 from timing import Work, alternate, wall_clock
 from torch import Tensor
 
-COLS = 8192
-ROWS = {"cpu": [1, 16, 128], "cuda": [1, 16, 64, 2048]}
-# Several times the last cache, even as FP4. A GPU takes its matrices in turn, in one graph.
-OUTPUTS, MATRICES = {"cpu": 65536, "cuda": 8192}, {"cpu": 1, "cuda": 8}
+ROWS = {"cpu": [1, 16, 128], "cuda": [1, 8, 16, 32, 128, 2048]}
+# The rows and columns of each W in a run. These are several times the last cache, even as FP4.
+SHAPES = {"cpu": [(65536, 8192)], "cuda": [(8192, 8192)]}
+# A layer of Llama-3-8B, with q, k and v joined, and gate and up.
+LAYER = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
+# A GPU's graph repeats a run, with other matrices, until it has about so many weights.
+WEIGHTS_IN_A_GRAPH = 1 << 30
 BITS = {"mxfp4": 4, "nvfp4": 4, "mxfp6_e2m3": 6, "mxint8": 8}
 CHECKED_OUTPUTS, LARGEST_ERROR = 256, 0.012
 
 
-def random_weights(scheme: str, outputs: int, device: str) -> list[Tensor]:
-    """Codes, scales of about 2^-4, and any global scale, which is 1 since ggml has none."""
-    block, lowest = (16, 0x18) if scheme == "nvfp4" else (32, 122)
-    of_bytes = partial(torch.randint, dtype=torch.uint8, device=device)
-    codes = of_bytes(256, (outputs, COLS * BITS[scheme] // 8))
-    scales = of_bytes(lowest, lowest + 3, (outputs, COLS // block))
-    return [codes, scales, *[torch.ones(1, device=device)] * (scheme == "nvfp4")]
+@dataclass
+class Weights:
+    scheme: str
+    outputs: int
+    cols: int
+    parts: list[Tensor]
 
+    @classmethod
+    def random(cls, scheme: str, outputs: int, cols: int, device: str) -> "Weights":
+        """Codes, scales of about 2^-4, and any global scale, which is 1 since ggml has none."""
+        block, lowest = (16, 0x18) if scheme == "nvfp4" else (32, 122)
+        of_bytes = partial(torch.randint, dtype=torch.uint8, device=device)
+        codes = of_bytes(256, (outputs, cols * BITS[scheme] // 8))
+        scales = of_bytes(lowest, lowest + 3, (outputs, cols // block))
+        global_scale = [torch.ones(1, device=device)] * (scheme == "nvfp4")
+        return cls(scheme, outputs, cols, [codes, scales, *global_scale])
 
-def decoded(
-    engine: Engine, scheme: str, weights: list[Tensor], dtype: torch.dtype, rows: int
-) -> Tensor:
-    values = torch.empty(rows, COLS, dtype=dtype, device=weights[0].device)
-    engine.prepare("dequantize", scheme, values, [part[:rows] for part in weights])()
-    return values
+    def decoded(self, engine: Engine, dtype: torch.dtype, rows: int) -> Tensor:
+        values = torch.empty(rows, self.cols, dtype=dtype, device=self.parts[0].device)
+        engine.prepare("dequantize", self.scheme, values, [part[:rows] for part in self.parts])()
+        return values
 
 
 def in_turn(calls: list[Work]) -> None:
@@ -53,52 +64,75 @@ def measure(scheme: str, args: argparse.Namespace, engine: Engine, other: Cuda |
     """Prints a line for each number of rows, and returns whether all results were right."""
     device, is_right = "cuda" if isinstance(other, Cuda) else "cpu", True
     dtype = torch.bfloat16 if isinstance(other, Cuda) else torch.float32
-    outputs = args.outputs or OUTPUTS[device]
-    matrices = [random_weights(scheme, outputs, device) for _ in range(MATRICES[device])]
-    checked = decoded(engine, scheme, matrices[-1], torch.float32, min(outputs, CHECKED_OUTPUTS))
-    products: dict[str, Product] = {}
+    shapes = args.shapes or SHAPES[device]
+    weights_in_a_run = sum(outputs * cols for outputs, cols in shapes)
+    runs = max(WEIGHTS_IN_A_GRAPH // weights_in_a_run, 1) if isinstance(other, Cuda) else 1
+    matrices = [Weights.random(scheme, outputs, cols, device) for outputs, cols in shapes * runs]
+    last = matrices[-1]
+    checked = last.decoded(engine, torch.float32, min(last.outputs, CHECKED_OUTPUTS))
+    products: dict[str, list[Product]] = {}
     if isinstance(other, Cuda):
-        plain = [decoded(engine, scheme, weights, dtype, outputs) for weights in matrices]
+        plain = [each.decoded(engine, dtype, each.outputs) for each in matrices]
     elif scheme in FORMATS:
-        blocks = FORMATS[scheme].from_ours(*matrices[0][:2]).view(outputs, -1)
-        products["ggml"] = Product(other, scheme, blocks, COLS, repacks=False)
+
+        def in_ggml(each: Weights, repacks: bool) -> Product:
+            blocks = FORMATS[scheme].from_ours(*each.parts[:2]).view(each.outputs, -1)
+            return Product(other, scheme, blocks, each.cols, repacks=repacks)
+
+        products["ggml"] = [in_ggml(each, False) for each in matrices]
         if scheme == "mxfp4" and other.repacking:
-            products["ggml repacked"] = Product(other, scheme, blocks, COLS, repacks=True)
+            products["ggml repacked"] = [in_ggml(each, True) for each in matrices]
 
     for rows in args.rows or ROWS[device]:
-        x = torch.randn(rows, COLS, device=device).to(dtype)
-        y = torch.empty(rows, outputs, dtype=dtype, device=device)
-        ours: list[Work] = [engine.prepare_matmul(scheme, x, weights, y) for weights in matrices]
-        contenders: dict[str, Work] = {OURS: partial(in_turn, ours), **products}
-        for product in products.values():
-            product.bind(x)
+        xs = [torch.randn(rows, each.cols, device=device).to(dtype) for each in matrices]
+        ys = [torch.empty(rows, each.outputs, dtype=dtype, device=device) for each in matrices]
+        ours: list[Work] = [
+            engine.prepare_matmul(scheme, x, each.parts, y)
+            for x, each, y in zip(xs, matrices, ys, strict=True)
+        ]
+        contenders: dict[str, Work] = {OURS: partial(in_turn, ours)}
+        for name, of_peer in products.items():
+            for product, x in zip(of_peer, xs, strict=True):
+                product.bind(x)
+            contenders[name] = partial(in_turn, list(of_peer))
         clock: Callable[[Work], float] = wall_clock
         if isinstance(other, Cuda):
-            theirs = torch.empty_like(y)
-            calls: list[Work] = [partial(torch.mm, x, w.T, out=theirs) for w in plain]
+            calls: list[Work] = [
+                partial(torch.mm, x, w.T, out=torch.empty_like(y))
+                for x, w, y in zip(xs, plain, ys, strict=True)
+            ]
             contenders["cuBLAS"] = partial(in_turn, calls)
             in_turn(list(contenders.values()))
             contenders = {name: other.capture(work) for name, work in contenders.items()}
             clock = other.time_replay
         elif rows == 1:
-            words: list[Work] = [part.view(torch.int64).sum for part in matrices[0][:2]]
-            contenders["a read"] = partial(in_turn, words)
+            parts = [part for each in matrices for part in each.parts[:2]]
+            contenders["a read"] = partial(in_turn, [part.view(torch.int64).sum for part in parts])
 
+        ys[-1].fill_(torch.nan)
         in_turn(list(contenders.values()))
-        exact = x.double() @ checked.double().T
-        for name, found in {OURS: y, **{name: p.result() for name, p in products.items()}}.items():
+        exact = xs[-1].double() @ checked.double().T
+        results = {OURS: ys[-1], **{name: each[-1].result() for name, each in products.items()}}
+        for name, found in results.items():
             error = float((found[:, : len(checked)] - exact).norm() / exact.norm())
             if not error < LARGEST_ERROR:
                 print(f"{name} is wrong for {scheme} at {rows} rows: its error is {error:.3f}")
                 is_right = False
         seconds = alternate(contenders, clock, args.rounds)
         own = seconds.pop(OURS)
-        each, rate = own / len(matrices) * 1e6, rows * outputs * COLS * len(matrices) / own / 1e9
+        each_run, rate = own / runs * 1e6, rows * weights_in_a_run * runs / own / 1e9
         ratios = (f"{time / own:.2f} of {name}" for name, time in seconds.items())
-        print(f"{scheme:11}{rows:5}{each:12.1f}{rate:11.1f}  ", "; ".join(ratios), flush=True)
-    for product in products.values():
+        print(f"{scheme:11}{rows:5}{each_run:12.1f}{rate:11.1f}  ", "; ".join(ratios), flush=True)
+    for product in itertools.chain(*products.values()):
         product.free()
     return is_right
+
+
+def shapes_in(text: str) -> list[tuple[int, int]]:
+    if text == "layer":
+        return LAYER
+    outputs, cols = map(int, text.split("x"))
+    return [(outputs, cols)]
 
 
 def main() -> int:
@@ -109,7 +143,12 @@ def main() -> int:
     add("--simd", default="", help="mxcast's level on the CPU (default: the best)")
     add("--scheme", action="append", choices=BITS, help="may be repeated (default: all)")
     add("--rows", action="append", type=int, help="of x; may be repeated")
-    add("--outputs", type=int, help=f"the rows of W, a multiple of 16 (default: {OUTPUTS})")
+    add(
+        "--shape",
+        dest="shapes",
+        type=shapes_in,
+        help="of W, as NxK in multiples of 64; or layer, for the four of a layer of Llama-3-8B",
+    )
     add("--rounds", type=int, default=7, help="timings to take the median of")
     add("--library", type=Path, help="default: beside this script, or in target/release")
     args = parser.parse_args()

@@ -87,9 +87,7 @@ impl Options {
 #[cfg(feature = "cuda")]
 pub fn open_gpu(ordinal: usize) -> mxcast::Result<Gpu> {
     let gpu = Gpu::new(ordinal)?;
-    if let Some(reason) = gpu.fallback() {
-        crate::report::warn(format_args!("using the portable kernels, because {reason}"));
-    }
+    gpu.warnings().into_iter().for_each(crate::report::warn);
     Ok(gpu)
 }
 

@@ -51,6 +51,7 @@ forward! {
     cuStreamCreate(stream: Pointer, flags: c_uint);
     cuStreamCreateWithPriority(stream: Pointer, flags: c_uint, priority: c_int);
     cuStreamGetCtx(stream: Pointer, context: Pointer);
+    cuStreamIsCapturing(stream: Pointer, status: Pointer);
     cuStreamSynchronize(stream: Pointer);
     cuStreamWaitEvent(stream: Pointer, event: Pointer, flags: c_uint);
     cuStreamDestroy_v2(stream: Pointer);

@@ -1,13 +1,23 @@
 //! Makes a module's text from an embedded template and a kernel's constants.
 
 use std::fmt::Write;
+use std::io::read_to_string;
+use std::sync::OnceLock;
 
-use mxcast_kernels::internal::{KernelId, Key};
+use lzma_rust2::LzmaReader;
+use mxcast_kernels::internal::Key;
 
-use super::Tier;
+use super::tier::Target;
 
-/// Each template's name and text, in order.
-static TEMPLATES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
+/// Each template's name and compressed text, in the order of the names.
+static TEMPLATES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/templates.rs"));
+
+fn template(name: &str) -> Option<&'static str> {
+    static TEXTS: [OnceLock<Option<String>>; TEMPLATES.len()] = [const { OnceLock::new() }; _];
+    let index = TEMPLATES.binary_search_by_key(&name, |(name, _)| name).ok()?;
+    let reader = || LzmaReader::new_mem_limit(TEMPLATES[index].1, u32::MAX, None);
+    TEXTS[index].get_or_init(|| reader().and_then(read_to_string).ok()).as_deref()
+}
 
 /// What is handed to the driver.
 pub struct Module {
@@ -15,17 +25,17 @@ pub struct Module {
     pub text: String,
 }
 
-/// The module of a key, whose generation must be the tier's; `None` if no template serves it.
+/// The module of a key, whose generation the target must have; `None` if no template serves it.
 ///
 /// In a template, `#` starts:
 ///
 /// - `#NAME;`, the value of a constant;
 /// - `#from:NN` or `#below:NN`, which keep their line only on those generations;
-/// - `#launch_bounds`, a line for the directive that limits registers, if there is one.
-pub fn module(tier: Tier, key: &Key) -> Option<Module> {
+/// - `#launch_bounds`, the directives that limit registers.
+pub fn module(Target { name, ptx_version }: Target, key: &Key) -> Option<Module> {
     let entry = key.template()?.name;
-    let (_, template) = TEMPLATES[TEMPLATES.binary_search_by_key(&entry, |(name, _)| name).ok()?];
-    let mut text = format!("// {tier}/{key}\n.version {}\n.target {tier}\n", tier.ptx_version());
+    let template = template(entry)?;
+    let mut text = format!("// {name}/{key}\n.version {ptx_version}\n.target {name}\n");
     text.reserve(template.len());
     for line in template.split_inclusive('\n') {
         bind_line(line, key, &mut text)?;
@@ -47,13 +57,10 @@ fn bind_line(line: &str, key: &Key, text: &mut String) -> Option<()> {
             _ => None,
         };
     }
-    match (mark, key.threads_to_fit()) {
-        // Without the second line, `ptxas` may spill to make room for yet more threads.
-        ("launch_bounds", Some(threads)) if key.kernel == KernelId::MatmulMma => {
-            writeln!(text, ".maxntid {threads}\n.minnctapersm 1").ok()
-        }
-        ("launch_bounds", Some(threads)) => writeln!(text, ".maxntid {threads}").ok(),
-        ("launch_bounds", None) => Some(()),
-        _ => write!(text, "{before}{}{after}", key.constants.placeholder(mark)? as i32).ok(),
+    if mark != "launch_bounds" {
+        return write!(text, "{before}{}{after}", key.constants.placeholder(mark)? as i32).ok();
     }
+    writeln!(text, ".maxntid {}", key.kernel.bounds().threads).ok()?;
+    let blocks = key.resident_thread_blocks();
+    blocks.iter().try_for_each(|blocks| writeln!(text, ".minnctapersm {blocks}")).ok()
 }

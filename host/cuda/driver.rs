@@ -25,6 +25,7 @@ impl Handle {
 pub const OUT_OF_MEMORY: u32 = 2;
 pub const STUB_LIBRARY: u32 = 34;
 pub const NO_DEVICE: u32 = 100;
+pub const CAPTURE_UNSUPPORTED: u32 = 900;
 
 pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub const COMPUTE_CAPABILITY_MINOR: c_int = 76;
@@ -96,6 +97,7 @@ unsafe extern "C" {
     ) -> u32;
     pub fn cuStreamCreateWithPriority(stream: *mut Handle, flags: c_uint, priority: c_int) -> u32;
     pub fn cuStreamGetCtx(stream: Handle, context: *mut Handle) -> u32;
+    pub fn cuStreamIsCapturing(stream: Handle, status: *mut c_int) -> u32;
     pub fn cuStreamSynchronize(stream: Handle) -> u32;
     pub fn cuStreamDestroy_v2(stream: Handle) -> u32;
     pub fn cuEventCreate(event: *mut Handle, flags: c_uint) -> u32;

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use mxcast_kernels::internal::{BLOCK_THREADS, Generation, Key};
 
 use super::context::{Context, Device};
+use super::driver::Handle;
 use super::loader::Loader;
-use super::{Tier, driver, probe};
+use super::stream::refuse_capture;
+use super::tier::Target;
+use super::{AsStream, Tier, bind, driver, probe};
 use crate::{Error, Result};
 
 /// One GPU, and the kernels loaded on it. It can be shared between threads.
@@ -20,7 +23,7 @@ pub struct Gpu {
     pub(super) context: Arc<Context>,
     tier: Tier,
     fallback: Option<Error>,
-    uses_tensor_cores: bool,
+    tensor_core_failure: Option<Error>,
     pub(super) loader: Loader,
     pub(super) block_threads: u32,
 }
@@ -35,33 +38,47 @@ impl Gpu {
     /// fails to load or differs from the reference, the next older one is tried, and so on down to the
     /// portable one; [`fallback`](Self::fallback) then says why. Any other failure, such as running out of
     /// memory, is an error.
+    ///
+    /// The check allocates and waits, so during a graph's capture this gives [`Error::ColdCapture`].
     pub fn new(ordinal: usize) -> Result<Self> {
-        let device = Device::get(ordinal)?;
-        let capability = device.capability;
-        let mut gpu = Self::open(device, Tier::Portable)?;
+        let mut gpu = Self::open(Device::get(ordinal)?, Tier::Portable)?;
+        match gpu.choose_kernels() {
+            Err(Error::Driver { code: driver::CAPTURE_UNSUPPORTED, .. }) => Err(Error::ColdCapture),
+            result => result.map(|()| gpu),
+        }
+    }
+
+    /// [`Gpu::new`] for a first call on a stream, whose capture it does not spoil. This is not public API.
+    #[doc(hidden)]
+    pub fn for_first_call(ordinal: usize, stream: &impl AsStream) -> Result<Self> {
+        // The default stream cannot capture.
+        if stream.raw() != Handle::NULL {
+            let context = Context::retain(Device::get(ordinal)?)?;
+            let _entered = context.enter()?;
+            // SAFETY: the stream is borrowed, and a context is current.
+            unsafe { refuse_capture(stream.raw()) }?;
+        }
+        Self::new(ordinal)
+    }
+
+    fn choose_kernels(&mut self) -> Result<()> {
+        let capability = self.context.device.capability;
         for &tier in Tier::ALL.iter().rev().filter(|tier| tier.runs_on(capability)) {
-            gpu.tier = tier;
-            match if tier == Tier::Portable { Ok(()) } else { probe::check(&gpu) } {
+            self.tier = tier;
+            match if tier == Tier::Portable { Ok(()) } else { probe::conversions(self) } {
                 Ok(()) => break,
-                Err(reason) if is_the_tiers_fault(&reason) => {
-                    gpu.loader.unload(&gpu.context);
-                    gpu.fallback.get_or_insert(reason);
+                Err(reason) if is_the_kernels_fault(&reason) => {
+                    self.loader.unload(&self.context);
+                    self.fallback.get_or_insert(reason);
                 }
                 Err(error) => return Err(error),
             }
         }
-        gpu.uses_tensor_cores = gpu.try_tensor_cores()?;
-        Ok(gpu)
-    }
-
-    /// Whether the tier has tensor cores, and they pass their check. This is not public API.
-    #[doc(hidden)]
-    pub fn try_tensor_cores(&self) -> Result<bool> {
-        if self.tier.generation() < Generation::Ampere {
-            return Ok(false);
+        match if self.uses_tensor_cores() { probe::tensor_cores(self) } else { Ok(()) } {
+            Err(reason) if is_the_kernels_fault(&reason) => self.tensor_core_failure = Some(reason),
+            result => result?,
         }
-        probe::tensor_cores_agree(self)
-            .or_else(|error| if is_the_tiers_fault(&error) { Ok(false) } else { Err(error) })
+        Ok(())
     }
 
     /// Opens a GPU with the given tier, if it can run that. There is no check and no fallback.
@@ -80,7 +97,7 @@ impl Gpu {
             context: Arc::new(Context::retain(device)?),
             tier,
             fallback: None,
-            uses_tensor_cores: tier.generation() >= Generation::Ampere,
+            tensor_core_failure: None,
             loader: Loader::default(),
             block_threads: BLOCK_THREADS,
         })
@@ -103,9 +120,37 @@ impl Gpu {
         self.loader.keys()
     }
 
+    /// The name of the target that modules are bound for, and its instructions. This is not public API.
+    #[doc(hidden)]
+    pub fn target_and_generation(&self) -> (&'static str, Generation) {
+        (self.target().name, self.tier.generation())
+    }
+
+    /// The text that the driver would get for a kernel. This is not public API.
+    #[doc(hidden)]
+    pub fn module_text(&self, key: &Key) -> Option<String> {
+        bind::module(self.target(), key).map(|module| module.text)
+    }
+
+    pub(super) fn target(&self) -> Target {
+        self.tier.target(self.context.device.capability)
+    }
+
     /// Why [`Gpu::new`] did not use the newest tier, if it did not.
     pub fn fallback(&self) -> Option<&Error> {
         self.fallback.as_ref()
+    }
+
+    /// A sentence for each way in which [`Gpu::new`] settled for slower kernels than the device should run.
+    /// Each names the tier in use and the cause. Results are the same either way.
+    pub fn warnings(&self) -> Vec<String> {
+        let (name, tier) = (self.name(), self.tier);
+        let of_tier = (self.fallback.iter())
+            .map(|reason| format!("{name} is using the slower {tier} kernels, because {reason}"));
+        let of_tensor_cores = self.tensor_core_failure.iter().map(|reason| {
+            format!("{name} is using the {tier} kernels without tensor cores, because {reason}")
+        });
+        of_tier.chain(of_tensor_cores).collect()
     }
 
     /// The device's name, such as "NVIDIA H100 80GB HBM3".
@@ -114,9 +159,9 @@ impl Gpu {
     }
 
     /// Whether a product of many rows runs on tensor cores. That needs Ampere, and [`Gpu::new`] tries them
-    /// first; if they fail, `dp4a` gives the same bytes.
+    /// first; if they fail, `dp4a` gives the same bytes, and [`warnings`](Self::warnings) says why.
     pub fn uses_tensor_cores(&self) -> bool {
-        self.uses_tensor_cores
+        self.tier.generation() >= Generation::Ampere && self.tensor_core_failure.is_none()
     }
 
     /// The tier in use.
@@ -126,10 +171,10 @@ impl Gpu {
 }
 
 /// Running out of memory says nothing about a tier, and may not last.
-fn is_the_tiers_fault(error: &Error) -> bool {
+fn is_the_kernels_fault(error: &Error) -> bool {
     match error {
         Error::Jit { code, .. } => *code != driver::OUT_OF_MEMORY,
-        _ => matches!(error, Error::ProbeDiffers { .. }),
+        _ => matches!(error, Error::ProbeDiffers { .. } | Error::TensorCoresDiffer),
     }
 }
 

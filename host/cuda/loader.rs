@@ -5,10 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use mxcast_kernels::internal::Key;
 
+use super::bind;
 use super::context::{Context, Entered};
 use super::driver::{self, Handle, call};
 use super::plan::NoKernel;
-use super::{Tier, bind};
+use super::tier::Target;
 use crate::{Error, Result};
 
 /// The shared memory that a kernel may have without asking.
@@ -37,21 +38,20 @@ impl Loader {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The kernel's function, which stays valid until [`Self::unload`].
-    pub fn function(&self, entered: &Entered<'_>, tier: Tier, key: &Key) -> Result<Handle> {
-        let found =
-            self.all().iter().find(|loaded| loaded.key == *key).map(|loaded| loaded.function);
-        // The lock is not held while compiling, so that other threads' warm calls go on. Two threads
-        // may then load the same kernel, which is harmless.
-        found.map_or_else(|| self.load(entered, tier, *key), Ok)
+    /// The kernel's function, if it is loaded. It stays valid until [`Self::unload`].
+    pub fn find(&self, key: &Key) -> Option<Handle> {
+        self.all().iter().find(|loaded| loaded.key == *key).map(|loaded| loaded.function)
     }
 
+    /// The lock is not held while compiling, so that other threads' warm calls go on. Two threads may
+    /// then load the same kernel, which is harmless.
     #[cold]
-    fn load(&self, entered: &Entered<'_>, tier: Tier, key: Key) -> Result<Handle> {
-        let bind::Module { entry, text } = bind::module(tier, &key).ok_or(NoKernel(key))?;
+    pub fn load(&self, entered: &Entered<'_>, target: Target, key: Key) -> Result<Handle> {
+        let bind::Module { entry, text } = bind::module(target, &key).ok_or(NoKernel(key))?;
         let [entry, text] =
             [entry.to_owned(), text].map(|text| CString::new(text).map_err(|_| NoKernel(key)));
-        let (entry, module) = (entry?, compile(entered, &format!("{tier}/{key}"), &text?)?);
+        let description = format!("{}/{key}", target.name);
+        let (entry, module) = (entry?, compile(entered, &description, &text?)?);
         let (mut function, shared_bytes) = (Handle::NULL, key.kernel.bounds().shared_bytes);
         // SAFETY: the module is loaded and unused, and both pointers are to locals.
         unsafe {
@@ -109,6 +109,7 @@ fn compile(_: &Entered<'_>, description: &str, text: &CStr) -> Result<Handle> {
     });
     match code {
         0 => Ok(module),
+        driver::CAPTURE_UNSUPPORTED => Err(Error::ColdCapture),
         _ => Err(Error::Jit {
             module: description.to_owned(),
             code,

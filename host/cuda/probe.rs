@@ -12,7 +12,7 @@ const SCHEMES: [Scheme; 5] =
     [Scheme::Mxfp4, Scheme::Mxfp6E2m3, Scheme::Mxfp6E3m2, Scheme::Mxfp8E4m3, Scheme::Mxfp8E5m2];
 const ROWS: usize = 64;
 
-pub fn check(gpu: &Gpu) -> Result<()> {
+pub fn conversions(gpu: &Gpu) -> Result<()> {
     // Each row has a largest value, and then ties and their neighbours over eight binades, with both
     // signs. The rows run from subnormal scales to Inf.
     let value = |index: usize| {
@@ -47,8 +47,8 @@ pub fn check(gpu: &Gpu) -> Result<()> {
     Ok(())
 }
 
-/// Whether `ldmatrix` and `mma` give each lane what the product's kernel takes them to.
-pub fn tensor_cores_agree(gpu: &Gpu) -> Result<bool> {
+/// Checks that `ldmatrix` and `mma` give each lane what the product's kernel takes them to.
+pub fn tensor_cores(gpu: &Gpu) -> Result<()> {
     // With no pattern in the bytes, a misplaced one changes the sums.
     let byte =
         |index: usize| ((index * index) as u32).wrapping_mul(0x9e37_79b9).to_le_bytes()[3] as i8;
@@ -74,7 +74,7 @@ pub fn tensor_cores_agree(gpu: &Gpu) -> Result<bool> {
         Launch::covering(kernels::TRY_MMA, queue.planner.constants(), WARP.into(), WARP, args);
     // SAFETY: both buffers are new, and of the sizes that the argument asks for.
     unsafe { queue.launch(&Launch { shared_bytes: STAGED_BYTES, ..launch }) }?;
-    Ok(gpu.download(&sums, &stream)? == expected)
+    if gpu.download(&sums, &stream)? == expected { Ok(()) } else { Err(Error::TensorCoresDiffer) }
 }
 
 fn decodes_alike<T: Value>(

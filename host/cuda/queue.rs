@@ -1,11 +1,12 @@
 //! Launching a kernel.
 
-use mxcast_kernels::internal::{Cut, MAX_PARTS, PartTable, Plane};
+use mxcast_kernels::internal::{Cut, Key, MAX_PARTS, PartTable, Plane};
 
 use super::context::Entered;
 use super::driver::{Handle, call};
 use super::plan::{AmaxPass, GlobalScalePlan, Launch, PartPlan, Planner, QuantizeRequest};
 use super::region::Region;
+use super::stream::refuse_capture;
 use super::{AsStream, DeviceView, Gpu};
 use crate::layout::TILE_ROWS;
 use crate::parts::Parts;
@@ -188,6 +189,13 @@ impl Queue<'_> {
         }
     }
 
+    #[cold]
+    fn load(&self, key: Key) -> Result<Handle> {
+        // SAFETY: the stream is borrowed.
+        unsafe { refuse_capture(self.stream) }?;
+        self.gpu.loader.load(self.entered(), self.gpu.target(), key)
+    }
+
     /// Queues a kernel, unless it has nothing to do.
     ///
     /// # Safety
@@ -205,7 +213,8 @@ impl Queue<'_> {
                 });
             }
         };
-        let function = self.gpu.loader.function(self.entered(), self.gpu.tier(), &launch.key())?;
+        let key = launch.key()?;
+        let function = self.gpu.loader.find(&key).map_or_else(|| self.load(key), Ok)?;
         let (mut pointers, extra) =
             ([(&raw const launch.args).cast_mut().cast()], std::ptr::null_mut());
         // SAFETY: by the caller's promise; the stream is borrowed. The driver only copies the argument.

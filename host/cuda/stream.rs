@@ -130,6 +130,17 @@ impl Gpu {
     }
 }
 
+/// Fails, and leaves the capture as it is, if a stream is capturing a graph. It guards first-use work.
+///
+/// # Safety
+/// The stream must be live. The default stream also needs a current context.
+pub(super) unsafe fn refuse_capture(stream: Handle) -> Result<()> {
+    let mut status = 0;
+    // SAFETY: by the caller's promise; the pointer is to a local.
+    unsafe { call!(cuStreamIsCapturing(stream, &mut status)) }?;
+    if status == 0 { Ok(()) } else { Err(Error::ColdCapture) }
+}
+
 struct Event<'a> {
     handle: Handle,
     context: &'a Context,

@@ -25,13 +25,18 @@ pub enum Tier {
 }
 
 struct Row {
+    name: &'static str,
     /// The first that can run it.
     capability: (u32, u32),
-    /// A name that ends in `f` is for one family of GPUs alone.
-    target: &'static str,
-    /// The oldest version of PTX that has the target and its instructions.
-    ptx_version: &'static str,
     generation: Generation,
+}
+
+/// What a module's header says.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Target {
+    pub name: &'static str,
+    /// The oldest version of PTX that has the target and its instructions.
+    pub ptx_version: &'static str,
 }
 
 impl Tier {
@@ -47,16 +52,35 @@ impl Tier {
     ];
 
     fn row(self) -> Row {
-        let (capability, target, ptx_version, generation) = match self {
-            Self::Portable => ((7, 5), "sm_75", "6.3", Generation::Turing),
-            Self::Sm80 => ((8, 0), "sm_80", "7.0", Generation::Ampere),
-            Self::Sm89 => ((8, 9), "sm_89", "8.1", Generation::Ada),
-            Self::Sm90 => ((9, 0), "sm_90", "8.0", Generation::Hopper),
-            Self::Sm100 => ((10, 0), "sm_100f", "8.8", Generation::Blackwell),
-            Self::Sm110 => ((11, 0), "sm_110f", "9.0", Generation::Blackwell),
-            Self::Sm120 => ((12, 0), "sm_120f", "8.8", Generation::Blackwell),
+        let (name, capability, generation) = match self {
+            Self::Portable => ("sm_75", (7, 5), Generation::Turing),
+            Self::Sm80 => ("sm_80", (8, 0), Generation::Ampere),
+            Self::Sm89 => ("sm_89", (8, 9), Generation::Ada),
+            Self::Sm90 => ("sm_90", (9, 0), Generation::Hopper),
+            Self::Sm100 => ("sm_100", (10, 0), Generation::Blackwell),
+            Self::Sm110 => ("sm_110", (11, 0), Generation::Blackwell),
+            Self::Sm120 => ("sm_120", (12, 0), Generation::Blackwell),
         };
-        Row { capability, target, ptx_version, generation }
+        Row { name, capability, generation }
+    }
+
+    /// The target for a device that can run this tier.
+    ///
+    /// Blackwell's conversions need a target for one chip (`a`) or one family (`f`). Family targets came
+    /// with CUDA 12.9, so the chips that CUDA 12.8 knows take their own.
+    pub(super) fn target(self, capability: (u32, u32)) -> Target {
+        let (name, ptx_version) = match (self, capability) {
+            (Self::Portable, _) => ("sm_75", "6.3"),
+            (Self::Sm80, _) => ("sm_80", "7.0"),
+            (Self::Sm89, _) => ("sm_89", "8.1"),
+            (Self::Sm90, _) => ("sm_90", "8.0"),
+            (Self::Sm100, (10, 0)) => ("sm_100a", "8.6"),
+            (Self::Sm100, _) => ("sm_100f", "8.8"),
+            (Self::Sm110, _) => ("sm_110f", "9.0"),
+            (Self::Sm120, (12, 0)) => ("sm_120a", "8.7"),
+            (Self::Sm120, _) => ("sm_120f", "8.8"),
+        };
+        Target { name, ptx_version }
     }
 
     pub(super) fn capability(self) -> (u32, u32) {
@@ -67,20 +91,17 @@ impl Tier {
         self.row().generation
     }
 
-    pub(super) fn ptx_version(self) -> &'static str {
-        self.row().ptx_version
-    }
-
     pub(super) fn runs_on(self, given: (u32, u32)) -> bool {
-        let Row { capability, target, .. } = self.row();
+        let Row { capability, generation, .. } = self.row();
         // CUDA 12 gave Jetson Thor the number 10.1, though it is not of the family of 10.0.
         let is_of_family = given.0 == capability.0 && given != (10, 1);
-        given >= capability && (is_of_family || !target.ends_with('f'))
+        given >= capability && (is_of_family || generation < Generation::Blackwell)
     }
 }
 
+/// `sm_` and the first compute capability that runs the tier, such as `sm_90`.
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.row().target)
+        f.pad(self.row().name)
     }
 }

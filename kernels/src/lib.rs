@@ -61,10 +61,10 @@ mod weigher;
 mod wide;
 
 // The arithmetic of the packed and block routines.
-cfg_select! {
-    all(feature = "nvptx", target_arch = "nvptx64") => { use device::for_users as arithmetic; }
-    _ => { use portable as arithmetic; }
-}
+#[cfg(all(feature = "nvptx", target_arch = "nvptx64"))]
+use device::for_users as arithmetic;
+#[cfg(not(all(feature = "nvptx", target_arch = "nvptx64")))]
+use portable as arithmetic;
 
 pub use codec::{Codec, CodecError, Overflow, Rounding};
 pub use format::Format;

@@ -36,9 +36,10 @@ impl Place {
         py.detach(|| match device {
             Device::Cpu => work(lender, &Engine::Cpu(cpu(threads))),
             Device::Cuda(ordinal) => {
-                let (gpu, raw) = (gpu(ordinal)?, handle.unwrap_or(0));
+                let raw = ptr::with_exposed_provenance_mut(handle.unwrap_or(0));
                 // SAFETY: a library keeps its current stream alive, and the default one never ends.
-                let stream = unsafe { ForeignStream::new(ptr::with_exposed_provenance_mut(raw)) };
+                let stream = unsafe { ForeignStream::new(raw) };
+                let gpu = gpu(ordinal, &stream)?;
                 let queued = work(lender, &Engine::Cuda(gpu, stream));
                 if handle.is_none() {
                     gpu.synchronize(&stream)?;
@@ -64,18 +65,18 @@ fn cpu(threads: Option<NonZeroUsize>) -> Cpu {
 }
 
 /// Each GPU is opened on first use, and keeps its kernels until the process ends.
-fn gpu(ordinal: usize) -> Result<&'static Gpu> {
+fn gpu(ordinal: usize, stream: &ForeignStream) -> Result<&'static Gpu> {
     static OPEN: Mutex<BTreeMap<usize, &'static Gpu>> = Mutex::new(BTreeMap::new());
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(gpu) = open.get(&ordinal) {
         return Ok(gpu);
     }
-    let gpu: &Gpu = Box::leak(Box::new(Gpu::new(ordinal)?));
+    let gpu: &Gpu = Box::leak(Box::new(Gpu::for_first_call(ordinal, stream)?));
     open.insert(ordinal, gpu);
     // A warning runs Python code, which may call mxcast.
     drop(open);
-    if let Some(reason) = gpu.fallback() {
-        let text = format!("mxcast is using its slower {} kernels: {reason}", gpu.tier());
+    for warning in gpu.warnings() {
+        let text = format!("mxcast: {warning}");
         Python::attach(|py| {
             let category = py.get_type::<PyRuntimeWarning>();
             py.import("warnings")?.call_method1("warn", (text, category)).map(drop)

@@ -29,6 +29,7 @@ impl From<Error> for Exception {
             Error::NoDriver
             | Error::NoDevice { .. }
             | Error::GpuTooOld { .. }
+            | Error::ColdCapture
             | Error::Jit { .. }
             | Error::Driver { .. } => PyRuntimeError::new_err,
             _ => PyValueError::new_err,

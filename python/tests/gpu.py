@@ -5,6 +5,7 @@ usage: gpu.py PyTorch | CuPy | Jax | Simulator
 
 import functools
 import itertools
+import os
 import subprocess
 import sys
 import unittest
@@ -155,7 +156,7 @@ class Simulator(CuPy):
         code = "import gpu; gpu.Simulator.setUpClass(); gpu.Simulator().use_an_old_driver()"
         command = [sys.executable, "-Walways", "-c", code]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
-        warning = "RuntimeWarning: mxcast is using its slower sm_80 kernels: the driver cannot load"
+        warning = "is using the slower sm_80 kernels, because the driver cannot load sm_90/"
         self.assertEqual(done.stderr.count(warning), 1, done.stderr)
 
     def use_an_old_driver(self):
@@ -202,6 +203,37 @@ class PyTorch(SameBits, unittest.TestCase):
         graph.replay()
         self.assertTrue(found.cpu().equal(doubled(x.cpu())))
 
+    def in_new_process(self, method, **variables):
+        """A process opens a GPU once, loads a kernel once, and has one allocator."""
+        code = f"import gpu; gpu.PyTorch.setUpClass(); gpu.PyTorch().{method.__name__}()"
+        folder, environment = os.path.dirname(os.path.abspath(__file__)), os.environ | variables
+        subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, check=True)
+
+    def test_a_first_call_in_a_capture_says_to_warm_up(self):
+        self.in_new_process(self.capture_first_calls)
+
+    def capture_first_calls(self):
+        """The first has yet to open the GPU, and the second only to load a kernel."""
+        x = self.upload(X)
+        for scheme in ["mxint8", "fp8_row"]:
+            with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
+                with self.assertRaisesRegex(RuntimeError, "warm up"):
+                    mxcast.quantize(x, scheme)
+                doubled = x * 2
+            graph.replay()
+            self.assertTrue(doubled.equal(x * 2))
+            self.check_quantize(scheme)
+
+    def test_a_graph_captures_new_tensors_under_each_allocator(self):
+        for setting in ["backend:cudaMallocAsync", "expandable_segments:True"]:
+            with self.subTest(setting=setting):
+                self.in_new_process(self.use_new_tensors, PYTORCH_CUDA_ALLOC_CONF=setting)
+
+    def use_new_tensors(self):
+        self.test_a_graph_captures_an_amax_and_a_scale_by_value()
+        # Expandable segments map a tensor of this size in several pieces.
+        self.check_quantize("mxfp4", np.tile(X, (4096, 1, 1)))
+
     def test_each_replay_of_a_graph_draws_new_bits(self):
         x, offset = self.upload(X), self.torch.zeros((), dtype=self.torch.int64, device="cuda")
         found = mxcast.fake_quantize(x, "nvfp4", seed=7, seed_offset=offset)
@@ -222,6 +254,20 @@ class PyTorch(SameBits, unittest.TestCase):
         for size in (1, 3, 5, 7):
             found = compiled(self.upload(X * size))
             self.assertEqual(self.download(found).tobytes(), convert(X * size).tobytes())
+
+    def test_the_compilers_graphs_leave_out_a_product_that_waits(self):
+        import mxcast.torch
+
+        stack = mxcast.quantize(self.upload(X), "fp8_row", stacked=True)
+        parts, x = mxcast.torch._operators.flat_parts(stack), self.upload(X[0, :2])
+
+        def product(experts):
+            return self.torch.ops.mxcast.decoded_product(x + 1, experts, True, *parts) + 1
+
+        compiled = self.torch.compile(product, fullgraph=True, mode="reduce-overhead")
+        for experts in [[0, 1], [1, 1], [1, 0], [0, 0]]:
+            experts = self.upload(np.array(experts))
+            self.assertTrue(compiled(experts).equal(product(experts)))
 
     def test_scaled_mm_reads_our_fp8(self):
         """Its block modes need sm_90."""

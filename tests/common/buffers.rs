@@ -24,7 +24,7 @@ fn byte_offsets(layout: Layout, at: Offsets) -> [usize; 4] {
     [at.codes, at.scales * scale_bytes, 4 * at.scales, 4 * at.scales]
 }
 
-fn bytes_of(q: &Quantized) -> [&[u8]; 4] {
+pub fn bytes_of(q: &Quantized) -> [&[u8]; 4] {
     let parts = [Some(q.codes()), Some(q.scales()), q.global_scale_buffer(), q.group_ends_buffer()];
     parts.map(|part| part.map_or(&[][..], |bytes| bytes))
 }

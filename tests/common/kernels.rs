@@ -73,12 +73,6 @@ pub fn for_small_kernels(scheme: Scheme) -> Vec<Request> {
 /// The least that the kernel of long rows takes.
 pub const LONG_ROWS: [usize; 2] = [128, 32776];
 
-/// With [`codecs`] on [`CAST_LEN`] values, these leave no kernel out, as `tests/kernel_use.rs` shows.
-pub fn for_every_kernel(scheme: Scheme) -> Vec<Request> {
-    [for_small_kernels(scheme), wide_rows(scheme, LONG_ROWS), wide_rows(scheme, [1, LONG_ROWS[1]])]
-        .concat()
-}
-
 /// Enough for a dense kernel, and a tail.
 pub const CAST_LEN: usize = 2101;
 

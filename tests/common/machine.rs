@@ -36,9 +36,16 @@ pub fn simulated_gpus() -> Vec<Gpu> {
     tiers.copied().map(simulated_gpu).collect()
 }
 
-/// The first GPU, once for each tier that it can run.
+pub fn wants_every_tier() -> bool {
+    std::env::var_os("MXCAST_TEST_EVERY_TIER").is_some()
+}
+
+/// The first GPU with its own tier, or if every tier is asked for, once with each that it can run.
 pub fn tiers_of(gpu: Gpu) -> Vec<Gpu> {
-    assert_eq!(gpu.fallback(), None);
+    assert_eq!(gpu.warnings(), [""; 0]);
+    if !wants_every_tier() {
+        return vec![gpu];
+    }
     let open = |&tier| match Gpu::with_tier(0, tier) {
         Err(Error::GpuTooOld { .. } | Error::WrongFamily { .. }) => None,
         result => Some(result.unwrap()),
@@ -50,7 +57,7 @@ pub fn describe(gpu: &Gpu) -> String {
     format!("{} ({} kernels)", gpu.name(), gpu.tier())
 }
 
-/// One `Gpu` for each tier: real if there is one, else simulated.
+/// The [tiers of](tiers_of) a real GPU if there is one, else the simulator's.
 pub static GPUS: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
     let gpus = real_gpu().map_or_else(|_| simulated_gpus(), tiers_of);
     announce(&format!(

@@ -8,10 +8,11 @@ pub mod check;
 pub mod golden;
 pub mod job;
 pub mod kernels;
-pub mod launches;
 pub mod machine;
+pub mod picked;
 pub mod placed;
 pub mod product;
+pub mod requests;
 pub mod turns;
 
 use std::fmt::Debug;

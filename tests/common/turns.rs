@@ -1,10 +1,11 @@
 //! Spares the simulator in the longest tests: each of their cases goes to one tier, drawn from a fixed
-//! seed. With `MXCAST_TEST_EVERY_TIER` set, as it is in the GPU bundle, each case goes to them all.
+//! seed. With `MXCAST_TEST_EVERY_TIER` set, each case goes to them all.
 
 use std::cell::RefCell;
 
 use rand::RngExt;
 
+use super::machine::wants_every_tier;
 use super::{Rng, rng};
 
 thread_local! {
@@ -17,7 +18,7 @@ pub struct Turns(());
 impl Turns {
     #[must_use]
     pub fn start() -> Self {
-        PICKER.set(std::env::var_os("MXCAST_TEST_EVERY_TIER").is_none().then(|| rng(0)));
+        PICKER.set((!wants_every_tier()).then(|| rng(0)));
         Self(())
     }
 }

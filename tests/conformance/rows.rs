@@ -2,77 +2,14 @@
 
 use mxcast::cuda::DeviceMatrix;
 use mxcast::{
-    Hadamard, IndexType, Matrix, Quantized, Recipe, Result, ScaleLayout, ScaleRule, Scheme, Seed,
-    bf16, cpu, reference,
+    Hadamard, Matrix, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, Seed, bf16, cpu, reference,
 };
 
 use crate::common::backend::{Backend, Offsets};
-use crate::common::buffers::Buffers;
 use crate::common::job::Job;
 use crate::common::machine::GPUS;
-use crate::common::placed::Placed;
-use crate::common::{
-    Sample, assert_same, assert_same_quantized, finite_sample, message, rng, sample,
-};
-
-fn written<T: Sample, I: IndexType>(
-    backend: Backend,
-    job: &Job<T>,
-    indices: &[I],
-    cache: &Quantized,
-) -> Result<Quantized> {
-    let (recipe, mut out) = (&job.recipe, Buffers::holding(cache, job.at));
-    match backend {
-        Backend::Reference => job.on_host(|rows| {
-            reference::quantize_rows_into(recipe, rows, indices, &mut out.slices())
-        })?,
-        Backend::Cpu(cpu) => {
-            job.on_host(|rows| cpu.quantize_rows_into(recipe, rows, indices, &mut out.slices()))?
-        }
-        Backend::Gpu(gpu) => {
-            out = job.on_device(gpu, |rows, stream| {
-                let mut out = out.upload(gpu, stream);
-                gpu.quantize_rows_into(
-                    recipe,
-                    rows,
-                    &gpu.upload(indices, stream)?,
-                    &mut out.views_mut(),
-                    stream,
-                )?;
-                Ok(out.download(gpu, stream))
-            })?;
-        }
-    }
-    Ok(out.result())
-}
-
-fn read<T: Sample, I: IndexType>(
-    backend: Backend,
-    cache: &Quantized,
-    indices: &[I],
-    at: Offsets,
-) -> Result<Vec<T>> {
-    let (mut parts, mut out) = (
-        Buffers::input(cache, at),
-        Placed::output(at.values, indices.len() * cache.layout().cols()),
-    );
-    match backend {
-        Backend::Reference => return reference::dequantize_rows(cache, indices),
-        Backend::Cpu(cpu) => cpu.dequantize_rows_into(&parts.slices(), indices, out.slice())?,
-        Backend::Gpu(gpu) => {
-            let stream = gpu.stream()?;
-            let (parts, mut uploaded) = (parts.upload(gpu, &stream), out.upload(gpu, &stream));
-            gpu.dequantize_rows_into(
-                &parts.views(),
-                &gpu.upload(indices, &stream)?,
-                &mut uploaded.view_mut(),
-                &stream,
-            )?;
-            out = uploaded.download(gpu, &stream);
-        }
-    }
-    Ok(out.result())
-}
+use crate::common::picked::{read, written};
+use crate::common::{assert_same, assert_same_quantized, finite_sample, message, rng, sample};
 
 /// A recipe with a global scale of 1/4, if it takes one.
 fn fixed(recipe: Recipe) -> Recipe {

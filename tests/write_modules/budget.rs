@@ -83,7 +83,7 @@ pub fn work(key: &Key) -> Option<Work> {
             )
         }
         QuantizeSquares => (UNIT, vec![(LOADS, loads(UNIT)), (stores, 2 * UNIT / OCTET)]),
-        Fake if !is_irregular => {
+        Fake | FakeRows if !is_irregular => {
             (UNIT, vec![(LOADS, loads(UNIT)), (r"STG\.E\.128", vectors(UNIT))])
         }
         _ => return None,
@@ -116,9 +116,9 @@ pub fn instructions(key: &Key) -> Option<f64> {
     }
     let regular = match (key.kernel, method) {
         (QuantizeDense | EncodeDense | DequantizeDense, _) => of_dense(key)?,
-        (Fake, _) if is_stochastic => 39.0,
+        (Fake | FakeRows, _) if is_stochastic => 39.0,
         (Fake, Method::PowerOfTwo) => 23.0,
-        (Fake, _) => 35.0,
+        (Fake | FakeRows, _) => 35.0,
         (QuantizeSquares, Method::Divisor) => 35.0,
         (QuantizeSquares, Method::Float) if is_stochastic => 57.0,
         (QuantizeSquares, _) => 31.0,
@@ -231,7 +231,7 @@ pub fn registers(key: &Key) -> u32 {
         KernelId::QuantizeTilesStochastic if is_irregular && values == ValueKind::F32 => 144,
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if !key.constants.is_one_plain_matrix() => 128,
-        KernelId::Fake | KernelId::MatmulMma => 0x1_0000 / key.threads_to_fit().unwrap(),
+        KernelId::MatmulMma => 256 / key.resident_thread_blocks().unwrap_or(1),
         KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
             // Up to 80 leave room for three thread blocks, as their shared memory does.
             if is_irregular { 88 } else { 80 }
@@ -247,6 +247,10 @@ pub fn registers(key: &Key) -> u32 {
         // What lets its largest thread block launch.
         kernel => (0x1_0000 / kernel.bounds().threads).min(128),
     }
+}
+
+pub fn spill_bytes(_key: &Key) -> u32 {
+    0
 }
 
 fn is_function(key: &Key) -> bool {
@@ -265,7 +269,7 @@ pub fn opcodes(key: &Key) -> Vec<String> {
     let (Constants { generation, format, .. }, mut needed) = (key.constants, Vec::new());
     if !is_function(key)
         && !matches!(key.kernel, Scales | Reorder | LookUpFp6)
-        && !(key.kernel == Fake && key.constants.is_irregular)
+        && !(matches!(key.kernel, Fake | FakeRows) && key.constants.is_irregular)
     {
         needed.push(r"\.128".to_owned());
     }

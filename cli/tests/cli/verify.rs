@@ -1,14 +1,15 @@
 //! `mxcast verify`. CI runs all of it; these run a few suites.
 
 use std::collections::BTreeSet;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use mxcast::math::Function;
 use mxcast::{Codec, Format, Scheme, cpu::SimdLevel};
 use serde_json::{Value, json};
 
 use crate::devices::use_simulator;
-use crate::support::Folder;
+use crate::support::{Folder, matrix};
 
 fn names(folder: &Folder, arguments: &str) -> Vec<String> {
     folder.run(&format!("verify --list {arguments}")).lines().map(str::to_owned).collect()
@@ -25,26 +26,13 @@ fn with_simulator() -> Folder {
     folder
 }
 
-/// Runs a copy of the binary in whose PTX some text is replaced, and returns its standard output.
+/// Runs the binary on a simulator that replaces some text in each module, and returns its standard output.
 fn with_planted_error(right: &str, wrong: &str, arguments: &str) -> String {
-    let (folder, mut bytes) = (with_simulator(), std::fs::read(Folder::binary()).unwrap());
-    let places = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(right.as_bytes()));
-    let places: Vec<_> = places.collect();
-    assert!(!places.is_empty(), "no kernel has `{right}`");
-    places.iter().for_each(|&at| bytes[at..at + right.len()].copy_from_slice(wrong.as_bytes()));
-    std::fs::write(folder.path("bytes"), bytes).unwrap();
-    // A file that this process has written may still be open in another test's child, and so not run.
-    let mut install = Command::new("install");
-    assert!(
-        install.arg(folder.path("bytes")).arg(folder.path("broken")).status().unwrap().success()
-    );
-
-    let mut command = Command::new(folder.path("broken"));
-    let output =
-        command.args(arguments.split(' ')).envs(folder.environment.clone()).output().unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert_eq!((output.status.code(), &*errors), (Some(1), "error: 1 suite failed\n"));
-    String::from_utf8(output.stdout).unwrap()
+    let mut folder = with_simulator();
+    folder.environment.push(("MXCAST_SIM_FAULT", format!("{right}=>{wrong}").into()));
+    let (report, errors) = folder.expect(1, arguments);
+    assert!(errors.ends_with("error: 1 suite failed\n"), "{errors}");
+    report
 }
 
 #[test]
@@ -138,7 +126,7 @@ fn auto_checks_the_gpu_too_and_names_it() {
         report.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
     assert!(lines[0].starts_with("On the CPU ("), "{report}");
     assert!(lines[4].contains("simulator") && lines[4].contains(", driver "), "{report}");
-    assert!(lines[4].ends_with(": sm_75, sm_80, sm_89, sm_90"), "{report}");
+    assert!(lines[4].ends_with(": sm_90"), "{report}");
     // Four formats have 256 codes, two have 64 and one has 16.
     assert_eq!([&lines[2], &lines[6]], ["math/tanh/narrow 1168 0 equal bits -"; 2]);
     assert_eq!(lines[8], "Passed: 2 suites.");
@@ -168,7 +156,7 @@ fn a_wrong_instruction_fails_its_own_tier() {
     let report = with_planted_error(
         "cvt.rn.f16x2.e4m3x2",
         "cvt.rn.f16x2.e5m2x2",
-        "verify --device cuda --only decode/e4m3fn --json",
+        "verify --device cuda --only decode/e4m3fn --tier all --json",
     );
     let report: Value = serde_json::from_str(&report).unwrap();
     let suite = &report["devices"][0]["suites"][0];
@@ -202,4 +190,62 @@ fn a_gpu_whose_nan_is_not_the_hosts_fails_that_suite_alone() {
     // The first input is the bit pattern before zero.
     assert!(report.contains("0xffffffff gave 0x7fc00000, not 0x7fffffff"), "{report}");
     assert!(report.ends_with("FAILED: 1 of 2 suites.\n"), "{report}");
+}
+
+#[test]
+fn tiers_are_chosen_by_name() {
+    let folder = with_simulator();
+    let tiers = |flags: &str| {
+        let report = folder.json(&format!("verify --only abs/narrow {flags}"));
+        report["devices"].as_array().unwrap().last().unwrap()["back_ends"].clone()
+    };
+    assert_eq!(tiers("--tier all"), json!(["sm_75", "sm_80", "sm_89", "sm_90"]));
+    assert_eq!(tiers("--tier sm_89 --tier sm_75"), json!(["sm_75", "sm_89"]));
+    assert_eq!(tiers("--device cuda:3"), json!(["sm_120"]));
+    folder.refuses(2, "verify --tier hopper", "`hopper` is not a tier: choose from sm_75, ");
+    folder.refuses(2, "verify --device cpu --tier all", "--tier chooses GPU kernels");
+    folder.refuses(1, "verify --device cuda:1 --tier sm_90", "is too old");
+    folder.refuses(1, "verify --device cuda:3 --tier sm_100", "not of the family");
+}
+
+#[test]
+fn a_tier_that_is_wrong_is_not_passed_over_but_one_that_the_driver_lacks_is() {
+    let arguments = "verify --device cuda --only encode/e4m3fn/rne";
+    let report = with_planted_error("satfinite.e4m3x2", "satfinite.e5m2x2", arguments);
+    assert!(report.lines().next().unwrap().ends_with(": sm_90"), "{report}");
+
+    let mut folder = with_simulator();
+    folder.environment.push(("MXCAST_SIM_FAULT", ".version 8.=>.version 98.".into()));
+    let (report, warnings) = folder.expect(0, "verify --device cuda --only abs/narrow");
+    assert!(report.lines().next().unwrap().ends_with(": sm_80"), "{report}");
+    assert!(warnings.contains("the driver is too old for the sm_90 kernels"), "{warnings}");
+    folder.save("in", &[("w", matrix(4, 64, 1.0))], &[]);
+    let (_, warnings) = folder.expect(0, "quantize in out --scheme mxfp4 --device cuda");
+    assert!(warnings.contains("is using the slower sm_80 kernels, because"), "{warnings}");
+}
+
+#[test]
+fn a_failed_launch_fails_its_suite_and_the_rest_still_run() {
+    let arguments = "verify --device cuda --only decode/e2m1 --only abs/narrow";
+    let report = with_planted_error(".maxntid 512", ".maxntid 1", arguments);
+    let lines: Vec<_> = report.lines().collect();
+    assert!(lines[2].starts_with("decode/e2m1") && lines[2].ends_with("FAILED"), "{report}");
+    assert!(
+        lines[4].contains("on sm_90, cuLaunchKernel failed: CUDA_ERROR_INVALID_VALUE"),
+        "{report}"
+    );
+    assert!(lines[5].starts_with("math/abs/narrow") && !lines[5].ends_with("FAILED"), "{report}");
+}
+
+/// The second suite walks 2^32 inputs, so the first one's row cannot have waited for the end.
+#[test]
+fn each_suite_is_printed_as_it_ends() {
+    let folder = Folder::new();
+    let arguments = "verify --device cpu --exhaustive --only decode/e2m1 --only erf/f32";
+    let mut child = folder.command(arguments).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let row = lines.nth(2).unwrap().unwrap();
+    let has_ended = child.try_wait().unwrap().is_some();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(row.starts_with("decode/e2m1") && !has_ended, "{row}");
 }

@@ -10,7 +10,7 @@ use super::quantize::has_whole_words;
 use super::{GlobalScalePlan, Planner, QuantizeRequest};
 
 /// The longest FP8 row that one thread block holds.
-pub const LONGEST_FAKE_ROW: u64 = kernels::FAKE.id().bounds().threads as u64 * UNIT;
+pub const LONGEST_FAKE_ROW: u64 = kernels::FAKE_ROWS.id().bounds().threads as u64 * UNIT;
 
 impl Planner {
     /// The request is by rows, with no search, and is not empty. Its plane gives the shape, and scratch:
@@ -23,15 +23,16 @@ impl Planner {
         let (constants, mut input, global) = self.prepare(request)?;
         let geometry = &mut { input.by_rows.geometry };
         input.by_rows = Plane::default();
-        let patch = match (geometry.row_shift, geometry.col_shift) {
+        let (kernel, patch) = match (geometry.row_shift, geometry.col_shift) {
             (0, Geometry::ALL) => {
-                row_patch(input.values.cols, UNIT, kernels::FAKE.id().bounds().threads)
+                let most = kernels::FAKE_ROWS.id().bounds().threads;
+                (kernels::FAKE_ROWS, row_patch(input.values.cols, UNIT, most))
             }
-            (1..Geometry::ALL, _) => SQUARE,
-            _ if request.is_square => SQUARE,
+            (1..Geometry::ALL, _) => (kernels::FAKE, SQUARE),
+            _ if request.is_square => (kernels::FAKE, SQUARE),
             _ => {
                 self.join_rows(&mut input.values, geometry);
-                any_patch(&input.values, UNIT, self.block_threads)
+                (kernels::FAKE, any_patch(&input.values, UNIT, self.block_threads))
             }
         };
         let is_regular = has_whole_octets(&input.values, self.values)
@@ -39,7 +40,7 @@ impl Planner {
             && has_whole_words(&constants, &input);
         let (is_irregular, is_square) = (!is_regular, request.is_square);
         let launch = Launch {
-            kernel: kernels::FAKE,
+            kernel,
             constants: Constants { patch: patch.shape, is_irregular, is_square, ..constants },
             blocks: patch.cover(&mut input.values, OCTET),
             threads: patch.threads,

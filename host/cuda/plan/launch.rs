@@ -1,7 +1,7 @@
 //! One launch, and the shapes that it can have.
 
 use mxcast_kernels::internal::{
-    BlockShape, Constants, Geometry, Kernel, Key, Method, PatchShape, TILE, Values,
+    BlockShape, Bounds, Constants, Geometry, Kernel, Key, Method, PatchShape, TILE, Values,
 };
 
 /// A kernel, with an argument of its own type.
@@ -40,8 +40,14 @@ impl<A> Launch<A> {
         }
     }
 
-    pub fn key(&self) -> Key {
-        Key { kernel: self.kernel.id(), constants: self.constants }
+    /// The key of the module that runs this launch. No module runs one that exceeds its kernel's bounds.
+    pub fn key(&self) -> Result<Key, NoKernel> {
+        let key = Key { kernel: self.kernel.id(), constants: self.constants };
+        let Bounds { threads, shared_bytes } = key.kernel.bounds();
+        match self.threads <= threads && self.shared_bytes <= shared_bytes {
+            true => Ok(key),
+            false => Err(NoKernel(key)),
+        }
     }
 }
 

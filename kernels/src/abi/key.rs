@@ -7,10 +7,7 @@ use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
 use super::matmul::{MMA_X_ROWS, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
-use super::sizes::{
-    MAX_BLOCK_THREADS, REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, SQUARE_THREADS, TABLE_BYTES,
-    TILE_BYTES,
-};
+use super::sizes::{REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
 use super::table::with_kernels;
 use crate::Format;
@@ -160,26 +157,22 @@ impl Key {
         self.kernel.templates().iter().find(serves).copied()
     }
 
-    /// The threads that the driver's compiler must leave registers for, where it might not unasked.
+    /// The module's `.minnctapersm`: how many of the kernel's largest thread blocks must fit in a
+    /// multiprocessor's registers. With `None`, the driver's compiler chooses.
     #[inline]
-    pub fn threads_to_fit(&self) -> Option<u32> {
-        let Constants { generation, values, format, method, block, batch, is_stochastic, .. } =
+    pub fn resident_thread_blocks(&self) -> Option<u32> {
+        let Constants { generation, values, format, method, batch, is_stochastic, .. } =
             self.constants;
         if self.kernel == KernelId::MatmulMma {
             // Two thread blocks share a multiprocessor only where 128 registers a thread spill nothing.
             let is_lean =
                 generation >= Generation::Hopper && !method.is_nvfp4() && format.bits != 6;
             let fits_twice = batch <= MMA_X_ROWS * if is_lean { 2 } else { 1 };
-            return Some(self.kernel.bounds().threads * if fits_twice { 2 } else { 1 });
+            return Some(if fits_twice { 2 } else { 1 });
         }
-        if self.kernel == KernelId::Fake && (block.row_shift, block.col_shift) != (0, Geometry::ALL)
-        {
-            // Only an FP8 row takes more.
-            return Some(SQUARE_THREADS);
-        }
-        // These just fit the 64 registers that the largest thread block leaves a thread, which keeps
-        // more warps in flight.
-        let fits = match (self.kernel, generation >= Generation::Hopper, values) {
+        // These just fit the 64 registers that two thread blocks of 512 leave a thread, which keeps more
+        // warps in flight.
+        let fits_twice = match (self.kernel, generation >= Generation::Hopper, values) {
             (KernelId::QuantizeTiles, ..) if !self.constants.is_one_plain_matrix() => false,
             _ if self.constants.is_irregular => false,
             (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
@@ -189,7 +182,7 @@ impl Key {
             (KernelId::EncodeDenseNonElements, ..) => format.bits > 8,
             _ => false,
         };
-        (fits || self.kernel.bounds().threads == MAX_BLOCK_THREADS).then_some(MAX_BLOCK_THREADS)
+        fits_twice.then_some(2)
     }
 }
 

@@ -3,8 +3,9 @@
 //! A template serves exactly the constants that its functions leave unchanged. The device applies them
 //! to what was bound, and the host chooses a template by that test, so the two cannot disagree.
 
-use super::constants::{BlockShape, Constants, Transform, ValueKind};
+use super::constants::{BlockShape, Constants, PatchShape, Transform, ValueKind};
 use super::parts::Cut;
+use crate::geometry::Geometry;
 use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
 use crate::{Format, Scheme};
@@ -95,6 +96,13 @@ one_format! {
 fn within_a_row(block: BlockShape) -> BlockShape {
     // No mask of five bits is `Geometry::ALL`, so the block is short.
     BlockShape { row_shift: 0, col_shift: block.col_shift & 31 }
+}
+
+/// A scale for each row, which one thread block holds.
+#[inline(always)]
+pub fn whole_rows(given: Constants) -> Constants {
+    let block = BlockShape { row_shift: 0, col_shift: Geometry::ALL };
+    Constants { block, patch: PatchShape::Row, is_square: false, ..given }
 }
 
 /// Values of 32 bits.

@@ -4,7 +4,8 @@
 ///
 /// - the kernel's `KernelId`, its constant in `kernels`, and the start of its templates' names;
 /// - its argument's type, and its function under `device::entry`;
-/// - the most threads and shared bytes that a launch may have;
+/// - the most threads and shared bytes that a launch may have. The threads become the module's `.maxntid`,
+///   so the driver's compiler leaves registers for them under any options;
 /// - the functions of `specialize` that all its templates apply, and then each template's own, whose
 ///   names end the template's name. The first template that serves is taken. One for a narrower class
 ///   of formats exists only where `ptxas` does not make as good code from the wider one.
@@ -16,7 +17,7 @@ macro_rules! with_kernels {
             kernels {
                 QuantizeDense QUANTIZE_DENSE quantize_dense: QuantizeArgs => quantize::dense,
                     512, 0, (untransformed unrotated even_parts)
-                    [mx e2m1 nearest] [mx fp6 nearest] [mx fp8 nearest] [mx int8 nearest] [mx nearest]
+                    [mx e2m1 nearest] [mx fp6 nearest] [mx fp8 nearest] [mx int8 nearest]
                     [torchao nearest] [compressed_tensors nearest] [transformer_engine nearest]
                     [scaled_fp8 nearest]
                     [mx stochastic] [nvfp4 stochastic] [scaled_fp8 stochastic];
@@ -47,7 +48,9 @@ macro_rules! with_kernels {
                     QuantizeArgs => quantize_general::columns,
                     256, TILE_BYTES, (untransformed) [mx] [nvfp4] [scaled_fp8];
                 Fake FAKE fake: FakeArgs => fake::patches,
-                    1024, SQUARE_BYTES, (untransformed) [mx] [nvfp4] [scaled_fp8];
+                    512, SQUARE_BYTES, (untransformed) [mx] [nvfp4] [scaled_fp8];
+                FakeRows FAKE_ROWS fake_rows: FakeArgs => fake::patches,
+                    1024, SQUARE_BYTES, (untransformed whole_rows) [scaled_fp8];
 
                 DequantizeDense DEQUANTIZE_DENSE dequantize_dense: DequantizeArgs => dequantize::dense,
                     512, 0, (unrotated even_parts)

@@ -31,10 +31,12 @@ READ, WRITTEN = PARTS.format(a="", b="", c="", d=""), PARTS.format(**{x: f"({x}!
 PART_COUNT = PARTS.count(",") + 1
 
 
-def operator(schema: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
+def operator(
+    schema: str, mutates: Sequence[str] = (), tags: Sequence[torch.Tag] = ()
+) -> Callable[[Callable[..., Any]], Any]:
     def define(run: Callable[..., Any]) -> Any:
         name = f"mxcast::{run.__name__}"
-        return torch.library.custom_op(name, run, mutates_args=mutates, schema=schema)
+        return torch.library.custom_op(name, run, mutates_args=mutates, schema=schema, tags=tags)
 
     return define
 
@@ -234,7 +236,11 @@ def matmul_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 matmul.register_autograd(matmul_gradients, setup_context=note_weights)
 
 
-@operator(f"(Tensor x, Tensor? experts, bool transposed, {READ}) -> Tensor")
+# Reading the experts on the host waits for the device, which a CUDA graph cannot capture.
+@operator(
+    f"(Tensor x, Tensor? experts, bool transposed, {READ}) -> Tensor",
+    tags=[torch.Tag.cudagraph_unsafe],
+)
 def decoded_product(x: Tensor, experts: Tensor | None, transposed: bool, *parts: Any) -> Tensor:
     """`x @ W` or `x @ W.T` by PyTorch, with one matrix decoded at a time. Experts cost a wait."""
 

@@ -6,7 +6,13 @@ use std::sync::Arc;
 
 use crate::state::{CONTEXTS, Handle, Object, current_context, lock};
 use crate::stream::{Hazard, LAUNCHES, Work, submit};
-use crate::{CONTROLS, DEVICES, MEMORY_BYTES, NEWEST_PTX, Result, code, fault, grid, note, parse};
+use crate::{
+    CONTROLS, DEVICES, MEMORY_BYTES, NEWEST_PTX, PLANTED_FAULT, Result, code, fault, grid, note,
+    parse,
+};
+
+/// What fits a multiprocessor's 65536 registers if each thread takes the most that it can, 255.
+const UNBOUNDED_MAX_THREADS: u32 = 256;
 
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)+) => {
@@ -147,10 +153,14 @@ functions! {
 
     fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_char, count: u32, options: *const i32, values: *const usize) {
         let device = lock().current_device()?;
+        lock().permit(Hazard::Allocation)?;
         let mut text = CStr::from_ptr(image).to_string_lossy().into_owned();
-        let (edit, newest) = CONTROLS.with_borrow(|controls| (controls.edit, controls.newest_ptx));
-        if let Some([right, wrong]) = edit {
+        let (edit, newest, skips) = CONTROLS.with_borrow(|controls| (controls.edit, controls.newest_ptx, controls.skips_kernels));
+        if let Some([right, wrong]) = edit.or(PLANTED_FAULT.get().copied()) {
             text = text.replace(right, wrong);
+        }
+        if skips {
+            text = parse::without_instructions(&text);
         }
         let kernels = parse::module(&text, DEVICES[device], newest.unwrap_or(NEWEST_PTX));
         // An injected failure skips this function, so it has a name of its own for testing the log.
@@ -189,9 +199,12 @@ functions! {
             Object::Function { kernel, shared_limit, .. } if shared_bytes <= *shared_limit => Arc::clone(kernel),
             _ => return fault(code::INVALID_VALUE, "not a function, or more shared memory than it may have"),
         };
-        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=0xffff).contains(&grid_y) && (1..=kernel.max_threads).contains(&block_x);
+        let in_limits = (1..=i32::MAX as u32).contains(&grid_x) && (1..=0xffff).contains(&grid_y) && (1..=kernel.max_threads.unwrap_or(1024)).contains(&block_x);
         if !in_limits || [grid_z, block_y, block_z] != [1; 3] || !extra.is_null() {
             return fault(code::INVALID_VALUE, "the launch is out of limits, or has too many dimensions");
+        }
+        if kernel.max_threads.is_none() && block_x > UNBOUNDED_MAX_THREADS {
+            return fault(code::LAUNCH_OUT_OF_RESOURCES, format!("with no .maxntid, {} may lack the registers for {block_x} threads", kernel.name));
         }
         let sizes = kernel.parameters.iter().enumerate();
         let arguments = sizes.map(|(index, (_, size))| slice::from_raw_parts(*arguments.add(index), *size).to_vec()).collect();
@@ -268,6 +281,9 @@ functions! {
     fn cuStreamSynchronize(stream: Handle) {
         let device = lock().stream_device(stream)?;
         lock().permit(if stream == 0 { Hazard::DefaultStream(device) } else { Hazard::StreamWait(stream) })?;
+    }
+    fn cuStreamIsCapturing(stream: Handle, status: *mut u32) {
+        *status = lock().capture_status(stream)?;
     }
     fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) {
         lock().begin_capture(stream, mode as usize)?;

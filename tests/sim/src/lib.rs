@@ -26,11 +26,11 @@ mod warp;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// The simulated devices' compute capabilities, by ordinal.
-pub const DEVICES: [(u32, u32); 10] =
-    [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0), (8, 0), (10, 1), (10, 0)];
+pub const DEVICES: [(u32, u32); 11] =
+    [(9, 0), (7, 5), (8, 9), (12, 0), (7, 0), (10, 3), (11, 0), (8, 0), (10, 1), (10, 0), (12, 1)];
 
 /// The last version of PTX that CUDA 13.0 knows.
 const NEWEST_PTX: (u32, u32) = (9, 0);
@@ -50,6 +50,7 @@ pub fn install() {
 struct Controls {
     failure: Option<(&'static str, u32)>,
     last_blocks: Option<u32>,
+    skips_kernels: bool,
     edit: Option<[&'static str; 2]>,
     newest_ptx: Option<(u32, u32)>,
     record: Option<Record>,
@@ -101,6 +102,19 @@ pub fn fail_next(function: &'static str, code: u32) {
 /// Makes this thread's launches run only their last thread blocks.
 pub fn run_only_last_blocks(blocks: u32) {
     CONTROLS.with_borrow_mut(|controls| controls.last_blocks = Some(blocks));
+}
+
+/// Makes this thread neither read nor run the instructions of kernels, for a test of which are launched.
+pub fn skip_kernels() {
+    run_only_last_blocks(0);
+    CONTROLS.with_borrow_mut(|controls| controls.skips_kernels = true);
+}
+
+static PLANTED_FAULT: OnceLock<[&str; 2]> = OnceLock::new();
+
+/// [`with_planted_fault`] for every thread, from now on. Only the first call counts.
+pub fn plant_fault(right: &'static str, wrong: &'static str) {
+    _ = PLANTED_FAULT.set([right, wrong]);
 }
 
 /// Does some work, in which each module that this thread loads has `wrong` in the place of `right`.
@@ -188,6 +202,7 @@ codes! {
     ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
     ILLEGAL_ADDRESS = 700,
+    LAUNCH_OUT_OF_RESOURCES = 701,
     MISALIGNED_ADDRESS = 716,
     LAUNCH_FAILED = 719,
     STREAM_CAPTURE_UNSUPPORTED = 900,

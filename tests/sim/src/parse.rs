@@ -20,9 +20,6 @@ pub const BLOCK_THREADS: Slot = 2;
 const SINK: Slot = 3;
 pub const GRID_BLOCKS: [Slot; 2] = [4, 6];
 
-/// What fits a multiprocessor if each thread takes 128 registers.
-const UNBOUNDED_MAX_THREADS: u32 = 512;
-
 /// It changes no result.
 const UNROLL_HINT: &str = r#".pragma "nounroll""#;
 
@@ -32,8 +29,8 @@ pub struct Kernel {
     pub module: Arc<str>,
     /// Each parameter's name and size.
     pub parameters: Vec<(String, usize)>,
-    /// The largest thread block that it is certain to have the registers for.
-    pub max_threads: u32,
+    /// Its `.maxntid`.
+    pub max_threads: Option<u32>,
     /// Its module's tables.
     pub tables: Memory,
     /// The size of each thread's local memory.
@@ -121,6 +118,12 @@ pub enum Space {
     Local,
 }
 
+/// A module of one kernel, cut off where that kernel's body starts.
+pub fn without_instructions(text: &str) -> String {
+    let header = text.split_once("\n{\n").map_or(text, |(header, _)| header);
+    format!("{header}\n{{\n}}")
+}
+
 /// `newest` is the last version of PTX that the driver knows.
 pub fn module(text: &str, capability: (u32, u32), newest: (u32, u32)) -> Result<Vec<Kernel>> {
     let whole = Arc::from(text);
@@ -189,11 +192,11 @@ fn kernel(
     let (max_threads, body) = match body.trim_start().strip_prefix(".maxntid") {
         Some(rest) => {
             let (threads, body) = rest.split_once('{').ok_or_else(malformed)?;
-            // It only guides the allocation of registers.
-            let threads = threads.replace(".minnctapersm 1", "");
-            (threads.trim().parse().map_err(|_| malformed())?, body)
+            // `.minnctapersm` only guides the allocation of registers.
+            let threads = threads.split(".minnctapersm").next().unwrap_or_default();
+            (Some(threads.trim().parse().map_err(|_| malformed())?), body)
         }
-        None => (UNBOUNDED_MAX_THREADS, body),
+        None => (None, body),
     };
 
     let special = [

@@ -76,7 +76,7 @@ pub struct Capture {
 /// A call that a capture can forbid.
 #[derive(Clone, Copy)]
 pub enum Hazard {
-    /// Allocating or freeing, which the driver's manual calls potentially unsafe.
+    /// Allocating, freeing or loading a module, which the driver's manual calls potentially unsafe.
     Allocation,
     /// Waiting for all the streams of a device.
     DeviceWait(usize),
@@ -92,6 +92,12 @@ impl State {
             Some((_, Object::Stream(stream))) => stream.capture.as_mut(),
             _ => None,
         }
+    }
+
+    /// A stream's `CUstreamCaptureStatus`.
+    pub fn capture_status(&mut self, stream: Handle) -> Result<u32> {
+        self.stream_device(stream)?;
+        Ok(self.capture_of(stream).map_or(0, |capture| if capture.work.is_some() { 1 } else { 2 }))
     }
 
     pub fn begin_capture(&mut self, stream: Handle, mode: usize) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use mxcast::cpu::{Cpu, SimdLevel};
 
 use super::backend::Backend;
+use crate::codec_options::usage_error;
 use crate::engine::{Device, Options};
 use crate::report::warn;
 
@@ -23,13 +24,15 @@ pub struct Subject {
     pub backends: Vec<Backend>,
 }
 
-/// `auto` is the CPU, and then the first GPU if one can run the kernels.
-pub fn open(options: &Options) -> Result<Vec<Subject>> {
+/// `auto` is the CPU, and then the first GPU if one can run the kernels or `tiers` names any.
+pub fn open(options: &Options, tiers: &[String]) -> Result<Vec<Subject>> {
     Ok(match options.device {
-        Device::Cpu => vec![cpu()?],
-        Device::Cuda(ordinal) => vec![gpu::open(ordinal)?],
-        Device::Auto => match gpu::open(0) {
+        Device::Cpu if tiers.is_empty() => vec![cpu()?],
+        Device::Cpu => return Err(usage_error("--tier chooses GPU kernels, but --device is cpu")),
+        Device::Cuda(ordinal) => vec![gpu::open(ordinal, tiers)?],
+        Device::Auto => match gpu::open(0, tiers) {
             Ok(gpu) => vec![cpu()?, gpu],
+            Err(error) if !tiers.is_empty() => return Err(error),
             Err(error) if means_no_gpu(&error) => {
                 warn(format_args!("no GPU is checked: {error}"));
                 vec![cpu()?]
@@ -67,21 +70,50 @@ fn cpu() -> Result<Subject> {
 #[cfg(feature = "cuda")]
 mod gpu {
     use mxcast::Error;
-    use mxcast::cuda::{Gpu, Tier, cust};
+    use mxcast::cuda::{DeviceMatrix, Gpu, Tier, cust};
 
-    use super::{Backend, Kind, Result, Subject};
+    use super::{Backend, Kind, Result, Subject, usage_error, warn};
 
-    /// Every tier is opened by name, since `Gpu::new` would fall back from one that is wrong.
-    pub fn open(ordinal: usize) -> Result<Subject> {
+    /// `CUDA_ERROR_UNSUPPORTED_PTX_VERSION`
+    const DRIVER_TOO_OLD: u32 = 222;
+
+    /// Tiers are opened by name, since `Gpu::new` would fall back from one that is wrong.
+    pub fn open(ordinal: usize, names: &[String]) -> Result<Subject> {
+        let is_named = |tier: &Tier| names.contains(&tier.to_string());
+        let known: Vec<_> = Tier::ALL.iter().map(Tier::to_string).chain(["all".into()]).collect();
+        if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+            let known = known.join(", ");
+            return Err(usage_error(format_args!("`{name}` is not a tier: choose from {known}")));
+        }
         let name = Gpu::with_tier(ordinal, Tier::Portable)?.name().to_owned();
-        let mut backends = Vec::new();
-        for &tier in Tier::ALL {
-            match Gpu::with_tier(ordinal, tier) {
-                Err(Error::GpuTooOld { .. } | Error::WrongFamily { .. }) => {}
-                result => backends.push(Backend::Gpu(result?)),
+        let mut gpus = Vec::new();
+        for tier in Tier::ALL {
+            match Gpu::with_tier(ordinal, *tier) {
+                Err(Error::GpuTooOld { .. } | Error::WrongFamily { .. }) if !is_named(tier) => {}
+                result => gpus.push(result?),
             }
         }
+        if names.is_empty() {
+            while let [_, .., newest] = &gpus[..]
+                && is_too_new_for_the_driver(newest)
+            {
+                warn(format_args!("the driver is too old for the {} kernels", newest.tier()));
+                gpus.pop();
+            }
+            gpus.drain(..gpus.len() - 1);
+        } else if !names.iter().any(|name| name == "all") {
+            gpus.retain(|gpu| is_named(&gpu.tier()));
+        }
+        let backends = gpus.into_iter().map(Backend::Gpu).collect();
         Ok(Subject { kind: Kind::Gpu, name, driver: Some(driver()), backends })
+    }
+
+    /// Any other failure is for the suites to report.
+    fn is_too_new_for_the_driver(gpu: &Gpu) -> bool {
+        let launched = gpu.stream().and_then(|stream| {
+            gpu.amax(DeviceMatrix::new(&gpu.zeroed::<f32>(1, &stream)?, 1, 1)?, &stream)
+        });
+        matches!(launched, Err(Error::Jit { code: DRIVER_TOO_OLD, .. }))
     }
 
     /// The driver's API tells only which CUDA it supports. Linux also tells its release.
@@ -97,7 +129,7 @@ mod gpu {
 
 #[cfg(not(feature = "cuda"))]
 mod gpu {
-    pub fn open(_: usize) -> super::Result<super::Subject> {
+    pub fn open(_: usize, _: &[String]) -> super::Result<super::Subject> {
         anyhow::bail!("this mxcast was built without GPU support; build it with `--features cuda`")
     }
 }

@@ -15,12 +15,14 @@ mod sweep;
 mod table;
 mod wide;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use glob::Pattern;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rayon::ThreadPool;
 
 use self::device::Subject;
 use self::suite::{Effort, Runner, Suite};
@@ -41,6 +43,10 @@ pub struct Args {
     /// Run only the Kth of N parts, which between them have every suite once
     #[arg(long, value_name = "K/N", default_value = "1/1")]
     part: Part,
+    /// Check this tier of GPU kernels, such as sm_80, or all that the GPU can run; may be repeated
+    /// [default: the newest]
+    #[arg(long, value_name = "TIER")]
+    tier: Vec<String>,
     /// Print the suites' names, and run none
     #[arg(long, conflicts_with = "json")]
     list: bool,
@@ -71,7 +77,7 @@ impl FromStr for Part {
 
 pub fn run(args: &Args) -> Result<()> {
     let effort = if args.exhaustive { Effort::Exhaustive } else { Effort::Quick };
-    let subjects = device::open(&args.engine)?;
+    let subjects = device::open(&args.engine, &args.tier)?;
     let plans = plan(args, effort, &subjects)?;
     if args.list {
         // A GPU, which comes last, has every suite that the CPU has.
@@ -81,10 +87,16 @@ pub fn run(args: &Args) -> Result<()> {
     }
 
     let pool = rayon::ThreadPoolBuilder::new().num_threads(args.engine.threads().get()).build()?;
-    let tables = plans.iter().map(|(subject, suites)| pool.install(|| run_on(subject, suites)));
+    // A reader that has gone away must not turn a failure into success, so its error comes last.
+    let mut printed = Ok(());
+    let mut show = |part: &dyn Display| {
+        if !args.style.json && printed.is_ok() {
+            printed = write!(io::stdout(), "{part}");
+        }
+    };
+    let tables = plans.iter().map(|(subject, suites)| run_on(subject, suites, &pool, &mut show));
     let report = Report::new(effort, tables.collect::<Result<_>>()?);
-    // A reader that has gone away must not turn a failure into success.
-    let printed = args.style.print(&report);
+    let printed = printed.map_err(Into::into).and_then(|()| args.style.print(&report));
     let failed = report.failed_suites();
     ensure!(failed == 0, "{} failed", count(failed, "suite"));
     printed
@@ -127,17 +139,27 @@ fn plan<'a>(
     Ok(plans)
 }
 
-fn run_on(subject: &Subject, suites: &[Suite]) -> Result<Table> {
+/// Runs a device's suites, and gives `show` each part of the text report as soon as it is known.
+fn run_on(
+    subject: &Subject,
+    suites: &[Suite],
+    pool: &ThreadPool,
+    show: &mut impl FnMut(&dyn Display),
+) -> Result<Table> {
     let template = "{msg} {wide_bar} {human_pos}/{human_len} cases, {eta} left";
     let progress = ProgressBar::new(0)
         .with_style(ProgressStyle::with_template(template)?)
         .with_finish(ProgressFinish::AndClear);
-    let runner = Runner { subject, progress: &progress };
-    let rows = (1..).zip(suites).map(|(number, suite)| {
+    let (runner, mut table) = (Runner { subject, progress: &progress }, Table::new(subject));
+    show(&table.heading());
+    for (number, suite) in (1..).zip(suites) {
         progress.reset();
         progress.set_length(0);
         progress.set_message(format!("[{number}/{}] {}", suites.len(), suite.name));
-        suite.run(&runner)
-    });
-    Ok(Table::new(subject, rows.collect::<Result<_>>()?))
+        let row = pool.install(|| suite.run(&runner));
+        progress.suspend(|| show(&row));
+        table.suites.push(row);
+    }
+    show(&"\n");
+    Ok(table)
 }

@@ -3,15 +3,15 @@
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
-use anyhow::{Context, Error};
 use glob::Pattern;
 use indicatif::ProgressBar;
 use mxcast::verify::{BoxError, Check, Input, Inputs, Outcome, Scalar, Tolerance};
+use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::backend::Backend;
 use super::device::{Kind, Subject};
-use super::table::Row;
+use super::table::{Row, Stopped};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
@@ -52,14 +52,17 @@ impl Suite {
             .any(|run| pattern.matches(&run.join("/")))
     }
 
-    pub fn run(&self, runner: &Runner<'_>) -> anyhow::Result<Row> {
+    /// A check that cannot be run, as when a launch fails, fails the suite and stops no other check.
+    pub fn run(&self, runner: &Runner<'_>) -> Row {
         let start = Instant::now();
-        let run_one = |(label, run): &(String, Box<Run>)| {
-            let outcomes = run(runner).map_err(Error::from_boxed);
-            Ok((label.clone(), outcomes.with_context(|| format!("{} ({label})", self.name))?))
-        };
-        let results = self.checks.par_iter().map(run_one).collect::<anyhow::Result<Vec<_>>>()?;
-        Ok(Row::new(self, &runner.subject.backends, &results, start.elapsed()))
+        let (errors, results): (_, Vec<_>) =
+            self.checks.par_iter().partition_map(|(label, run)| match run(runner) {
+                Err(error) => {
+                    Either::Left(Stopped { check: label.clone(), error: error.to_string() })
+                }
+                Ok(outcomes) => Either::Right((label.clone(), outcomes)),
+            });
+        Row::new(self, &runner.subject.backends, &results, errors, start.elapsed())
     }
 }
 
@@ -101,7 +104,10 @@ impl Runner<'_> {
             Ok(reference(inputs, out)?)
         };
         let subject = &subject;
-        let on = |backend| move |inputs: &[I], out: &mut [O]| Ok(subject(backend, inputs, out)?);
+        let on = |backend| {
+            let named = move |error| format!("on {}, {error}", Backend::name(backend)).into();
+            move |inputs: &[I], out: &mut [O]| subject(backend, inputs, out).map_err(named)
+        };
         Check::new(inputs)
             .tolerance(tolerance)
             .batch_len(NonZeroUsize::try_from(batch_len)?)

@@ -25,7 +25,7 @@ pub struct Table {
     device: String,
     driver: Option<String>,
     back_ends: Vec<String>,
-    suites: Vec<Row>,
+    pub suites: Vec<Row>,
 }
 
 #[derive(Serialize)]
@@ -36,6 +36,14 @@ pub struct Row {
     passed: bool,
     seconds: f64,
     results: Vec<Tally>,
+    errors: Vec<Stopped>,
+}
+
+/// A check that an error ended.
+#[derive(Serialize)]
+pub struct Stopped {
+    pub check: String,
+    pub error: String,
 }
 
 /// All of a suite's checks on one back end.
@@ -80,9 +88,19 @@ impl Report {
 }
 
 impl Table {
-    pub fn new(subject: &Subject, suites: Vec<Row>) -> Self {
+    pub fn new(subject: &Subject) -> Self {
         let back_ends = subject.backends.iter().map(Backend::name).collect();
-        Self { device: subject.name.clone(), driver: subject.driver.clone(), back_ends, suites }
+        let (device, driver) = (subject.name.clone(), subject.driver.clone());
+        Self { device, driver, back_ends, suites: Vec::new() }
+    }
+
+    /// The lines before the rows.
+    pub fn heading(&self) -> String {
+        let driver = self.driver.as_ref().map_or(String::new(), |text| format!(", driver {text}"));
+        let (device, back_ends) = (&self.device, self.back_ends.join(", "));
+        let columns =
+            ["cases", "failures", "tolerance", "largest"].map(|name| format!("{name:>12}"));
+        format!("On {device}{driver}: {back_ends}\n{:42}{}\n", "suite", columns.concat())
     }
 }
 
@@ -92,6 +110,7 @@ impl Row {
         suite: &Suite,
         backends: &[Backend],
         checks: &[(String, Vec<Outcome>)],
+        errors: Vec<Stopped>,
         time: Duration,
     ) -> Self {
         let tolerance_ulp = match suite.tolerance {
@@ -120,32 +139,20 @@ impl Row {
         };
         let results: Vec<_> = backends.iter().enumerate().filter_map(tally).collect();
         let all_passed = checks.iter().flat_map(|(_, outcomes)| outcomes).all(Outcome::passed);
-        let (name, passed) = (suite.name.clone(), all_passed && !results.is_empty());
-        Self { name, tolerance_ulp, passed, seconds: time.as_secs_f64(), results }
+        let (name, passed) =
+            (suite.name.clone(), all_passed && errors.is_empty() && !results.is_empty());
+        Self { name, tolerance_ulp, passed, seconds: time.as_secs_f64(), results, errors }
     }
 }
 
+/// The verdict alone: each row was printed when its suite ended.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.devices.iter().try_for_each(|table| writeln!(f, "{table}"))?;
         let suites = self.devices.iter().map(|table| table.suites.len()).sum();
         match self.failed_suites() {
             0 => writeln!(f, "Passed: {}.", count(suites, "suite")),
             failed => writeln!(f, "FAILED: {failed} of {}.", count(suites, "suite")),
         }
-    }
-}
-
-impl fmt::Display for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let driver = self.driver.as_ref().map_or(String::new(), |text| format!(", driver {text}"));
-        writeln!(f, "On {}{driver}: {}", self.device, self.back_ends.join(", "))?;
-        writeln!(
-            f,
-            "{:42}{:>12}{:>12}{:>12}{:>12}",
-            "suite", "cases", "failures", "tolerance", "largest"
-        )?;
-        self.suites.iter().try_for_each(|row| row.fmt(f))
     }
 }
 
@@ -169,6 +176,10 @@ impl fmt::Display for Row {
                 )?;
                 writeln!(f, "    {input} gave {got}, not {expected}")?;
             }
+        }
+        if let Some(Stopped { check, error }) = self.errors.first() {
+            let checks = count(self.errors.len(), "check");
+            writeln!(f, "  {checks} could not run; the first is \"{check}\":\n    {error}")?;
         }
         Ok(())
     }

@@ -35,34 +35,55 @@ macro_rules! target_is {
     };
 }
 
-// An instruction also needs a version of PTX, and rustc writes the oldest that the target has: 7.8 for
-// `sm_89` and `sm_90`, and 8.0 for `sm_90a`. Only Blackwell's `a` targets have its conversions.
-cfg_select! {
-    mxcast_ptx => {
-        macro_rules! from {
-            ($number:literal, $line:expr) => { concat!("#from:", $number, " ", $line) };
-        }
-        macro_rules! below {
-            ($number:literal, $line:expr) => { concat!("#below:", $number, " ", $line) };
-        }
-    }
-    any(target_feature = "sm_100a", target_feature = "sm_101a", target_feature = "sm_120a") => {
+#[cfg(mxcast_ptx)]
+macro_rules! from {
+    ($number:literal, $line:expr) => {
+        concat!("#from:", $number, " ", $line)
+    };
+}
+#[cfg(mxcast_ptx)]
+macro_rules! below {
+    ($number:literal, $line:expr) => {
+        concat!("#below:", $number, " ", $line)
+    };
+}
+
+// rustc's own back end names a target's features `sm_*`, and rust-cuda's names them `compute_*`. Each
+// also sets those of older targets, and rust-cuda those of a family's older members.
+//
+// An instruction needs a version of PTX too. rustc writes the oldest that the target has: 7.8 for `sm_89`
+// and `sm_90`, and 8.0 for `sm_90a`. libnvvm writes its toolkit's. Of Blackwell's targets, only those for
+// one chip (`a`) or one family (`f`) have its conversions.
+#[cfg(not(mxcast_ptx))]
+cfg_if::cfg_if! {
+    if #[cfg(any(
+        target_feature = "sm_100a",
+        target_feature = "sm_101a",
+        target_feature = "sm_120a",
+        target_feature = "compute_100a",
+        target_feature = "compute_101a",
+        target_feature = "compute_120a",
+        target_feature = "compute_100f",
+        target_feature = "compute_110f",
+        target_feature = "compute_120f",
+    ))] {
         target_is!(Blackwell, from: "" "" "" "", below: "//" "//");
-    }
-    any(
+    } else if #[cfg(any(
         target_feature = "sm_90a",
         target_feature = "sm_100",
         all(target_feature = "sm_90", target_feature = "ptx80"),
-    ) => {
+        target_feature = "compute_90",
+    ))] {
         target_is!(Hopper, from: "" "" "" "//", below: "//" "//");
-    }
-    any(target_feature = "sm_90", all(target_feature = "sm_89", target_feature = "ptx81")) => {
+    } else if #[cfg(any(
+        target_feature = "sm_90",
+        all(target_feature = "sm_89", target_feature = "ptx81"),
+        target_feature = "compute_89",
+    ))] {
         target_is!(Ada, from: "" "" "//" "//", below: "//" "");
-    }
-    target_feature = "sm_80" => {
+    } else if #[cfg(any(target_feature = "sm_80", target_feature = "compute_80"))] {
         target_is!(Ampere, from: "" "//" "//" "//", below: "" "");
-    }
-    _ => {
+    } else {
         target_is!(Turing, from: "//" "//" "//" "//", below: "" "");
     }
 }

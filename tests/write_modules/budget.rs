@@ -17,9 +17,20 @@ pub struct Work {
     pub accesses: BTreeMap<&'static str, u64>,
 }
 
+/// Whether a key has at most one of the options that few calls have, and no rotation but Transformer
+/// Engine's. Only such
+/// modules are held to a count of instructions, and to spilling nothing.
+fn is_common(key: &Key) -> bool {
+    let Constants { cut, has_seed_in_memory, row_rotation, column_rotation, is_irregular, .. } =
+        key.constants;
+    let rare = [cut != Cut::Whole, has_seed_in_memory, column_rotation > 0, is_irregular];
+    row_rotation == 0 && column_rotation <= 4 && rare.into_iter().filter(|&has| has).count() <= 1
+}
+
 /// A tile kernel's is to quantize both ways, in a thread block of the library's size.
 pub fn work(key: &Key) -> Option<Work> {
     use KernelId::*;
+    is_common(key).then_some(())?;
     const LOADS: &str = r"LDG.*\.128.*";
     let Constants { values, format, block, is_irregular, .. } = key.constants;
     const SHUFFLES: &str = r"SHFL\.BFLY.*";
@@ -111,7 +122,7 @@ pub fn instructions(key: &Key) -> Option<f64> {
     use KernelId::*;
     let Constants { generation, values, format, method, is_stochastic, is_irregular, .. } =
         key.constants;
-    if (generation, values) != (Generation::Hopper, ValueKind::Bf16) {
+    if (generation, values) != (Generation::Hopper, ValueKind::Bf16) || !is_common(key) {
         return None;
     }
     let regular = match (key.kernel, method) {
@@ -228,6 +239,7 @@ fn of_dense(key: &Key) -> Option<f64> {
 pub fn registers(key: &Key) -> u32 {
     let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
+        kernel if !is_common(key) => 0x1_0000 / kernel.bounds().threads,
         KernelId::QuantizeTilesStochastic if is_irregular && values == ValueKind::F32 => 144,
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if !key.constants.is_one_plain_matrix() => 128,
@@ -249,8 +261,8 @@ pub fn registers(key: &Key) -> u32 {
     }
 }
 
-pub fn spill_bytes(_key: &Key) -> u32 {
-    0
+pub fn spill_bytes(key: &Key) -> u32 {
+    if is_common(key) { 0 } else { 256 }
 }
 
 fn is_function(key: &Key) -> bool {

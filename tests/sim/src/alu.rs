@@ -15,17 +15,12 @@ pub type Operation = Box<dyn Fn(&mut Registers, Slot, [Slot; 3], u32) + Send + S
 
 pub fn each_lane(compute: impl Fn(u64, u64, u64) -> u64 + Send + Sync + 'static) -> Operation {
     Box::new(move |registers, out, [a, b, c], active| {
-        let (mut values, a, b, c) = (registers[out], &registers[a], &registers[b], &registers[c]);
-        if active == u32::MAX {
-            for lane in 0..LANES {
-                values[lane] = compute(a[lane], b[lane], c[lane]);
-            }
-        } else {
-            for lane in lanes(active) {
-                values[lane] = compute(a[lane], b[lane], c[lane]);
-            }
+        let (mut values, a, b, c) = ([0; LANES], &registers[a], &registers[b], &registers[c]);
+        // No operation can fail, so inactive lanes compute too, which lets the loop be vectorized.
+        for lane in 0..LANES {
+            values[lane] = compute(a[lane], b[lane], c[lane]);
         }
-        registers[out] = values;
+        registers.set(out, &values, active);
     })
 }
 
@@ -101,12 +96,11 @@ fn flushing(function: fn(f64) -> f64) -> Operation {
 
 /// `lop3`: each bit of the result is the table's entry for the three input bits.
 pub fn lookup_logic(table: u64) -> Operation {
+    let entries: [u64; 8] = std::array::from_fn(|entry| (table >> entry & 1) * 0xffff_ffff);
     each_lane(move |a, b, c| {
-        let matching = |input: u64, bit: u64| if bit == 0 { !input } else { input };
-        let entries = (0..8).filter(|entry| table >> entry & 1 == 1);
-        let terms = entries
-            .map(|entry| matching(a, entry & 4) & matching(b, entry & 2) & matching(c, entry & 1));
-        low_bits(terms.fold(0, |all, term| all | term), 32)
+        let matching = |input: u64, bit: usize| if bit == 0 { !input } else { input };
+        let term = |at: usize| matching(a, at & 4) & matching(b, at & 2) & matching(c, at & 1);
+        (0..8).fold(0, |all, at| all | entries[at] & term(at))
     })
 }
 
@@ -156,26 +150,33 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
             })
         };
     }
+    // The low bits of these results depend neither on the operands' higher bits nor on their signedness.
+    let mask = low_bits(u64::MAX, bits);
+    macro_rules! modular {
+        (|$a:pat_param, $b:pat_param, $c:pat_param| $result:expr) => {
+            each_lane(move |$a, $b, $c| $result & mask)
+        };
+    }
     // A shift's count is a u32 whatever the type, and counts past the width act as the width.
     let count = move |register: u64| (register as u32).min(bits);
     Some(match (name, inputs) {
-        (["mov"], 1) => exact!(|a, _, _| a),
-        (["not"], 1) => exact!(|a, _, _| !a),
-        (["neg"], 1) => exact!(|a, _, _| -a),
+        (["mov"], 1) => modular!(|a, _, _| a),
+        (["not"], 1) => modular!(|a, _, _| !a),
+        (["neg"], 1) => modular!(|a, _, _| a.wrapping_neg()),
         (["clz"], 1) => {
             each_lane(move |a, _, _| (low_bits(a, bits).leading_zeros() + bits - 64).into())
         }
         (["popc"], 1) => each_lane(move |a, _, _| low_bits(a, bits).count_ones().into()),
-        (["and"], 2) => exact!(|a, b, _| a & b),
-        (["or"], 2) => exact!(|a, b, _| a | b),
-        (["xor"], 2) => exact!(|a, b, _| a ^ b),
-        (["add"], 2) => exact!(|a, b, _| a + b),
-        (["sub"], 2) => exact!(|a, b, _| a - b),
+        (["and"], 2) => modular!(|a, b, _| a & b),
+        (["or"], 2) => modular!(|a, b, _| a | b),
+        (["xor"], 2) => modular!(|a, b, _| a ^ b),
+        (["add"], 2) => modular!(|a, b, _| a.wrapping_add(b)),
+        (["sub"], 2) => modular!(|a, b, _| a.wrapping_sub(b)),
         (["min"], 2) => exact!(|a, b, _| a.min(b)),
         (["max"], 2) => exact!(|a, b, _| a.max(b)),
-        (["mul", "lo"], 2) => exact!(|a, b, _| a.wrapping_mul(b)),
+        (["mul", "lo"], 2) => modular!(|a, b, _| a.wrapping_mul(b)),
         (["mul", "hi"], 2) => exact!(|a, b, _| a.wrapping_mul(b) >> bits),
-        (["mad", "lo"], 3) => exact!(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
+        (["mad", "lo"], 3) => modular!(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
         // Division by zero gives an unspecified value.
         (["div"], 2) => exact!(|a, b, _| a.checked_div(b).unwrap_or(0x5a5a_5a5a_5a5a_5a5a)),
         (["mul", "wide"], 2) if bits < 64 => {
@@ -184,9 +185,8 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
         (["mad", "wide"], 3) if bits < 64 => each_lane(move |a, b, c| {
             low_bits(((kind.read(a) * kind.read(b)) as u64).wrapping_add(c), 2 * bits)
         }),
-        (["shl"], 2) => {
-            each_lane(move |a, b, _| low_bits((u128::from(a) << count(b)) as u64, bits))
-        }
+        (["shl"], 2) => modular!(|a, b, _| a.unbounded_shl(count(b))),
+        (["shr"], 2) if !kind.signed => modular!(|a, b, _| (a & mask).unbounded_shr(count(b))),
         (["shr"], 2) => each_lane(move |a, b, _| low_bits((kind.read(a) >> count(b)) as u64, bits)),
         (["bfe"], 3) => each_lane(move |a, start, len| match count(len & 0xff) {
             0 => 0,
@@ -195,9 +195,7 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
                 low_bits(Integer { bits: len, ..kind }.read(field) as u64, bits)
             }
         }),
-        (["selp"], 3) => {
-            each_lane(move |a, b, choice| low_bits(if choice & 1 == 1 { a } else { b }, bits))
-        }
+        (["selp"], 3) => modular!(|a, b, choice| if choice & 1 == 1 { a } else { b }),
         (["setp", test], 2) => {
             let outcomes = outcomes(test)?;
             each_lane(move |a, b, _| {
@@ -243,20 +241,24 @@ fn floating(name: &[&str], inputs: usize, kind: Float) -> Option<Operation> {
         kind: Float,
         compute: impl Fn(f64, f64, f64) -> f64 + Send + Sync + 'static,
     ) -> Operation {
-        // With its format known here, the commonest case is the host's own conversions.
-        if kind == float::F32 {
-            let value = |register: u64| float::F32.value(register);
-            return each_lane(move |a, b, c| {
-                float::F32.nearest(compute(value(a), value(b), value(c)))
-            });
+        // Each arm has its format as a constant, which makes f32's conversions the host's own.
+        match kind {
+            float::F32 => {
+                let value = |register: u64| float::F32.value(register);
+                each_lane(move |a, b, c| float::F32.nearest(compute(value(a), value(b), value(c))))
+            }
+            float::F16 => each_lane(move |a, b, c| on_halves(float::F16, [a, b, c], &compute)),
+            _ => each_lane(move |a, b, c| on_halves(float::BF16, [a, b, c], &compute)),
         }
-        each_lane(move |a, b, c| {
-            let part = |shift: u32| {
-                let value = |register: u64| kind.value(low_bits(register >> shift, kind.bits()));
-                kind.nearest(compute(value(a), value(b), value(c))) << shift
-            };
-            part(0) | part(kind.bits())
-        })
+    }
+    #[inline(always)]
+    fn on_halves(kind: Float, [a, b, c]: [u64; 3], compute: impl Fn(f64, f64, f64) -> f64) -> u64 {
+        let mut result = 0;
+        for shift in [0, 16] {
+            let value = |register: u64| kind.value(low_bits(register >> shift, 16));
+            result |= kind.nearest(compute(value(a), value(b), value(c))) << shift;
+        }
+        result
     }
     Some(match (name, inputs) {
         (["abs"], 1) => packed(kind, |a, _, _| a.abs()),
@@ -287,9 +289,11 @@ fn floating(name: &[&str], inputs: usize, kind: Float) -> Option<Operation> {
 fn max_or_canonical_nan(kind: Float) -> Operation {
     each_lane(move |a, b, _| {
         let half = |shift: u32| {
-            let value = |register: u64| kind.value(low_bits(register >> shift, 16));
-            let larger = extreme(value(a), value(b), true, true, false);
-            (if larger.is_nan() { kind.sign() - 1 } else { kind.nearest(larger) }) << shift
+            let [a, b] = [a, b].map(|register| low_bits(register >> shift, 16));
+            // With the sign bit flipped, and a negative value's other bits too, values order as bits do.
+            let order = |bits: u64| bits ^ if bits < kind.sign() { kind.sign() } else { 0xffff };
+            let larger = if order(a) > order(b) { a } else { b };
+            (if kind.is_nan(a) | kind.is_nan(b) { kind.sign() - 1 } else { larger }) << shift
         };
         half(0) | half(16)
     })

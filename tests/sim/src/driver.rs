@@ -214,6 +214,9 @@ functions! {
 
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize) {
         *address = lock().allocate(bytes)?;
+        if CONTROLS.with_borrow(|controls| controls.skips_kernels) {
+            lock().memory()?.fill(*address, bytes, 0)?;
+        }
     }
     fn cuMemFree_v2(address: u64) {
         lock().free(address)?;

@@ -49,6 +49,11 @@ impl Float {
         self.non_finite > 1
     }
 
+    /// For a format that has Inf.
+    pub fn is_nan(self, bits: u64) -> bool {
+        bits & (self.sign() - 1) > self.limit()
+    }
+
     /// A NaN whose sign and payload follow from `seed`; any code at all, if the format has no NaN.
     pub fn any_nan(self, seed: u64) -> u64 {
         let noise = (seed ^ 0x5bd1).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.bits());
@@ -56,7 +61,7 @@ impl Float {
         if self.has_infinity() && nan & (self.sign() - 1) == self.limit() { nan | 1 } else { nan }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(self, bits: u64) -> f64 {
         let magnitude = bits & (self.sign() - 1);
         if self == F32 && magnitude <= self.limit() {
@@ -66,7 +71,7 @@ impl Float {
             (magnitude >> self.mantissa_bits, magnitude & ((1 << self.mantissa_bits) - 1));
         let steps = if exponent == 0 { mantissa } else { mantissa + (1 << self.mantissa_bits) };
         let value = if magnitude < self.limit() {
-            steps as f64
+            steps as i64 as f64
                 * two_to(
                     exponent.max(1) as i64 - 1 + self.min_exponent()
                         - i64::from(self.mantissa_bits),
@@ -81,7 +86,7 @@ impl Float {
     }
 
     /// `.rn`: to nearest even, with overflow to Inf.
-    #[inline]
+    #[inline(always)]
     pub fn nearest(self, value: f64) -> u64 {
         if self == F32 && !value.is_nan() {
             return (value as f32).to_bits().into();
@@ -107,6 +112,7 @@ impl Float {
         }
     }
 
+    #[inline(always)]
     fn round(self, value: f64, to_integer: impl Fn(f64) -> f64, ceiling: u64) -> u64 {
         if value.is_nan() {
             return self.any_nan(value.to_bits());
@@ -114,7 +120,8 @@ impl Float {
         let magnitude = value.abs().min(two_to(200));
         let exponent = ((magnitude.to_bits() >> 52) as i64 - 1023).max(self.min_exponent());
         let steps = to_integer(magnitude * two_to(i64::from(self.mantissa_bits) - exponent));
-        let code = (((exponent - self.min_exponent()) as u64) << self.mantissa_bits) + steps as u64;
+        let code =
+            (((exponent - self.min_exponent()) as u64) << self.mantissa_bits) + steps as i64 as u64;
         code.min(ceiling) | if value.is_sign_negative() { self.sign() } else { 0 }
     }
 }

@@ -39,7 +39,7 @@ pub fn launch(kernel: &Kernel, shape: Shape, arguments: &[Vec<u8>], memory: &Mem
     for block in (across * down).saturating_sub(last)..across * down {
         let shared = watched(unwritten(shape.shared_bytes as usize));
         let start = |thread: u32| {
-            let mut registers = fresh.clone();
+            let mut registers = fresh.copy();
             registers[THREAD_ID] = std::array::from_fn(|lane| u64::from(thread) + lane as u64);
             (registers[BLOCK_ID[0]], registers[BLOCK_ID[1]]) =
                 ([block % across; LANES], [block / across; LANES]);

@@ -105,6 +105,7 @@ pub fn run_only_last_blocks(blocks: u32) {
 }
 
 /// Makes this thread neither read nor run the instructions of kernels, for a test of which are launched.
+/// Its new memory then holds zeros, since no kernel will write it.
 pub fn skip_kernels() {
     run_only_last_blocks(0);
     CONTROLS.with_borrow_mut(|controls| controls.skips_kernels = true);

@@ -1,15 +1,27 @@
 //! Device memory that knows which bytes have been written.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::{Result, code, fault};
 
 const PAGE: usize = 1 << 16;
 
-/// `None` is a byte that nothing has written.
 enum Page {
+    /// `None` if nothing has written it.
     Uniform(Option<u8>),
-    Mixed(Box<[Option<u8>]>),
+    Mixed {
+        bytes: Box<[u8]>,
+        is_written: Box<[bool]>,
+    },
+}
+
+/// The pages that some bytes lie in: each one's number, and the bytes' range in it and among themselves.
+fn pieces(start: usize, len: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
+    (start / PAGE..(start + len).div_ceil(PAGE)).map(move |page| {
+        let (from, to) = (start.max(page * PAGE), (start + len).min((page + 1) * PAGE));
+        (page, from - page * PAGE..to - page * PAGE, from - start..to - start)
+    })
 }
 
 pub struct Allocation {
@@ -30,14 +42,16 @@ impl Allocation {
             && (address - self.start).saturating_add(len as u64) <= self.len as u64
     }
 
-    fn set(&self, pages: &mut [Page], offset: usize, byte: u8) {
-        let page = &mut pages[offset / PAGE];
+    /// A range of a page, which counts as written from now on.
+    fn to_write<'a>(&self, page: &'a mut Page, range: Range<usize>) -> &'a mut [u8] {
         if let Page::Uniform(cell) = *page {
-            *page = Page::Mixed(vec![cell; PAGE.min(self.len)].into());
+            let len = PAGE.min(self.len);
+            let (bytes, is_written) = (vec![cell.unwrap_or(0); len], vec![cell.is_some(); len]);
+            *page = Page::Mixed { bytes: bytes.into(), is_written: is_written.into() };
         }
-        if let Page::Mixed(cells) = page {
-            cells[offset % PAGE] = Some(byte);
-        }
+        let Page::Mixed { bytes, is_written } = page else { unreachable!("it was just made so") };
+        is_written[range.clone()].fill(true);
+        &mut bytes[range]
     }
 }
 
@@ -58,18 +72,22 @@ impl Memory {
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         let (allocation, start) = self.find(address, bytes.len())?;
         let pages = allocation.pages.lock().unwrap();
-        for (offset, byte) in (start..).zip(bytes) {
-            let cell = match &pages[offset / PAGE] {
-                Page::Uniform(cell) => *cell,
-                Page::Mixed(cells) => cells[offset % PAGE],
+        for (page, range, own) in pieces(start, bytes.len()).filter(|(.., own)| !own.is_empty()) {
+            let unwritten = match &pages[page] {
+                Page::Uniform(None) => Some(0),
+                Page::Uniform(Some(byte)) => {
+                    bytes[own.clone()].fill(*byte);
+                    None
+                }
+                Page::Mixed { bytes: held, is_written } => {
+                    bytes[own.clone()].copy_from_slice(&held[range.clone()]);
+                    is_written[range].iter().position(|is_written| !is_written)
+                }
             };
-            let Some(value) = cell else {
-                return fault(
-                    code::ILLEGAL_ADDRESS,
-                    format!("byte {offset} of its allocation is unwritten"),
-                );
-            };
-            *byte = value;
+            if let Some(offset) = unwritten.map(|index| start + own.start + index) {
+                let message = format!("byte {offset} of its allocation is unwritten");
+                return fault(code::ILLEGAL_ADDRESS, message);
+            }
         }
         Ok(())
     }
@@ -77,7 +95,9 @@ impl Memory {
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let (allocation, start) = self.find(address, bytes.len())?;
         let mut pages = allocation.pages.lock().unwrap();
-        (start..).zip(bytes).for_each(|(offset, &byte)| allocation.set(&mut pages, offset, byte));
+        for (page, range, own) in pieces(start, bytes.len()) {
+            allocation.to_write(&mut pages[page], range).copy_from_slice(&bytes[own]);
+        }
         Ok(())
     }
 
@@ -90,15 +110,12 @@ impl Memory {
     }
 
     pub fn fill(&self, address: u64, len: usize, byte: u8) -> Result<()> {
-        let (allocation, mut offset) = self.find(address, len)?;
-        let (mut pages, end) = (allocation.pages.lock().unwrap(), offset + len);
-        while offset < end {
-            if offset.is_multiple_of(PAGE) && offset + PAGE <= end {
-                pages[offset / PAGE] = Page::Uniform(Some(byte));
-                offset += PAGE;
-            } else {
-                allocation.set(&mut pages, offset, byte);
-                offset += 1;
+        let (allocation, start) = self.find(address, len)?;
+        let mut pages = allocation.pages.lock().unwrap();
+        for (page, range, _) in pieces(start, len) {
+            match range.len() {
+                PAGE => pages[page] = Page::Uniform(Some(byte)),
+                _ => allocation.to_write(&mut pages[page], range).fill(byte),
             }
         }
         Ok(())

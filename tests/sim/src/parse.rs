@@ -1,6 +1,7 @@
 //! PTX text to a list of instructions on numbered registers.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::alu::{self, Operation};
@@ -212,6 +213,7 @@ fn kernel(
         parameters,
         slots: vec![None; special.len()],
         names: special.map(|(name, slot)| (name.to_owned(), slot)).into(),
+        arrays: Vec::new(),
         labels: HashMap::new(),
         tables: HashMap::new(),
     };
@@ -316,6 +318,8 @@ struct Scope {
     parameters: Vec<(String, usize)>,
     slots: Vec<Option<u64>>,
     names: HashMap<String, Slot>,
+    /// For registers that are declared as `NAME<COUNT>`, the name and their slots.
+    arrays: Vec<(String, Range<Slot>)>,
     labels: HashMap<String, usize>,
     /// The labels in each table of branch targets.
     tables: HashMap<String, String>,
@@ -332,15 +336,23 @@ impl Scope {
     fn declare(&mut self, declaration: &str) -> Option<()> {
         let [_, name] = declaration.split_whitespace().collect::<Vec<_>>()[..] else { return None };
         match name.strip_suffix('>').and_then(|name| name.split_once('<')) {
-            Some((prefix, count)) => (0..count.parse().ok()?).for_each(|index: u32| {
-                self.add(format!("{prefix}{index}"), None);
-            }),
+            Some((prefix, count)) => {
+                let slots = self.slots.len()..self.slots.len() + count.parse::<usize>().ok()?;
+                self.slots.resize(slots.end, None);
+                self.arrays.push((prefix.to_owned(), slots));
+            }
             None => _ = self.add(name.to_owned(), None),
         }
         Some(())
     }
 
     fn slot(&mut self, operand: &str) -> Option<Slot> {
+        let in_array = |(prefix, slots): &(String, Range<Slot>)| {
+            slots.clone().nth(operand.strip_prefix(prefix.as_str())?.parse().ok()?)
+        };
+        if let Some(slot) = self.arrays.iter().find_map(in_array) {
+            return Some(slot);
+        }
         match constant(operand) {
             Some(value) => Some(self.add(operand.to_owned(), Some(value))),
             None => self.names.get(operand).copied(),

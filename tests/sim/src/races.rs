@@ -6,6 +6,7 @@
 //! store the same value.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 const PAGE: usize = 256;
 
@@ -45,26 +46,73 @@ pub enum Access<'a> {
     Atomic,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Byte {
-    loaders: Option<Actor>,
-    storers: Option<Actor>,
-    updaters: Option<Actor>,
-    stored: u8,
-    is_read_only: bool,
+/// Who has made one kind of access to each byte of a page. Most pages see one or two kinds.
+#[derive(Default)]
+struct Actors(Option<Box<[Packed; PAGE]>>);
+
+/// An `Option<Actor>` in a word, so that the bytes of an access are compared and set quickly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Packed(u64);
+
+impl Packed {
+    const NOBODY: Self = Self(0);
+
+    /// The top bit marks it as somebody. No test's kernel passes 2^20 barriers, and
+    /// the 11 bits of a thread are all ones only for [`SEVERAL`].
+    fn new(Actor { block, phase, thread }: Actor) -> Self {
+        Self(1 << 63 | u64::from(phase << 11 | thread & 0x7ff) << 32 | u64::from(block))
+    }
+
+    fn actor(self) -> Option<Actor> {
+        let (phase, thread) = ((self.0 >> 43) as u32 & 0xf_ffff, (self.0 >> 32) as u32 & 0x7ff);
+        let thread = if thread == 0x7ff { SEVERAL } else { thread };
+        (self != Self::NOBODY).then_some(Actor { block: self.0 as u32, phase, thread })
+    }
+}
+
+impl Actors {
+    fn of(&self, bytes: Range<usize>) -> &[Packed] {
+        self.0.as_ref().map_or(&[], |all| &all[bytes])
+    }
+
+    fn any(&self, bytes: Range<usize>) -> bool {
+        self.of(bytes).iter().any(|&earlier| earlier != Packed::NOBODY)
+    }
+
+    /// Whether any byte has had an access that is not before `actor`'s.
+    fn race(&self, bytes: Range<usize>, actor: Actor) -> bool {
+        let mut runs = self.of(bytes).chunk_by(|a, b| a == b);
+        runs.any(|run| run[0].actor().is_some_and(|earlier| !earlier.is_before(actor)))
+    }
+
+    fn join(&mut self, bytes: Range<usize>, actor: Actor) {
+        let all = self.0.get_or_insert_with(|| Box::new([Packed::NOBODY; PAGE]));
+        for run in all[bytes].chunk_by_mut(|a, b| a == b) {
+            run.fill(Packed::new(run[0].actor().map_or(actor, |earlier| earlier.and(actor))));
+        }
+    }
+}
+
+struct Page {
+    loaders: Actors,
+    storers: Actors,
+    updaters: Actors,
+    stored: [u8; PAGE],
+    /// A bit for each byte.
+    read_only: [u32; PAGE / 32],
 }
 
 /// The accesses to one state space: global memory in a launch, or shared memory in a thread block.
 #[derive(Default)]
 pub struct History {
     numbers: HashMap<u64, usize>,
-    pages: Vec<[Byte; PAGE]>,
+    pages: Vec<Page>,
     /// Neighbouring lanes mostly touch the same page.
     last: Option<(u64, usize)>,
 }
 
 impl History {
-    /// Adds an access of `len` bytes, which must be aligned to that, or says what it races with.
+    /// Adds an access of up to 32 bytes, which must be aligned to its length, or says what it races with.
     pub fn add(
         &mut self,
         actor: Actor,
@@ -72,43 +120,46 @@ impl History {
         len: usize,
         access: Access,
     ) -> Result<(), &'static str> {
-        let races =
-            |earlier: Option<Actor>| earlier.is_some_and(|earlier| !earlier.is_before(actor));
-        let join = |earlier: &mut Option<Actor>| {
-            *earlier = Some(earlier.map_or(actor, |earlier| earlier.and(actor)))
+        let (page, start) = (self.page(address / PAGE as u64), address as usize % PAGE);
+        let (bytes, bits) = (|| start..start + len, u32::MAX >> (32 - len) << (start % 32));
+        let writes = matches!(access, Access::Store(_) | Access::Atomic);
+        let is_written = || page.storers.any(bytes()) || page.updaters.any(bytes());
+        let changes_a_racing_store = || match access {
+            Access::Store(new) => bytes()
+                .zip(new)
+                .any(|(at, &new)| new != page.stored[at] && page.storers.race(at..at + 1, actor)),
+            _ => true,
         };
-        let bytes = &mut self.page(address / PAGE as u64)[address as usize % PAGE..][..len];
-        for (index, byte) in bytes.iter_mut().enumerate() {
-            let writes = matches!(access, Access::Store(_) | Access::Atomic);
-            let is_written = byte.storers.is_some() || byte.updaters.is_some();
-            let repeats = matches!(access, Access::Store(new) if new[index] == byte.stored);
-            if writes && byte.is_read_only || access == Access::ReadOnlyLoad && is_written {
-                return Err("a launch both writes it and loads it as read-only");
-            } else if writes && races(byte.loaders) {
-                return Err("another thread loads it");
-            } else if !repeats && races(byte.storers) {
-                return Err("another thread stores to it");
-            } else if access != Access::Atomic && races(byte.updaters) {
-                return Err("another thread updates it atomically");
-            }
-            match access {
-                Access::Load => join(&mut byte.loaders),
-                Access::ReadOnlyLoad => byte.is_read_only = true,
-                Access::Atomic => join(&mut byte.updaters),
-                Access::Store(new) => {
-                    join(&mut byte.storers);
-                    byte.stored = new[index];
-                }
+        if writes && page.read_only[start / 32] & bits != 0
+            || access == Access::ReadOnlyLoad && is_written()
+        {
+            return Err("a launch both writes it and loads it as read-only");
+        } else if writes && page.loaders.race(bytes(), actor) {
+            return Err("another thread loads it");
+        } else if page.storers.race(bytes(), actor) && changes_a_racing_store() {
+            return Err("another thread stores to it");
+        } else if access != Access::Atomic && page.updaters.race(bytes(), actor) {
+            return Err("another thread updates it atomically");
+        }
+        match access {
+            Access::Load => page.loaders.join(bytes(), actor),
+            Access::ReadOnlyLoad => page.read_only[start / 32] |= bits,
+            Access::Atomic => page.updaters.join(bytes(), actor),
+            Access::Store(new) => {
+                page.storers.join(bytes(), actor);
+                page.stored[bytes()].copy_from_slice(new);
             }
         }
         Ok(())
     }
 
-    fn page(&mut self, page: u64) -> &mut [Byte; PAGE] {
+    fn page(&mut self, page: u64) -> &mut Page {
         let number = match self.last {
             Some((last, number)) if last == page => number,
             _ => *self.numbers.entry(page).or_insert_with(|| {
-                self.pages.push([Byte::default(); PAGE]);
+                let [loaders, storers, updaters] = Default::default();
+                let (stored, read_only) = ([0; _], [0; _]);
+                self.pages.push(Page { loaders, storers, updaters, stored, read_only });
                 self.pages.len() - 1
             }),
         };

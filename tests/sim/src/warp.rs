@@ -7,11 +7,11 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::alu::{LANES, Lanes, lanes, low_bits};
+use crate::alu::{LANES, lanes, low_bits};
 use crate::collective::check_arrival;
 use crate::grid::unwritten;
 use crate::memory::Memory;
-use crate::parse::{Action, Kernel, Slot, Space};
+use crate::parse::{Action, Instruction, Kernel, Slot, Space};
 use crate::races::{Access, Actor, History};
 use crate::registers::Registers;
 use crate::{Fault, Result, banks, code, fault, note};
@@ -91,7 +91,10 @@ impl<'a> Warp<'a> {
             // If all are waiting, the instruction reports which lanes are missing.
             let next =
                 groups.iter().rposition(|&(position, mask)| !self.waits(kernel, position, mask));
-            let (position, mask) = groups.remove(next.unwrap_or(last));
+            let (mut position, mask) = groups.remove(next.unwrap_or(last));
+            if groups.is_empty() {
+                position = self.compute_from(kernel, position, mask);
+            }
             let Some(instruction) = kernel.instructions.get(position) else {
                 return fault(code::LAUNCH_FAILED, "ran past the last instruction");
             };
@@ -149,6 +152,17 @@ impl<'a> Warp<'a> {
         fault(code::LAUNCH_FAILED, "the kernel does not end")
     }
 
+    /// Runs the unguarded arithmetic that starts at a position, which needs no scheduling. Returns its end.
+    fn compute_from(&mut self, kernel: &Kernel, mut position: usize, mask: u32) -> usize {
+        while let Some(Instruction { guard: None, action, .. }) = kernel.instructions.get(position)
+            && let Action::Compute { operation, out, inputs } = action
+        {
+            operation(&mut self.registers, *out, *inputs, mask);
+            position += 1;
+        }
+        position
+    }
+
     fn waits(&self, kernel: &Kernel, position: usize, mask: u32) -> bool {
         match kernel.instructions.get(position).map(|instruction| &instruction.action) {
             Some(Action::Collective { kind, inputs, .. }) => {
@@ -166,14 +180,6 @@ impl<'a> Warp<'a> {
             Space::Global => &self.global.memory,
             Space::Shared => &self.shared.memory,
             Space::Local => &self.local[lane % self.local.len()],
-        }
-    }
-
-    fn set(&mut self, slot: Slot, values: &Lanes, active: u32) {
-        if active == u32::MAX {
-            self.registers[slot] = *values;
-        } else {
-            lanes(active).for_each(|lane| self.registers[slot][lane] = values[lane]);
         }
     }
 
@@ -223,8 +229,8 @@ impl<'a> Warp<'a> {
             }
             Action::Split { outs: [low, high], input, half_bits } => {
                 let values = self.registers[input];
-                self.set(low, &values.map(|value| low_bits(value, half_bits)), active);
-                self.set(
+                self.registers.set(low, &values.map(|value| low_bits(value, half_bits)), active);
+                self.registers.set(
                     high,
                     &values.map(|value| low_bits(value >> half_bits, half_bits)),
                     active,
@@ -234,7 +240,7 @@ impl<'a> Warp<'a> {
                 for (&out, field) in
                     outs.iter().zip(self.arguments[parameter][offset..].chunks(bytes))
                 {
-                    self.set(out, &[little_endian(field); LANES], active);
+                    self.registers.set(out, &[little_endian(field); LANES], active);
                 }
             }
             Action::Load { space, ref outs, bytes, signed, is_read_only, base, offset } => {
@@ -277,7 +283,7 @@ impl<'a> Warp<'a> {
                         all << bits | low_bits(self.registers[input][lane], bits)
                     })
                 };
-                self.set(out, &std::array::from_fn(joined), active);
+                self.registers.set(out, &std::array::from_fn(joined), active);
             }
             Action::Atomic { update, out, base, offset, input } => {
                 for lane in lanes(active) {
@@ -292,7 +298,7 @@ impl<'a> Warp<'a> {
                 let inputs: Vec<_> = inputs.iter().map(|&input| &self.registers[input]).collect();
                 let results = (0..outs.len()).map(|output| kind.compute(&inputs, output, active));
                 for (&out, values) in outs.iter().zip(results.collect::<Result<Vec<_>>>()?) {
-                    self.set(out, &values, active);
+                    self.registers.set(out, &values, active);
                 }
             }
             // Lane `8m + r` names row `r` of matrix `m`, whose four words go to lanes `4r` on.
@@ -306,7 +312,7 @@ impl<'a> Warp<'a> {
                     words.extend(buffer[..16].chunks(4).map(little_endian));
                 }
                 for (&out, values) in outs.iter().zip(words.as_chunks().0) {
-                    self.set(out, values, active);
+                    self.registers.set(out, values, active);
                 }
             }
             Action::Barrier | Action::Branch(_) | Action::BranchIndexed { .. } | Action::Return => {

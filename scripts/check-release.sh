@@ -5,8 +5,8 @@
 # usage: check-release.sh [PART...]    (default: all of them)
 set -euo pipefail
 parts=(minimum_rust other_targets git_crate checkpoint_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip
-    rust_api python_api)
-last_release=bce7c53
+    rust_api python_api oldest_pytorch every_module old_ptxas)
+last_release=982b1ca
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 url=file://$checkout
 scratch=$(mktemp -d)
@@ -151,8 +151,34 @@ python_api() {
     released
     python3 -m venv venv
     venv/bin/pip install "$scratch/clone/python" --requirement released/python/tests/requirements.txt
-    # Meta tensors were refused, and now give shapes.
-    JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests -k "not (refused and meta)"
+    JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests
+}
+
+# The least versions that the package asks for.
+oldest_pytorch() {
+    python3 -m venv venv
+    venv/bin/pip install "$scratch/clone/python[torch]" pytest \
+        $(grep --only-matching -E '(torch|transformers)>=[0-9.]+' "$scratch/clone/python/pyproject.toml" | tr '>' =)
+    cp --recursive "$scratch/clone/python/tests/pytorch" tests
+    venv/bin/python -m pytest --quiet tests --ignore tests/test_torchao.py
+}
+
+# Runs scripts/check_ptx.py on the modules that match, and shows only those that fail.
+assemble() {
+    unset CARGO_PROFILE_DEV_OPT_LEVEL
+    python3 -m venv venv
+    venv/bin/pip install --requirement "$scratch/clone/scripts/requirements.txt"
+    venv/bin/python "$scratch/clone/scripts/check_ptx.py" --quiet "$@"
+}
+
+every_module() {
+    assemble .
+}
+
+# Driver 570 has CUDA 12.8's compiler. Its registers and counts differ, so only acceptance is checked.
+old_ptxas() {
+    python3 -m pip install --target . nvidia-cuda-nvcc-cu12==12.8.93
+    PTXAS=$PWD/nvidia/cuda_nvcc/bin/ptxas assemble --no-budgets --heaviest 'sm_1[02]0a/'
 }
 
 for part in "${@:-${parts[@]}}"; do

@@ -17,6 +17,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import sass
@@ -149,10 +150,14 @@ def main() -> int:
         type=re.compile,
         help="a regular expression, such as sm_90/.*-f32, or . for all; without it, a sample",
     )
-    only = parser.parse_args().only
-    modules = Modules()
+    add = partial(parser.add_argument, action="store_true")
+    add("--heaviest", help="only each template's module with the most options")
+    add("--no-budgets", help="only check that ptxas takes the modules")
+    add("--quiet", help="print only the modules that fail")
+    args, modules = parser.parse_args(), Modules()
     budgets = modules.budgets
-    names = [name for name in budgets if only.search(name)] if only else sample(budgets)
+    names = heaviest(budgets) if args.heaviest else list(budgets) if args.only else sample(budgets)
+    names = sorted(name for name in names if not args.only or args.only.search(name))
     if not names:
         sys.exit("that matches no module's name")
 
@@ -162,8 +167,9 @@ def main() -> int:
         budget = budgets[name]
         per_element = budget.per_element(kernel)
         costs = cell(per_element) + cell(budget.instructions)
-        faults = budget.faults(kernel, per_element)
-        print(f"{name:84}{kernel.registers:9}{len(kernel.code):9}{costs}", *faults, sep="  ")
+        faults = [] if args.no_budgets else budget.faults(kernel, per_element)
+        if faults or not args.quiet:
+            print(f"{name:84}{kernel.registers:9}{len(kernel.code):9}{costs}", *faults, sep="  ")
         failed += bool(faults)
     print(f"{len(names) - failed} passed, {failed} failed")
     return int(failed > 0)

@@ -31,7 +31,9 @@ KERNELS = {
 TYPES = ("f32", "bf16")
 # The most instructions for each output of the example's fused kernels, whose threads take 16.
 FUSED = {"rms_norm_to_fp8": 21.0, "silu_mul_to_nvfp4": 25.0}
-# The same for some kernels of tests/kernel without the `nvptx` feature, on sm_90.
+# They have no launch bounds, and a thread block of 1024 leaves each thread so many registers.
+MOST_REGISTERS = 64
+# The most instructions an element for some kernels of tests/kernel without `nvptx`, on sm_90.
 PORTABLE = dict.fromkeys(("mxfp8_e4m3_f32", "mxfp6_e2m3_f32", "mxfp4_f32"), 18.0)
 
 
@@ -70,9 +72,16 @@ def main() -> int:
             results.append(report(line, users[name], 32, MOST_RATIO * own, f"{own:.2f}"))
         fused = assemble(BUILDS / f"example-{target}.ptx", list(FUSED), target)
         results += [report(f"{target}/{name}", fused[name], 16, FUSED[name]) for name in FUSED]
-    # The older targets have no budget, but `ptxas` must accept the instructions that they get.
-    for target in ("sm_75", "sm_80", "sm_90"):
-        assemble(BUILDS / f"tests-{target}.ptx", [f"{name}_bf16" for name in KERNELS], target)
+    # The other targets have no budget, but `ptxas` must accept the instructions that they get.
+    for target in ("sm_75", "sm_80", "sm_90", "compute_100", "compute_120f"):
+        names = [f"{name}_bf16" for name in KERNELS]
+        assemble(BUILDS / f"tests-{target}.ptx", names, target.replace("compute", "sm"))
+    for path in sorted(BUILDS.glob("example-*.ptx")):
+        target = path.stem.removeprefix("example-").replace("compute", "sm")
+        for name, kernel in assemble(path, list(FUSED), target).items():
+            results.append(kernel.registers <= MOST_REGISTERS)
+            if not results[-1]:
+                print(f"{path.stem}/{name} takes {kernel.registers} registers")
     portable = assemble(BUILDS / "tests-portable.ptx", list(PORTABLE), "sm_90")
     for name, most in PORTABLE.items():
         results.append(report(f"portable/{name}", portable[name], 32, most))

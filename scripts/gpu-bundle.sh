@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds gpu-bundle/, which tests and times mxcast on a GPU machine with no Rust and no network.
-# Building it needs maturin, rust-src and xz.
+# Building it needs rust-src, xz, and the packages of scripts/requirements.txt.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -35,7 +35,8 @@ python3 -m zipfile --extract "$wheels"/*.whl "$bundle/python"
 cp python/tests/gpu.py "$bundle"
 mkdir "$bundle/pytorch-tests"
 cp python/tests/pytorch/*.py "$bundle/pytorch-tests"
-python3 -m pip install --quiet --no-compile --target "$bundle/python" pytest pytest-xdist
+python3 -m pip install --quiet --no-compile --target "$bundle/python" \
+    $(grep ^pytest python/tests/requirements.txt)
 
 # Each binary holds all the PTX, which a dictionary that spans several of them stores once.
 tar --create "$bundle" | xz --lzma2=preset=2,dict=64MiB >"$bundle.tar.xz"

@@ -10,13 +10,15 @@ use mxcast::cuda::cust::prelude::*;
 use crate::common::machine::{GPUS, announce};
 
 /// Those of `scripts/build-user-kernels.sh`, with the capabilities that run each.
-pub const TARGETS: [(&str, std::ops::RangeInclusive<i32>); 6] = [
+pub const TARGETS: [(&str, std::ops::RangeInclusive<i32>); 8] = [
     ("portable", 75..=i32::MAX),
     ("sm_75", 75..=i32::MAX),
     ("sm_80", 80..=i32::MAX),
     ("sm_90", 90..=i32::MAX),
     ("sm_90a", 90..=90),
     ("sm_100a", 100..=100),
+    ("compute_100", 100..=i32::MAX),
+    ("compute_120f", 120..=129),
 ];
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -36,6 +38,12 @@ pub fn ptx(name: &str, target: &str) -> String {
 /// Each kernel's name and text.
 pub fn kernels(ptx: &str) -> impl Iterator<Item = (&str, &str)> {
     ptx.split(".visible .entry ").skip(1).map(|kernel| kernel.split_once('(').unwrap())
+}
+
+/// The simulator gives over 256 threads only to a kernel with launch bounds, which rustc cannot write.
+/// `scripts/check_user_kernels.py` checks that these kernels have the registers for 1024.
+fn with_bounds(ptx: &str) -> String {
+    ptx.replace("\n)\n{", "\n)\n.maxntid 1024\n{")
 }
 
 pub struct Build {
@@ -58,13 +66,18 @@ pub fn for_each_build(name: &str, test: impl Fn(&Build)) {
             continue;
         }
         let mut devices = Device::devices().unwrap().map(Result::unwrap);
-        let Some(device) = devices.find(|device| capabilities.contains(&capability(device))) else {
+        // libnvvm writes a version of PTX that only the newest drivers read.
+        let is_readable = is_simulated || !target.starts_with("compute_");
+        let runs = |device: &Device| is_readable && capabilities.contains(&capability(device));
+        let Some(device) = devices.find(runs) else {
             assert!(!is_simulated, "no simulated device runs {target}");
             announce(&format!("NOT TESTED: no GPU here runs {name}-{target}"));
             continue;
         };
         let _context = Context::new(device).unwrap();
-        let module = Module::from_ptx(ptx(name, target), &[]).unwrap();
+        let text = if is_simulated { with_bounds(&ptx(name, target)) } else { ptx(name, target) };
+        let load = || Module::from_ptx(text, &[]).unwrap();
+        let module = mxcast_sim::with_newest_ptx((9, 5), load);
         test(&Build { target, module, stream: Stream::new(StreamFlags::DEFAULT, None).unwrap() });
     }
 }

@@ -202,3 +202,22 @@ fn the_routines_stay_in_registers_and_without_the_feature_encode_with_no_branch(
     let allowed = ["fp8_row_bf16", "fp8_row_f16", "fp8_row_f32"];
     assert_eq!(branching.map(|(name, _)| name).collect::<Vec<_>>(), allowed);
 }
+
+#[test]
+#[ignore = "needs rust-src; CI runs it"]
+fn each_target_gets_its_own_generations_instructions() {
+    const AMPERE: &str = "bf16x2";
+    const ADA: &str = "satfinite.e4m3x2";
+    const HOPPER: &str = "min.u16x2";
+    const BLACKWELL: &str = "satfinite.e2m1x2";
+    let opcodes = [AMPERE, ADA, HOPPER, BLACKWELL];
+    // Blackwell's conversion takes the place of Hopper's way to FP4.
+    let (hopper, blackwell) = (&opcodes[..3], &[AMPERE, ADA, BLACKWELL][..]);
+    let all = [&[], &[], &opcodes[..1], &opcodes[..2], hopper, blackwell, hopper, blackwell];
+    for ((target, _), expected) in TARGETS.into_iter().zip(all) {
+        let ptx = ptx("tests", target);
+        let code = || ptx.lines().filter_map(|line| line.split("//").next());
+        let is_used = |opcode: &&str| code().any(|line| line.contains(opcode));
+        assert_eq!(Vec::from_iter(opcodes.into_iter().filter(is_used)), expected, "{target}");
+    }
+}

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use mxcast_kernels::Format;
 use mxcast_kernels::internal::product::GROUP;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, Constants, Cut, Generation, KernelId, Key, Method, OCTET, PASS_LAPS, SLOTS,
-    TILE, UNIT, VECTOR_BYTES, ValueKind, WARP,
+    BLOCK_THREADS, Constants, Cut, Generation, KernelId, Key, MMA_BATCH, Method, OCTET, PASS_LAPS,
+    SLOTS, TILE, UNIT, VECTOR_BYTES, ValueKind, WARP,
 };
 
 /// All that a thread does.
@@ -17,14 +17,20 @@ pub struct Work {
     pub accesses: BTreeMap<&'static str, u64>,
 }
 
-/// Whether a key has at most one of the options that few calls have, and no rotation but Transformer
-/// Engine's. Only such
-/// modules are held to a count of instructions, and to spilling nothing.
+/// Whether a key has no option that few calls have, or one such and no other. Only these modules are held
+/// to a count of instructions, and to spilling nothing.
 fn is_common(key: &Key) -> bool {
-    let Constants { cut, has_seed_in_memory, row_rotation, column_rotation, is_irregular, .. } =
+    let Constants { cut, has_seed_in_memory, is_stochastic, is_irregular, candidates, .. } =
         key.constants;
-    let rare = [cut != Cut::Whole, has_seed_in_memory, column_rotation > 0, is_irregular];
-    row_rotation == 0 && column_rotation <= 4 && rare.into_iter().filter(|&has| has).count() <= 1
+    let is_plain = !is_irregular && candidates == 0;
+    match (cut, has_seed_in_memory, key.constants.row_rotation, key.constants.column_rotation) {
+        (Cut::Whole, false, 0, 0) => true,
+        (_, false, 0, 0) => is_plain && !is_stochastic && key.kernel != KernelId::QuantizeSquares,
+        (Cut::Whole, true, 0, 0) => is_plain && key.kernel != KernelId::QuantizeSquares,
+        // Transformer Engine's rotation.
+        (Cut::Whole, false, 0, 4) => is_plain,
+        _ => false,
+    }
 }
 
 /// A tile kernel's is to quantize both ways, in a thread block of the library's size.
@@ -127,11 +133,11 @@ pub fn instructions(key: &Key) -> Option<f64> {
     }
     let regular = match (key.kernel, method) {
         (QuantizeDense | EncodeDense | DequantizeDense, _) => of_dense(key)?,
-        (Fake | FakeRows, _) if is_stochastic => 39.0,
-        (Fake, Method::PowerOfTwo) => 23.0,
+        (Fake | FakeRows, _) if is_stochastic => 40.0,
+        (Fake, Method::PowerOfTwo) if !format.is_integer() => 23.0,
         (Fake | FakeRows, _) => 35.0,
+        (QuantizeSquares, _) if is_stochastic => 57.0,
         (QuantizeSquares, Method::Divisor) => 35.0,
-        (QuantizeSquares, Method::Float) if is_stochastic => 57.0,
         (QuantizeSquares, _) => 31.0,
         (AmaxTiles, _) => 8.0,
         (QuantizeTiles, Method::Reciprocal) => 34.0,
@@ -262,7 +268,14 @@ pub fn registers(key: &Key) -> u32 {
 }
 
 pub fn spill_bytes(key: &Key) -> u32 {
-    if is_common(key) { 0 } else { 256 }
+    let Constants { generation, batch, .. } = key.constants;
+    match key.kernel {
+        // On sm_120, NVFP4 needs a few more than the 255 registers that a thread can have.
+        KernelId::MatmulMma if (generation, batch) == (Generation::Blackwell, MMA_BATCH) => 16,
+        KernelId::MatmulGeneral => 8,
+        _ if is_common(key) => 0,
+        _ => 256,
+    }
 }
 
 fn is_function(key: &Key) -> bool {

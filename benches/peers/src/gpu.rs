@@ -42,8 +42,8 @@ unsafe fn write<'a, T>(buffer: Buffer) -> DeviceViewMut<'a, T> {
 
 impl Backend for OnStream {
     fn description(&self) -> String {
-        let fallback = self.gpu.fallback().map(|reason| format!(", since {reason}"));
-        format!("{} kernels{}", self.gpu.tier(), fallback.unwrap_or_default())
+        let tier = format!("{} kernels", self.gpu.tier());
+        [vec![tier], self.gpu.warnings()].concat().join("; ")
     }
 
     unsafe fn prepare<T: Value>(&self, Job { operation, buffers }: Job) -> Result<Call> {

@@ -163,12 +163,23 @@ impl Key {
     pub fn resident_thread_blocks(&self) -> Option<u32> {
         let Constants { generation, values, format, method, batch, is_stochastic, .. } =
             self.constants;
-        if self.kernel == KernelId::MatmulMma {
-            // Two thread blocks share a multiprocessor only where 128 registers a thread spill nothing.
-            let is_lean =
-                generation >= Generation::Hopper && !method.is_nvfp4() && format.bits != 6;
-            let fits_twice = batch <= MMA_X_ROWS * if is_lean { 2 } else { 1 };
-            return Some(if fits_twice { 2 } else { 1 });
+        match self.kernel {
+            KernelId::MatmulMma => {
+                // Two thread blocks share a multiprocessor only where 128 registers a thread spill nothing.
+                let is_lean =
+                    generation >= Generation::Hopper && !method.is_nvfp4() && format.bits != 6;
+                let fits_twice = batch <= MMA_X_ROWS * if is_lean { 2 } else { 1 };
+                return Some(if fits_twice { 2 } else { 1 });
+            }
+            // Left to choose, `ptxas` spills in this loop to fit one more thread block.
+            KernelId::MatmulDp4a if batch == 1 && format.bits == 4 => return Some(8),
+            // Left to choose, it takes 165 registers, and so leaves room for only one.
+            KernelId::QuantizeBlocks
+                if !method.is_nvfp4() && self.constants.scaler(0).is_weighted() =>
+            {
+                return Some(2);
+            }
+            _ => {}
         }
         // These just fit the 64 registers that two thread blocks of 512 leave a thread, which keeps more
         // warps in flight.

@@ -405,7 +405,7 @@ impl Scope {
     }
 
     fn action(&mut self, opcode: &[&str], operands: &[&str]) -> Option<Action> {
-        let space = match opcode.get(1) {
+        let space = match opcode.iter().skip(1).find(|&&word| word != "volatile") {
             Some(&"shared") => Space::Shared,
             Some(&"local") => Space::Local,
             _ => Space::Global,
@@ -469,6 +469,7 @@ impl Scope {
             }
             (
                 ["ld", "global", "nc", shape @ ..]
+                | ["ld", "volatile", "local", shape @ ..]
                 | ["ld", "global" | "shared" | "local", shape @ ..],
                 [registers, from],
             ) => {

@@ -4,6 +4,8 @@
 //! own templates they become the marks `#from:89` and `#below:89`, by which the loader drops lines. In a
 //! user's kernel the target is known, and a line that it lacks becomes a comment.
 
+#![allow(unexpected_cfgs, reason = "each compiler knows only its own names for targets")]
+
 #[cfg(not(mxcast_ptx))]
 macro_rules! target_is {
     ($generation:ident, from: $from_80:tt $from_89:tt $from_90:tt $from_100:tt, below: $below_89:tt $below_90:tt) => {

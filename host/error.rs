@@ -31,6 +31,17 @@ pub enum Error {
     #[non_exhaustive]
     Unsupported { scheme: Scheme, option: String },
 
+    /// A matrix has an option that the call has no use for.
+    #[error("{call} takes no matrix with {option}")]
+    #[non_exhaustive]
+    Unused { call: &'static str, option: &'static str },
+
+    /// Some rows were to be written under a scale that was computed from other values.
+    #[error(
+        "these rows would take a global scale that was computed from earlier values, under which larger ones saturate: make the cache with a global scale or an amax that you choose"
+    )]
+    ComputedScale,
+
     /// A given global scale cannot be one.
     #[error("a global scale must be finite and positive, not {given}")]
     #[non_exhaustive]

@@ -2,7 +2,7 @@
 
 use crate::error::check_length;
 use crate::index::Indices;
-use crate::matrix::Shape;
+use crate::matrix::{Form, Shape};
 use crate::{Error, IndexType, Layout, Quantized, Result, ScaleLayout, Scheme, Storage, Value};
 
 /// The weights of a product `y = x Wᵀ + bias` in host memory, where `y` and the bias are of type `Y`.
@@ -48,12 +48,13 @@ impl<'a, Y: Value> Linear<'a, Y> {
     }
 
     /// Checks everything but the output's length.
-    pub(crate) fn check(&self, x: Shape) -> Result<Product> {
+    pub(crate) fn check(&self, x: Form) -> Result<Product> {
+        x.check_is_bare("matmul")?;
         let lengths = Lengths {
             bias: self.bias.map(<[Y]>::len),
             experts: self.experts.map(|(count, indices)| (count, indices.len())),
         };
-        let product = Product::new(self.weights.layout, x, lengths)?;
+        let product = Product::new(self.weights.layout, x.shape, lengths)?;
         if let Some((count, indices)) = self.experts
             && let Some(row) = (0..indices.len()).find(|&row| indices.below(row, count).is_none())
         {

@@ -86,6 +86,12 @@ impl<'a, T: Value> Matrix<'a, T> {
         Ok(Self { importance: Some(importance), ..self })
     }
 
+    /// The shape of the rows that quantizing reads, which are not those after the last group.
+    pub(crate) fn shape_read(&self) -> Shape {
+        let last = self.parts.rows(self.shape.rows, self.group_ends).last();
+        Shape { rows: last.map_or(0, |rows| rows.end), ..self.shape }
+    }
+
     pub(crate) fn form(&self) -> Form {
         let importance_len = self.importance.map(<[f32]>::len);
         Form { shape: self.shape, parts: self.parts, importance_len }
@@ -108,6 +114,17 @@ pub(crate) struct Form {
     pub shape: Shape,
     pub parts: Parts,
     pub importance_len: Option<usize>,
+}
+
+impl Form {
+    /// Fails if there are row groups or importance, for a call that would have to pass over them.
+    pub fn check_is_bare(self, call: &'static str) -> Result<()> {
+        match (self.parts, self.importance_len) {
+            (Parts::Groups(_), _) => Err(Error::Unused { call, option: "row groups" }),
+            (_, Some(_)) => Err(Error::Unused { call, option: "importance" }),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A shape that has been checked against a buffer.

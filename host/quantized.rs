@@ -20,6 +20,20 @@ pub struct Quantized<B = Vec<u8>> {
     pub(crate) group_ends: Option<B>,
     /// Whether these are some rows of a matrix that has one scale for all of them.
     pub(crate) shares_global_scale: bool,
+    pub(crate) origin: ScaleOrigin,
+}
+
+/// Where a matrix's one scale came from. It is no part of the value, so any two are equal.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) enum ScaleOrigin {
+    Caller,
+    Computed,
+}
+
+impl PartialEq for ScaleOrigin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Quantized {
@@ -91,6 +105,14 @@ impl<B: Storage> Quantized<B> {
         Self { shares_global_scale: Recipe::new(self.layout.scheme()).has_one_scale(), ..self }
     }
 
+    /// Says that its global scale was computed from its values, so that no rows are written under it.
+    /// This is not public API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_computed_scale(self) -> Self {
+        Self { origin: ScaleOrigin::Computed, ..self }
+    }
+
     fn checked(self) -> Result<Self> {
         check_length("the codes", self.layout.code_bytes(), self.codes.byte_len())?;
         check_length("the scales", self.layout.scale_bytes(), self.scales.byte_len())?;
@@ -131,6 +153,7 @@ impl<B: Storage> Quantized<B> {
             global_scale: self.global_scale.as_ref().map(&each),
             group_ends: self.group_ends.as_ref().map(each),
             shares_global_scale: self.shares_global_scale,
+            origin: self.origin,
         }
     }
 
@@ -142,6 +165,7 @@ impl<B: Storage> Quantized<B> {
             global_scale: self.global_scale.as_mut().map(&each),
             group_ends: self.group_ends.as_mut().map(each),
             shares_global_scale: self.shares_global_scale,
+            origin: self.origin,
         }
     }
 
@@ -196,7 +220,15 @@ impl<'a> Quantized<&'a [u8]> {
 impl<B> Quantized<B> {
     /// The buffers must have the layout's lengths.
     pub(crate) fn assemble(layout: Layout, codes: B, scales: B, global_scale: Option<B>) -> Self {
-        Self { layout, codes, scales, global_scale, group_ends: None, shares_global_scale: false }
+        let (group_ends, shares_global_scale, origin) = (None, false, ScaleOrigin::Caller);
+        Self { layout, codes, scales, global_scale, group_ends, shares_global_scale, origin }
+    }
+
+    /// Records whether the scale that quantizing is about to store is the caller's.
+    pub(crate) fn note_scale(&mut self, is_given: bool) {
+        if !self.shares_global_scale {
+            self.origin = if is_given { ScaleOrigin::Caller } else { ScaleOrigin::Computed };
+        }
     }
 
     /// Checks that this can hold what `recipe` makes of a matrix.

@@ -37,6 +37,8 @@ pub enum Orientation {
 pub struct Recipe {
     pub(crate) scheme: Scheme,
     pub(crate) scale_rule: ScaleRule,
+    /// Until a rule is chosen, the default follows the rounding.
+    has_chosen_rule: bool,
     pub(crate) seed: Option<Seed>,
     pub(crate) global_scale: Option<f32>,
     pub(crate) scale_layout: ScaleLayout,
@@ -57,6 +59,7 @@ impl Recipe {
             } else {
                 ScaleRule::Amax
             },
+            has_chosen_rule: false,
             seed: None,
             global_scale: None,
             scale_layout: ScaleLayout::Linear,
@@ -75,14 +78,19 @@ impl Recipe {
     /// Sets how each block's scale is chosen. Decoding does not depend on it.
     #[must_use]
     pub fn scale_rule(self, scale_rule: ScaleRule) -> Self {
-        Self { scale_rule, ..self }
+        Self { scale_rule, has_chosen_rule: true, ..self }
     }
 
     /// Rounds elements stochastically rather than to nearest. Element `i` of the input, in row-major
-    /// order, takes word `i` of the stream, whatever the stride and orientation. Scales do not change.
+    /// order, takes word `i` of the stream, whatever the stride and orientation.
+    ///
+    /// MX's default rule becomes [`ScaleRule::Rceil`]: `Floor` clips a block's largest values, and no
+    /// averaging undoes that.
     #[must_use]
     pub fn stochastic(self, seed: Seed) -> Self {
-        Self { seed: Some(seed), ..self }
+        let follows = !self.has_chosen_rule && self.scheme.method() == Method::PowerOfTwo;
+        let scale_rule = if follows { ScaleRule::Rceil } else { self.scale_rule };
+        Self { seed: Some(seed), scale_rule, ..self }
     }
 
     /// Gives NVFP4 its global scale, or per-tensor FP8 its scale, which saves a pass over the input.

@@ -6,6 +6,7 @@ use crate::error::check_length;
 use crate::layout::TILE_ROWS;
 use crate::matrix::{Form, Shape};
 use crate::parts::Parts;
+use crate::quantized::ScaleOrigin;
 use crate::{Error, Layout, Quantized, Recipe, Result, ScaleLayout, ScaleRule, Storage};
 
 impl<B: Storage + AsRef<[u8]>> Quantized<B> {
@@ -21,7 +22,8 @@ impl<B: Storage + AsRef<[u8]>> Quantized<B> {
 
 impl<B: Storage + AsMut<[u8]>> Quantized<B> {
     /// [`rows`](Self::rows), to quantize into. If other rows share their global scale, or per-tensor
-    /// FP8's scale, then quantizing uses that and never changes it. Values beyond its range saturate.
+    /// FP8's scale, then quantizing uses that and never changes it. Values beyond its range saturate,
+    /// so it must be one that the caller chose: writing under a computed one is an error.
     ///
     /// ```
     /// use mxcast::{Matrix, Recipe, Scheme, cpu};
@@ -75,6 +77,7 @@ impl<B> Quantized<B> {
             global_scale: globals.map(|all| all.take_front(layout.global_scale_bytes())),
             group_ends: None,
             shares_global_scale: self.shares_global_scale,
+            origin: self.origin,
         }
     }
 
@@ -159,11 +162,18 @@ impl<B> Quantized<B> {
 }
 
 impl Recipe {
-    /// This recipe, for rows that must keep the global scale that they have. Fails if it has another.
-    pub(crate) fn keeping_global_scale(&self, is_given_apart: bool) -> Result<Self> {
+    /// This recipe, for rows that must keep the global scale that they have. Fails if it has another, or
+    /// if nobody chose theirs.
+    pub(crate) fn keeping_global_scale<B>(
+        &self,
+        out: &Quantized<B>,
+        is_given_apart: bool,
+    ) -> Result<Self> {
         if self.global_scale.is_some() || is_given_apart {
             let option = "a given global scale for rows that share their matrix's".to_owned();
             return Err(Error::Unsupported { scheme: self.scheme, option });
+        } else if let ScaleOrigin::Computed = out.origin {
+            return Err(Error::ComputedScale);
         }
         // `rceil` would round it.
         let is_per_tensor = self.scheme.block_shape().0.is_none();
@@ -176,8 +186,9 @@ impl Recipe {
             return Ok(*self);
         }
         let stored = bytemuck::pod_read_unaligned(out.global_scale.as_ref().unwrap_or(&out.scales));
-        let recipe =
-            self.keeping_global_scale(false)?.global_scale(f32::from_bits(u32::from_le(stored)));
+        let recipe = self
+            .keeping_global_scale(out, false)?
+            .global_scale(f32::from_bits(u32::from_le(stored)));
         recipe.check_global_scale().map(|()| recipe)
     }
 }

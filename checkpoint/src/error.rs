@@ -32,18 +32,24 @@ pub enum ErrorKind {
     InputChanged,
     /// A run was killed while it replaced this folder's files, so some are old and some new.
     Unfinished,
+    /// A file that a model needs is a link that leads out of its folder and its cache.
+    LinkOutside,
     /// The checkpoint has no tensor of that name.
     NoSuchTensor,
     /// The request does not fit the tensor or the checkpoint.
     InvalidRequest,
     /// The calibration file has the statistics of another model.
     OtherModel,
+    /// An engine that the model is meant for would run it wrongly, or not at all.
+    EngineUnserved,
     /// The input is quantized already, and the options do not ask to requantize it.
     AlreadyQuantized,
     /// No tensor would change.
     NothingToConvert,
     /// A tensor to be quantized holds NaN or Inf.
     NonFinite,
+    /// A value is too large for the type that it is decoded to.
+    Overflow,
     /// A part of a quantized tensor would get the name of another tensor.
     NameTaken,
     /// The output exists, and the options do not ask to replace it.

@@ -72,7 +72,7 @@ pub enum Stacking {
     Blocks,
     /// Each is an expert, whose projections are stored as linear layers of their own.
     Experts(Arc<Experts>),
-    /// They are stored together, but each has a global scale. Only GGUF has this.
+    /// They are stored together, but each has a global scale. Only a GGUF file that is read has this.
     #[serde(skip)]
     Scaled,
 }

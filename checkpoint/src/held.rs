@@ -14,7 +14,7 @@ use crate::error::{Context, bail, ensure, error};
 use crate::form::{Convention, Encoding, Experts, ScaleOrder, Stacking};
 use crate::model::{self, Config};
 use crate::output::{Existing, Output, Target};
-use crate::{Canceller, Checkpoint, Dtype, FloatType, Observer, Result, Tensor};
+use crate::{Canceller, Checkpoint, Dtype, Engine, FloatType, Observer, Result, Tensor};
 
 /// A tensor to save.
 pub struct Held<'a> {
@@ -58,6 +58,7 @@ pub fn save(
     mut tensors: Vec<Held<'_>>,
     mut metadata: BTreeMap<String, String>,
     config: Option<&str>,
+    engines: Option<&[Engine]>,
     observer: &dyn Observer,
 ) -> Result<Option<String>> {
     if let Some(key) = metadata.keys().find(|key| key.starts_with("mxcast.")) {
@@ -66,7 +67,8 @@ pub fn save(
     tensors.sort_by(|a, b| a.name.cmp(&b.name));
     let (config, stackings) = match config.map(Config::parse).transpose()? {
         Some(config) => {
-            let (quantization, stackings) = model::describe_held(&config, &tensors, observer);
+            let (quantization, stackings) =
+                model::describe_held(&config, &tensors, engines, observer)?;
             (Some(config.with_quantization(quantization.as_ref())?.to_string()), stackings)
         }
         None => (None, vec![Stacking::Tall; tensors.len()]),

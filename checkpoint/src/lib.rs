@@ -38,7 +38,7 @@ pub use crate::output::Existing;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::held::{Content, Held, leftovers, projections, save};
-    pub use crate::model::{fused_groups, side_files, stays_inside};
+    pub use crate::model::{fused_groups, is_notice, stays_inside};
     pub use crate::output::{Output, Target, check_may_fill};
     pub use crate::prose::{count, list};
     pub use crate::store::{Disk, Node, Stamp, Store};

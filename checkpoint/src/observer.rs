@@ -35,15 +35,17 @@ pub struct Warning {
 pub enum WarningKind {
     /// The input can be read in two ways, and the likelier was taken.
     Ambiguous,
-    /// An engine will refuse or misread the output.
+    /// An engine will refuse the output.
     EngineRefuses,
     /// An engine will quantize activations, though the config does not ask it to.
     EngineQuantizesActivations,
     /// The model's type is not among those whose layers mxcast has been checked against.
     UnknownArchitecture,
+    /// Tensors get another scheme than was asked for, which cannot hold their values.
+    OtherScheme,
     /// Much of the model stays as it is.
     MuchKept,
-    /// Values became NaN or Inf.
+    /// Blocks that hold NaN or Inf were quantized, as the options allowed.
     NonFinite,
     /// Files stay in the output, or go there, that do not fit the new weights.
     OtherFiles,

@@ -38,7 +38,7 @@ pub struct EncodeOptions {
     /// How to round [default: rne, but up for e8m0fnu]
     #[arg(long, ignore_case = true)]
     rounding: Option<RoundingName>,
-    /// The seed for --rounding sr [default: 0]
+    /// The seed for --rounding sr [default: a new one from the system]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 }
@@ -49,17 +49,20 @@ pub fn usage_error(message: impl std::fmt::Display) -> anyhow::Error {
 }
 
 impl EncodeOptions {
-    pub fn codec(&self, format: Format, default: Overflow) -> anyhow::Result<Codec> {
+    pub fn codec(&self, format: Format) -> anyhow::Result<Codec> {
         if self.seed.is_some() && self.rounding != Some(RoundingName::Sr) {
             return Err(usage_error("--seed needs --rounding sr"));
         }
-        let codec = self.scale.codec(format).overflow(self.overflow.unwrap_or(default));
+        let codec = self.scale.codec(format);
+        let codec = self.overflow.map_or(codec, |overflow| codec.overflow(overflow));
         let rounding = match self.rounding {
             None => return Ok(codec),
             Some(RoundingName::Rne) => Rounding::NearestEven,
             Some(RoundingName::Zero) => Rounding::TowardZero,
             Some(RoundingName::Up) => Rounding::Up,
-            Some(RoundingName::Sr) => Rounding::Stochastic(Seed::new(self.seed.unwrap_or(0))),
+            Some(RoundingName::Sr) => {
+                Rounding::Stochastic(Seed::new(self.seed.map_or_else(getrandom::u64, Ok)?))
+            }
         };
         codec.rounding(rounding).map_err(usage_error)
     }

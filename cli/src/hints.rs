@@ -16,6 +16,7 @@ pub fn explain(error: Error) -> Error {
         Some(ErrorKind::NonFinite) => {
             "leave it out with --exclude, or go on with --allow-non-finite"
         }
+        Some(ErrorKind::Overflow) if !error.to_string().ends_with("f32") => "pass --dtype f32",
         Some(ErrorKind::NameTaken) => "--exclude the one that is to be quantized",
         _ => return error,
     };

@@ -40,11 +40,27 @@ pub fn warn_of_undecodable<'a>(tensors: impl Iterator<Item = Tensor<'a>>, conseq
 
 /// Reads the headers. The rest of a model on the Hub is fetched once it is needed.
 pub fn open(name: &Path) -> Result<Checkpoint> {
+    open_with(name, Need::Weights)
+}
+
+/// Opens a model that is to be converted, which also takes the other files that loaders read.
+pub fn open_whole(name: &Path) -> Result<Checkpoint> {
+    open_with(name, Need::WholeModel)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Weights,
+    WholeModel,
+}
+
+#[cfg_attr(not(feature = "hub"), expect(unused_variables))]
+fn open_with(name: &Path, need: Need) -> Result<Checkpoint> {
     let observer = &Terminal::new("opening");
     let with_revision = PathBuf::from(format!("{}@main", name.display()));
     match hub_id(name) {
         #[cfg(feature = "hub")]
-        Some((id, revision)) => crate::hub::open(id, revision, observer),
+        Some((id, revision)) => crate::hub::open(id, revision, need, observer),
         #[cfg(not(feature = "hub"))]
         Some((id, _)) => bail!("there is no {id} here, and this mxcast was built without `hub`"),
         None if name.symlink_metadata().is_err() && hub_id(&with_revision).is_some() => bail!(

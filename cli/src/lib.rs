@@ -16,6 +16,7 @@ mod hub;
 mod input;
 mod names;
 mod output;
+mod patterns;
 mod progress;
 mod report;
 mod selection;

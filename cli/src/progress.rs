@@ -46,9 +46,9 @@ impl Terminal {
 impl Observer for Terminal {
     fn warn(&self, warning: Warning) {
         let show = || match warning.kind() {
-            WarningKind::UnknownArchitecture | WarningKind::EngineQuantizesActivations => {
-                note(&warning)
-            }
+            WarningKind::UnknownArchitecture
+            | WarningKind::EngineQuantizesActivations
+            | WarningKind::OtherScheme => note(&warning),
             _ => warn(&warning),
         };
         self.bar.get().map_or_else(show, |bar| bar.suspend(show));

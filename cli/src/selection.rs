@@ -1,11 +1,12 @@
 //! Choosing tensors by name: `--include` and `--exclude`.
 
+use anyhow::Result;
 use glob::Pattern;
 
-use crate::report::warn;
+use crate::patterns::Patterns;
 
 #[derive(clap::Args)]
-pub struct Selection {
+pub struct Flags {
     /// Take only the tensors whose whole name matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<Pattern>,
@@ -14,36 +15,31 @@ pub struct Selection {
     exclude: Vec<Pattern>,
 }
 
-impl Selection {
-    pub fn takes(&self, name: &str) -> bool {
-        (self.include.is_empty() || matches(&self.include, name)) && !self.excludes(name)
-    }
+pub struct Selection<'a> {
+    include: Patterns<'a>,
+    exclude: Patterns<'a>,
+}
 
-    pub fn excludes(&self, name: &str) -> bool {
-        matches(&self.exclude, name)
+impl Flags {
+    /// Fails if a glob matches none of the names.
+    pub fn among<'n>(&self, names: impl Iterator<Item = &'n str> + Clone) -> Result<Selection<'_>> {
+        Ok(Selection {
+            include: Patterns::new("--include", self.include.iter(), names.clone())?,
+            exclude: Patterns::new("--exclude", self.exclude.iter(), names)?,
+        })
     }
 
     pub fn has_includes(&self) -> bool {
         !self.include.is_empty()
     }
+}
 
-    pub fn warn_of_unused<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) {
-        warn_of_unused(self.include.iter().chain(&self.exclude), names);
+impl Selection<'_> {
+    pub fn takes(&self, name: &str) -> bool {
+        (self.include.is_empty() || self.include.last_match(name).is_some()) && !self.excludes(name)
     }
-}
 
-fn matches(patterns: &[Pattern], name: &str) -> bool {
-    patterns.iter().any(|pattern| pattern.matches(name))
-}
-
-/// A pattern that matches nothing is most likely a slip.
-pub fn warn_of_unused<'a>(
-    patterns: impl Iterator<Item = &'a Pattern>,
-    names: impl Iterator<Item = impl AsRef<str>> + Clone,
-) {
-    for pattern in patterns {
-        if !names.clone().any(|name| pattern.matches(name.as_ref())) {
-            warn(format_args!("no tensor's name matches `{pattern}`"));
-        }
+    pub fn excludes(&self, name: &str) -> bool {
+        self.exclude.last_match(name).is_some()
     }
 }

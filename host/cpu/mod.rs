@@ -97,7 +97,8 @@ pub fn quantize_both_into<T: Value>(
     Cpu::new().quantize_both_into(recipe, input, by_rows, by_columns)
 }
 
-/// The largest magnitude among a matrix's finite values; zero if there is none.
+/// The largest magnitude among the finite values that quantizing a matrix reads; zero if there is none.
+/// So rows after the last row group do not count, and a column counts whatever its importance.
 pub fn amax<T: Value>(input: Matrix<'_, T>) -> f32 {
     Cpu::new().amax(input)
 }
@@ -236,6 +237,7 @@ impl Cpu {
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
         out.check_holds(recipe, input.form())?;
+        out.note_scale(recipe.global_scale.is_some());
         let outputs = recipe.oriented(out.as_mut());
         with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
     }
@@ -263,13 +265,16 @@ impl Cpu {
     ) -> Result<()> {
         by_columns.check_holds(&recipe.both()[1], input.form())?;
         by_rows.check_holds(&recipe.both()[0], input.form())?;
+        by_rows.note_scale(recipe.global_scale.is_some());
+        by_columns.note_scale(recipe.global_scale.is_some());
         let outputs = [Some(by_rows.as_mut()), Some(by_columns.as_mut())];
         with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
     }
 
     /// See [`amax`].
     pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
-        let (input, ignore_from) = (Input::new(input), f32::INFINITY.to_bits());
+        let input = Input::new(Matrix::alone(input.values, input.shape_read()));
+        let ignore_from = f32::INFINITY.to_bits();
         f32::from_bits(with_default_float_mode(|| amax::of_matrix(self, input, None, ignore_from)))
     }
 

@@ -5,7 +5,6 @@ use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu};
 use crate::error::check_length;
 use crate::linear::{Lengths, Product};
-use crate::matrix::Shape;
 use crate::{Error, IndexType, Quantized, Result, Storage, Value};
 
 /// A [`Linear`](crate::Linear) in device memory.
@@ -59,12 +58,13 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
         Self { experts: Some(experts), ..self }
     }
 
-    fn check(&self, x: Shape) -> Result<Product> {
+    fn check<X: Value>(&self, x: &DeviceMatrix<'_, X>) -> Result<Product> {
+        x.check_is_bare("matmul")?;
         let lengths = Lengths {
             bias: self.bias.map(|bias| bias.len()),
             experts: self.experts.map(|all| (all.count, all.indices.len() / all.index_bytes)),
         };
-        Product::new(self.weights.layout, x, lengths)
+        Product::new(self.weights.layout, x.shape, lengths)
     }
 }
 
@@ -82,7 +82,7 @@ impl Gpu {
         linear: DeviceLinear<'_, Y>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<Y>> {
-        let mut out = self.allocate(linear.check(x.shape)?.len())?;
+        let mut out = self.allocate(linear.check(&x)?.len())?;
         let mut scratch = self.allocate(Self::matmul_scratch_len(x.shape.rows, x.shape.cols)?)?;
         self.matmul_into(x, linear, &mut out, &mut scratch, stream)?;
         Ok(out)
@@ -100,7 +100,7 @@ impl Gpu {
     ) -> Result<()> {
         let (out, scratch, queue) =
             (out.view_mut(), scratch.view_mut(), self.queue(stream, Y::KIND)?);
-        check_length("the output", linear.check(x.shape)?.len(), out.len())?;
+        check_length("the output", linear.check(&x)?.len(), out.len())?;
         let needed = Self::matmul_scratch_len(x.shape.rows, x.shape.cols)?;
         check_length("the scratch", needed, scratch.len().min(needed))?;
         if u32::try_from(x.shape.cols).is_err() {

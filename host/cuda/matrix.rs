@@ -9,7 +9,7 @@ use super::{AsDeviceView, DeviceView};
 use crate::error::check_length;
 use crate::matrix::{Form, Shape};
 use crate::parts::Parts;
-use crate::{Error, Layout, Recipe, Result, Seed, Value, importance};
+use crate::{Error, Layout, Quantized, Recipe, Result, Seed, Value, importance};
 
 /// A row-major matrix in device memory, and whatever else about its quantization is there. All of it is
 /// read when the stream gets there, and so at each replay of a CUDA graph. See [`Matrix`](crate::Matrix).
@@ -136,6 +136,20 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
         Form { shape: self.shape, parts: self.parts, importance_len }
     }
 
+    /// Whether the caller chooses the global scale, here or in the recipe.
+    pub(super) fn is_given_scale(&self, recipe: &Recipe) -> bool {
+        self.global_scale.is_some() || recipe.global_scale.is_some()
+    }
+
+    /// Fails if it has more than values, for a call that would have to pass over the rest.
+    pub(super) fn check_is_bare(&self, call: &'static str) -> Result<()> {
+        self.form().check_is_bare(call)?;
+        match self.global_scale.is_some() || self.seed.or(self.seed_offset).is_some() {
+            true => Err(Error::Unused { call, option: "a global scale or a seed" }),
+            false => Ok(()),
+        }
+    }
+
     /// The address of any groups' ends.
     pub(super) fn ends_address(&self) -> u64 {
         self.group_ends.map_or(0, |ends| ends.address())
@@ -159,9 +173,13 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
     }
 
     /// See `Recipe::keeping_global_scale`.
-    pub(super) fn keeping_global_scale(&self, recipe: &Recipe) -> Result<Recipe> {
+    pub(super) fn keeping_global_scale<B>(
+        &self,
+        recipe: &Recipe,
+        out: &Quantized<B>,
+    ) -> Result<Recipe> {
         match recipe.has_one_scale() {
-            true => recipe.keeping_global_scale(self.global_scale.is_some()),
+            true => recipe.keeping_global_scale(out, self.global_scale.is_some()),
             false => Ok(*recipe),
         }
     }
@@ -183,6 +201,7 @@ impl<'a, T: Value> DeviceMatrix<'a, T> {
             }
         };
         let seed = recipe.seed.or(self.seed.map(|_| Seed::new(0)));
+        let recipe = &seed.map_or(*recipe, |seed| recipe.stochastic(seed));
         if seed.is_none() && self.seed_offset.is_some() {
             let option = "a seed's offset with no seed".to_owned();
             return Err(Error::Unsupported { scheme: recipe.scheme, option });

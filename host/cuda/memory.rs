@@ -205,6 +205,7 @@ impl<B> Quantized<Result<B>> {
             global_scale: self.global_scale.transpose()?,
             group_ends: self.group_ends.transpose()?,
             shares_global_scale: false,
+            origin: self.origin,
         })
     }
 }

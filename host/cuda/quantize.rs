@@ -31,6 +31,7 @@ impl Gpu {
         stream: &impl AsStream,
     ) -> Result<()> {
         out.check_holds(recipe, input.form())?;
+        out.note_scale(input.is_given_scale(recipe));
         quantize(
             &self.queue(stream, T::KIND)?,
             recipe,
@@ -66,6 +67,8 @@ impl Gpu {
     ) -> Result<()> {
         by_columns.check_holds(&recipe.both()[1], input.form())?;
         by_rows.check_holds(&recipe.both()[0], input.form())?;
+        by_rows.note_scale(input.is_given_scale(recipe));
+        by_columns.note_scale(input.is_given_scale(recipe));
         let outputs =
             [Some(by_rows.map(AsDeviceView::view)), Some(by_columns.map(AsDeviceView::view))];
         quantize(&self.queue(stream, T::KIND)?, recipe, input, outputs)
@@ -83,6 +86,7 @@ impl Gpu {
     }
 
     /// Queues the search for the largest magnitude among a matrix's finite values; zero if there is none.
+    /// A matrix with row groups, importance, a global scale or a seed is refused.
     pub fn amax_into<T: Value>(
         &self,
         input: DeviceMatrix<'_, T>,
@@ -90,6 +94,7 @@ impl Gpu {
         stream: &impl AsStream,
     ) -> Result<()> {
         let (out, queue) = (out.view_mut(), self.queue(stream, T::KIND)?);
+        input.check_is_bare("amax")?;
         check_length("the output", 1, out.len())?;
         let (values, out) =
             (queue.region(&input.values, "the values")?, queue.region(&out.view(), "the output")?);
@@ -118,7 +123,7 @@ pub(super) fn quantize<T: Value>(
     let mut request = input.request(recipe, planes)?;
     if let Some(out) = outputs.iter().flatten().find(|out| out.shares_global_scale) {
         out.check_is_only_output(outputs.iter().all(Option::is_some))?;
-        request.scaler = input.keeping_global_scale(recipe)?.scaler(T::KIND);
+        request.scaler = input.keeping_global_scale(recipe, out)?.scaler(T::KIND);
         request.global_scale = GlobalScale::Stored;
     }
     let Some(first) = outputs.iter().flatten().next() else { return Ok(()) };

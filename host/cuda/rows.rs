@@ -55,7 +55,7 @@ impl Gpu {
         Region::check_all_apart(&[Some(queue.region(&indices, "the indices")?)], &written)?;
 
         let mut request = input.request(
-            &input.keeping_global_scale(recipe)?,
+            &input.keeping_global_scale(recipe, out)?,
             [Some((one_row(plane), layout)), None],
         )?;
         request.global_scale = GlobalScale::Stored;

@@ -11,9 +11,10 @@ use crate::{
     with_default_float_mode,
 };
 
-/// The largest magnitude among a matrix's finite values; zero if there is none.
+/// See [`cpu::amax`](crate::cpu::amax).
 pub fn amax<T: Value>(input: Matrix<'_, T>) -> f32 {
-    let (shape, rows) = (input.shape, if input.shape.cols == 0 { 0 } else { input.shape.rows });
+    let (shape, rows) =
+        (input.shape, if input.shape.cols == 0 { 0 } else { input.shape_read().rows });
     let values = (0..rows).flat_map(|row| &input.values[row * shape.stride..][..shape.cols]);
     with_default_float_mode(|| largest_finite(values.map(|&value| value.into())))
 }

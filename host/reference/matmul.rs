@@ -8,7 +8,7 @@ use crate::{Linear, Matrix, Quantized, Result, Scheme, Value, with_default_float
 
 /// Computes `x Wᵀ + bias`, in row-major order.
 pub fn matmul<X: Value, Y: Value>(x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Result<Vec<Y>> {
-    let product = linear.check(x.shape)?;
+    let product = linear.check(x.form())?;
     let mut out = zeroed_vec(product.len())?;
     with_default_float_mode(|| {
         let (scheme, mut decoded) = (linear.weights.layout.scheme(), None);

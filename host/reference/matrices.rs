@@ -20,9 +20,8 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
         let mut alone = Matrix::alone(values, Shape { rows: rows.len(), ..input.shape });
         alone.importance =
             input.importance.map(|all| importance::of_part(all, input.cols(), number));
-        let seed = recipe.seed.map(|seed| seed.skip((rows.start * input.cols()) as u64));
-        let part =
-            with_default_float_mode(|| blocks::quantize(&Recipe { seed, ..*recipe }, alone))?;
+        let recipe = recipe.starting_at(rows.start * input.cols());
+        let part = with_default_float_mode(|| blocks::quantize(&recipe, alone))?;
         codes.extend(part.codes);
         scales.extend(part.scales);
         globals.extend(part.global_scale.into_iter().flatten());
@@ -32,6 +31,7 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     out.scales[..scales.len()].copy_from_slice(&scales);
     out.global_scale = out.global_scale.and(Some(globals));
     out.group_ends = out.group_ends.and(Some(input.group_ends.to_vec()));
+    out.note_scale(recipe.global_scale.is_some());
     Ok(out)
 }
 

@@ -98,12 +98,14 @@ pub struct Codec {
 }
 
 impl Codec {
-    /// No scale, saturation, and rounding to nearest even; e8m0fnu rounds up, as in CUDA and ONNX.
+    /// No scale, and rounding to nearest even; e8m0fnu rounds up, as in CUDA and ONNX. A narrow format
+    /// saturates. In f16, bf16, f32 and f64, Inf stays Inf and overflow gives it, as in any cast.
     #[inline]
     pub const fn new(format: Format) -> Self {
         let rounding =
             if matches!(format, Format::E8m0fnu) { Rounding::Up } else { Rounding::NearestEven };
-        Self { format, scale: Scale::ONE, overflow: Overflow::Saturate, rounding }
+        let overflow = if format.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
+        Self { format, scale: Scale::ONE, overflow, rounding }
     }
 
     /// Makes encoding divide by 2^`exponent`, and decoding multiply. -128 makes every value NaN.

@@ -25,7 +25,8 @@ pub enum Scheme {
     Mxfp4,
     /// MX with 8-bit integer elements that count sixty-fourths.
     Mxint8,
-    /// NVFP4 as torchao computes it: decoding multiplies by the global scale.
+    /// NVFP4 as torchao computes it: decoding multiplies by the global scale. Its name is
+    /// `nvfp4_torchao`.
     Nvfp4,
     /// NVFP4 as compressed-tensors computes it: decoding divides by the global scale.
     Nvfp4CompressedTensors,
@@ -56,7 +57,7 @@ named! { Scheme, "scheme",
     Mxfp6E3m2 => "mxfp6_e3m2",
     Mxfp4 => "mxfp4" | "mxfp4_e2m1",
     Mxint8 => "mxint8",
-    Nvfp4 => "nvfp4" | "nvfp4_torchao",
+    Nvfp4 => "nvfp4_torchao" | "nvfp4",
     Nvfp4CompressedTensors => "nvfp4_compressed_tensors",
     Fp8Tensor => "fp8_tensor" | "fp8" | "fp8_e4m3_tensor",
     Fp8Row => "fp8_row" | "fp8_e4m3_row",
@@ -93,6 +94,14 @@ impl Scheme {
             Self::Fp8E5m2Tile1x128 => (Some(E5m2), Float, Some(1), Some(128)),
             Self::Fp8E5m2Tile128x128 => (Some(E5m2), Float, Some(128), Some(128)),
         }
+    }
+
+    /// Whether a text is the bare `nvfp4`. That names the family and leaves the convention open, though
+    /// it parses as [`Scheme::Nvfp4`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn names_family(text: &str) -> bool {
+        crate::names::matches(text, "nvfp4")
     }
 
     /// The format of the elements; `None` for MXINT8, whose element is no [`Format`].

@@ -152,7 +152,7 @@ pub fn save(
             Ok(Held { name: name.clone(), shape: shape.clone(), dtype: dtype.clone(), content })
         });
         let (held, warnings) = (held.collect::<Result<_>>()?, Warnings::default());
-        let config = internal::save(&path, held, metadata, config, &warnings)?;
+        let config = internal::save(&path, held, metadata, config, None, &warnings)?;
         Ok((config, warnings.into_texts()))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use mxcast::{CodecError, Overflow, Rounding, Seed, UnknownName, with_default_float_mode};
+use mxcast::{CodecError, Rounding, Seed, UnknownName, with_default_float_mode};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
@@ -88,10 +88,8 @@ impl Codec {
         overflow: Option<&str>,
         rounding: RoundingOptions,
     ) -> Result<Self> {
-        // Inf stays Inf in a wide format, as in any language's cast.
-        let default = if format.0.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
-        let overflow = overflow.map_or(Ok(default), parse)?;
-        let codec = mxcast::Codec::new(format.0).scale_exponent(scale_exp).overflow(overflow);
+        let codec = mxcast::Codec::new(format.0).scale_exponent(scale_exp);
+        let codec = overflow.map(parse).transpose()?.map_or(codec, |each| codec.overflow(each));
         Ok(Self(rounding.rounding()?.map_or(Ok(codec), |rounding| codec.rounding(rounding))?))
     }
 

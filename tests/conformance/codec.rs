@@ -181,3 +181,12 @@ fn names_and_limits() {
         );
     }
 }
+
+#[test]
+fn by_default_a_wide_format_keeps_inf() {
+    for (format, infinity) in
+        [(Format::F16, 0x7c00), (Format::Bf16, 0x7f80), (Format::F32, 0x7f80_0000)]
+    {
+        assert_eq!([f64::INFINITY, 1e300].map(|x| Codec::new(format).encode(x)), [infinity; 2]);
+    }
+}

@@ -22,5 +22,6 @@ mod search;
 mod shapes;
 mod stochastic;
 mod training;
+mod unused_options;
 mod vectors;
 mod weighted;

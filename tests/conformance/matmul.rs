@@ -349,7 +349,7 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
     let mut cases = vec![
         (
             Product { weights: zeroed(Scheme::Nvfp4, ScaleLayout::Swizzled), ..good.clone() },
-            "nvfp4 does not support matmul with swizzled scales".to_owned(),
+            "nvfp4_torchao does not support matmul with swizzled scales".to_owned(),
         ),
         (
             Product { bias: Some(vec![0.0; 5]), ..good.clone() },
@@ -372,7 +372,7 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
                 weights: with(|layout| layout.with_rotation(Some(Hadamard::TRANSFORMER_ENGINE))),
                 ..good.clone()
             },
-            "nvfp4 does not support matmul with rotated weights".into(),
+            "nvfp4_torchao does not support matmul with rotated weights".into(),
         ),
         (
             Product { weights: with(|layout| layout.stacked(2)), bias: None, ..good.clone() },

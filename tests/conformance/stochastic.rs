@@ -1,10 +1,14 @@
 //! The seeded stream, and stochastic rounding with it.
 
-use mxcast::{Codec, Format, Overflow, Recipe, Rounding, Scheme, Seed, bf16, cpu, f16};
+use mxcast::{
+    Codec, Format, Matrix, Overflow, Recipe, Rounding, ScaleRule, Scheme, Seed, bf16, cpu, f16,
+};
 use rand::RngExt;
 
 use crate::common::backend::{Backend, Offsets, encode_everywhere, quantize_everywhere};
 use crate::common::golden::packed;
+use crate::common::job::Job;
+use crate::common::machine::GPUS;
 use crate::common::{Sample, assert_same, narrow_formats, rng, sample};
 
 fn codec(format: Format, seed: Seed) -> Codec {
@@ -96,6 +100,8 @@ fn block_schemes_number_elements_without_padding() {
         let last = recipe.stochastic(seed.skip(((rows - 1) * cols) as u64));
         let last =
             quantize_everywhere(&last, &values[(rows - 1) * cols..], [1, cols], Offsets::NONE);
+        let is_mx = scheme.scale_format() == Format::E8m0fnu;
+        let recipe = if is_mx { recipe.scale_rule(ScaleRule::Rceil) } else { recipe };
         let nearest = Backend::Reference.quantize(&recipe, &values, [rows, cols], Offsets::NONE);
         assert!(
             whole.codes().ends_with(last.codes())
@@ -137,4 +143,20 @@ fn rounding_is_unbiased() {
             "{format} {value}: {high}"
         );
     }
+}
+
+#[test]
+fn by_default_no_value_of_an_mx_block_is_clipped() {
+    // `floor` gives this block the scale 1, under which FP4 ends at 6.
+    let (values, recipe) = ([7.5_f32; 4096], Recipe::new(Scheme::Mxfp4));
+    let mean = |recipe: Recipe| {
+        let rounded = cpu::fake_quantize(&recipe, Matrix::new(&values, 128, 32).unwrap()).unwrap();
+        rounded.iter().sum::<f32>() / 4096.0
+    };
+    assert!((mean(recipe.stochastic(Seed::new(1))) - 7.5).abs() < 0.05);
+    assert_eq!(mean(recipe.scale_rule(ScaleRule::Floor).stochastic(Seed::new(1))), 6.0);
+
+    let job = Job { seed: [Some(1), None], ..Job::new(recipe, values.to_vec(), [128, 32]) };
+    let on_host = Job::new(recipe.stochastic(Seed::new(1)), values.to_vec(), [128, 32]);
+    assert_eq!(job.quantize(Backend::Gpu(&GPUS[0])), on_host.quantize(Backend::Reference));
 }

@@ -331,7 +331,7 @@ fn parts_share_their_importance_or_have_their_own() {
 fn picked_rows() {
     let (mut rng, recipe, indices) = (rng(10), search(Scheme::Nvfp4), [4, -1, 0]);
     let values = bell_curve(&mut rng, 5 * 48);
-    let before = on_reference(&Job::new(recipe, values.clone(), [5, 48]));
+    let before = on_reference(&Job::new(recipe.global_scale_for(8.0), values.clone(), [5, 48]));
     let job = weighted(recipe, values[..3 * 48].to_vec(), importance(&mut rng, 48));
     let write = |job: &Job<f32>, backend| {
         let mut q = before.clone();

@@ -10,11 +10,12 @@ use crate::{Dtype, Result};
 /// ggml keeps no longer name.
 const LONGEST_NAME: u32 = 127;
 
-fn record(importance: Floats, to_sums: Option<Vec<f64>>) -> Record {
-    Record { importance, sensitivity: None, to_sums, input_amax: None, fingerprint: None }
+fn record(importance: Floats, counts: Vec<f64>) -> Record {
+    Record { importance, sensitivity: None, counts, input_amax: None, fingerprint: None }
 }
 
-/// A weight `W` has the tensors `W.in_sum2` and `W.counts`, with a row for each expert.
+/// A weight `W` has the tensors `W.in_sum2` and `W.counts`, with a row for each expert. One that
+/// was made from the older form has a single row, and a single count.
 pub(super) fn read_gguf(file: &File) -> Result<BTreeMap<String, Record>> {
     let header = gguf::Header::read(&file.store, &file.path)?;
     ensure!(
@@ -33,7 +34,7 @@ pub(super) fn read_gguf(file: &File) -> Result<BTreeMap<String, Record>> {
         ensure!(
             [sums.dtype, counts.dtype] == [Dtype::F32; 2]
                 && sums.bytes > 0
-                && counts.bytes == 4 * matrices as u64,
+                && [1, matrices as u64].contains(&(counts.bytes / 4)),
             Malformed,
             "the sums of {weight} are {} {:?}, which its counts, {} {:?}, do not fit",
             sums.dtype,
@@ -42,8 +43,8 @@ pub(super) fn read_gguf(file: &File) -> Result<BTreeMap<String, Record>> {
             counts.shape
         );
         let counts = file.read_checked(counts.into(), "count", weight)?;
-        let to_sums = counts.into_iter().map(|count| f64::from(count > 0.0)).collect();
-        records.insert(weight.to_owned(), record(sums.into(), Some(to_sums)));
+        let counts = counts.into_iter().map(f64::from).collect();
+        records.insert(weight.to_owned(), record(sums.into(), counts));
     }
     Ok(records)
 }
@@ -56,16 +57,18 @@ pub(super) fn is_older(file: &File) -> Result<bool> {
 }
 
 /// A count of weights; for each, its name, a count of calls, and a count of values and those; and then
-/// words about the text. Counts and lengths have 32 bits.
+/// words about the text. Counts and lengths have 32 bits. A value is a mean times the calls.
 pub(super) fn read_older(file: &File) -> Result<BTreeMap<String, Record>> {
     let (mut cursor, mut records) = (Cursor::new(&file.store, &file.path)?, BTreeMap::new());
     for _ in 0..cursor.u32()? {
         let len = cursor.u32()?;
         let name = cursor.name("the name of a weight", len.into())?;
-        let (_calls, len) = (cursor.u32()?, cursor.u32()?);
+        let (calls, len) = (cursor.u32()?, cursor.u32()?);
         ensure!(len > 0, Malformed, "it has no values for {name}");
         ensure!(!records.contains_key(&name), Malformed, "it has {name} twice");
-        records.insert(name, record(Floats { start: cursor.position, len: len as usize }, None));
+        // llama.cpp reads a count of no calls as one.
+        let sums = Floats { start: cursor.position, len: len as usize };
+        records.insert(name, record(sums, vec![calls.max(1).into()]));
         cursor.skip(4 * u64::from(len))?;
     }
     Ok(records)

@@ -1,11 +1,11 @@
 //! Finding each weight's statistics, and refusing those of another model.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Calibration, Floats, Record, names};
 use crate::Result;
 use crate::checkpoint::Checkpoint;
-use crate::error::{bail, ensure};
+use crate::error::ensure;
 
 /// How far a weight's mean magnitude may be from the one that was recorded, as a share of that.
 const TOLERANCE: f64 = 0.01;
@@ -32,8 +32,8 @@ pub struct Channels {
 
 /// A calibration file, and the checkpoint that it is meant for.
 pub struct Matcher<'a> {
-    calibration: &'a Calibration,
-    source: &'a Checkpoint,
+    pub(super) calibration: &'a Calibration,
+    pub(super) source: &'a Checkpoint,
     /// mxcast's records by llama.cpp's names, and then by expert.
     renamed: HashMap<String, BTreeMap<Option<usize>, &'a Record>>,
 }
@@ -43,30 +43,16 @@ impl<'a> Matcher<'a> {
         let (file, mut renamed) = (&*calibration.0, HashMap::<_, BTreeMap<_, _>>::new());
         if source.is_gguf() {
             for (name, record) in &file.records {
-                let (layers, expert) = names::in_llama_cpp(name).unwrap_or_default();
-                for layer in layers {
+                if let Some((layer, expert)) = names::in_llama_cpp(name) {
                     renamed.entry(layer).or_default().insert(expert, record);
                 }
             }
         }
         let matcher = Self { calibration, source, renamed };
         if file.is_imatrix {
-            matcher.check_blocks()?;
+            matcher.check_against_norms()?;
         }
         Ok(matcher)
-    }
-
-    /// An imatrix has no fingerprints, so only its names and shapes can show another model.
-    fn check_blocks(&self) -> Result<()> {
-        let tensors = self.source.tensors.iter();
-        let blocks: HashSet<_> =
-            tensors.filter_map(|tensor| names::block_of(&tensor.name)).collect();
-        let is_lacking =
-            |name: &&String| names::block_of(name).is_some_and(|at| !blocks.contains(at));
-        match self.calibration.0.records.keys().find(is_lacking) {
-            Some(name) => bail!(OtherModel, "{}: that has no layer for {name}", self.misfit()),
-            None => Ok(()),
-        }
     }
 
     /// The start of every message about statistics that do not fit.
@@ -78,9 +64,10 @@ impl<'a> Matcher<'a> {
     pub fn find(&self, name: &str, shape: [usize; 3]) -> Result<Option<Statistics>> {
         let records = &self.calibration.0.records;
         let [count, rows, cols] = shape;
-        let (matrices, whole) = if let Some(record) = records.get(name) {
+        let alike = names::with_same_inputs(name);
+        let (matrices, whole) = if let Some(record) = alike.iter().find_map(|at| records.get(at)) {
             (self.matrices(name, record, Some(count), cols)?, Some(record))
-        } else if let Some(experts) = self.renamed.get(name) {
+        } else if let Some(experts) = alike.iter().find_map(|at| self.renamed.get(at)) {
             let mut matrices = Vec::new();
             for (&expert, record) in experts {
                 matrices.resize(expert.unwrap_or(0).min(count), None);
@@ -91,10 +78,12 @@ impl<'a> Matcher<'a> {
             }
             // llama.cpp's converter reorders some layers' rows, and cuts stacks in two.
             matrices.iter_mut().flatten().for_each(|channels| channels.sensitivity = None);
-            (matrices, experts.get(&None).copied().filter(|_| count == 1))
+            let is_own = count == 1 && self.renamed.contains_key(name);
+            (matrices, experts.get(&None).copied().filter(|_| is_own))
         } else {
-            let (layers, expert) = names::in_llama_cpp(name).unwrap_or_default();
-            let Some(record) = layers.iter().find_map(|layer| records.get(layer)) else {
+            let (layer, expert) = names::in_llama_cpp(name).unwrap_or_default();
+            let alike = names::with_same_inputs(&layer);
+            let Some(record) = alike.iter().find_map(|layer| records.get(layer)) else {
                 return Ok(None);
             };
             let all = self.matrices(name, record, expert.map_or(Some(count), |_| None), cols)?;
@@ -128,8 +117,12 @@ impl<'a> Matcher<'a> {
         count: Option<usize>,
         cols: usize,
     ) -> Result<Vec<Option<Channels>>> {
-        let len = record.importance.len;
-        let found = record.to_sums.as_ref().map(Vec::len).or(count).unwrap_or((len / cols).max(1));
+        let (len, is_imatrix) = (record.importance.len, self.calibration.0.is_imatrix);
+        let shares_count = is_imatrix && record.counts.len() == 1;
+        let found = match shares_count {
+            true => count.unwrap_or((len / cols).max(1)),
+            false => record.counts.len(),
+        };
         ensure!(
             found.checked_mul(cols) == Some(len),
             OtherModel,
@@ -138,15 +131,20 @@ impl<'a> Matcher<'a> {
             len as f64 / found as f64
         );
         let channels = |index: usize| {
-            let to_sum = record.to_sums.as_ref().map_or(1.0, |to_sums| to_sums[index]);
+            let tokens = record.counts[if shares_count { 0 } else { index }];
             let of_matrix = |all: Floats| all.slice(index * (all.len / found), all.len / found);
-            (to_sum > 0.0).then(|| Channels {
-                importance: of_matrix(record.importance),
-                sensitivity: record.sensitivity.map(of_matrix),
-                to_sum,
-            })
+            let importance = of_matrix(record.importance);
+            // With no count of its own, an idle expert is marked by means that are all one.
+            let has_mean_of_one = |&sum: &f32| f64::from(sum) == tokens;
+            let is_idle = tokens == 0.0
+                || shares_count
+                    && found > 1
+                    && self.calibration.read(importance)?.iter().all(has_mean_of_one);
+            let to_sum = if is_imatrix { 1.0 } else { tokens };
+            let sensitivity = record.sensitivity.map(of_matrix);
+            Ok((!is_idle).then_some(Channels { importance, sensitivity, to_sum }))
         };
-        Ok((0..found).map(channels).collect())
+        (0..found).map(channels).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 mod imatrix;
 mod matching;
 mod names;
+mod norms;
 mod own;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,9 @@ struct File {
     records: BTreeMap<String, Record>,
 }
 
+/// The most values of one statistic of one weight. 1024 experts with 65536 inputs each would fit.
+const MAX_VALUES: usize = 1 << 26;
+
 /// A run of `f32` in the file.
 #[derive(Clone, Copy)]
 pub struct Floats {
@@ -43,9 +47,9 @@ pub struct Floats {
 struct Record {
     importance: Floats,
     sensitivity: Option<Floats>,
-    /// For each matrix, what turns its importance into a sum over tokens; zero if it saw none. The older
-    /// imatrix has sums alone, and does not say of how many matrices.
-    to_sums: Option<Vec<f64>>,
+    /// The tokens that each matrix saw. In an imatrix these are what its sums are divided by, and one
+    /// may stand for all the matrices, however many there are.
+    counts: Vec<f64>,
     /// Over all the matrices.
     input_amax: Option<f32>,
     /// The mean of the weight's magnitudes.
@@ -109,6 +113,7 @@ impl File {
     }
 
     fn read_checked(&self, floats: Floats, what: &str, weight: &str) -> Result<Vec<f32>> {
+        check_size(floats.len, what, weight)?;
         let values = self.read(floats)?;
         let bad = values.iter().find(|value| !(0.0..=f32::MAX).contains(*value));
         ensure!(
@@ -119,6 +124,15 @@ impl File {
         );
         Ok(values)
     }
+}
+
+fn check_size(len: usize, what: &str, weight: &str) -> Result<()> {
+    ensure!(
+        len <= MAX_VALUES,
+        Malformed,
+        "the {what} of {weight} has {len} values, and the limit is {MAX_VALUES}"
+    );
+    Ok(())
 }
 
 impl Floats {

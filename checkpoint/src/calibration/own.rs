@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{File, Record};
+use super::{File, Record, check_size};
 use crate::container::{Entry, Header};
 use crate::error::{Context, bail, ensure, error};
 use crate::store::Store;
@@ -63,6 +63,7 @@ fn record(
     };
 
     let counts = get("tokens", Dtype::I64, stack)?;
+    check_size(counts.bytes as usize / 8, "tokens", weight)?;
     let mut tokens = vec![0_i64; counts.bytes as usize / 8];
     file.store.read(&file.path, counts.start, bytemuck::cast_slice_mut(&mut tokens))?;
     ensure!(tokens.iter().all(|&count| count >= 0), Malformed, "{weight}.tokens is negative");
@@ -71,7 +72,7 @@ fn record(
     Ok(Record {
         importance: importance.into(),
         sensitivity: sensitivity.transpose()?.map(Into::into),
-        to_sums: Some(tokens.into_iter().map(|count| count as f64).collect()),
+        counts: tokens.into_iter().map(|count| count as f64).collect(),
         input_amax: largest("input_amax", stack)?,
         fingerprint: largest("fingerprint", &[1])?,
     })

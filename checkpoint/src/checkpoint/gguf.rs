@@ -30,15 +30,14 @@ impl Checkpoint {
             // Only the first part has the model's.
             metadata.get_or_insert(header.metadata);
         }
+        let mut metadata = metadata.expect("a file has at least one part");
         // What is written from it is one file.
-        if let Some(metadata) = &mut metadata {
-            [PART, PARTS, TENSORS].into_iter().for_each(|key| metadata.remove(key));
-        }
+        [PART, PARTS, TENSORS].into_iter().for_each(|key| metadata.remove(key));
         let Recognized { tensors, unknown } =
-            ggml::recognize(&shards, Unclaimed::new(entries, &shards)?)?;
-        let (path, declared) = (path.to_owned(), Declared::of(None));
+            ggml::recognize(&metadata, &shards, Unclaimed::new(entries, &shards)?)?;
+        let (path, gguf, declared) = (path.to_owned(), Some(metadata), Declared::of(None));
         let checkpoint =
-            Self { path, store, folder: None, gguf: metadata, declared, shards, tensors, unknown };
+            Self { path, store, folder: None, gguf, declared, shards, tensors, unknown };
         checkpoint.check_unchanged().map(|()| checkpoint)
     }
 }

@@ -161,8 +161,8 @@ impl<'a> Tensor<'a> {
         form::elements(self.shape())
     }
 
-    /// The type of its values: for a quantized tensor, the type that it came from, or else bf16. In
-    /// GGUF that is f16, unless the file has a tensor in bf16.
+    /// The type of its values: for a quantized tensor, the type that it came from. Where no record says
+    /// that, it is bf16, or in a GGUF file with no tensor in bf16, f16.
     pub fn dtype(&self) -> Dtype {
         match &self.located.form {
             Form::Plain(dtype) => *dtype,

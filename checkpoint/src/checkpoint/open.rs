@@ -3,14 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use mxcast::Scheme;
-
 use super::Checkpoint;
 use crate::container::{Header, gguf};
 use crate::convention::{self, Declared, Recognized, Shard, Unclaimed};
 use crate::error::{Context, bail};
 use crate::model::{CONFIG, Folder};
-use crate::observer::warning;
 use crate::store::{Disk, Node, Store};
 use crate::{Convention, Observer, Result};
 
@@ -67,7 +64,6 @@ impl Checkpoint {
             Self { path, store, folder, gguf: None, declared, shards, tensors, unknown };
         checkpoint.check_unchanged()?;
         checkpoint.check_one_run_wrote_it()?;
-        checkpoint.warn_of_unnamed_fp6(observer);
         Ok(checkpoint)
     }
 
@@ -92,20 +88,5 @@ impl Checkpoint {
             );
         }
         Ok(())
-    }
-
-    /// The two FP6 formats have the same names, types and shapes.
-    fn warn_of_unnamed_fp6(&self, observer: &dyn Observer) {
-        let guess = (Some(Scheme::Mxfp6E2m3), Some(Convention::CompressedTensors));
-        if !self.is_model()
-            && self.tensors().any(|tensor| (tensor.scheme(), tensor.convention()) == guess)
-        {
-            warning!(
-                observer,
-                Ambiguous,
-                "{} does not say which FP6 it holds; reading it as E2M3, which is wrong if it is mxfp6_e3m2 that has lost its metadata",
-                self.path.display()
-            );
-        }
     }
 }

@@ -152,12 +152,13 @@ impl Checkpoint {
         }
         let (scheme, scales) = self.read_scales(tensor, encoding, &units, first + SCALES, rect)?;
         let layout = Layout::new(scheme, rect.rows, rect.cols)?;
-        Ok(if scheme.has_global_scale() {
+        let matrix = if scheme.has_global_scale() {
             let global = self.read_runs(tensor, first + GLOBAL_SCALE, Runs::one(0, 4))?;
             Quantized::from_nvfp4_parts(layout, codes, scales, global)?
         } else {
             Quantized::from_parts(layout, codes, scales)?
-        })
+        };
+        Ok(matrix.with_computed_scale())
     }
 
     /// A rectangle's scales in linear order, and the scheme under which they fit it. That is the

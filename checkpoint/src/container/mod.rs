@@ -61,9 +61,10 @@ fn other_format(first: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Sorts the entries by their offsets, and fails unless they fill the `present` bytes of data. Each is
-/// padded to a multiple of `alignment`, which the last need not be.
-fn check_data(entries: &mut [Entry], alignment: u64, present: u64) -> Result<()> {
+/// Sorts the entries by their offsets, and returns where they end. Fails unless they follow one another
+/// within the `present` bytes of data. Each is padded to a multiple of `alignment`, which the last need
+/// not be.
+fn check_data(entries: &mut [Entry], alignment: u64, present: u64) -> Result<u64> {
     entries.sort_unstable_by_key(|entry| (entry.start, entry.bytes));
     let padded = |end: u64| end.checked_next_multiple_of(alignment).unwrap_or(u64::MAX);
     let (mut end, mut last) = (0, "");
@@ -86,13 +87,7 @@ fn check_data(entries: &mut [Entry], alignment: u64, present: u64) -> Result<()>
         Truncated,
         "{CUT_SHORT}: by their offsets its tensors take {end} bytes, and {present} are there"
     );
-    ensure!(
-        present <= padded(end),
-        Malformed,
-        "it has {} bytes after its last tensor",
-        present - end
-    );
-    Ok(())
+    Ok(end)
 }
 
 /// The size of a stored tensor. Fails unless that is a whole number of bytes that a file could hold.

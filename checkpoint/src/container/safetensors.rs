@@ -36,7 +36,9 @@ pub fn read_header(
     let mut text = vec![0; len as usize];
     read(8, &mut text)?;
     let mut header = parse(&text)?;
-    check_data(&mut header.entries, 1, file_bytes - 8 - len)?;
+    let present = file_bytes - 8 - len;
+    let after = present - check_data(&mut header.entries, 1, present)?;
+    ensure!(after == 0, Malformed, "it has {after} bytes after its last tensor");
     header.entries.iter_mut().for_each(|entry| entry.start += 8 + len);
     Ok(header)
 }

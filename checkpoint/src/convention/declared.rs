@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::float::FloatType;
 use crate::form::Convention;
-use crate::model::{CONFIG, Config, Folder, OWN_METHOD};
+use crate::model::{CONFIG, Config, Folder};
 
 /// The bits of an element, and how many rows and columns share a scale.
 type Granularity = (u32, (Option<usize>, Option<usize>));
@@ -89,7 +89,8 @@ fn unknown(quantization: &Value) -> Option<String> {
         "fp8",
         "fbgemm_fp8",
         "quark",
-        OWN_METHOD,
+        // Saved from Python by an earlier release, with a record in its files.
+        "mxcast",
     ];
     let is_mlx = quantization["quant_method"].is_null() && quantization["bits"].is_number();
     let mlx_mode = quantization["mode"].as_str().unwrap_or("affine");

@@ -1,11 +1,14 @@
-//! FP4 as GGUF holds it. A block's scales lie beside its codes, in one stored tensor. NVFP4's global
-//! scale multiplies, and is an optional tensor `M.scale` beside `M.weight`, with a value for each expert.
+//! FP4 as GGUF holds it. A block's scales lie beside its codes, in one stored tensor. NVFP4 may have a
+//! global scale, which multiplies: a tensor `M.scale` beside `M.weight`, with a value for each expert.
+//! mxcast reads those, and writes none.
+
+use std::collections::HashMap;
 
 use mxcast::{Quantized, Scheme, ggml};
 
 use super::{Located, Recognized, Shard, Unclaimed, undecodable};
 use crate::container::Entry;
-use crate::container::gguf::{MXFP4, NVFP4};
+use crate::container::gguf::{MXFP4, Metadata, NVFP4};
 use crate::error::Context;
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking};
 use crate::rect::{Rect, Runs};
@@ -20,14 +23,39 @@ pub fn dtype_of(scheme: Scheme) -> Dtype {
     if scheme.has_global_scale() { NVFP4 } else { MXFP4 }
 }
 
-pub fn global_scale_name(weight: &str) -> Option<String> {
-    Some(format!("{}.scale", weight.strip_suffix(".weight")?))
+/// mxcast's record: for each type, the key that lists the tensors which it quantized from that type.
+const SOURCE_KEYS: [(FloatType, &str); 3] = [
+    (FloatType::F32, "mxcast.from_f32"),
+    (FloatType::F16, "mxcast.from_f16"),
+    (FloatType::Bf16, "mxcast.from_bf16"),
+];
+
+/// Replaces the record with that of these tensors.
+pub fn record_sources<'a>(
+    metadata: &mut Metadata,
+    tensors: impl Iterator<Item = (&'a str, &'a Form)> + Clone,
+) {
+    for (float, key) in SOURCE_KEYS {
+        let is_from = |form: &Form| form.encoding().is_some_and(|to| to.original == float);
+        let names = tensors.clone().filter_map(|(name, form)| is_from(form).then_some(name));
+        match &names.collect::<Vec<_>>()[..] {
+            [] => metadata.remove(key),
+            names => metadata.set_strings(key, names),
+        }
+    }
 }
 
-pub fn recognize(shards: &[Shard], mut unclaimed: Unclaimed) -> Result<Recognized> {
-    // A file does not say what it was quantized from, but what was kept shows it.
+pub fn recognize(
+    metadata: &Metadata,
+    shards: &[Shard],
+    mut unclaimed: Unclaimed,
+) -> Result<Recognized> {
+    let sources: HashMap<_, _> = (SOURCE_KEYS.iter())
+        .flat_map(|&(float, key)| metadata.strings(key).map(move |name| (name, float)))
+        .collect();
+    // With no record, what was kept shows the type that a file was quantized from.
     let has_bf16 = unclaimed.iter().any(|stored| stored.entry.dtype == Dtype::BF16);
-    let original = if has_bf16 { FloatType::Bf16 } else { FloatType::F16 };
+    let likely = if has_bf16 { FloatType::Bf16 } else { FloatType::F16 };
     let fp4 = unclaimed.iter().filter(|stored| [MXFP4, NVFP4].contains(&stored.entry.dtype));
     let fp4: Vec<_> =
         fp4.map(|at| (at.entry.name.clone(), at.entry.shape.clone(), at.part())).collect();
@@ -36,7 +64,10 @@ pub fn recognize(shards: &[Shard], mut unclaimed: Unclaimed) -> Result<Recognize
     for (name, shape, blocks) in fp4 {
         let scheme = if blocks.dtype == NVFP4 { Scheme::Nvfp4 } else { Scheme::Mxfp4 };
         let (mut parts, mut stacking) = (vec![blocks], Stacking::Tall);
-        let scale = global_scale_name(&name).filter(|_| scheme.has_global_scale());
+        let recorded = sources.get(&*name).copied();
+        // Beside a recorded weight, a tensor of this name is the model's own, as in Gemma 4 and BitNet.
+        let module = name.strip_suffix(".weight").filter(|_| recorded.is_none());
+        let scale = module.filter(|_| scheme.has_global_scale()).map(|at| format!("{at}.scale"));
         if let Some(found) = scale.as_ref().and_then(|scale| unclaimed.get(scale)) {
             let Entry { name: scale, dtype, shape: scales, .. } = &found.entry;
             stacking = match (*dtype, &**scales, &*shape) {
@@ -53,7 +84,7 @@ pub fn recognize(shards: &[Shard], mut unclaimed: Unclaimed) -> Result<Recognize
         }
         let encoding = Encoding {
             scheme,
-            original,
+            original: recorded.unwrap_or(likely),
             convention: Convention::Gguf,
             scale_rule: None,
             stacking,

@@ -260,6 +260,14 @@ fn fit(
             _ => Some(Stacking::Tall),
         };
         if let Some(stacking) = stacking {
+            // The two FP6 formats have the same names, types and shapes.
+            if scheme.element_bits() == 6 && !declared.is_quantized {
+                return Err(
+                    "it is FP6, and nothing says whether E2M3 or E3M2; open the folder that \
+                            has its config, or the file that has mxcast's metadata"
+                        .to_owned(),
+                );
+            }
             encoding.stacking = stacking;
             if encoding.is_transposed() {
                 shape.swap(1, 2);

@@ -10,6 +10,7 @@ use super::job::{Job, Measured};
 use super::noise::{Noise, overflow_as};
 use super::pieces::pieces_of_unit;
 use super::plan::{Action, Step};
+use super::unscaled;
 use super::workers::batches;
 use crate::Tensor;
 use crate::convention::ggml;
@@ -46,7 +47,9 @@ impl Task<'_> {
     /// Names the scale that the piece shares with others, if it does: by group, unit and row.
     fn shared_scale(&self) -> Option<(usize, usize, usize)> {
         let scheme = self.encoding.scheme;
-        if scheme.has_global_scale() {
+        if self.encoding.is_gguf() {
+            return None;
+        } else if scheme.has_global_scale() {
             // Engines join an expert's projections, as they do a dense model's.
             let joined = match &self.encoding.stacking {
                 Stacking::Experts(experts) => experts.projections.len(),
@@ -238,14 +241,10 @@ impl Job<'_> {
     }
 
     fn write_blocks(&self, task: &Task<'_>, matrices: &[Quantized]) -> Result<()> {
-        let (&Task { index, encoding, units, unit, piece, .. }, mut blocks) = (task, Vec::new());
+        let (&Task { index, encoding, units, .. }, mut blocks) = (task, Vec::new());
         matrices.iter().try_for_each(|matrix| ggml::pack(matrix, &mut blocks))?;
         let runs = ggml::runs(encoding.scheme, task.in_stack(), units.cols);
-        self.write(index, ggml::BLOCKS, runs, &blocks)?;
-        if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
-            self.write(index, ggml::GLOBAL_SCALES, Runs::one(4 * unit as u64, 4), global)?;
-        }
-        Ok(())
+        self.write(index, ggml::BLOCKS, runs, &blocks)
     }
 
     fn encode_matrix<T: Float>(
@@ -257,11 +256,15 @@ impl Job<'_> {
         importance: Option<&[f32]>,
     ) -> Result<Quantized> {
         let (scheme, rows) = (encoding.scheme, values.len() / cols);
+        let (rule, backend) = (encoding.scale_rule.expect("a plan has one"), &self.workers.backend);
         let recipe = match (shared, scheme) {
+            (None, Scheme::Nvfp4) => {
+                return unscaled::quantize(values, (rows, cols), rule, importance, backend);
+            }
             // Part of a row is quantized as a matrix that has the row's scale.
             (Some(_), Scheme::Fp8Row) => Recipe::new(Scheme::Fp8Tensor),
             (Some(_), Scheme::Fp8E5m2Row) => Recipe::new(Scheme::Fp8E5m2Tensor),
-            _ => Recipe::new(scheme).scale_rule(encoding.scale_rule.expect("a plan has one")),
+            _ => Recipe::new(scheme).scale_rule(rule),
         };
         match shared {
             // What shares an FP8 scale is one block, and all of it takes the NaN scale and zero codes.
@@ -272,7 +275,7 @@ impl Job<'_> {
             }
             _ => {
                 let recipe = shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax));
-                self.workers.backend.quantize(&recipe, values, (rows, cols), importance)
+                backend.quantize(&recipe, values, (rows, cols), importance)
             }
         }
     }

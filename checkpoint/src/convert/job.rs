@@ -2,14 +2,15 @@
 
 use std::ops::AddAssign;
 
-use mxcast::Value;
+use mxcast::{Format, Scheme, Value};
 
 use super::draft::{Writer, chunks};
 use super::noise::Noise;
 use super::pieces::pieces;
 use super::plan::{Action, Plan};
 use super::workers::{Workers, batches};
-use crate::error::Result;
+use crate::convention::Located;
+use crate::error::{Result, ensure};
 use crate::float::{FloatType, with_float};
 use crate::form::{CODES, rows_and_cols};
 use crate::observer::{Observer, warning};
@@ -28,7 +29,7 @@ pub struct Job<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Measured {
     pub noise: Noise,
-    /// NaN and Inf that were quantized, or values that were decoded to Inf.
+    /// NaN and Inf that were quantized.
     pub non_finite: usize,
     /// These two are measured where there are statistics. The second is the sum of magnitudes.
     pub effect: f64,
@@ -54,10 +55,9 @@ impl Job<'_> {
         };
         let bytes = |&index: &usize| steps[index].source.bytes();
 
-        let mut totals = self.quantize(&order)?;
+        let totals = self.quantize(&order)?;
         self.write_input_scales()?;
-        batches(&those_that(Action::Decode), bytes)
-            .try_for_each(|some| self.decode(some, &mut totals))?;
+        batches(&those_that(Action::Decode), bytes).try_for_each(|some| self.decode(some))?;
         batches(&those_that(Action::Copy), bytes).try_for_each(|some| self.copy(some))?;
         self.warn_of_non_finite(&totals);
         Ok(totals)
@@ -91,31 +91,45 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn decode(&self, batch: &[usize], totals: &mut [Measured]) -> Result<()> {
+    fn decode(&self, batch: &[usize]) -> Result<()> {
         let tasks = batch.iter().flat_map(|&index| {
             let tensor = self.plan.steps[index].source;
             let is_transposed = tensor.form.encoding().is_some_and(|from| from.is_transposed());
             pieces(rows_and_cols(&tensor.shape), tensor.form.scheme(), is_transposed)
                 .map(move |piece| (index, piece))
         });
-        let infinities = self.workers.map(tasks, |(index, piece)| {
+        let decoded = self.workers.map(tasks, |(index, piece)| {
             let float = self.plan.steps[index].form.float().expect("it is decoded to a float type");
-            Ok((index, with_float!(float, self.decode_piece(index, piece, float))?))
-        })?;
-        infinities.into_iter().for_each(|(index, count)| totals[index].non_finite += count);
+            with_float!(float, self.decode_piece(index, piece, float))
+        });
+        decoded.map(drop)
+    }
+
+    fn decode_piece<T: Value>(&self, index: usize, piece: Rect, float: FloatType) -> Result<()> {
+        let (source, tensor) = (self.plan.source, self.plan.steps[index].source);
+        let values = source.read_values::<T>(tensor, piece, &self.workers.backend)?;
+        let bytes = bytemuck::cast_slice(&values);
+        let infinities = float.count_infinities(bytes);
+        ensure!(
+            infinities == 0 || infinities == self.stored_infinities(tensor, piece)?,
+            Overflow,
+            "tensor {} of {} has values too large for {float}",
+            tensor.name,
+            source.file_of(tensor).display()
+        );
+        let runs = piece.runs(rows_and_cols(&tensor.shape).1, size_of::<T>());
+        self.write(index, CODES, runs, bytes)?;
+        self.observer.advance(tensor.bytes_of_elements(piece.elements()));
         Ok(())
     }
 
-    fn decode_piece<T: Value>(&self, index: usize, piece: Rect, float: FloatType) -> Result<usize> {
-        let tensor = self.plan.steps[index].source;
-        let values = self.plan.source.read_values::<T>(tensor, piece, &self.workers.backend)?;
-        let (runs, bytes) = (
-            piece.runs(rows_and_cols(&tensor.shape).1, size_of::<T>()),
-            bytemuck::cast_slice(&values),
-        );
-        self.write(index, CODES, runs, bytes)?;
-        self.observer.advance(tensor.bytes_of_elements(piece.elements()));
-        Ok(float.count_infinities(bytes))
+    /// Of the elements' formats only E5M2 has Inf, which another tool may have stored.
+    fn stored_infinities(&self, tensor: &Located, piece: Rect) -> Result<usize> {
+        if tensor.form.scheme().and_then(Scheme::element_format) != Some(Format::E5m2) {
+            return Ok(0);
+        }
+        let wide = self.plan.source.read_f32(tensor, piece, &self.workers.backend)?;
+        Ok(FloatType::F32.count_infinities(bytemuck::cast_slice(&wide)))
     }
 
     fn copy(&self, batch: &[usize]) -> Result<()> {
@@ -134,21 +148,14 @@ impl Job<'_> {
 
     fn warn_of_non_finite(&self, totals: &[Measured]) {
         for (step, total) in self.plan.steps.iter().zip(totals) {
-            let (name, values) = (&step.source.name, count(total.non_finite, "value"));
-            match step.action {
-                _ if total.non_finite == 0 => {}
-                Action::Decode => warning!(
+            if total.non_finite > 0 {
+                warning!(
                     self.observer,
                     NonFinite,
-                    "tensor {name} has {values} too large for {}, now Inf",
-                    step.form
-                ),
-                _ => warning!(
-                    self.observer,
-                    NonFinite,
-                    "tensor {name} has NaN or Inf in {}, whose blocks will decode to NaN",
+                    "tensor {} has NaN or Inf in {}, whose blocks will decode to NaN",
+                    step.source.name,
                     count(total.non_finite, "element")
-                ),
+                );
             }
         }
     }

@@ -14,6 +14,7 @@ mod options;
 mod pieces;
 mod plan;
 mod quantize;
+mod unscaled;
 mod workers;
 
 pub use self::backend::Backend;

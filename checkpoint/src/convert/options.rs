@@ -1,29 +1,47 @@
 //! What the caller decides about quantizing a checkpoint.
 
-use mxcast::{Format, Recipe, ScaleRule, Scheme};
+use std::str::FromStr;
+use std::sync::Arc;
 
-use crate::Calibration;
+use mxcast::{Recipe, ScaleRule, Scheme, UnknownName};
+
+use super::Workers;
 use crate::error::Result;
 use crate::form::Encoding;
+use crate::{Calibration, Engine};
 
 /// How one tensor is quantized.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TensorRecipe {
     scheme: Scheme,
     scale_rule: ScaleRule,
+    /// Whether the file's format is to choose NVFP4's convention.
+    is_family: bool,
 }
 
 impl TensorRecipe {
     /// A scheme, with the scale rule that gives it the least error.
     ///
-    /// Safetensors files hold NVFP4 in the convention of compressed-tensors, whose names they use. So
-    /// any NVFP4 stands for [`Scheme::Nvfp4CompressedTensors`] here. A plan for a GGUF file, whose
-    /// global scales multiply, makes that [`Scheme::Nvfp4`].
+    /// [`Scheme::Nvfp4`] stands for the family here, as the bare name `nvfp4` does: safetensors gets
+    /// [`Scheme::Nvfp4CompressedTensors`], and GGUF no global scale. Any other scheme is honoured or
+    /// refused. For torchao's own convention, parse `nvfp4_torchao`.
     pub fn new(scheme: Scheme) -> Self {
-        let scheme =
-            if scheme.has_global_scale() { Scheme::Nvfp4CompressedTensors } else { scheme };
-        let has_one_rule = scheme.scale_format() == Format::F32;
-        Self { scheme, scale_rule: if has_one_rule { ScaleRule::Amax } else { ScaleRule::Search } }
+        match scheme {
+            Scheme::Nvfp4 => {
+                Self { is_family: true, ..Self::exactly(Scheme::Nvfp4CompressedTensors) }
+            }
+            _ => Self::exactly(scheme),
+        }
+    }
+
+    pub(crate) fn exactly(scheme: Scheme) -> Self {
+        let has_search = Recipe::new(scheme).scale_rule(ScaleRule::Search).layout(0, 0).is_ok();
+        let scale_rule = if has_search { ScaleRule::Search } else { ScaleRule::Amax };
+        Self { scheme, scale_rule, is_family: false }
+    }
+
+    pub(crate) fn is_family(&self) -> bool {
+        self.is_family
     }
 
     /// The same with another scale rule.
@@ -48,8 +66,17 @@ impl TensorRecipe {
 
 impl From<&Encoding> for TensorRecipe {
     fn from(encoding: &Encoding) -> Self {
-        let scale_rule = encoding.scale_rule.unwrap_or(Self::new(encoding.scheme).scale_rule);
-        Self { scheme: encoding.scheme, scale_rule }
+        let scale_rule = encoding.scale_rule.unwrap_or(Self::exactly(encoding.scheme).scale_rule);
+        Self { scheme: encoding.scheme, scale_rule, is_family: false }
+    }
+}
+
+impl FromStr for TensorRecipe {
+    type Err = UnknownName;
+
+    /// A scheme's name, with its usual scale rule.
+    fn from_str(text: &str) -> Result<Self, UnknownName> {
+        text.parse().map(if Scheme::names_family(text) { Self::new } else { Self::exactly })
     }
 }
 
@@ -102,6 +129,8 @@ pub struct QuantizeOptions {
     pub(super) if_quantized: IfQuantized,
     pub(super) allows_non_finite: bool,
     pub(super) calibration: Option<Calibration>,
+    pub(super) engines: Option<Vec<Engine>>,
+    pub(super) workers: Arc<Workers>,
 }
 
 impl QuantizeOptions {
@@ -117,6 +146,20 @@ impl QuantizeOptions {
     #[must_use]
     pub fn calibration(self, calibration: &Calibration) -> Self {
         Self { calibration: Some(calibration.clone()), ..self }
+    }
+
+    /// Names the engines that the model is for. Planning fails unless each of them will run it, and says
+    /// nothing of the others. By default, it fails only if an engine would run the model wrongly.
+    #[must_use]
+    pub fn engines(self, engines: &[Engine]) -> Self {
+        Self { engines: Some(engines.to_vec()), ..self }
+    }
+
+    /// Sets the threads that read weights during planning, and what cancels them. By default there is
+    /// one for each core.
+    #[must_use]
+    pub fn workers(self, workers: Workers) -> Self {
+        Self { workers: Arc::new(workers), ..self }
     }
 
     /// Sets what happens if the checkpoint is already quantized.

@@ -84,7 +84,7 @@ pub struct Plan<'a> {
     /// The groups of steps that a budget may move to FP8.
     pub(super) movable: Vec<Vec<usize>>,
     draft: Draft,
-    left_out: Vec<PathBuf>,
+    side_files: SideFiles,
 }
 
 impl<'a> Plan<'a> {
@@ -107,7 +107,7 @@ impl<'a> Plan<'a> {
             calibration: None,
             movable: Vec::new(),
             draft,
-            left_out: side_files.left_out,
+            side_files,
         })
     }
 
@@ -140,9 +140,16 @@ impl<'a> Plan<'a> {
         self.draft.files().map(|(_, bytes)| bytes).sum()
     }
 
-    /// The files of a model's folder that are not carried over, such as its weights in other formats.
+    /// The files of a model's folder that are copied as they are: those that loaders read, READMEs and
+    /// licences.
+    pub fn files_copied(&self) -> &[PathBuf] {
+        &self.side_files.carried
+    }
+
+    /// The others, such as its weights in other formats or a trainer's logs. A name that ends in a slash
+    /// is that of a whole subfolder.
     pub fn files_left_out(&self) -> &[PathBuf] {
-        &self.left_out
+        &self.side_files.left_out
     }
 
     /// Makes the checks of [`Plan::write`] on the output's path, and writes nothing.
@@ -163,7 +170,7 @@ impl<'a> Plan<'a> {
     ///
     /// # Errors
     /// Those of [`Plan::check_output`], and if reading or writing fails, a weight is NaN or Inf and
-    /// that is not allowed, the calibration is of other weights, an input changes meanwhile, or the
+    /// that is not allowed, a decoded value overflows its type, the calibration is of other weights, an input changes meanwhile, or the
     /// workers are cancelled.
     pub fn write(
         &self,
@@ -185,15 +192,18 @@ impl<'a> Plan<'a> {
 
     fn target(&self, path: &Path, existing: Existing, observer: &dyn Observer) -> Result<Target> {
         let source = self.source;
-        let mut inputs: Vec<_> = source.shard_paths().collect();
+        let shards: Vec<_> = source.shard_paths().collect();
+        let mut inputs = shards.clone();
         inputs.extend(self.calibration.as_ref().map(|file| file.path().to_owned()));
         if source.folder.is_none() {
-            return Target::file(path, &inputs, existing);
+            return Ok(Target::file(path, &inputs, existing)?.made_from(shards));
         }
         let names: Vec<_> = self.draft.files().map(|(name, _)| name.to_owned()).collect();
         inputs.extend(names.iter().map(|name| source.path.join(name)));
         inputs.push(source.path.clone());
-        Target::folder(path, names, &inputs, existing, |names| stale_weights(path, names), observer)
+        let stale = |names: &_| stale_weights(path, names);
+        let target = Target::folder(path, names, &inputs, existing, stale, observer)?;
+        Ok(target.made_from(vec![source.path.clone()]))
     }
 }
 

@@ -8,12 +8,13 @@ use super::calibrated::{add_input_scales, add_statistics};
 use super::dequantize::decoding_steps;
 use super::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
 use super::plan::{Action, Plan, Step};
+use super::unscaled;
 use crate::checkpoint::{Checkpoint, Tensor};
 use crate::convention::Located;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
 use crate::model::{
-    CONFIG, Config, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp,
+    CONFIG, Config, Engine, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp,
 };
 use crate::observer::{Observer, warning};
 use crate::prose::list;
@@ -22,12 +23,14 @@ impl<'a> Plan<'a> {
     /// Plans to quantize a checkpoint, asking `choose` what is wanted for each tensor.
     ///
     /// In a model, tensors that engines need plain are kept, and the config gets what they need to
-    /// load the rest. So it is with a GGUF file and llama.cpp. `observer` hears of each engine that will refuse the result.
+    /// load the rest. So it is with a GGUF file and llama.cpp. `observer` hears of each engine that will
+    /// refuse the result. Only headers are read, but for a GGUF file's weights that are meant for NVFP4:
+    /// one that is too small or too large for it gets MXFP4.
     ///
     /// # Errors
     /// If nothing would be quantized, the checkpoint is quantized already and the options do not
-    /// allow that, a model has no config, the output cannot describe what is asked for, or the
-    /// calibration is another model's.
+    /// allow that, a model has no config, the output cannot describe what is asked for, the
+    /// calibration is another model's, or an [engine](QuantizeOptions::engines) would not be served.
     pub fn quantize(
         source: &'a Checkpoint,
         options: &QuantizeOptions,
@@ -67,17 +70,17 @@ impl<'a> Plan<'a> {
                 add_input_scales(file, &model, &places, &mut steps)?;
             }
             let quantization = model.quantization_config(&side_files.matrices);
-            let verdicts = model.judge(observer);
+            let verdicts = model.judge(options.engines.as_deref(), observer)?;
             warn_if_much_is_kept(&model.weights, observer);
             let movable = movable(model.units_of_choice(), &model.weights, &places);
             (Some(config.with_quantization(Some(&quantization))?), verdicts, movable)
         } else {
             weights.iter_mut().for_each(keep_tiles_within_matrices);
-            let select = |metadata| llama_cpp::select(source, metadata, &mut weights, observer);
-            let verdict = source.gguf.as_ref().map(select);
+            let verdict = source.is_gguf().then(|| llama_cpp::select(&mut weights));
             apply(source, &weights, &[], &places, &mut steps)?;
             add_statistics(&mut steps)?;
             if source.is_gguf() {
+                unscaled::move_out_of_range(source, &mut steps, &options.workers, observer)?;
                 warn_if_much_is_kept(&weights, observer);
             }
             let alone = (0..weights.len()).map(|index| vec![index]).collect();
@@ -98,10 +101,29 @@ fn check_request<'a>(
     options: &QuantizeOptions,
 ) -> Result<Option<&'a Config>> {
     let activations = options.activations;
-    let mut schemes = choices.iter().filter_map(|choice| match choice {
-        Choice::Linear(recipe) | Choice::Matrix(recipe) => Some(recipe.scheme()),
+    let mut recipes = choices.iter().filter_map(|choice| match choice {
+        Choice::Linear(recipe) | Choice::Matrix(recipe) => Some(recipe),
         Choice::Keep => None,
     });
+    let mut schemes = recipes.clone().map(TensorRecipe::scheme);
+    ensure!(
+        schemes.clone().all(|scheme| scheme != Scheme::Nvfp4TransformerEngine),
+        InvalidRequest,
+        "no checkpoint format has Transformer Engine's convention: use nvfp4"
+    );
+    for &engine in options.engines.iter().flatten() {
+        let (is_read, what) = match engine {
+            Engine::Mxcast => continue,
+            Engine::LlamaCpp => (source.is_gguf(), "a GGUF file"),
+            _ => (source.is_model(), "a model's folder"),
+        };
+        let path = source.path.display();
+        ensure!(
+            is_read,
+            InvalidRequest,
+            "for {engine} the input must be {what}, and {path} is not"
+        );
+    }
     if source.is_gguf() {
         ensure!(
             activations != Activations::Static,
@@ -113,7 +135,7 @@ fn check_request<'a>(
             InvalidRequest,
             "NaN and Inf cannot be allowed in a GGUF file, whose FP4 has no NaN"
         );
-        return schemes.try_for_each(llama_cpp::check_storable).map(|()| None);
+        return recipes.try_for_each(llama_cpp::check_storable).map(|()| None);
     }
     let Some(Folder { path, config, .. }) = &source.folder else {
         ensure!(
@@ -238,7 +260,6 @@ fn apply(
             let (scheme, convention) = match (source.is_gguf(), recipe.scheme()) {
                 (true, Scheme::Nvfp4CompressedTensors) => (Scheme::Nvfp4, Convention::Gguf),
                 (true, scheme) => (scheme, Convention::Gguf),
-                (false, Scheme::Nvfp4) => (Scheme::Nvfp4CompressedTensors, Convention::Mxcast),
                 (false, scheme) => (scheme, Convention::Mxcast),
             };
             let encoding = Encoding {

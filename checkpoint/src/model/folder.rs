@@ -15,7 +15,7 @@ pub const SAFETENSORS: &str = ".safetensors";
 const INDEX_ENDING: &str = ".safetensors.index.json";
 pub const PYTORCH_ENDINGS: [&str; 4] = [".bin", ".pt", ".pth", ".ckpt"];
 /// What transformers and diffusers call a model's weights.
-pub const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
+const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
 /// Marks a diffusers pipeline, which has a model in each of several subfolders.
 const PIPELINE: &str = "model_index.json";
 
@@ -48,7 +48,11 @@ impl Folder {
         if names.contains(&PIPELINE) && !names.contains(&CONFIG) {
             refuse_pipeline(store, path, &entries)?;
         }
+        let is_read_here = |name: &&&str| **name == CONFIG || name.contains(".safetensors.index.");
+        let check_within = |name: &str| store.check_within(path, name.as_ref());
+        names.iter().filter(is_read_here).try_for_each(|name| check_within(name))?;
         let (index, shards) = find_weights(store, path, &names, observer)?;
+        shards.iter().try_for_each(|name| check_within(name))?;
         if let Some(index) = &index {
             for shard in shards.iter().map(|name| path.join(name)) {
                 let is_missing = store

@@ -1,24 +1,24 @@
 //! The config of a model that was quantized in memory, where no choice is left to make.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Config, Kept, Model, Weight, check_describable, fused};
+use super::quantization_config::for_mxcast_alone;
+use super::{Config, Engine, Kept, Model, Weight, check_describable, fused};
 use crate::convert::{Activations, Choice, TensorRecipe};
+use crate::error::{Result, ensure};
 use crate::form::Stacking;
 use crate::held::Held;
 use crate::observer::{Observer, warning};
-
-/// The `quant_method` of a model that compressed-tensors cannot describe. The record in its files does.
-pub const OWN_METHOD: &str = "mxcast";
 
 /// The `quantization_config` for tensors in the order of their names, and how each is to be stacked.
 pub fn describe_held(
     config: &Config,
     tensors: &[Held<'_>],
+    engines: Option<&[Engine]>,
     observer: &dyn Observer,
-) -> (Option<Value>, Vec<Stacking>) {
+) -> Result<(Option<Value>, Vec<Stacking>)> {
     let weights = tensors.iter().map(|tensor| {
-        let recipe = tensor.scheme().map(TensorRecipe::new);
+        let recipe = tensor.scheme().map(TensorRecipe::exactly);
         Weight {
             name: &tensor.name,
             shape: &tensor.shape,
@@ -33,25 +33,28 @@ pub fn describe_held(
         let (name, scheme) = (&tensor.name, tensor.scheme()?);
         match weight.decision {
             Err(reason) => Some(format!("engines need {name} plain ({reason})")),
-            Ok(recipe)
-                if recipe.scheme() == scheme
-                    && check_describable(scheme, Activations::None).is_ok() =>
-            {
-                None
-            }
+            Ok(_) if check_describable(scheme, Activations::None).is_ok() => None,
             Ok(_) => Some(format!("compressed-tensors cannot describe the {scheme} of {name}")),
         }
     });
     let quantization = if let Some(obstacle) = obstacle {
-        warning!(observer, EngineRefuses, "only mxcast will load this model: {obstacle}");
-        Some(json!({"quant_method": OWN_METHOD}))
+        let refusal = format!("only mxcast will load this model: {obstacle}");
+        match engines {
+            Some(engines) => ensure!(
+                engines.iter().all(|&each| each == Engine::Mxcast),
+                EngineUnserved,
+                "{refusal}"
+            ),
+            None => warning!(observer, EngineRefuses, "{refusal}"),
+        }
+        Some(for_mxcast_alone())
     } else if model.quantized().next().is_some() {
-        model.judge(observer);
+        model.judge(engines, observer)?;
         Some(model.quantization_config(&[]))
     } else {
         None
     };
-    (quantization, model.weights.into_iter().map(|weight| weight.stacking).collect())
+    Ok((quantization, model.weights.into_iter().map(|weight| weight.stacking).collect()))
 }
 
 /// The groups of linear layers that engines join, and so must share a global scale.

@@ -45,7 +45,7 @@ pub enum Kept {
     NotSelected,
     /// It is quantized already.
     AlreadyQuantized,
-    /// In a GGUF file, llama.cpp is not known to run its layer in the scheme that was chosen.
+    /// In a GGUF file, llama.cpp is not known to run its layer quantized.
     NotInLlamaCpp,
 }
 
@@ -70,7 +70,7 @@ impl fmt::Display for Kept {
             Self::Empty => "empty",
             Self::NotSelected => "left out on request",
             Self::AlreadyQuantized => "already quantized",
-            Self::NotInLlamaCpp => "llama.cpp is not known to run it in this scheme",
+            Self::NotInLlamaCpp => "llama.cpp is not known to run it quantized",
         })
     }
 }

@@ -7,22 +7,24 @@ use mxcast::Scheme;
 
 use super::{Engine, Kept, Verdict, Weight, is_number};
 use crate::FloatType;
-use crate::checkpoint::Checkpoint;
 use crate::container::gguf::Metadata;
 use crate::convention::ggml;
-use crate::convert::{Activations, Choice};
+use crate::convert::{Activations, Choice, TensorRecipe};
 use crate::error::{Result, ensure};
-use crate::form::{Form, Stacking};
-use crate::observer::{Observer, warning};
+use crate::form::Form;
 
-/// The layers of a block for which llama.cpp loads a global scale.
-const SCALED: [&str; 20] = [
+/// The layers of a block that llama.cpp uses in matrix products alone, which take any of its types.
+const LINEAR: [&str; 24] = [
     "attn_q",
     "attn_k",
     "attn_v",
     "attn_qkv",
     "attn_output",
     "attn_gate",
+    "attn_q_a",
+    "attn_q_b",
+    "attn_kv_a_mqa",
+    "attn_kv_b",
     "ffn_gate",
     "ffn_up",
     "ffn_down",
@@ -38,34 +40,6 @@ const SCALED: [&str; 20] = [
     "ssm_alpha",
     "ssm_beta",
 ];
-/// Latent attention's linear layers, for which it does not.
-const UNSCALED: [&str; 4] = ["attn_q_a", "attn_q_b", "attn_kv_a_mqa", "attn_kv_b"];
-/// Architectures whose graphs pass over the global scale that was loaded, and how those layers' names
-/// start.
-const IGNORING: [(&str, &[&str]); 9] = [
-    ("bailingmoe3", &["attn_", "ssm_beta"]),
-    ("clef", &["attn_", "ffn_"]),
-    ("glm5-next", &["attn_output", "ssm_beta"]),
-    ("graniteswitch", &["attn_qkv"]),
-    ("hy_v4", &["attn_gate"]),
-    ("kimi-k3", KIMI),
-    ("kimi-k31", KIMI),
-    ("kimi-linear", &["attn_", "ssm_beta"]),
-    ("minimax-01", &["attn_gate"]),
-];
-const KIMI: &[&str] = &[
-    "attn_",
-    "ssm_beta",
-    "ffn_gate.",
-    "ffn_up.",
-    "ffn_down.",
-    "ffn_gate_shexp",
-    "ffn_up_shexp",
-    "ffn_down_shexp",
-];
-/// The architectures that build 9222 is known to run in NVFP4. Later sources apply a global scale in
-/// every product, and that build only where an architecture's graph asks for it.
-const RUN_BY_OLDER: [&str; 3] = ["llama", "qwen3", "qwen3moe"];
 
 const FILE_TYPE: &str = "general.file_type";
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
@@ -74,48 +48,31 @@ const EXTRA: &str = "general.tensor_extra.";
 const EXTRA_NAMES: &str = "general.tensor_extra.name";
 const EXTRA_A4: &str = "general.tensor_extra.prec_a4";
 
-pub fn check_storable(scheme: Scheme) -> Result<()> {
+pub fn check_storable(recipe: &TensorRecipe) -> Result<()> {
     ensure!(
-        scheme == Scheme::Mxfp4 || scheme.has_global_scale(),
+        recipe.scheme() == Scheme::Mxfp4 || recipe.is_family(),
         InvalidRequest,
-        "a GGUF file takes nvfp4 and mxfp4, not {scheme}"
+        "a GGUF file takes nvfp4, which gets no global scale there, and mxfp4, not {}",
+        recipe.scheme()
     );
     Ok(())
 }
 
 /// Narrows the decisions that a lone file would get.
-pub fn select(
-    source: &Checkpoint,
-    metadata: &Metadata,
-    weights: &mut [Weight<'_>],
-    observer: &dyn Observer,
-) -> Verdict {
-    let architecture = metadata.string("general.architecture").unwrap_or("unnamed");
+pub fn select(weights: &mut [Weight<'_>]) -> Verdict {
     for weight in weights.iter_mut() {
         let is_asked_for = matches!(weight.choice, Choice::Matrix(_));
         let role = role(weight.name).filter(|&role| !is_asked_for || !is_table(role));
         weight.decision = role.map_or(weight.decision, Err);
         let Some(scheme) = weight.scheme() else { continue };
         let cols = weight.shape[weight.shape.len() - 1];
-        if !is_run(source, architecture, weight, scheme) {
+        if !is_run(weight) {
             weight.decision = Err(Kept::NotInLlamaCpp);
         } else if !cols.is_multiple_of(ggml::dtype_of(scheme).block().0) {
             weight.decision = Err(Kept::Ragged);
-        } else if scheme.has_global_scale() && weight.shape.len() == 3 {
-            weight.stacking = Stacking::Scaled;
         }
     }
-    let mut schemes = weights.iter().filter_map(Weight::scheme);
-    let is_misread =
-        !RUN_BY_OLDER.contains(&architecture) && schemes.any(|scheme| scheme.has_global_scale());
-    let refusal = is_misread.then(|| {
-        format!(
-            "the architecture {architecture} needs a recent llama.cpp: build 9222 ignores NVFP4's \
-             global scales in most architectures, and then writes nonsense; mxfp4 runs in any"
-        )
-    });
-    refusal.iter().for_each(|reason| warning!(observer, EngineRefuses, "{reason}"));
-    Verdict::new(Engine::LlamaCpp, refusal)
+    Verdict::runs(Engine::LlamaCpp)
 }
 
 fn is_table(role: Kept) -> bool {
@@ -134,26 +91,14 @@ fn role(name: &str) -> Option<Kept> {
     }
 }
 
-fn is_run(source: &Checkpoint, architecture: &str, weight: &Weight<'_>, scheme: Scheme) -> bool {
-    let words: Vec<_> = weight.name.split('.').collect();
-    let (block, layer) = match words[..] {
-        ["blk", block, layer, "weight"] if is_number(block) => (block, layer),
-        _ => return role(weight.name).is_some() && !scheme.has_global_scale(),
-    };
-    if weight.shape.len() != if layer.ends_with("_exps") { 3 } else { 2 } {
-        return false;
-    } else if !scheme.has_global_scale() {
-        return SCALED.contains(&layer) || UNSCALED.contains(&layer);
+fn is_run(weight: &Weight<'_>) -> bool {
+    match weight.name.split('.').collect::<Vec<_>>()[..] {
+        ["blk", block, layer, "weight"] if is_number(block) => {
+            LINEAR.contains(&layer)
+                && weight.shape.len() == if layer.ends_with("_exps") { 3 } else { 2 }
+        }
+        _ => role(weight.name).is_some(),
     }
-    let has = |rest: &str| source.find(&format!("blk.{block}.{rest}")).is_some();
-    // Gemma 4 and BitNet have scales of their own under this name.
-    let is_name_taken = has(&format!("{layer}.scale"));
-    // Latent attention multiplies by its query weights directly.
-    let is_latent = layer == "attn_q" && has("attn_kv_a_mqa.weight");
-    let mut starts =
-        IGNORING.iter().filter(|(name, _)| *name == architecture).flat_map(|row| row.1);
-    let is_ignored = starts.any(|start| format!("{layer}.").starts_with(start));
-    SCALED.contains(&layer) && !is_name_taken && !is_latent && !is_ignored
 }
 
 /// The metadata of a file that is to hold these tensors, each with its number of elements.
@@ -173,6 +118,7 @@ pub fn metadata_for<'a>(
     if let Some((Some(number), _)) = main {
         metadata.set_u32(FILE_TYPE, number);
     }
+    ggml::record_sources(&mut metadata, tensors.clone().map(|(name, _, form)| (name, form)));
 
     let quantized = tensors.filter(|(.., form)| form.scheme().is_some());
     let quantized: Vec<_> = quantized.map(|(name, ..)| name).collect();

@@ -2,6 +2,7 @@
 
 mod architectures;
 mod config;
+mod engines;
 mod experts;
 mod folder;
 mod fused;
@@ -15,17 +16,19 @@ mod patterns;
 mod quantization_config;
 mod selection;
 mod side_files;
+mod side_names;
 mod verdicts;
 
 pub use self::config::Config;
+pub use self::engines::{Engine, Verdict};
 pub use self::folder::{Folder, is_hidden};
-pub use self::held::{OWN_METHOD, describe_held, fused_groups};
+pub use self::held::{describe_held, fused_groups};
 pub use self::index::{Index, IndexHead, stays_inside};
 pub use self::kept::Kept;
 pub use self::quantization_config::check_describable;
 pub use self::selection::{Model, Weight};
-pub use self::side_files::{SideFiles, side_files};
-pub use self::verdicts::{Engine, Verdict};
+pub use self::side_files::SideFiles;
+pub use self::side_names::is_notice;
 
 pub const CONFIG: &str = "config.json";
 const MODELOPT_CONFIG: &str = "hf_quant_config.json";

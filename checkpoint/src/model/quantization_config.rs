@@ -35,6 +35,14 @@ fn description(scheme: Scheme) -> Option<(&'static str, Value, Value)> {
     })
 }
 
+/// The config of a model that compressed-tensors cannot describe; the record in its files does. Engines
+/// pass over a `quant_method` that they do not know and run on random weights, but each of them refuses
+/// a type of weights that it does not know.
+pub fn for_mxcast_alone() -> Value {
+    let group = json!({"targets": ["Linear"], "weights": {"type": "only mxcast loads this model"}});
+    json!({"quant_method": "compressed-tensors", "format": "mxcast", "config_groups": {"group_0": group}})
+}
+
 pub fn check_describable(scheme: Scheme, activations: Activations) -> Result<()> {
     ensure!(
         activations != Activations::Dynamic || !scheme.has_global_scale(),
@@ -45,7 +53,7 @@ pub fn check_describable(scheme: Scheme, activations: Activations) -> Result<()>
         description(scheme).is_some(),
         InvalidRequest,
         "compressed-tensors cannot describe {scheme}; a model folder takes mxfp4, mxfp6_e2m3, \
-         mxfp8_e4m3, nvfp4, fp8_tensor, fp8_row and fp8_128x128"
+         mxfp8_e4m3, nvfp4 in its own convention, fp8_tensor, fp8_row and fp8_128x128"
     );
     Ok(())
 }
@@ -99,6 +107,11 @@ impl Model<'_> {
         });
         if self.is_decoded_on_loading() {
             config["dequantize"] = true.into();
+        }
+        // transformers goes on with random or misread weights where it cannot load these. It checks this
+        // member before it reads any, and shows its text. vLLM and SGLang never look at it.
+        if let Some(reason) = self.misread_by_transformers() {
+            config["quantization_status"] = format!("not for transformers: {reason}").into();
         }
         config
     }

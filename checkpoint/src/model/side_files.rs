@@ -1,37 +1,29 @@
-//! The files of a model other than its weights and its config. All are carried over, but for other
-//! copies of the same weights, and what only training uses.
+//! The files of a model other than its weights and its config. A model's folder is often a trainer's
+//! too, with its data and logs, so a file is carried over only if something is known to need it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::folder::{PYTORCH_ENDINGS, SAFETENSORS, STEMS};
-use super::{CONFIG, Config, Folder, MODELOPT_CONFIG, is_hidden};
+use super::folder::{PYTORCH_ENDINGS, SAFETENSORS};
+use super::side_names::{self, LISTS_OF_PARTS, READ_FOLDERS, TOKENIZER_CONFIG, is_named_in};
+use super::{CONFIG, Config, Folder, is_hidden};
 use crate::checkpoint::Checkpoint;
 use crate::container::Header;
 use crate::error::Result;
-use crate::store::{Node, Store, read_text};
+use crate::store::{Node, read_text};
 
-/// Formats that only ever hold a whole model, exported for another runtime.
-const EXPORT_ENDINGS: [&str; 8] =
-    [".gguf", ".onnx", ".onnx_data", ".h5", ".msgpack", ".ot", ".tflite", ".mlmodel"];
-/// How the names begin of the model's weights in other formats, and of a trainer's state.
-const COPY_STEMS: [&str; 8] = [
-    "pytorch_model",
-    "consolidated",
-    "openvino_model",
-    "optimizer",
-    "scheduler",
-    "scaler",
-    "rng_state",
-    "training_args",
-];
+/// Subfolders that hold the model again, for another runtime.
 const COPY_FOLDERS: [&str; 6] = ["original", "metal", "onnx", "openvino", "coreml", "gguf"];
-/// Lists the subfolders that are parts of a sentence-transformers model.
-const MODULES: &str = "modules.json";
+/// How the names begin of safetensors files that hold the model in another layout, or a trainer's state.
+const COPY_STEMS: [&str; 3] = ["consolidated", "optimizer", "pytorch_model"];
+/// Of a file that may name others.
+const MOST_MEGABYTES: u64 = 64;
 
+/// Names are those within the model.
 #[derive(Default)]
 pub struct SideFiles {
     pub carried: Vec<PathBuf>,
+    /// A subfolder of which nothing is carried stands for all its files, and ends in a slash.
     pub left_out: Vec<PathBuf>,
     /// The modules that have matrices in carried files beside the model's own, where vLLM finds them.
     pub matrices: Vec<String>,
@@ -40,57 +32,105 @@ pub struct SideFiles {
 impl SideFiles {
     pub fn of(source: &Checkpoint) -> Result<Self> {
         let Some(folder) = &source.folder else { return Ok(Self::default()) };
-        let (store, mut found) = (&*source.store, Self::default());
-        let mut entries = store.list(&folder.path)?;
-        let parts = match entries.iter().any(|(name, _)| name == MODULES) {
-            true => part_folders(store, &folder.path.join(MODULES)),
-            false => Vec::new(),
-        };
         // Joined to the folder, since an index may write `./name`.
-        let rewritten: HashSet<_> =
-            folder.weight_files().chain([CONFIG]).map(|name| folder.path.join(name)).collect();
-        let is_rewritten = |name: &Path| rewritten.contains(&folder.path.join(name));
-        entries.retain(|(name, _)| !is_hidden(name) && !is_rewritten(name));
-        for (name, node) in entries {
-            let is_part = parts.iter().any(|part| part.starts_with(&name));
-            match node {
-                Node::File if name == *MODELOPT_CONFIG || found.is_copy(source, &name) => {
-                    found.left_out.push(name)
-                }
-                Node::File => found.carried.push(name),
-                Node::Folder | Node::LinkedFolder if node == Node::Folder || is_part => {
-                    let mut files = files_under(store, &folder.path, &name, &mut found.left_out)?;
-                    files.retain(|file| !is_rewritten(file));
-                    let is_copy = !is_part && is_copy_folder(store, folder, &name, &files);
-                    if is_copy { &mut found.left_out } else { &mut found.carried }.extend(files);
-                }
-                _ => found.left_out.push(name),
-            }
-        }
+        let rewritten = folder.weight_files().chain([CONFIG]).map(|name| folder.path.join(name));
+        let mut search =
+            Search { source, folder, rewritten: rewritten.collect(), found: Self::default() };
+        search.sort_folder(Path::new(""))?;
+        let mut found = search.found;
         found.carried.sort();
         found.left_out.sort();
         Ok(found)
     }
+}
 
-    /// Whether a file at the top of the model is a copy of its weights, or a trainer's. If it holds
-    /// other matrices, this notes them.
-    fn is_copy(&mut self, source: &Checkpoint, name: &Path) -> bool {
-        let text = name.to_string_lossy();
-        let is_pickle = PYTORCH_ENDINGS.iter().any(|ending| text.ends_with(ending));
-        let is_index = text.contains(".index.") && text.ends_with(".json");
-        let stem = text.split(['.', '-']).next().unwrap_or_default();
-        let is_other_copy = COPY_STEMS.iter().any(|copy| stem.starts_with(copy));
-        if !text.ends_with(SAFETENSORS) {
-            return is_export(name)
-                || (is_pickle || is_index) && (is_other_copy || STEMS.contains(&stem));
+struct Search<'a> {
+    source: &'a Checkpoint,
+    folder: &'a Folder,
+    rewritten: HashSet<PathBuf>,
+    found: SideFiles,
+}
+
+impl Search<'_> {
+    /// Sorts the entries of the model's folder, or of one of its parts.
+    fn sort_folder(&mut self, part: &Path) -> Result<()> {
+        let (store, model) = (&*self.source.store, &self.folder.path);
+        let (mut wanted, mut others) = (Vec::new(), Vec::new());
+        for (leaf, node) in store.list(&model.join(part))? {
+            let name = part.join(&leaf);
+            if !is_hidden(&leaf) && !self.rewritten.contains(&model.join(&name)) {
+                let is_wanted = self.is_wanted(&name, node);
+                if is_wanted { &mut wanted } else { &mut others }.push((name, node));
+            }
         }
-        if is_other_copy {
-            return true;
+        // Remote code is named by a config, and may name more.
+        let mut readers: Vec<_> = wanted.iter().map(|(name, _)| name.clone()).collect();
+        readers.push(part.join(CONFIG));
+        while let Some(reader) = readers.pop() {
+            let has_code = others.iter().any(|(name, _)| leaf_of(name).ends_with(".py"));
+            let leaf = leaf_of(&reader);
+            if leaf.ends_with(".py")
+                || LISTS_OF_PARTS.contains(&leaf)
+                || has_code && leaf.ends_with("config.json")
+            {
+                let text =
+                    read_text(store, &model.join(&reader), MOST_MEGABYTES).unwrap_or_default();
+                for named in
+                    others.extract_if(.., |(name, _)| is_named_in(leaf, &text, leaf_of(name)))
+                {
+                    readers.push(named.0.clone());
+                    wanted.push(named);
+                }
+            }
+        }
+
+        for (name, node) in wanted {
+            match store.check_within(model, &name) {
+                // Without it the model would not be whole, so leaving it out is no answer.
+                Err(error) if !side_names::is_notice(leaf_of(&name)) => return Err(error),
+                Ok(()) if node == Node::File => self.found.carried.push(name),
+                Ok(()) if node == Node::Folder => self.sort_folder(&name)?,
+                // Links to folders could lead round in a circle, were they followed at any depth.
+                Ok(()) if node == Node::LinkedFolder && part == "" => self.sort_folder(&name)?,
+                _ => others.push((name, node)),
+            }
+        }
+        let shown = |(name, node): (PathBuf, Node)| match node {
+            Node::Folder | Node::LinkedFolder => name.join(""),
+            _ => name,
+        };
+        self.found.left_out.extend(others.into_iter().map(shown));
+        Ok(())
+    }
+
+    /// Whether its name or its content shows that a file or a subfolder belongs to the model.
+    fn is_wanted(&mut self, name: &Path, node: Node) -> bool {
+        let (leaf, part) = (leaf_of(name), name.parent().map_or("", leaf_of));
+        let is_at_top = name.parent() == Some(Path::new(""));
+        match node {
+            Node::File if leaf.ends_with(SAFETENSORS) => !is_at_top || self.has_other_weights(name),
+            Node::File => {
+                side_names::is_read(leaf)
+                    || side_names::is_notice(leaf)
+                    || READ_FOLDERS.contains(&part)
+                    || !is_at_top && (leaf == "pytorch_model.bin" || leaf.ends_with(".index.json"))
+            }
+            Node::Folder => READ_FOLDERS.contains(&leaf) || self.is_part(name),
+            _ => false,
+        }
+    }
+
+    /// Whether a safetensors file beside the model's own is no copy of those. If so, this notes its
+    /// matrices.
+    fn has_other_weights(&mut self, name: &Path) -> bool {
+        let source = self.source;
+        if COPY_STEMS.iter().any(|stem| leaf_of(name).starts_with(stem))
+            || source.store.check_within(&source.path, name).is_err()
+        {
+            return false;
         }
         // One that cannot be read is not known to be a copy.
-        let Ok(header) = Header::read(&*source.store, &source.path.join(name)) else {
-            return false;
-        };
+        let Ok(header) = Header::read(&*source.store, &source.path.join(name)) else { return true };
         let is_known = |name: &str| {
             let unsuffixed = |suffix| source.find(name.strip_suffix(suffix)?);
             source
@@ -101,72 +141,38 @@ impl SideFiles {
         let known = header.entries.iter().filter(|entry| is_known(&entry.name)).count();
         let is_copy = known > 0 && 2 * known >= header.entries.len();
         let matrices = header.entries.iter().filter(|entry| !is_copy && entry.shape.len() == 2);
-        self.matrices.extend(
+        self.found.matrices.extend(
             matrices.filter_map(|entry| Some(entry.name.strip_suffix(".weight")?.to_owned())),
         );
-        is_copy
+        !is_copy
     }
-}
 
-/// The files that a conversion copies, by their names within the model.
-pub fn side_files(source: &Checkpoint) -> Result<Vec<PathBuf>> {
-    Ok(SideFiles::of(source)?.carried)
-}
-
-fn is_export(file: &Path) -> bool {
-    EXPORT_ENDINGS.iter().any(|ending| file.to_string_lossy().ends_with(ending))
-}
-
-/// A list that cannot be read names none; it is carried over all the same.
-fn part_folders(store: &dyn Store, list: &Path) -> Vec<PathBuf> {
-    let text = read_text(store, list, 1).unwrap_or_default();
-    let modules: Vec<BTreeMap<String, serde_json::Value>> =
-        serde_json::from_str(&text).unwrap_or_default();
-    modules.iter().filter_map(|module| Some(module.get("path")?.as_str()?.into())).collect()
-}
-
-/// The files in a subfolder, by their names within the model. What is neither file nor folder goes to
-/// `left_out`, as do links to folders, which may lead anywhere.
-fn files_under(
-    store: &dyn Store,
-    model: &Path,
-    top: &Path,
-    left_out: &mut Vec<PathBuf>,
-) -> Result<Vec<PathBuf>> {
-    let (mut files, mut folders) = (Vec::new(), vec![top.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for (name, node) in store.list(&model.join(&folder))? {
-            let list = match node {
-                _ if is_hidden(&name) => continue,
-                Node::File => &mut files,
-                Node::Folder => &mut folders,
-                _ => &mut *left_out,
-            };
-            list.push(folder.join(name));
+    /// Whether a subfolder holds shards of this model, a tokenizer, or another model such as a codec.
+    /// A copy of this one, in another format or at another step of its training, is no part.
+    fn is_part(&self, name: &Path) -> bool {
+        let (store, path, leaf) = (&*self.source.store, self.folder.path.join(name), leaf_of(name));
+        if self.rewritten.iter().any(|shard| shard.starts_with(&path)) {
+            return true;
         }
+        let entries = store.list(&path).unwrap_or_default();
+        let has = |wanted: &str| entries.iter().any(|(file, _)| file == wanted);
+        let has_weights = entries.iter().any(|(file, _)| {
+            PYTORCH_ENDINGS.iter().chain([&SAFETENSORS]).any(|end| leaf_of(file).ends_with(end))
+        });
+        let is_other_model = || {
+            let (other, own) = (Config::read(store, &path.join(CONFIG)), &self.folder.config);
+            other.is_ok_and(|other| own.as_ref().is_none_or(|own| !own.has_same_model(&other)))
+        };
+        !COPY_FOLDERS.contains(&leaf)
+            && !leaf.strip_prefix("checkpoint-").is_some_and(super::is_number)
+            && match has_weights {
+                true => has(CONFIG) && is_other_model(),
+                false => has(TOKENIZER_CONFIG) && !has(CONFIG),
+            }
     }
-    Ok(files)
 }
 
-/// Whether a subfolder holds this model again: in another format, or at another step of its training.
-fn is_copy_folder(store: &dyn Store, model: &Folder, name: &Path, files: &[PathBuf]) -> bool {
-    let is_native = |file: &PathBuf| {
-        PYTORCH_ENDINGS
-            .iter()
-            .chain([&SAFETENSORS])
-            .any(|ending| file.to_string_lossy().ends_with(ending))
-    };
-    let (has_native, text) = (files.iter().any(is_native), name.to_string_lossy());
-    if !has_native {
-        return files.iter().any(|file| is_export(file));
-    }
-    let is_same_model = || {
-        let other = Config::read(store, &model.path.join(name).join(CONFIG));
-        other.is_ok_and(|other| {
-            model.config.as_ref().is_some_and(|config| config.has_same_model(&other))
-        })
-    };
-    COPY_FOLDERS.contains(&&*text)
-        || text.strip_prefix("checkpoint-").is_some_and(super::is_number)
-        || files.contains(&name.join(CONFIG)) && is_same_model()
+/// A name that is not UTF-8 is no loader's.
+fn leaf_of(name: &Path) -> &str {
+    name.file_name().and_then(|leaf| leaf.to_str()).unwrap_or_default()
 }

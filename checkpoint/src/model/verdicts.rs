@@ -1,62 +1,13 @@
 //! Which engines will load a quantized model. The scripts in tests/models check these rules against the
 //! engines' own loaders.
 
-use std::fmt;
-
 use mxcast::{Format, Scheme};
 
 use super::architectures::{ExpertsHeld, Failure};
-use super::{Kept, Model, Weight};
+use super::engines::Refusal;
+use super::{Engine, Kept, Model, Verdict, Weight};
 use crate::float::FloatType;
 use crate::observer::{Observer, warning};
-
-/// A program that loads models.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Engine {
-    /// Hugging Face's transformers.
-    Transformers,
-    /// vLLM.
-    Vllm,
-    /// SGLang.
-    Sglang,
-    /// llama.cpp.
-    LlamaCpp,
-}
-
-impl fmt::Display for Engine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Transformers => "transformers",
-            Self::Vllm => "vLLM",
-            Self::Sglang => "SGLang",
-            Self::LlamaCpp => "llama.cpp",
-        })
-    }
-}
-
-/// Whether an engine takes the way that a model is quantized. It must also have the architecture.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    engine: Engine,
-    refusal: Option<String>,
-}
-
-impl Verdict {
-    pub(super) fn new(engine: Engine, refusal: Option<String>) -> Self {
-        Self { engine, refusal }
-    }
-
-    /// The engine that it is about.
-    pub fn engine(&self) -> Engine {
-        self.engine
-    }
-
-    /// Why the engine will fail or compute wrongly, and what works instead. `None` if it will not.
-    pub fn refusal(&self) -> Option<&str> {
-        self.refusal.as_deref()
-    }
-}
 
 /// `Err` holds a refusal.
 type Ruling = Result<(), String>;
@@ -74,39 +25,27 @@ fn is_packed(scheme: Scheme) -> bool {
 }
 
 impl Model<'_> {
-    /// Returns the verdicts, and tells `observer` of each refusal.
-    pub fn judge(&self, observer: &dyn Observer) -> Vec<Verdict> {
-        if self.config.get("_diffusers_version").is_some() && self.config.model_types().is_empty() {
-            warning!(
-                observer,
-                EngineRefuses,
-                "diffusers has no loader for compressed-tensors; dequantize the component to use it there"
-            );
-            return Vec::new();
-        }
-        let verdict = |engine, ruling: Ruling| Verdict { engine, refusal: ruling.err() };
-        let verdicts = vec![
-            verdict(Engine::Transformers, self.in_transformers()),
-            verdict(Engine::Vllm, self.in_servers().and_then(|()| self.in_vllm())),
-            verdict(Engine::Sglang, self.in_servers().and_then(|()| self.in_sglang())),
-        ];
-        for alike in verdicts.chunk_by(|a, b| a.refusal == b.refusal) {
-            if let Some(reason) = &alike[0].refusal {
-                let engines: Vec<_> =
-                    alike.iter().map(|verdict| verdict.engine.to_string()).collect();
-                warning!(
-                    observer,
-                    EngineRefuses,
-                    "{} will not run this model: {reason}",
-                    engines.join(" and ")
-                );
-            }
-        }
-        self.give_notes(observer);
-        verdicts
+    pub(super) fn verdicts(&self) -> Vec<Verdict> {
+        let server = |engine, own: Ruling| {
+            let misread = self.misread_by_servers().map_err(Refusal::Silent);
+            let failed = || self.in_servers().and(own).map_err(Refusal::Loud);
+            Verdict { engine, refusal: misread.and_then(|()| failed()).err() }
+        };
+        // The config makes transformers fail wherever it would misread the weights.
+        let refusal = self.weights_in_transformers().and_then(|()| self.type_in_transformers());
+        vec![
+            Verdict { engine: Engine::Transformers, refusal: refusal.err().map(Refusal::Loud) },
+            server(Engine::Vllm, self.in_vllm()),
+            server(Engine::Sglang, self.in_sglang()),
+        ]
     }
 
-    fn give_notes(&self, observer: &dyn Observer) {
+    /// Why transformers cannot load the weights. It may then fail, or run on wrong ones.
+    pub(super) fn misread_by_transformers(&self) -> Option<String> {
+        self.weights_in_transformers().err()
+    }
+
+    pub(super) fn give_notes(&self, engines: Option<&[Engine]>, observer: &dyn Observer) {
         if !self.architecture.is_known {
             let types = self.config.model_types();
             let what = types.first().map_or("the config has no model_type".into(), |name| {
@@ -119,7 +58,12 @@ impl Model<'_> {
             );
         }
         let has_mxfp4 = self.quantized().any(|(_, scheme)| scheme == Scheme::Mxfp4);
-        if has_mxfp4 && !self.has_blocks() && !self.declares_activations(Scheme::Mxfp4) {
+        let is_for_vllm = engines.is_none_or(|engines| engines.contains(&Engine::Vllm));
+        if is_for_vllm
+            && has_mxfp4
+            && !self.has_blocks()
+            && !self.declares_activations(Scheme::Mxfp4)
+        {
             warning!(
                 observer,
                 EngineQuantizesActivations,
@@ -175,7 +119,7 @@ impl Model<'_> {
         Ok(())
     }
 
-    fn in_transformers(&self) -> Ruling {
+    fn weights_in_transformers(&self) -> Ruling {
         self.in_any_engine()?;
         if self.has_blocks() {
             return Ok(());
@@ -219,8 +163,14 @@ impl Model<'_> {
             "it cuts up this architecture's matrices, and cannot share out a scale that spans \
              rows; fp8_row works"
         );
+        Ok(())
+    }
+
+    /// A product of two types fails, and an option of `from_pretrained` avoids it.
+    fn type_in_transformers(&self) -> Ruling {
         refuse_if!(
-            has(|scheme| scheme.scale_format() != Format::F32)
+            !(self.has_blocks() || self.is_decoded_on_loading())
+                && self.quantized().any(|(_, scheme)| scheme.scale_format() != Format::F32)
                 && self.config.dtype().is_some_and(|dtype| dtype != FloatType::Bf16),
             "it decodes these weights to bf16, unlike the rest; it works with dtype=torch.bfloat16"
         );
@@ -264,8 +214,9 @@ impl Model<'_> {
         Ok(())
     }
 
-    /// What vLLM and SGLang have in common.
-    fn in_servers(&self) -> Ruling {
+    /// vLLM and SGLang do not check that each weight of a quantized model was loaded, so they may run
+    /// these on wrong ones.
+    fn misread_by_servers(&self) -> Ruling {
         self.in_any_engine()?;
         self.with_tied_weights()?;
         if let Some(name) = self.quantized_with_role(Kept::Embedding) {
@@ -279,6 +230,11 @@ impl Model<'_> {
                 "{split}, and a layer's experts need one scheme; treat them alike"
             ));
         }
+        Ok(())
+    }
+
+    /// What both vLLM and SGLang refuse as they choose their kernels.
+    fn in_servers(&self) -> Ruling {
         let is_fp8 = |scheme| matches!(scheme, Scheme::Fp8Row | Scheme::Fp8Tensor);
         let of_experts =
             self.expert_weights().filter_map(Weight::scheme).filter(|&scheme| is_fp8(scheme));

@@ -1,13 +1,14 @@
 //! An output, one file or a folder of them, that appears whole or not at all.
 
+mod readers;
 mod replace;
 mod staging;
 mod system;
 mod target;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -91,17 +92,28 @@ impl Output {
         }
         for (index, name) in self.target.names.iter().enumerate() {
             self.write(index, |file| {
-                if let Ok(replaced) = fs::metadata(within(&self.target.path, name)) {
-                    file.set_permissions(replaced.permissions())?;
-                }
+                self.set_permissions(file, name)?;
                 file.sync_all()
             })?;
         }
         self.staging.change(|| self.move_into_place()).writing(&self.target.path)
     }
 
+    /// A file takes the permissions of the one that it replaces, less those that its origin lacks.
+    fn set_permissions(&self, file: &File, name: &Path) -> io::Result<()> {
+        let (Target { path, origins, .. }, new) = (&self.target, file.metadata()?);
+        let replaced = within(path, name).symlink_metadata().ok().filter(fs::Metadata::is_file);
+        let mut mode = replaced.as_ref().unwrap_or(&new).mode();
+        for (origin, name) in origins.iter().flat_map(|at| name.ancestors().map(move |up| (at, up)))
+        {
+            mode &= readers::allowed_bits(&within(origin, name), new.gid());
+        }
+        // Some file systems have fixed permissions, and refuse any call to set them.
+        if mode == new.mode() { Ok(()) } else { file.set_permissions(Permissions::from_mode(mode)) }
+    }
+
     fn move_into_place(&self) -> io::Result<()> {
-        let (staged, Target { path, names, destination }) = (&self.staged, &self.target);
+        let (staged, Target { path, names, destination, .. }) = (&self.staged, &self.target);
         match destination {
             // Unlike a rename, a link fails if the name was taken meanwhile.
             Destination::File(Existing::Refuse) => match fs::hard_link(staged, path) {

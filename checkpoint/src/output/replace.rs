@@ -61,6 +61,15 @@ impl Replacement<'_> {
     /// A kill midway leaves a mark that mxcast refuses, and no last file, which other loaders need.
     pub fn move_each_file(&self) -> io::Result<()> {
         let Self { staged, folder, names, stale } = *self;
+        for name in names {
+            // The outermost first, so that no link is looked at through another.
+            let subfolders = Vec::from_iter(name.ancestors().skip(1).filter(|at| *at != ""));
+            for subfolder in subfolders.iter().rev().map(|at| folder.join(at)) {
+                if subfolder.is_symlink() {
+                    fs::remove_file(subfolder)?;
+                }
+            }
+        }
         names.iter().try_for_each(|name| fs::create_dir_all(folder_of(&folder.join(name))))?;
         remove_if_there(&folder.join(UNFINISHED))?;
         File::create_new(folder.join(UNFINISHED))?;

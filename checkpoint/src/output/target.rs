@@ -35,17 +35,27 @@ pub struct Target {
     pub(super) path: PathBuf,
     pub(super) names: Vec<PathBuf>,
     pub(super) destination: Destination,
+    /// The files that it is made from, or the folder that has a file for each of its names.
+    pub(super) origins: Vec<PathBuf>,
 }
 
 impl Target {
-    /// Fails if it is one of the `inputs`, by any path. A symbolic link is written through.
+    /// Fails if it is one of the `inputs`, by any path. A symbolic link is replaced, and what it
+    /// leads to stays. The output is no more readable than the inputs.
     pub fn file(path: &Path, inputs: &[PathBuf], existing: Existing) -> Result<Self> {
         Inputs::new(inputs).check_replaceable(path)?;
         let is_free = existing == Existing::Replace || path.symlink_metadata().is_err();
         ensure!(is_free, OutputExists, "{} exists", path.display());
-        let linked = path.canonicalize().ok().filter(|_| path.is_symlink());
-        let (path, names) = (linked.unwrap_or(path.to_owned()), vec![PathBuf::new()]);
-        Ok(Self { path, names, destination: Destination::File(existing) })
+        let target = Self::new(path, vec![PathBuf::new()], Destination::File(existing));
+        Ok(target.made_from(inputs.to_vec()))
+    }
+
+    fn new(path: &Path, names: Vec<PathBuf>, destination: Destination) -> Self {
+        Self { path: path.to_owned(), names, destination, origins: Vec::new() }
+    }
+
+    pub(crate) fn made_from(self, origins: Vec<PathBuf>) -> Self {
+        Self { origins, ..self }
     }
 
     /// A folder of these files, the last of which marks it as finished. If the folder exists, `stale`
@@ -59,7 +69,7 @@ impl Target {
         observer: &dyn Observer,
     ) -> Result<Self> {
         if path.symlink_metadata().is_err() {
-            return Ok(Self { path: path.to_owned(), names, destination: Destination::NewFolder });
+            return Ok(Self::new(path, names, Destination::NewFolder));
         }
         let inputs = Inputs::new(inputs);
         inputs.check_not_among(path)?;
@@ -79,7 +89,7 @@ impl Target {
                 list(&others)
             );
         }
-        Ok(Self { path: path.to_owned(), names, destination: Destination::OldFolder(stale) })
+        Ok(Self::new(path, names, Destination::OldFolder(stale)))
     }
 }
 

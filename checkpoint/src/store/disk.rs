@@ -51,6 +51,14 @@ fn changed() -> Error {
     error!(InputChanged, "it changed while it was being read")
 }
 
+/// Hugging Face's cache keeps a file as `blobs/HASH`, or as `blobs/HA/HASH` if models share it. Only
+/// someone who has a file's content can write a link to it there.
+fn is_cached_blob(file: &Path) -> bool {
+    let mut names = file.iter().rev().map(|name| name.as_encoded_bytes());
+    names.next().is_some_and(|name| name.len() >= 40 && name.iter().all(u8::is_ascii_hexdigit))
+        && names.take(2).any(|folder| folder == b"blobs")
+}
+
 impl Store for Disk {
     fn list(&self, folder: &Path) -> Result<Vec<(PathBuf, Node)>> {
         let describe = |entry: std::io::Result<fs::DirEntry>| {
@@ -83,6 +91,20 @@ impl Store for Disk {
             Err(error) if error.kind() == UnexpectedEof => Err(changed()),
             read => Ok(read?),
         }
+    }
+
+    fn check_within(&self, model: &Path, name: &Path) -> Result<()> {
+        let link = model.join(name);
+        // A broken link is a file that is missing, which reading it will say.
+        let Ok(target) = link.canonicalize() else { return Ok(()) };
+        ensure!(
+            target.starts_with(model.canonicalize()?) || is_cached_blob(&target),
+            LinkOutside,
+            "{} is a link to {}, outside the model and its cache; put a copy in its place",
+            link.display(),
+            target.display()
+        );
+        Ok(())
     }
 
     fn check_unchanged(&self, file: &Path) -> Result<()> {

@@ -46,6 +46,13 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
+    /// Fails, and names the path, if a name in a model's folder is a link that leads out of the model
+    /// and its cache. A model from elsewhere could otherwise have any file copied into its output.
+    fn check_within(&self, model: &Path, name: &Path) -> Result<()> {
+        let _ = (model, name);
+        Ok(())
+    }
+
     /// Fails, and names the path, if a file is not what it was when its size was first asked for.
     fn check_unchanged(&self, file: &Path) -> Result<()> {
         let _ = file;

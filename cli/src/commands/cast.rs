@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mxcast::{Codec, Format, Overflow, Value};
+use mxcast::{Codec, Format, Value};
 use mxcast_checkpoint::internal::{Output, Stamp, Target};
 
 use crate::codec_options::{EncodeOptions, usage_error};
@@ -41,10 +41,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let Args { from, to, .. } = *args;
     let decodes = from.is_narrow() && !to.is_narrow();
-    // Between wide formats Inf stays Inf, as in any language's cast.
-    let overflow = if to.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
-    let codec =
-        if decodes { args.options.decoder(from) } else { args.options.codec(to, overflow) }?;
+    let codec = if decodes { args.options.decoder(from) } else { args.options.codec(to) }?;
     let has_bulk_path =
         (from.is_narrow() || to.is_narrow()) && from != Format::F64 && to != Format::F64;
     if !has_bulk_path && matches!(args.engine.device, Device::Cuda(_)) {

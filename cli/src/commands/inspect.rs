@@ -11,26 +11,26 @@ use serde::{Serialize, Serializer};
 use crate::input;
 use crate::names::grouped;
 use crate::report::{Style, count, size, table, warn};
-use crate::selection::Selection;
+use crate::selection;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A safetensors or GGUF file, a model folder, or a Hugging Face id
     path: PathBuf,
     #[command(flatten)]
-    selection: Selection,
+    selection: selection::Flags,
     #[command(flatten)]
     style: Style,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let checkpoint = input::open(&args.path)?;
-    args.selection.warn_of_unused(checkpoint.tensors().map(|tensor| tensor.name()));
+    let selection = args.selection.among(checkpoint.tensors().map(|tensor| tensor.name()))?;
     if let Err(unknown) = checkpoint.check_decodable() {
         warn(format_args!("{unknown}; the tensors are listed as they are stored"));
     }
     let tensors: Vec<_> =
-        checkpoint.tensors().filter(|tensor| args.selection.takes(tensor.name())).collect();
+        checkpoint.tensors().filter(|tensor| selection.takes(tensor.name())).collect();
     let mut totals = BTreeMap::<_, Total>::new();
     for tensor in &tensors {
         let total = totals.entry(format_of(tensor)).or_default();

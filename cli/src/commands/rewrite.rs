@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::codec_options::usage_error;
 use crate::output::Force;
 use crate::progress::Terminal;
-use crate::report::{Style, count, list, size, warn};
+use crate::report::{Style, count, list, plain, size};
 use crate::{engine, input};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ impl Args {
         if self.output == Path::new("-") {
             return Err(usage_error("a checkpoint cannot go to standard output; name a file"));
         }
-        let source = input::open(&self.input)?;
+        let source = input::open_whole(&self.input)?;
         let ends_in = |wanted: &str| {
             self.output.extension().is_some_and(|end| end.eq_ignore_ascii_case(wanted))
         };
@@ -50,11 +50,17 @@ impl Args {
             ));
         }
         if ends_in("gguf") && !source.is_gguf() {
-            let what =
-                if source.is_model() { "folder of safetensors files" } else { "safetensors file" };
-            warn(format_args!("{} will be a {what}, not a GGUF", self.output.display()));
+            return Err(usage_error(
+                "IN is safetensors, so OUT is too; llama.cpp's convert_hf_to_gguf.py makes a GGUF \
+                 file that mxcast can then quantize",
+            ));
         }
         Ok(source)
+    }
+
+    /// The threads that read weights while a plan is made.
+    pub fn planning_workers(&self) -> Workers {
+        Workers::cpu().threads(self.engine.threads())
     }
 
     /// The workers for a pass that comes before the writing, which a bad output must not waste.
@@ -74,16 +80,14 @@ impl Args {
                 _ => converted += 1,
             }
         }
+        let shown = |names: &[PathBuf]| names.iter().map(|at| at.display().to_string()).collect();
         let mut report = Report {
             converted,
             copied,
             input_bytes: plan.input_bytes(),
             output_bytes: plan.output_bytes(),
-            files_left_out: plan
-                .files_left_out()
-                .iter()
-                .map(|name| name.display().to_string())
-                .collect(),
+            files_copied: shown(plan.files_copied()),
+            files_left_out: shown(plan.files_left_out()),
             dry_run: self.dry_run,
             run: None,
         };
@@ -120,6 +124,7 @@ pub struct Report {
     copied: usize,
     input_bytes: u64,
     output_bytes: u64,
+    files_copied: Vec<String>,
     files_left_out: Vec<String>,
     dry_run: bool,
     /// `None` for a dry run.
@@ -135,8 +140,10 @@ struct Run {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.files_left_out.is_empty() {
-            writeln!(f, "Files left out: {}", list(&self.files_left_out))?;
+        for (fate, names) in [("copied", &self.files_copied), ("left out", &self.files_left_out)] {
+            if !names.is_empty() {
+                writeln!(f, "Files {fate}: {}", plain(&names.join(", ")))?;
+            }
         }
         let (converted, copied) = (count(self.converted, "tensor"), self.copied);
         let sizes = format!("{} to {}", size(self.input_bytes), size(self.output_bytes));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, bail};
-use mxcast::{CodecError, Format, Overflow};
+use mxcast::{CodecError, Format};
 use serde::Serialize;
 
 use crate::codec_options::{EncodeOptions, ScaleOption};
@@ -36,9 +36,7 @@ pub struct DecodeArgs {
 }
 
 pub fn encode(args: &EncodeArgs) -> Result<()> {
-    // As in `cast`, Inf stays Inf in a wide format.
-    let overflow = if args.format.is_narrow() { Overflow::Saturate } else { Overflow::NonFinite };
-    let codec = args.options.codec(args.format, overflow)?;
+    let codec = args.options.codec(args.format)?;
     let digits = args.format.bits().div_ceil(4) as usize;
     let entry = |(index, text): (u64, &String)| {
         let code = codec

@@ -7,8 +7,12 @@
 //!     blobs/HASH.incomplete               its start, until then
 //!     refs/REVISION                       the commit that it named last
 //!     snapshots/COMMIT/NAME               a link to a blob
-//!     trees/COMMIT.json                   the listing
+//!     trees/COMMIT.json                   the listing, if that library wrote it
+//!     mxcast/COMMIT.json                  the listing, if mxcast did
 //! ```
+//!
+//! Offline, that library refuses a snapshot that lacks a file of its own listing, and mxcast fetches
+//! only some. So mxcast never writes to `trees`.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -46,8 +50,8 @@ impl Cache {
         self.folder.join("refs").join(revision)
     }
 
-    fn tree(&self, commit: &str) -> PathBuf {
-        self.folder.join("trees").join(format!("{commit}.json"))
+    fn listing_in(&self, subfolder: &str, commit: &str) -> PathBuf {
+        self.folder.join(subfolder).join(format!("{commit}.json"))
     }
 
     /// The commit of a revision that has a snapshot.
@@ -66,12 +70,14 @@ impl Cache {
 
     /// One that cannot be read is as good as none: it can be fetched again.
     pub fn listing(&self, commit: &str) -> Option<Listing> {
-        let listing: Listing = serde_json::from_slice(&fs::read(self.tree(commit)).ok()?).ok()?;
-        listing.checked().ok()
+        ["mxcast", "trees"].into_iter().find_map(|subfolder| {
+            let bytes = fs::read(self.listing_in(subfolder, commit)).ok()?;
+            serde_json::from_slice::<Listing>(&bytes).ok()?.checked().ok()
+        })
     }
 
     pub fn set_listing(&self, commit: &str, listing: &Listing) -> Result<()> {
-        replace(&self.tree(commit), &serde_json::to_vec(listing)?)
+        replace(&self.listing_in("mxcast", commit), &serde_json::to_vec(listing)?)
     }
 
     /// Waits until no other process is fetching a blob, and keeps others waiting until it is dropped.

@@ -9,8 +9,8 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
+use fluent_uri::{Uri, UriRef};
 use ureq::Agent;
-use ureq::config::RedirectAuthHeaders;
 use ureq::http::response::Parts;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -19,10 +19,13 @@ use super::settings::Settings;
 
 const CHUNK_BYTES: usize = 1 << 17;
 const CHUNKS_IN_FLIGHT: usize = 8;
+const MOST_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Client {
     agent: Agent,
+    url: Uri<String>,
+    /// What messages call it.
     pub endpoint: String,
     token: Option<String>,
     patience: Duration,
@@ -48,12 +51,13 @@ impl Client {
             .tls_config(tls.build())
             .user_agent(concat!("mxcast/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            // Large files come from another host, which must not see the token.
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            // `ureq` would send the token on to another port of the same host.
+            .max_redirects(0)
             .timeout_connect(Some(CONNECT_TIMEOUT));
         Self {
             agent: agent.build().into(),
-            endpoint: settings.endpoint.clone(),
+            url: settings.endpoint.clone(),
+            endpoint: origin(&settings.endpoint),
             token: settings.token.clone(),
             patience: settings.patience,
             has_answered: AtomicBool::new(false),
@@ -62,8 +66,24 @@ impl Client {
 
     /// Asks for what the endpoint has at `path`, or for some bytes of that, of which there must be one.
     pub fn get(&self, path: &str, bytes: Option<&Range<u64>>) -> Result<Answer, Failure> {
-        let mut request = self.agent.get(format!("{}/{path}", self.endpoint));
-        if let Some(token) = &self.token {
+        let mut url = Uri::parse(format!("{}/{path}", self.url))
+            .map_err(|_| anyhow!("{path} is not the path of a URL"))?;
+        for _ in 0..=MOST_REDIRECTS {
+            let answer = self.get_once(&url, bytes)?;
+            let status = answer.head.status;
+            let Some(next) = answer.header("location").filter(|_| status.is_redirection()) else {
+                return if status.is_success() { Ok(answer) } else { Err(self.refusal(&answer)) };
+            };
+            let next = UriRef::parse(next).ok().and_then(|next| next.resolve_against(&url).ok());
+            url = next.ok_or_else(|| anyhow!("{} redirects to what is no URL", origin(&url)))?;
+        }
+        Err(anyhow!("{} redirects more than {MOST_REDIRECTS} times", self.endpoint).into())
+    }
+
+    fn get_once(&self, url: &Uri<String>, bytes: Option<&Range<u64>>) -> Result<Answer, Failure> {
+        let mut request = self.agent.get(url.as_str());
+        // Large files come from another server, which must not see the token.
+        if let Some(token) = self.token.as_ref().filter(|_| origin(url) == self.endpoint) {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         if let Some(Range { start, end }) = bytes {
@@ -84,8 +104,7 @@ impl Client {
         });
         let head = within(self.patience, &head)?.map_err(|error| self.unreachable(error))?;
         self.has_answered.store(true, Ordering::Relaxed);
-        let answer = Answer { head, chunks, patience: self.patience };
-        if answer.head.status.is_success() { Ok(answer) } else { Err(self.refusal(&answer)) }
+        Ok(Answer { head, chunks, patience: self.patience })
     }
 
     fn unreachable(&self, error: ureq::Error) -> Failure {
@@ -117,6 +136,13 @@ impl Client {
         };
         Failure::new(retry, anyhow!(text))
     }
+}
+
+/// A URL's scheme, host and port, without any user's name and password.
+fn origin(url: &Uri<String>) -> String {
+    let url = url.normalize();
+    let authority = url.authority().map_or("", |authority| authority.as_str());
+    format!("{}://{}", url.scheme(), authority.rsplit('@').next().unwrap_or_default())
 }
 
 fn within<T>(patience: Duration, receiver: &mpsc::Receiver<T>) -> Result<T, Failure> {

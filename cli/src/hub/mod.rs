@@ -12,8 +12,8 @@ mod transfer;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
-use mxcast_checkpoint::internal::{Node, side_files};
+use anyhow::{Context, Result, bail, ensure};
+use mxcast_checkpoint::internal::{Node, is_notice};
 use mxcast_checkpoint::{Checkpoint, Observer};
 
 use self::cache::Cache;
@@ -21,12 +21,21 @@ use self::http::Client;
 use self::listing::Listing;
 use self::settings::Settings;
 use self::snapshot::Snapshot;
+use crate::input::Need;
 use crate::report::{list, warn};
 
+/// A model has one of these for its inputs.
+const INPUT_CONFIGS: [&str; 4] = [
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
+
 /// Fetches a model's config and headers. The rest follows when something needs it.
-pub fn open(id: &str, revision: &str, observer: &dyn Observer) -> Result<Checkpoint> {
+pub fn open(id: &str, revision: &str, need: Need, observer: &dyn Observer) -> Result<Checkpoint> {
     let settings = Settings::from_environment()?;
-    let model = Model { id, revision, cache: Cache::new(&settings.cache, id), observer };
+    let model = Model { id, revision, cache: Cache::new(&settings.cache, id), need, observer };
     let failed = || format!("there is no folder {id} here, and fetching that model failed");
     if let Some(variable) = settings.offline {
         return model.open_cached(format!("{variable} is set")).with_context(failed);
@@ -52,6 +61,7 @@ struct Model<'a> {
     id: &'a str,
     revision: &'a str,
     cache: Cache,
+    need: Need,
     observer: &'a dyn Observer,
 }
 
@@ -71,39 +81,32 @@ impl Model<'_> {
         Ok((commit, listing))
     }
 
-    /// Opens what the cache has, and says what is missing from that.
+    /// Opens what the cache has. Reading a file that it lacks is an error.
     fn open_cached(&self, why_offline: String) -> Result<Checkpoint> {
-        let Self { id, revision, ref cache, observer } = *self;
+        let Self { id, revision, ref cache, need, observer } = *self;
         let Some(commit) = cache.commit_of(revision) else {
             bail!("it is not in the cache, and {why_offline}");
         };
         let folder = cache.snapshot(&commit);
-        let Some(listing) = cache.listing(&commit) else {
-            warn(format_args!(
-                "the cache has no listing of {id}, so files such as its tokenizer may be missing"
-            ));
+        let Some(mut listing) = cache.listing(&commit) else {
+            // `from_pretrained` keeps no listing, and fetches a tokenizer whole or not at all.
+            ensure!(
+                need == Need::Weights
+                    || INPUT_CONFIGS.iter().any(|name| folder.join(name).exists()),
+                "the cached copy has no tokenizer or processor, and {why_offline}; if the model has \
+                 none, name {} as the input",
+                folder.display()
+            );
             return Ok(Checkpoint::open_observed(folder, observer)?);
         };
-        let snapshot = Arc::new(Snapshot::new(
-            [id, revision, &commit],
-            listing,
-            cache.clone(),
-            Err(why_offline),
-        ));
-        let whole = Checkpoint::open_in(snapshot.clone(), &folder, Node::Folder, observer)?;
-        let mut missing = side_files(&whole)?;
-        missing.retain(|name| !snapshot.is_cached(&folder.join(name)));
-        if missing.is_empty() {
-            return Ok(whole);
+        // No loader fetches these, so they are all that a working copy may lack.
+        let is_absent = |name: &String, _: &mut _| is_notice(name) && !folder.join(name).exists();
+        let absent = Vec::from_iter(listing.files.extract_if(.., is_absent).map(|(name, _)| name));
+        if need == Need::WholeModel && !absent.is_empty() {
+            warn(format_args!("the output will lack {}, as the cached copy does", list(&absent)));
         }
-        if let Some(damaged) = missing.iter().find(|name| folder.join(name).exists()) {
-            bail!("the cached {} is not the Hub's file", damaged.display());
-        }
-        let names: Vec<_> = missing.iter().map(|name| name.display().to_string()).collect();
-        warn(format_args!(
-            "the cached copy of {id} is incomplete; going on without {}",
-            list(&names)
-        ));
-        Ok(Checkpoint::open(folder)?)
+        let snapshot =
+            Snapshot::new([id, revision, &commit], listing, cache.clone(), Err(why_offline));
+        Ok(Checkpoint::open_in(Arc::new(snapshot), &folder, Node::Folder, observer)?)
     }
 }

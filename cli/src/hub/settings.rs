@@ -5,12 +5,13 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use fluent_uri::Uri;
 
 const DEFAULT_PATIENCE_SECONDS: f64 = 60.0;
 
 pub struct Settings {
-    /// Without a closing slash.
-    pub endpoint: String,
+    /// Without a closing slash. It may hold a password.
+    pub endpoint: Uri<String>,
     pub token: Option<String>,
     /// The folder that holds every cached model.
     pub cache: PathBuf,
@@ -38,7 +39,10 @@ impl Settings {
         let seconds = text("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
         let seconds = seconds.filter(|seconds| (0.001..1e9).contains(seconds));
         Ok(Self {
-            endpoint: endpoint.trim_end_matches('/').to_owned(),
+            endpoint: Uri::parse(endpoint.trim_end_matches('/').to_owned())
+                .ok()
+                .filter(|url| url.has_authority())
+                .context("HF_ENDPOINT is not a URL, such as https://huggingface.co")?,
             token,
             cache: cache.unwrap_or(home.join("hub")),
             offline: ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
@@ -57,8 +61,11 @@ fn is_on(name: &str) -> bool {
     text(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
 }
 
+/// `~` and `$NAME` are expanded. A variable that is not set stays as it is written.
 fn path(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-    let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
-    Some(in_home.unwrap_or(path))
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    let home = || env::home_dir()?.into_os_string().into_string().ok();
+    let expand =
+        |text| shellexpand::full_with_context_no_errors(text, home, |name| env::var(name).ok());
+    Some(value.to_str().map_or(PathBuf::from(&value), |text| PathBuf::from(&*expand(text))))
 }

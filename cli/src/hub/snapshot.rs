@@ -72,7 +72,7 @@ impl Snapshot {
         Ok(self.files.get(path).ok_or_else(missing)?)
     }
 
-    pub fn is_cached(&self, path: &Path) -> bool {
+    fn is_cached(&self, path: &Path) -> bool {
         let Some(file) = self.files.get(path) else { return false };
         if file.cached.get().is_none()
             && is_whole(path, &file.listed)

@@ -66,7 +66,8 @@ fn a_pipe_longer_than_a_chunk_keeps_its_place_in_the_random_stream() {
 fn the_gpu_gives_the_same_stream() {
     let mut folder = Folder::new();
     use_simulator(&mut folder);
-    let (input, flags) = ((0..=255).collect::<Vec<u8>>(), "--from e5m2 --to int4 --rounding sr");
+    let (input, flags) =
+        ((0..=255).collect::<Vec<u8>>(), "--from e5m2 --to int4 --rounding sr --seed 0");
     assert_eq!(
         cast(&folder, &input, &format!("{flags} --device cuda")),
         cast(&folder, &input, flags)
@@ -102,4 +103,11 @@ fn refusals() {
         "decoding always rounds to nearest",
     );
     folder.refuses(2, "cast in out --from f32 --to f16 --device cuda", "runs only on the CPU");
+}
+
+#[test]
+fn stochastic_rounding_with_no_seed_draws_one() {
+    let (folder, halves) = (Folder::new(), [0.5_f32; 256]);
+    let round = || cast(&folder, cast_slice(&halves), "--from f32 --to int4 --rounding sr");
+    assert_ne!(round(), round());
 }

@@ -63,19 +63,79 @@ fn a_scheme_for_that_cannot_be_met() {
         "cannot describe mxint8",
     );
     folder.refuses(1, &quantize("--scheme keep"), "nothing to quantize");
-    let (_, messages) = folder.expect(0, &quantize("--scheme mxfp4 --scheme-for qproj=fp8"));
-    assert!(messages.contains("qproj"), "{messages}");
+    for flag in ["--scheme-for q_proj=fp8", "--include q_proj", "--exclude q_proj"] {
+        folder.refuses(
+            2,
+            &quantize(&format!("--scheme mxfp4 {flag}")),
+            "`q_proj` matches no tensor",
+        );
+    }
 }
 
 #[test]
-fn a_choice_that_an_engine_refuses_is_carried_out_with_a_warning() {
+fn a_choice_that_an_engine_would_misread_needs_that_engine_left_out() {
     let folder = Folder::with_model();
     for flags in ["--exclude *v_proj*", "--scheme-for *v_proj*=fp8_row"] {
         let command = format!("quantize model out --force --scheme mxfp4 {flags}");
-        let (report, messages) = folder.expect(0, &command);
-        assert!(messages.contains("vLLM and SGLang will not run this model"), "{messages}");
-        assert!(messages.contains("v_proj.weight is") && report.contains("not in vLLM, SGLang"));
-        assert_eq!(folder.json(&command)["engines"][1]["loads"], false);
+        for words in [
+            "vLLM and SGLang may run this model wrongly",
+            "in nvfp4, it runs in every engine",
+            "pass --for transformers\n",
+        ] {
+            folder.refuses(1, &command, words);
+        }
+        folder.refuses(1, &format!("{command} --for transformers,vLLM"), "vLLM may run");
+        let (report, messages) = folder.expect(0, &format!("{command} --for transformers"));
+        assert!(messages.is_empty() && report.contains("not in vLLM, SGLang"), "{messages}");
+    }
+}
+
+#[test]
+fn an_engine_that_is_named_must_run_the_model() {
+    let folder = Folder::with_model();
+    let command = "quantize model out --force --scheme mxfp6";
+    assert!(folder.expect(0, command).1.contains("SGLang will not run this model"));
+    assert_eq!(folder.expect(0, &format!("{command} --for vllm")).1, "");
+    folder.refuses(1, &format!("{command} --for sglang"), "pass --for transformers,vllm\n");
+    folder.refuses(2, &format!("{command} --for llama.cpp"), "must be a GGUF file");
+    folder.refuses(2, &format!("{command} --for tgi"), "expected one of transformers, vllm");
+    let lone =
+        format!("quantize model/{} file --scheme mxfp4 --for vllm", crate::support::SHARDS[0]);
+    folder.refuses(2, &lone, "must be a model's folder");
+}
+
+#[test]
+fn a_full_name_of_nvfp4_is_honoured_or_refused() {
+    let (file, model) = (Folder::with_matrix(), Folder::with_model());
+    for (name, written) in [
+        ("nvfp4", "nvfp4_compressed_tensors"),
+        ("NVFP4", "nvfp4_compressed_tensors"),
+        ("nvfp4_compressed_tensors", "nvfp4_compressed_tensors"),
+        ("nvfp4_torchao", "nvfp4_torchao"),
+    ] {
+        assert_eq!(
+            file.json(&format!("quantize in out --force --scheme {name}"))["scheme"],
+            written
+        );
+        assert_eq!(file.json("inspect out")["tensors"][0]["format"], written);
+        assert!(file.json("compare in out")["pooled"]["sqnr_db"].as_f64() > Some(18.0));
+    }
+    model.refuses(2, "quantize model out --scheme nvfp4_torchao", "cannot describe nvfp4_torchao");
+    file.refuses(2, "quantize in new --scheme nvfp4_transformer_engine", "no checkpoint format");
+}
+
+#[test]
+fn every_kind_of_glob_finds_its_tensors() {
+    let folder = Folder::with_model();
+    for (glob, count) in [
+        ("*", 10),
+        ("*.[qk]_proj.*", 3),
+        ("*[]q]_proj*", 2),
+        ("**/*.1.*", 1),
+        ("?m_head.weight", 1),
+    ] {
+        let listed = folder.json(&format!("inspect model --include {glob} --exclude *.[bn]*"));
+        assert_eq!(listed["tensors"].as_array().unwrap().len(), count, "{glob}");
     }
 }
 

@@ -26,16 +26,24 @@ fn model(config: Value, names: &[&str], others: &[(&str, Tensor)]) -> Folder {
 
 /// The report, and the `quantization_config` that was written.
 fn quantize(folder: &Folder, options: &str) -> (Value, Value) {
-    let report = folder.json(&format!("quantize model out --force --scheme {options}"));
+    let report =
+        folder.json(&format!("quantize model out --force --for mxcast --scheme {options}"));
     (report, folder.parse("out/config.json")["quantization_config"].take())
 }
 
-/// Checks that an engine refuses the result with these words, or takes it if there are none.
+/// Checks that an engine refuses the result with these words, or takes it if there are none. Where
+/// transformers would misread the weights, the config must stop it.
 #[track_caller]
 fn expect_verdict(folder: &Folder, options: &str, engine: &str, words: Option<&str>) {
-    let (report, _) = quantize(folder, options);
+    let (report, config) = quantize(folder, options);
     let mut verdicts = report["engines"].as_array().unwrap().iter();
     let reason = verdicts.find(|verdict| verdict["name"] == engine).unwrap()["reason"].as_str();
+    if engine == "transformers" {
+        let misreading = reason.filter(|reason| !reason.contains("dtype="));
+        let status =
+            misreading.map_or("compressed".into(), |why| format!("not for transformers: {why}"));
+        assert_eq!(config["quantization_status"], status, "{options}");
+    }
     match (reason, words) {
         (Some(reason), Some(words)) => assert!(reason.contains(words), "{options}: {reason}"),
         _ => assert_eq!(reason, words, "{options}"),

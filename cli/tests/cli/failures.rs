@@ -28,7 +28,7 @@ fn usage_errors_have_status_2() {
     folder.refuses(
         2,
         "quantize in out --scheme nvfp4 --scale-rule even",
-        "nvfp4 does not support the scale rule even",
+        "nvfp4_compressed_tensors does not support the scale rule even",
     );
     folder.refuses(2, "quantize in - --scheme mxfp4", "cannot go to standard output");
     folder.refuses(2, "dequantize in out --dtype f64", "f32, f16, bf16");

@@ -87,11 +87,7 @@ fn globs_select_and_a_second_pass_adds_another_scheme() {
         &["embed", "layer.0.up", "layer.0.down"].map(|name| (name, matrix.clone())),
         &[],
     );
-    let (_, warnings) = folder.expect(
-        0,
-        "quantize in first --scheme MXFP4 --include layer.* --exclude *.down --exclude head",
-    );
-    assert_eq!(warnings, "warning: no tensor's name matches `head`\n");
+    folder.run("quantize in first --scheme MXFP4 --include layer.* --exclude *.down");
     folder.run("quantize first second --scheme mxfp8-e5m2 --include layer.*");
     let names: Vec<_> = folder.load("second").into_keys().collect();
     assert_eq!(
@@ -182,10 +178,8 @@ fn overflow_of_the_original_type_is_not_hidden() {
     let folder = Folder::new();
     folder.save("in", &[("w", tensor(Dtype::F16, &[1, 2], &[f16::MAX; 2]))], &[]);
     folder.run("quantize in q --scheme mxfp4 --scale-rule even");
-    assert_eq!(
-        folder.expect(0, "dequantize q out").1,
-        "warning: tensor w has 2 values too large for f16, now Inf\n"
-    );
+    folder.refuses(1, "dequantize q out", "has values too large for f16; pass --dtype f32");
+    folder.run("dequantize q out --dtype f32");
     let pooled = &folder.json("compare in q")["pooled"];
     assert_eq!([&pooled["non_finite_mismatches"], &pooled["sqnr_db"]], [&json!(2), &json!("nan")]);
 }
@@ -269,10 +263,10 @@ fn a_version_1_file_with_float_scales_opens() {
 }
 
 #[test]
-fn fp6_that_has_lost_its_metadata_gets_a_warning() {
+fn fp6_that_has_lost_its_metadata_is_refused() {
     let folder = Folder::with_matrix();
     folder.run("quantize in out --scheme mxfp6_e3m2");
     assert_eq!(folder.expect(0, "inspect out").1, "");
     folder.edit("out", |_| {});
-    assert!(folder.expect(0, "dequantize out back").1.contains("does not say which FP6"));
+    folder.refuses(1, "dequantize out back", "nothing says whether E2M3 or E3M2");
 }

@@ -155,9 +155,8 @@ fn a_file_past_a_limit_or_cut_short_is_refused_as_such() {
 }
 
 #[test]
-fn an_output_named_gguf_gets_a_warning() {
-    let (_, messages) = Folder::with_matrix().expect(0, "quantize in out.gguf --scheme mxfp4");
-    assert!(messages.contains("out.gguf will be a safetensors file, not a GGUF"));
+fn safetensors_do_not_go_to_a_gguf_name() {
+    Folder::with_matrix().refuses(2, "quantize in out.gguf --scheme mxfp4", "so OUT is too");
 }
 
 #[test]

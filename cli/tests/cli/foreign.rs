@@ -32,7 +32,7 @@ fn each_tools_tensor_decodes_as_that_tool_decodes_it() {
         ("ct_mxfp8", "mxfp8_e4m3", "compressed-tensors"),
         ("ct_fp8_tensor", "fp8_tensor", "compressed-tensors"),
         ("ct_fp8_row", "fp8_row", "compressed-tensors"),
-        ("modelopt", "nvfp4", "ModelOpt"),
+        ("modelopt", "nvfp4_torchao", "ModelOpt"),
         ("deepseek", "fp8_128x128", "DeepSeek"),
         ("gpt_oss", "mxfp4", "gpt-oss"),
     ] {

@@ -7,6 +7,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
+use crate::gguf_files::{aligned_to, model, normal};
 use crate::support::Folder;
 
 const QUERY: &str = "blk.0.attn_q.weight";
@@ -38,18 +39,21 @@ fn expected(
     let quantize = |(index, values)| {
         let (matrix, importance) = (Matrix::new(values, rows, cols).unwrap(), importance(index));
         let matrix = importance.as_ref().map_or(matrix, |each| matrix.importance(each).unwrap());
-        reference::quantize(&Recipe::new(scheme).scale_rule(ScaleRule::Search), matrix).unwrap()
+        let recipe = match scheme {
+            Scheme::Nvfp4 => Recipe::new(Scheme::Nvfp4CompressedTensors).global_scale(1.0),
+            _ => Recipe::new(scheme),
+        };
+        reference::quantize(&recipe.scale_rule(ScaleRule::Search), matrix).unwrap()
     };
     values.chunks(rows * cols).enumerate().map(quantize).collect()
 }
 
-/// Checks that a file has these matrices' blocks in a row, and their global scales too.
+/// Checks that a file has these matrices' blocks in a row.
 #[track_caller]
 fn check_holds(file: &[u8], matrices: Vec<Quantized>) {
-    let (mut blocks, mut global_scales) = (Vec::new(), Vec::new());
+    let mut blocks = Vec::new();
     for matrix in matrices {
-        if let Some(scale) = matrix.global_scale() {
-            global_scales.extend(scale.to_le_bytes());
+        if matrix.global_scale().is_some() {
             let code = |at: usize| matrix.codes()[at / 2] >> (at % 2 * 4) & 0xf;
             for (block, scales) in matrix.scales().chunks(4).enumerate() {
                 let lows = (64 * block..64 * (block + 1)).filter(|at| at % 16 < 8);
@@ -61,18 +65,17 @@ fn check_holds(file: &[u8], matrices: Vec<Quantized>) {
         }
     }
     assert!(holds(file, &blocks));
-    assert!(global_scales.is_empty() || holds(file, &global_scales));
 }
 
 #[test]
-fn linear_layers_get_the_references_blocks_and_each_expert_its_scale() {
+fn linear_layers_get_the_references_blocks_and_no_global_scale() {
     let folder = fixtures();
-    for (scheme, quantized) in [
-        (Scheme::Nvfp4, vec![QUERY, EXPERTS]),
-        (Scheme::Mxfp4, vec!["blk.0.attn_kv_b.weight", QUERY, "blk.0.ffn_down.weight", EXPERTS]),
+    for (name, quantized) in [
+        ("nvfp4", vec!["blk.0.attn_kv_b.weight", QUERY, EXPERTS]),
+        ("mxfp4", vec!["blk.0.attn_kv_b.weight", QUERY, "blk.0.ffn_down.weight", EXPERTS]),
     ] {
-        let report =
-            folder.json(&format!("quantize plain.gguf out.gguf --force --scheme {scheme}"));
+        let report = folder.json(&format!("quantize plain.gguf out.gguf --force --scheme {name}"));
+        let scheme = name.parse().unwrap();
         assert_eq!(report["quantized"], json!(quantized));
         assert_eq!(report["engines"][0]["name"], "llama.cpp");
         let file = folder.bytes("out.gguf");
@@ -82,7 +85,7 @@ fn linear_layers_get_the_references_blocks_and_each_expert_its_scale() {
         for (name, tensor) in folder.load("plain.safetensors") {
             assert_eq!(holds(&file, &tensor.bytes), !quantized.contains(&&*name), "{name}");
         }
-        assert_eq!(holds(&file, b"blk.0.ffn_up_exps.scale"), scheme == Scheme::Nvfp4);
+        assert!(!holds(&file, b".scale"));
 
         let compared = folder.json("compare plain.gguf out.gguf");
         let sqnr = |report: &serde_json::Value| report["pooled"]["sqnr_db"].as_f64().unwrap();
@@ -107,19 +110,58 @@ fn the_metadata_stays_byte_for_byte_but_for_the_files_type() {
 }
 
 #[test]
-fn an_architecture_that_older_builds_misread_gets_a_warning() {
-    let folder = fixtures();
-    let mut file = folder.bytes("plain.gguf");
-    let at = file.windows(5).position(|window| window == b"llama").unwrap();
-    file[at..][..5].copy_from_slice(b"qwen2");
-    folder.write("qwen2.gguf", file);
-    for (name, scheme, is_warned) in
-        [("plain", "nvfp4", false), ("qwen2", "nvfp4", true), ("qwen2", "mxfp4", false)]
-    {
-        let command = format!("quantize {name}.gguf out.gguf --force --scheme {scheme}");
-        assert_eq!(folder.expect(0, &command).1.contains("needs a recent llama.cpp"), is_warned);
-        assert_eq!(folder.json(&command)["engines"][0]["loads"], !is_warned);
+fn weights_of_any_size_come_back_in_their_own_type() {
+    let folder = Folder::new();
+    for deviation in [1e-8, 0.003, 0.004, 0.005, 0.01, 0.05, 500.0, 1e5] {
+        // Only the second expert is of this size.
+        let (name, shape, mut values) = normal(EXPERTS, &[2, 32, 128], deviation);
+        values[..32 * 128].fill(0.0);
+        let plain = model(&[(name, shape, values)]);
+        folder.write("plain", &plain);
+        let (_, messages) = folder.expect(0, "quantize plain out --force --scheme nvfp4");
+        let is_moved = !(0.004..=500.0).contains(&deviation);
+        assert_eq!(messages.contains("mxfp4 takes 1 tensor"), is_moved, "{deviation}");
+        let format = if is_moved { "mxfp4" } else { "nvfp4_torchao" };
+        assert_eq!(folder.json("inspect out")["tensors"][0]["format"], format);
+        folder.run("dequantize out back --force");
+        assert_eq!(folder.json("inspect back")["tensors"][0]["format"], "f32");
+        let sqnr = folder.json("compare plain back")["pooled"]["sqnr_db"].as_f64();
+        assert!(
+            sqnr > Some(18.7) && !holds(&folder.bytes("back"), b"mxcast."),
+            "{deviation}: {sqnr:?}"
+        );
     }
+    folder.refuses(1, "dequantize out half --dtype f16", "too large for f16");
+}
+
+#[test]
+fn a_models_own_scale_is_no_global_scale() {
+    let folder = Folder::new();
+    let own = ("blk.0.ffn_up_exps.scale".to_owned(), vec![2], vec![3.0, 5.0]);
+    folder.write("plain", model(&[normal(EXPERTS, &[2, 4, 64], 0.05), own]));
+    folder.run("quantize plain out --scheme nvfp4");
+    let report = folder.json("compare plain out");
+    assert_eq!(report["identical"], json!(["blk.0.ffn_up_exps.scale"]));
+    assert!(report["pooled"]["sqnr_db"].as_f64() > Some(20.0), "{report}");
+}
+
+#[test]
+fn a_file_that_mxcast_wrote_with_global_scales_opens() {
+    let folder = Folder::new();
+    folder.copy_fixture("global-scales.gguf", "old");
+    folder.copy_fixture("global-scales.right.gguf", "right");
+    folder.run("dequantize old back");
+    assert!(folder.bytes("back") == folder.bytes("right"));
+}
+
+#[test]
+fn bytes_after_the_last_tensor_are_passed_over() {
+    let folder = fixtures();
+    folder.write("longer.gguf", [folder.bytes("plain.gguf"), vec![7; 4096]].concat());
+    for name in ["plain", "longer"] {
+        folder.run(&format!("quantize {name}.gguf {name} --scheme nvfp4"));
+    }
+    assert!(folder.bytes("plain") == folder.bytes("longer"));
 }
 
 #[test]
@@ -154,25 +196,13 @@ fn any_part_of_a_split_file_stands_for_the_whole() {
 fn an_imatrix_weights_the_search_of_all_that_saw_a_token() {
     let folder = fixtures();
     let sums = |len| (0..len).map(|at| (1.0 + (at % 16) as f32).powi(4)).collect::<Vec<_>>();
-    let mut older = 2_u32.to_le_bytes().to_vec();
-    for (name, values) in
-        [(QUERY, sums(128)), (EXPERTS, [sums(64), vec![0.0; 64], sums(64)].concat())]
-    {
-        older.extend((name.len() as u32).to_le_bytes().iter().chain(name.as_bytes()));
-        older.extend([1, values.len() as u32].iter().flat_map(|word| word.to_le_bytes()));
-        older.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-    }
-    folder.write("imatrix.dat", older);
-
     let command = "quantize plain.gguf out.gguf --force --scheme nvfp4 --calibration";
     let (_, warnings) = folder.expect(0, &format!("{command} imatrix.gguf"));
     assert!(warnings.contains("1 of the matrices saw no token"), "{warnings}");
-    let query = || expected(&folder, QUERY, Scheme::Nvfp4, |_| Some(sums(128)));
+    let query = expected(&folder, QUERY, Scheme::Nvfp4, |_| Some(sums(128)));
     let experts = expected(&folder, EXPERTS, Scheme::Nvfp4, |at| (at != 1).then(|| sums(64)));
-    check_holds(&folder.bytes("out.gguf"), query());
+    check_holds(&folder.bytes("out.gguf"), query);
     check_holds(&folder.bytes("out.gguf"), experts);
-    folder.run(&format!("{command} imatrix.dat"));
-    check_holds(&folder.bytes("out.gguf"), query());
 
     folder.refuses(1, &format!("{command} fp4.gguf"), "it is a GGUF file, but no imatrix");
     folder.refuses(2, &format!("{command} imatrix.gguf --bits 5"), "a GGUF file does not take");
@@ -186,7 +216,8 @@ fn what_cannot_be_done_is_named() {
     for (status, arguments, words) in [
         (1, "dequantize q8_0.gguf out.gguf", "in Q8_0, which mxcast cannot decode"),
         (1, "quantize q8_0.gguf out.gguf --scheme nvfp4", "in Q8_0, which mxcast cannot decode"),
-        (2, "quantize plain.gguf out.gguf --scheme fp8_row", "takes nvfp4 and mxfp4, not fp8_row"),
+        (2, "quantize plain.gguf out.gguf --scheme fp8_row", "and mxfp4, not fp8_row"),
+        (2, "quantize plain.gguf out.gguf --scheme nvfp4_compressed_tensors", "no global scale"),
         (2, "quantize plain.gguf out.gguf --scheme nvfp4 --allow-non-finite", "has no NaN"),
         (2, "quantize plain.gguf out.safetensors --scheme nvfp4", "so OUT is one too"),
     ] {
@@ -211,7 +242,7 @@ fn damage_is_refused_with_its_cause() {
     for (file, words) in [
         (good[..good.len() - 40].to_vec(), "it is cut short"),
         (good[..100].to_vec(), "it is cut short"),
-        ([&good[..], &[0; 64]].concat(), "bytes after its last tensor"),
+        (aligned_to(1 << 31), "is 2147483648, and the limit is 2097152"),
         (with(4, &[4]), "GGUF version 4"),
         (with(4, &[0, 0, 0, 3]), "big-endian"),
         (with(8, &[0xff; 8]), "its header would go on"),

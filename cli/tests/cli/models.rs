@@ -91,7 +91,7 @@ fn fused_layers_share_a_global_scale_across_shards() {
 fn the_index_lists_every_tensor_and_side_files_go_along() {
     let folder = Folder::with_model();
     for name in [
-        "templates/tool.jinja",
+        "additional_chat_templates/tool.jinja",
         ".git/HEAD",
         "pytorch_model.bin",
         "onnx/model.onnx",
@@ -100,14 +100,18 @@ fn the_index_lists_every_tensor_and_side_files_go_along() {
         folder.write(&format!("model/{name}"), name);
     }
     let report = folder.json("quantize model out --scheme nvfp4");
-    assert_eq!(
-        report["files_left_out"],
-        json!(["onnx/config.json", "onnx/model.onnx", "pytorch_model.bin"])
-    );
+    assert_eq!(report["files_left_out"], json!(["onnx/", "pytorch_model.bin"]));
     let files = folder.tree("out");
     assert_eq!(
         files.keys().collect::<Vec<_>>(),
-        ["config.json", SHARDS[0], SHARDS[1], INDEX, "templates/tool.jinja", "tokenizer.json"]
+        [
+            "additional_chat_templates/tool.jinja",
+            "config.json",
+            SHARDS[0],
+            SHARDS[1],
+            INDEX,
+            "tokenizer.json"
+        ]
     );
     assert_eq!(files["tokenizer.json"], b"tokens");
     assert_eq!(report["output_bytes"], files.values().map(Vec::len).sum::<usize>());
@@ -255,8 +259,10 @@ fn links_odd_paths_and_a_config_from_windows_just_work() {
     let index = format!("model/{INDEX}");
     folder.write(&index, windows(format!("{:#}", folder.parse(&index))));
     std::fs::create_dir(folder.path("my modèle")).unwrap();
-    for name in folder.tree("model").keys() {
-        symlink(format!("../model/{name}"), folder.path(&format!("my modèle/{name}"))).unwrap();
+    let names = folder.tree("model").into_keys();
+    std::fs::rename(folder.path("model"), folder.path("my modèle/.store")).unwrap();
+    for name in names {
+        symlink(format!(".store/{name}"), folder.path(&format!("my modèle/{name}"))).unwrap();
     }
     let mut command = folder.command("quantize --scheme mxfp8");
     assert!(command.args(["my modèle", "出力 1/"]).output().unwrap().status.success());

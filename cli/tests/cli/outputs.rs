@@ -84,7 +84,6 @@ fn the_input_is_never_the_output() {
         "model ./model/../model/.",
         "model link",
         "link model",
-        "links model",
         "model links",
         &format!("hard model/{}", SHARDS[0]),
     ] {
@@ -184,13 +183,8 @@ fn after_a_signal_or_a_kill_nothing_looks_finished_and_a_rerun_works() {
 }
 
 #[test]
-fn a_link_is_written_through_and_a_folders_parents_are_made() {
+fn a_folders_parents_are_made() {
     let folder = Folder::with_model();
     folder.run("quantize model new/parent/out --scheme mxfp4");
-    folder.write("target", "old");
-    symlink("target", folder.path("link")).unwrap();
-    folder.write("raw", 1.0_f32.to_le_bytes());
-    folder.run("cast raw link --from f32 --to e4m3 --force");
-    assert!(folder.path("link").is_symlink());
-    assert_eq!(folder.bytes("target"), [0x38]);
+    assert!(folder.path("new/parent/out/config.json").is_file());
 }

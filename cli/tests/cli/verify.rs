@@ -57,7 +57,7 @@ fn there_is_a_suite_for_everything() {
     }
     for scheme in [
         "mxfp4",
-        "nvfp4",
+        "nvfp4_torchao",
         "nvfp4_compressed_tensors",
         "nvfp4_transformer_engine",
         "mxfp6_e2m3",
@@ -106,7 +106,8 @@ fn a_choice_of_nothing_is_refused() {
 #[test]
 fn the_cpu_is_checked_at_every_level() {
     let folder = Folder::new();
-    let only = "--only decode/e2m1 --only nvfp4/sr --only expm1/f32 --only sincos --only hypot";
+    let only =
+        "--only decode/e2m1 --only nvfp4_torchao/sr --only expm1/f32 --only sincos --only hypot";
     let report = folder.json(&format!("verify --device cpu {only}"));
     assert_eq!((&report["passed"], &report["exhaustive"]), (&json!(true), &json!(false)));
     let [device] = &report["devices"].as_array().unwrap()[..] else { panic!("{report}") };

@@ -40,7 +40,7 @@ impl Cpu {
         x: Matrix<'_, X>,
         linear: Linear<'_, Y>,
     ) -> Result<Vec<Y>> {
-        let mut out = zeroed_vec(linear.check(x.shape)?.len())?;
+        let mut out = zeroed_vec(linear.check(x.form())?.len())?;
         self.matmul_into(x, linear, &mut out)?;
         Ok(out)
     }
@@ -52,7 +52,7 @@ impl Cpu {
         linear: Linear<'_, Y>,
         out: &mut [Y],
     ) -> Result<()> {
-        let product = linear.check(x.shape)?;
+        let product = linear.check(x.form())?;
         check_length("the output", product.len(), out.len())?;
         if out.is_empty() {
             return Ok(());

@@ -19,6 +19,8 @@ const ARRAY: u32 = 9;
 const LEAST_BYTES: [u64; 13] = [1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8];
 
 const ALIGNMENT: &str = "general.alignment";
+/// A huge page, which is the most that mapping a file can gain from.
+const MAX_ALIGNMENT: u64 = 2 << 20;
 
 #[derive(Clone)]
 struct Pair {
@@ -61,6 +63,9 @@ impl Metadata {
     pub fn alignment(&self) -> Result<u64> {
         match self.get(ALIGNMENT).map(|pair| (pair.kind, self.number(ALIGNMENT))) {
             None => Ok(32),
+            Some((U32, Some(bytes))) if bytes > MAX_ALIGNMENT => {
+                bail!(Malformed, "its {ALIGNMENT} is {bytes}, and the limit is {MAX_ALIGNMENT}")
+            }
             Some((U32, Some(bytes))) if bytes.is_power_of_two() => Ok(bytes),
             Some(_) => bail!(Malformed, "its {ALIGNMENT} is not a uint32 and a power of two"),
         }
@@ -76,6 +81,20 @@ impl Metadata {
 
     pub fn string(&self, key: &str) -> Option<&str> {
         str::from_utf8(&self.get(key).filter(|pair| pair.kind == STRING)?.value[8..]).ok()
+    }
+
+    /// The members of an array of strings, or none if there is no such array.
+    pub fn strings(&self, key: &str) -> impl Iterator<Item = &str> {
+        let array = self.get(key).filter(|pair| pair.kind == ARRAY);
+        let members = array.and_then(|pair| pair.value.strip_prefix(&STRING.to_le_bytes()));
+        let mut rest = members.map_or(&[][..], |counted| &counted[8..]);
+        let next = move || {
+            let (len, after) = rest.split_first_chunk()?;
+            let string;
+            (string, rest) = after.split_at(u64::from_le_bytes(*len) as usize);
+            Some(string)
+        };
+        std::iter::from_fn(next).filter_map(|string| str::from_utf8(string).ok())
     }
 
     /// A count, in any of the types that llama.cpp gives one.

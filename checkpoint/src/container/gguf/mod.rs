@@ -69,6 +69,7 @@ impl Header {
             Truncated,
             "{CUT_SHORT}: it ends before its tensors start"
         );
+        // As in llama.cpp, anything may follow the last tensor.
         check_data(&mut entries, alignment, cursor.file_bytes.saturating_sub(data_start))?;
         entries.iter_mut().for_each(|entry| entry.start += data_start);
         Ok(Self { metadata, entries })

@@ -7,7 +7,7 @@ use crate::container::gguf::{Header, Metadata};
 use crate::convert::plan::Step;
 
 impl Draft {
-    /// One file, with the tensors in the source's order, and each global scale after its weight.
+    /// One file, with the tensors in the source's order.
     pub(super) fn add_gguf(&mut self, steps: &[Step<'_>], metadata: Metadata) -> Result<()> {
         let mut order: Vec<_> = (0..steps.len()).collect();
         order.sort_by_key(|&index| steps[index].source.place());

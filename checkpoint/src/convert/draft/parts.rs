@@ -1,5 +1,5 @@
 //! The stored tensors that a step writes. They are each unit's codes, scales and global scale, and then
-//! each unit's scale for activations; or in GGUF, the blocks and then the global scales.
+//! each unit's scale for activations; or in GGUF, the blocks alone.
 
 use crate::container::bytes_of;
 use crate::convention::ggml;
@@ -17,7 +17,7 @@ impl Step<'_> {
         let (units, of_weights) = match &self.form {
             _ if self.action == Action::Drop => (0, 0),
             Form::Plain(_) => (0, 1),
-            Form::Quantized(to) if to.is_gguf() => (0, to.parts_per_unit() - 1),
+            Form::Quantized(to) if to.is_gguf() => (0, 1),
             Form::Quantized(to) => {
                 let units = to.units(&self.source.shape).count;
                 (units, units * to.parts_per_unit())
@@ -30,10 +30,7 @@ impl Step<'_> {
         let name = &*self.source.name;
         match (&self.form, part.checked_sub(self.input_scale_parts().start)) {
             (Form::Plain(_), _) => name.to_owned(),
-            (Form::Quantized(to), _) if to.is_gguf() => match part {
-                ggml::BLOCKS => name.to_owned(),
-                _ => ggml::global_scale_name(name).expect("only a weight is chosen for NVFP4"),
-            },
+            (Form::Quantized(to), _) if to.is_gguf() => name.to_owned(),
             (Form::Quantized(to), Some(unit)) => {
                 to.unit_name(name, unit).trim_end_matches("weight").to_owned()
                     + "input_global_scale"
@@ -49,10 +46,7 @@ impl Step<'_> {
         let shape = &self.source.shape;
         match &self.form {
             Form::Plain(dtype) => (*dtype, shape.to_vec()),
-            Form::Quantized(to) if to.is_gguf() => match part {
-                ggml::BLOCKS => (ggml::dtype_of(to.scheme), shape.to_vec()),
-                _ => (Dtype::F32, vec![to.units(shape).count]),
-            },
+            Form::Quantized(to) if to.is_gguf() => (ggml::dtype_of(to.scheme), shape.to_vec()),
             _ if self.input_scale.is_some() && self.input_scale_parts().contains(&part) => {
                 (Dtype::F32, vec![1])
             }

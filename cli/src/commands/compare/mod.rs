@@ -16,7 +16,7 @@ use crate::names::{by_number, grouped_names};
 use crate::output::{Force, canceller};
 use crate::progress::Terminal;
 use crate::report::{ErrorRow, Style, Summary, WIDEST_CELL, count, plain};
-use crate::selection::Selection;
+use crate::selection;
 use crate::{engine, input};
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
     /// The one whose difference from A counts as noise
     b: PathBuf,
     #[command(flatten)]
-    selection: Selection,
+    selection: selection::Flags,
     /// Draw the error by layer
     #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
     plot: Option<PathBuf>,
@@ -44,13 +44,14 @@ fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
 
 pub fn run(args: &Args) -> Result<()> {
     let (a, b) = (&input::open(&args.a)?, &input::open(&args.b)?);
-    args.selection.warn_of_unused(a.tensors().chain(b.tensors()).map(|tensor| tensor.name()));
+    let selection =
+        args.selection.among(a.tensors().chain(b.tensors()).map(|tensor| tensor.name()))?;
     let inputs: Vec<_> = a.files().chain(b.files()).map(|(path, _)| path.to_owned()).collect();
     let create = |path: &PathBuf| {
         Output::create(Target::file(path, &inputs, args.force.existing())?, canceller())
     };
     let (plot, workers) = (args.plot.as_ref().map(create).transpose()?, args.engine.workers()?);
-    let is_wanted = |name: &str| args.selection.takes(name);
+    let is_wanted = |name: &str| selection.takes(name);
     let differences = compare(a, b, is_wanted, &workers, &Terminal::new("comparing"))?;
 
     let noise = |&(name, difference)| match difference {

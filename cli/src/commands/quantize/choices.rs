@@ -4,26 +4,22 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use glob::Pattern;
-use mxcast::{Recipe, ScaleRule, Scheme};
+use mxcast::ScaleRule;
 use mxcast_checkpoint::{Checkpoint, Choice, TensorRecipe};
 
 use crate::codec_options::usage_error;
-use crate::selection::{Selection, warn_of_unused};
+use crate::patterns::Patterns;
+use crate::selection;
 
 /// A scheme, or `keep`.
 #[derive(Clone, Copy)]
-struct SchemeOrKeep(Option<Scheme>);
+struct SchemeOrKeep(Option<TensorRecipe>);
 
 impl FromStr for SchemeOrKeep {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let scheme = (!text.eq_ignore_ascii_case("keep")).then(|| text.parse()).transpose()?;
-        anyhow::ensure!(
-            scheme != Some(Scheme::Nvfp4TransformerEngine),
-            "no checkpoint format has Transformer Engine's convention: use nvfp4"
-        );
-        Ok(Self(scheme))
+        Ok(Self((!text.eq_ignore_ascii_case("keep")).then(|| text.parse()).transpose()?))
     }
 }
 
@@ -46,7 +42,7 @@ pub struct Choices {
     #[arg(long, value_name = "RULE")]
     scale_rule: Option<ScaleRule>,
     #[command(flatten)]
-    pub selection: Selection,
+    selection: selection::Flags,
 }
 
 impl Choices {
@@ -55,18 +51,11 @@ impl Choices {
         let Some(rule) = self.scale_rule else { return Ok(()) };
         let others = self.scheme_for.iter().filter_map(|(_, scheme)| scheme.0);
         let schemes = self.scheme.0.into_iter().chain(others);
-        let tried =
-            schemes.map(|scheme| Recipe::new(scheme).scale_rule(rule).layout(0, 0).map(drop));
+        let tried = schemes.map(|recipe| recipe.with_scale_rule(rule).map(drop));
         tried
             .reduce(|first, next| first.or_else(|error| next.or(Err(error))))
             .unwrap_or(Ok(()))
             .map_err(usage_error)
-    }
-
-    pub fn warn_of_unused(&self, source: &Checkpoint) {
-        let names = source.tensors().map(|tensor| tensor.name());
-        self.selection.warn_of_unused(names.clone());
-        warn_of_unused(self.scheme_for.iter().map(|(pattern, _)| pattern), names);
     }
 
     /// What `--scheme` stands for.
@@ -79,22 +68,28 @@ impl Choices {
         self.selection.has_includes() || self.scheme.0.is_none()
     }
 
-    pub fn choose(&self, name: &str) -> Choice {
-        let choice = match self.scheme_for.iter().rfind(|(pattern, _)| pattern.matches(name)) {
-            _ if self.selection.excludes(name) => None,
-            Some(&(_, scheme)) => self.recipe(scheme).map(Choice::Matrix),
-            None => self.usual().filter(|_| self.selection.takes(name)).map(Choice::Linear),
-        };
-        choice.unwrap_or(Choice::Keep)
+    /// What becomes of a tensor of this name. Fails if a glob matches none of the source's.
+    pub fn chooser(&self, source: &Checkpoint) -> Result<impl Fn(&str) -> Choice + use<'_>> {
+        let names = source.tensors().map(|tensor| tensor.name());
+        let selection = self.selection.among(names.clone())?;
+        let globs = self.scheme_for.iter().map(|(glob, _)| glob);
+        let overrides = Patterns::new("--scheme-for", globs, names)?;
+        Ok(move |name: &str| {
+            let choice = match overrides.last_match(name) {
+                _ if selection.excludes(name) => None,
+                Some(index) => self.recipe(self.scheme_for[index].1).map(Choice::Matrix),
+                None => self.usual().filter(|_| selection.takes(name)).map(Choice::Linear),
+            };
+            choice.unwrap_or(Choice::Keep)
+        })
     }
 
     fn recipe(&self, scheme: SchemeOrKeep) -> Option<TensorRecipe> {
-        scheme.0.map(|scheme| self.recipe_of(scheme))
+        scheme.0.map(|recipe| self.with_scale_rule(recipe))
     }
 
     /// A scheme that has no such scale rule takes its usual one.
-    pub fn recipe_of(&self, scheme: Scheme) -> TensorRecipe {
-        let recipe = TensorRecipe::new(scheme);
+    pub fn with_scale_rule(&self, recipe: TensorRecipe) -> TensorRecipe {
         self.scale_rule.and_then(|rule| recipe.with_scale_rule(rule).ok()).unwrap_or(recipe)
     }
 }

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use mxcast_checkpoint::{
-    Calibration, Checkpoint, Choice, Convention, Error, ErrorKind, IfQuantized, Plan,
-    QuantizeOptions, Tensor,
+    Calibration, Checkpoint, Choice, Convention, Engine, Error, ErrorKind, IfQuantized, Plan,
+    QuantizeOptions, Tensor, TensorRecipe, Verdict,
 };
 
 use self::choices::Choices;
@@ -44,6 +44,10 @@ pub struct Args {
     /// Whether a model's config asks engines to quantize activations too
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "WHEN")]
     activations: Activations,
+    /// The engines that must run the model: transformers, vllm, sglang, llama.cpp or mxcast [default: any
+    /// may refuse it, but none may run it wrongly]
+    #[arg(long = "for", value_name = "ENGINE,...", value_delimiter = ',')]
+    engines: Option<Vec<Engine>>,
     /// Take a quantized model or file, and write what dequantizing and then quantizing it would
     #[arg(long)]
     requantize: bool,
@@ -58,9 +62,12 @@ pub fn run(args: &Args) -> Result<()> {
     args.choices.check()?;
     let options = args.options()?;
     let source = args.files.open()?;
-    args.choices.warn_of_unused(&source);
-    let choose = |tensor: Tensor<'_>| args.choices.choose(tensor.name());
-    let explained = |error| explain(&source, error);
+    let chooser = args.choices.chooser(&source)?;
+    let choose = |tensor: Tensor<'_>| chooser(tensor.name());
+    let explained = |error: Error| match error.kind() {
+        ErrorKind::EngineUnserved => with_engines_served(error, &source, &options, choose),
+        _ => explain(&source, error),
+    };
     let mut moved = None;
     if let Some(bits) = args.bits {
         // Only the final plan's warnings count.
@@ -71,7 +78,9 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let choose = |tensor: Tensor<'_>| {
         let scheme = moved.as_ref().and_then(|moved| moved.scheme_for(tensor.name()));
-        scheme.map_or_else(|| choose(tensor), |wider| Choice::Matrix(args.choices.recipe_of(wider)))
+        let wider =
+            |scheme| Choice::Matrix(args.choices.with_scale_rule(TensorRecipe::new(scheme)));
+        scheme.map_or_else(|| choose(tensor), wider)
     };
     let plan =
         Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
@@ -83,7 +92,8 @@ pub fn run(args: &Args) -> Result<()> {
             }
             _ => error,
         })?;
-    let report = Report::new(files, args.choices.usual(), &plan, outcome.as_ref());
+    let report =
+        Report::new(files, args.choices.usual(), &plan, outcome.as_ref(), source.is_gguf());
     args.files.style.print(&report.with_budget(moved.map(|moved| budget::globs(&moved, &source))))
 }
 
@@ -103,11 +113,28 @@ impl Args {
         let options =
             QuantizeOptions::default().activations(activations).if_quantized(if_quantized);
         let options = options.allow_non_finite(self.allow_non_finite);
+        let options = options.workers(self.files.planning_workers());
+        let options = self.engines.iter().fold(options, |options, named| options.engines(named));
         Ok(match &self.calibration {
             Some(path) => options.calibration(&Calibration::open(path)?),
             None => options,
         })
     }
+}
+
+/// Adds the flag under which the same choice can be written.
+fn with_engines_served<'a>(
+    error: Error,
+    source: &'a Checkpoint,
+    options: &QuantizeOptions,
+    choose: impl FnMut(Tensor<'a>) -> Choice,
+) -> anyhow::Error {
+    let plan = Plan::quantize(source, &options.clone().engines(&[Engine::Mxcast]), choose, &());
+    let verdicts = plan.iter().flat_map(Plan::verdicts);
+    let served = verdicts.filter(|verdict| verdict.refusal().is_none()).map(Verdict::engine);
+    let names = Vec::from_iter(served.map(|engine| engine.to_string().to_lowercase())).join(",");
+    let names = if names.is_empty() { "mxcast" } else { &names };
+    anyhow!("{error}. To write it as it was asked for, pass --for {names}")
 }
 
 fn explain(source: &Checkpoint, error: Error) -> anyhow::Error {

@@ -62,6 +62,7 @@ impl<'a> Report<'a> {
         usual: Option<TensorRecipe>,
         plan: &'a Plan<'a>,
         outcome: Option<&Outcome<'_>>,
+        is_gguf: bool,
     ) -> Self {
         let (mut quantized, mut other_schemes, mut kept) =
             (Vec::new(), BTreeMap::new(), BTreeMap::new());
@@ -71,9 +72,12 @@ impl<'a> Report<'a> {
                 kept.insert(tensor.name(), reason);
             } else if let Fate::Quantized(recipe) = fate {
                 quantized.push(tensor.name());
-                let asked_for = TensorRecipe::new(recipe.scheme()).scheme();
-                if usual.is_some_and(|usual| usual.scheme() == asked_for) {
-                    // NVFP4's convention is the file format's.
+                // In GGUF, the family's name gives another convention than in safetensors.
+                let in_gguf = TensorRecipe::new(recipe.scheme());
+                if usual.is_some_and(|usual| {
+                    usual.scheme() == recipe.scheme()
+                        || is_gguf && usual.scheme() == in_gguf.scheme()
+                }) {
                     scheme = Some(recipe.scheme());
                 } else {
                     other_schemes.insert(tensor.name(), recipe.scheme().name());

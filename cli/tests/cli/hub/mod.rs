@@ -7,19 +7,20 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use self::server::{COMMIT, Ending, Request, Server, TOKEN, blob_name};
+use self::server::{Answer, COMMIT, Ending, Request, Server, TOKEN, blob_name};
 use crate::support::{Folder, INDEX, SHARDS};
 
 const QUANTIZE: &str = "quantize owner/name out --scheme mxfp4 --force";
+const TEMPLATE: &str = "additional_chat_templates/my template.jinja";
 const CACHE: &str = "home/hub/models--owner--name";
 
 /// A folder whose commands use a Hub that has its `model` as `owner/name`.
 fn with_hub() -> (Folder, Server) {
     let mut folder = Folder::with_model();
-    for name in ["pytorch_model.bin", "onnx/model.onnx", "chat/my template.jinja"] {
+    for name in ["pytorch_model.bin", "onnx/model.onnx", "README.md", TEMPLATE] {
         folder.write(&format!("model/{name}"), name);
     }
-    folder.write("model/empty.txt", "");
+    folder.write("model/merges.txt", "");
     folder.run("quantize model local --scheme mxfp4");
     let hub = Server::start(folder.tree("model"));
     let unset = [
@@ -65,9 +66,10 @@ fn a_model_is_fetched_once_into_the_usual_cache() {
     assert_eq!(
         snapshot.keys().collect::<Vec<_>>(),
         [
-            "chat/my template.jinja",
+            "README.md",
+            TEMPLATE,
             "config.json",
-            "empty.txt",
+            "merges.txt",
             SHARDS[0],
             SHARDS[1],
             INDEX,
@@ -75,6 +77,8 @@ fn a_model_is_fetched_once_into_the_usual_cache() {
         ]
     );
     assert_eq!(folder.bytes(&format!("{CACHE}/refs/main")), COMMIT.as_bytes());
+    // With a listing there, `huggingface_hub` would refuse this snapshot offline, for what it lacks.
+    assert!(!folder.path(&format!("{CACHE}/trees")).exists());
     let link = folder.path(&format!("{CACHE}/snapshots/{COMMIT}/tokenizer.json"));
     // From `printf tokens | git hash-object --stdin`.
     assert_eq!(link.read_link().unwrap(), *"../../blobs/de2423c9d1f20f8f077ffcf5882e68bffaf247a3");
@@ -201,7 +205,7 @@ fn another_process_s_download_is_waited_for_and_used() {
 }
 
 #[test]
-fn a_cached_copy_that_is_incomplete_is_not_used_in_silence() {
+fn a_cached_copy_that_is_incomplete_is_not_used() {
     let (mut folder, _hub) = with_hub();
     convert(&folder);
     let tokenizer = blob(&folder, "tokenizer.json");
@@ -211,17 +215,21 @@ fn a_cached_copy_that_is_incomplete_is_not_used_in_silence() {
     }
 
     folder.environment.push(("HF_HUB_OFFLINE", "1".into()));
+    let remove = |name| fs::remove_file(folder.path(&format!("{CACHE}/snapshots/{COMMIT}/{name}")));
+    remove("README.md").unwrap();
+    assert!(folder.expect(0, QUANTIZE).1.contains("the output will lack README.md"));
+    let missing = "file tokenizer.json: it is not in the cache, and HF_HUB_OFFLINE is set";
     folder.write(&tokenizer, "tok");
-    folder.refuses(1, QUANTIZE, "the cached tokenizer.json is not the Hub's file");
-    fs::remove_file(folder.path(&format!("{CACHE}/snapshots/{COMMIT}/tokenizer.json"))).unwrap();
-    assert!(
-        folder.expect(0, QUANTIZE).1.contains("is incomplete; going on without tokenizer.json")
-    );
+    folder.refuses(1, QUANTIZE, missing);
+    remove("tokenizer.json").unwrap();
+    folder.refuses(1, QUANTIZE, missing);
 
-    let listing = format!("{CACHE}/trees/{COMMIT}.json");
-    fs::rename(folder.path(&listing), folder.path("listing")).unwrap();
-    assert!(folder.expect(0, QUANTIZE).1.contains("the cache has no listing of owner/name"));
-    fs::rename(folder.path("listing"), folder.path(&listing)).unwrap();
+    let [ours, theirs] = ["mxcast", "trees"].map(|name| folder.path(&format!("{CACHE}/{name}")));
+    fs::rename(&ours, folder.path("listings")).unwrap();
+    folder.refuses(1, QUANTIZE, "the cached copy has no tokenizer or processor");
+    folder.run("inspect owner/name");
+    fs::rename(folder.path("listings"), theirs).unwrap();
+    folder.refuses(1, QUANTIZE, missing);
 
     fs::remove_file(folder.path(&blob(&folder, SHARDS[1]))).unwrap();
     folder.refuses(1, QUANTIZE, &format!("file {}: it is not in the cache", SHARDS[1]));
@@ -234,4 +242,39 @@ fn a_file_that_the_user_put_into_the_cache_is_not_replaced() {
     folder.write(&edited, "my own tokens");
     folder.refuses(1, QUANTIZE, "tokenizer.json is not the Hub's file; remove it");
     assert_eq!(folder.bytes(&edited), b"my own tokens");
+}
+
+#[test]
+fn the_token_does_not_follow_a_redirect_to_another_port() {
+    let (folder, hub) = with_hub();
+    let other = Server::start(folder.tree("model"));
+    let endpoint = other.endpoint();
+    hub.set_fault(move |request, answer| {
+        if let (302, Some((_, name))) = (answer.status, request.path.rsplit_once('/')) {
+            *answer = Answer::new(302, "").with("Location", format!("{endpoint}/cdn/{name}"));
+        }
+    });
+    convert(&folder);
+    let requests = other.take_requests();
+    assert!(!requests.is_empty() && requests.iter().all(|request| !request.has_token));
+}
+
+#[test]
+fn a_password_in_the_endpoint_is_never_printed() {
+    let (mut folder, hub) = with_hub();
+    for user in ["me:hunter2@", "me:hunter2@again@"] {
+        let endpoint = hub.endpoint().replace("//", &format!("//{user}"));
+        folder.environment.push(("HF_ENDPOINT", endpoint.into()));
+        let (_, messages) = folder.expect(1, "inspect owner/other");
+        assert!(messages.starts_with("error") && !messages.contains("hunter2"), "{messages}");
+    }
+}
+
+#[test]
+fn variables_in_the_cache_s_path_are_expanded() {
+    let (mut folder, _hub) = with_hub();
+    let (root, home) = (folder.path(""), "${ROOT}/$LEAF".into());
+    folder.environment.extend([("ROOT", root), ("LEAF", "home".into()), ("HF_HOME", home)]);
+    convert(&folder);
+    assert_eq!(folder.bytes(&format!("{CACHE}/refs/main")), COMMIT.as_bytes());
 }

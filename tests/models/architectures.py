@@ -1,7 +1,8 @@
 """Converts every architecture of transformers, small and random, and loads the results.
 
 `check` requires that a plain `from_pretrained` runs and agrees with `mxcast dequantize`, or else
-that mxcast has warned. `generate` writes the table that mxcast needs for this; it runs cargo.
+fails with an error that mxcast has foretold. `generate` writes the table that mxcast needs for
+this; it runs cargo.
 """
 
 import argparse
@@ -21,11 +22,11 @@ import tiny
 import torch
 import transformers
 from command import FOLDER_SCHEMES, Mxcast
-from trials import FAILS, MIXED, NOTHING, RUNS, UNIFORM, UNTRIED, Case, try_cases
+from trials import FAILS, MIXED, NOTHING, RUNS, UNIFORM, UNTRIED, WRONG, Case, try_cases
 
 LEAST_SHARE = 0.85
-NEEDLESS, WARNED, SILENT = "runs, warned", "fails, warned", "FAILS SILENTLY"
-VERDICTS = [RUNS, NEEDLESS, WARNED, SILENT, NOTHING, UNTRIED]
+NEEDLESS, WARNED, UNFORETOLD = "runs, warned", "fails, warned", "FAILS UNWARNED"
+VERDICTS = [RUNS, NEEDLESS, WARNED, UNFORETOLD, WRONG, NOTHING, UNTRIED]
 # One of each kind that a rule or a column of the table is for.
 SAMPLE = """bert gemma3 gpt_oss granitemoe llama llama4_text mamba mixtral nomic_bert phimoe
 qwen3_5_moe_text t5 vit whisper""".split()
@@ -116,8 +117,8 @@ def check(mxcast, work, surveys, unbuilt, is_whole):
             verdict = verdict_of(trial)
             if verdict not in (RUNS, NOTHING):
                 print(f"{name}, {trial.case}: {verdict}: {trial.detail or trial.warning}")
-            if verdict == SILENT:
-                faults.append(f"{name} fails with no warning in {trial.case}")
+            if verdict in (UNFORETOLD, WRONG):
+                faults.append(f"{name} {verdict.lower()} in {trial.case}")
             titles = ["mixed"] if trial.case == MIXED else ["others"]
             for title in [str(trial.case), "all six"] if trial.case in UNIFORM else titles:
                 tallies[title][verdict] += 1
@@ -137,14 +138,14 @@ def check(mxcast, work, surveys, unbuilt, is_whole):
 
 def verdict_of(trial):
     if trial.outcome == FAILS:
-        return WARNED if trial.warning else SILENT
+        return WARNED if trial.warning else UNFORETOLD
     return NEEDLESS if trial.outcome == RUNS and trial.warning else trial.outcome
 
 
 def share(tally):
     """Of the conversions that were written, and whose plain model runs."""
     running = tally[RUNS] + tally[NEEDLESS]
-    return running / max(running + tally[WARNED] + tally[SILENT], 1)
+    return running / max(running + tally[WARNED] + tally[UNFORETOLD] + tally[WRONG], 1)
 
 
 def warm_up(scratch):

@@ -1,6 +1,7 @@
 """Runs mxcast, and reads what it reports."""
 
 import json
+import re
 import subprocess
 
 FOLDER_SCHEMES = [
@@ -32,7 +33,14 @@ class Mxcast:
         return json.loads(done.stdout) | {"messages": done.stderr}
 
     def quantize(self, source, output, *options):
-        return self.run("quantize", source, output, "--force", *options)
+        """A choice that an engine would misread is refused, and then made with it left out."""
+        command = ["quantize", source, output, "--force", *options]
+        try:
+            return self.run(*command)
+        except RuntimeError as error:
+            if not (way_on := re.search(r"pass (--for \S+)$", str(error))):
+                raise
+            return self.run(*command, *way_on[1].split()) | {"refused": str(error)}
 
     def dequantize(self, quantized):
         output = quantized.with_name(f"{quantized.name}-decoded")
@@ -46,6 +54,7 @@ def refusal(report, engine):
     if verdict["loads"]:
         return None
     warnings = [line for line in report["messages"].splitlines() if line.startswith("warning:")]
-    if not any(engine in line and verdict["reason"] in line for line in warnings):
+    is_told = any(engine in line and verdict["reason"] in line for line in warnings)
+    if not is_told and "refused" not in report:
         raise RuntimeError(f"the report says that {engine} will fail, but no warning does")
     return verdict["reason"]

@@ -100,10 +100,7 @@ def save_small(model_type, smol, folder):
 
 
 def check_small_model(checks, converter, smol, model_type):
-    """Run packed, a file is far nearer to its decoded weights than those are to the plain ones.
-
-    Build 9222 ignores the global scales of some of these, and mxcast must have warned of that.
-    """
+    """Run packed, a file is far nearer to its decoded weights than those are to the plain ones."""
     save_small(model_type, smol, folder := checks.scratch / model_type)
     plain, out = to_gguf(converter, smol, folder, folder / "plain.gguf"), folder / "out.gguf"
     for scheme in ["nvfp4", "mxfp4"]:
@@ -111,7 +108,7 @@ def check_small_model(checks, converter, smol, model_type):
         divergence = divergence_from(checks.mxcast.dequantize(out), "--chunks", 1)
         near, far = divergence(out), divergence(plain)
         checks.expect(
-            near < far / 10 or "needs a recent llama.cpp" in report["messages"],
+            near < far / 10,
             f"{model_type} in {scheme}, {report['converted']} weights: KL {near:.5f}, of {far:.5f}",
         )
 

@@ -26,7 +26,7 @@ from pathlib import Path
 import transformers
 from command import Mxcast, NothingToQuantize
 from compressed_tensors.utils.match import match_name
-from trials import FAILS, MIXED, UNIFORM, UNTRIED, try_cases
+from trials import FAILS, MIXED, UNIFORM, UNTRIED, WRONG, try_cases
 
 ROOT = Path(__file__).resolve().parents[2]
 TABLE = ROOT / "checkpoint/src/model/architectures.tsv"
@@ -69,7 +69,7 @@ def failures(trials):
     def kind(case):
         return "mixed" if case.is_mixed else "unpacked" if "fp8" in case.options else "packed"
 
-    surprises = (trial for trial in trials if trial.outcome == FAILS and not trial.warning)
+    surprises = (each for each in trials if each.outcome in (FAILS, WRONG) and not each.warning)
     return sorted({kind(trial.case) for trial in surprises})
 
 

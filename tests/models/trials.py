@@ -15,6 +15,8 @@ from command import NothingToQuantize, refusal
 from isolation import Crash, describe, isolated, remembered
 
 RUNS, FAILS, NOTHING, UNTRIED = "runs", "fails", "nothing to quantize", "untried"
+# It loads and runs with no error, and is another model than the one that was written.
+WRONG = "RUNS WRONGLY"
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,10 @@ def load_and_compare(mxcast, folder):
         return UNTRIED, describe(error)
     try:
         loading.check_agreement(folder, reference, expected)
-    except Exception as error:
-        if isinstance(error, loading.Disagreement) and loading.misplaces_weights(decoded):
+    except loading.Disagreement as error:
+        if loading.misplaces_weights(decoded):
             return UNTRIED, "the loader misplaces weights of the plain model too"
+        return WRONG, describe(error)
+    except Exception as error:
         return FAILS, describe(error)
     return RUNS, ""

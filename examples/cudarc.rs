@@ -6,7 +6,6 @@ use cudarc::driver::CudaContext;
 use mxcast::cuda::cudarc::{lend, lend_mut};
 use mxcast::cuda::{DeviceMatrix, Gpu};
 use mxcast::{Matrix, Quantized, Recipe, ScaleLayout, Scheme, cpu};
-use mxcast_driver as _;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let gpu = Gpu::new(0)?;

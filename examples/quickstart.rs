@@ -5,8 +5,6 @@ use std::time::Instant;
 
 use mxcast::cuda::{DeviceMatrix, Gpu};
 use mxcast::{Matrix, Recipe, Scheme, bf16, cpu};
-// Lets this program start on a machine with no NVIDIA driver.
-use mxcast_driver as _;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 

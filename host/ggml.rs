@@ -13,7 +13,7 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 
-use crate::error::{check_length, zeroed_vec};
+use crate::request::error::{check_length, zeroed_vec};
 use crate::{Error, Layout, Quantized, Result, Scheme, Storage};
 
 const MXFP4_BYTES: usize = 1 + 16;

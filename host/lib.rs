@@ -5,9 +5,10 @@
 //! format. Three back ends do the bulk work:
 //!
 //! - [`cpu`]: SIMD chosen at run time, and threads.
-//! - `cuda` (feature `cuda`): NVIDIA GPUs from Turing on, on `cust`'s buffers and streams.
+//! - `cuda` (feature `gpu`, `cuda` or `cudarc`): NVIDIA GPUs from Turing on.
 //! - [`reference`](mod@reference): slow and plainly right, to check the others against.
 //!
+//! [`call`] has the same operations for types and devices that are chosen at run time.
 //! `math` has elementary functions, and `verify` a conformance harness. Each needs the feature of its name.
 //!
 //! ```
@@ -23,47 +24,39 @@
 //! # Ok::<(), mxcast::Error>(())
 //! ```
 
-mod cast;
+pub mod call;
 pub mod cpu;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "gpu")]
 pub mod cuda;
-mod error;
 mod float_mode;
 pub mod ggml;
-mod hadamard;
-mod importance;
-mod index;
-mod layout;
-mod linear;
 #[cfg(feature = "math")]
 pub mod math;
-mod matrix;
-mod parts;
-mod quantized;
-mod recipe;
 pub mod reference;
-mod rows;
-mod value;
+mod request;
 #[cfg(feature = "verify")]
 pub mod verify;
 
-pub use cast::packed_len;
-pub use error::{Error, Result};
 #[doc(hidden)]
 pub use float_mode::with_default_float_mode;
-pub use hadamard::Hadamard;
 pub use half::{bf16, f16};
-pub use index::IndexType;
-pub use layout::{Layout, ScaleLayout};
-pub use linear::Linear;
-pub use matrix::Matrix;
 pub use mxcast_kernels::{
-    Codec, CodecError, Format, Overflow, Rounding, Scale, ScaleRule, Scheme, Seed, UnknownName,
-    Wide, number,
+    Codec, CodecError, FloatType, Format, Overflow, Rounding, Scale, ScaleRule, Scheme, Seed,
+    UnknownName, Wide, number,
 };
-pub use quantized::{Quantized, Storage};
-pub use recipe::{Orientation, Recipe};
-pub use value::Value;
+pub use request::cast::packed_len;
+pub use request::error::{Error, Result};
+pub use request::hadamard::Hadamard;
+pub use request::index::IndexType;
+pub use request::layout::{Layout, ScaleLayout};
+pub use request::linear::{Linear, LinearIn};
+pub use request::matrix::{Host, Matrix, MatrixIn};
+pub use request::memory::Storage;
+pub use request::quantized::{Buffers, Quantized};
+pub use request::recipe::{Orientation, Recipe};
+#[doc(hidden)]
+pub use request::rows::within;
+pub use request::value::Value;
 
 // Compiles and runs the examples in the manual.
 #[cfg(all(doctest, feature = "cuda"))]

@@ -9,11 +9,15 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use common::message;
+use mxcast::call::Op;
 use mxcast::cuda::cust::context::Context;
 use mxcast::cuda::cust::device::Device;
 use mxcast::cuda::cust::memory::DeviceBuffer;
-use mxcast::cuda::{DeviceLinear, DeviceMatrix, DeviceVec, ForeignStream, Gpu, Tier, cust};
-use mxcast::{Codec, Error, Format, Orientation, Quantized, Recipe, Scheme};
+use mxcast::cuda::{
+    AsDeviceView, AsDeviceViewMut, DeviceLinear, DeviceMatrix, DeviceVec, ForeignStream, Gpu,
+    OnStream, Tier, cust,
+};
+use mxcast::{Codec, Error, Format, Matrix, Orientation, Quantized, Recipe, Scheme};
 use mxcast_sim as sim;
 
 /// One test at a time, so that each can count what the devices hold.
@@ -172,7 +176,7 @@ fn a_kernel_with_no_launch_bounds_gets_at_most_256_threads() {
 fn running_out_of_memory_is_no_reason_to_fall_back() {
     let _turn = simulator();
     for (call, reason) in
-        [("cuMemAlloc_v2", "out of memory on CUDA device 0"), ("jit", "CUDA_ERROR_OUT_OF_MEMORY")]
+        [("cuMemAllocAsync", "out of memory on CUDA device 0"), ("jit", "CUDA_ERROR_OUT_OF_MEMORY")]
     {
         sim::fail_next(call, 2);
         assert!(message(Gpu::new(0)).contains(reason), "{call}");
@@ -321,6 +325,7 @@ fn whichever_call_fails_the_callers_context_stays_and_nothing_leaks() {
     let callers = Context::new(Device::get_device(1).unwrap()).unwrap();
     // Holding the context keeps its last release from hiding a leak.
     let _held = Gpu::with_tier(0, Tier::Sm90).unwrap();
+    let held = sim::live_objects(0);
     let work = || {
         Gpu::with_tier(0, Tier::Sm90)
             .and_then(|gpu| gpu.download_quantized(&quantize_zeros(&gpu)?, &gpu.stream()?))
@@ -329,7 +334,10 @@ fn whichever_call_fails_the_callers_context_stays_and_nothing_leaks() {
     let frees = [
         "cuCtxPop",
         "cuCtxSynchronize",
+        "cuCtxRecordEvent",
+        "cuStreamWaitEvent",
         "cuMemFree",
+        "cuEventDestroy",
         "cuStreamDestroy",
         "cuModuleUnload",
         "cuDevicePrimaryCtxRelease",
@@ -339,7 +347,7 @@ fn whichever_call_fails_the_callers_context_stays_and_nothing_leaks() {
     for call in calls {
         sim::fail_next(call, 719);
         assert!(message(work()).contains("CUDA_ERROR_LAUNCH_FAILED (719)"), "{call}");
-        assert_eq!((current_context(), sim::live_objects(0)), (callers.as_raw(), 1), "{call}");
+        assert_eq!((current_context(), sim::live_objects(0)), (callers.as_raw(), held), "{call}");
     }
 }
 
@@ -349,9 +357,70 @@ fn memory_and_streams_keep_the_context_alive() {
     let gpu = Gpu::new(0).unwrap();
     let kept = (quantize_zeros(&gpu).unwrap(), gpu.stream().unwrap());
     drop(gpu);
-    assert_eq!(sim::live_objects(0), 4, "the context, two buffers and a stream");
+    assert_eq!(
+        sim::live_objects(0),
+        7,
+        "the context and its pool's three handles, two buffers and a stream"
+    );
     let calls = std::thread::spawn(|| sim::record(|| drop(kept)).calls).join().unwrap();
     assert_eq!((calls.last(), sim::live_objects(0)), (Some(&"cuDevicePrimaryCtxRelease_v2"), 0));
+}
+
+#[test]
+fn a_drop_waits_only_where_there_is_no_pool() {
+    let _turn = simulator();
+    let in_stream_order = ["cuCtxRecordEvent", "cuStreamWaitEvent", "cuMemFreeAsync"];
+    for (capability, expected) in
+        [((9, 0), &in_stream_order[..]), ((7, 5), &["cuCtxSynchronize", "cuMemFree_v2"])]
+    {
+        let gpu = Gpu::new(ordinal_of(capability)).unwrap();
+        let buffer = gpu.zeroed::<u8>(1, &gpu.stream().unwrap()).unwrap();
+        let calls = sim::record(|| drop(buffer)).calls;
+        assert_eq!(calls[1..calls.len() - 1], *expected);
+    }
+}
+
+#[test]
+fn a_warm_staged_call_allocates_nothing_and_uploads_once() {
+    let _turn = simulator();
+    let gpu = Gpu::new(0).unwrap();
+    let (device, values) = (OnStream { stream: gpu.stream().unwrap(), gpu }, [1.0_f32; 64]);
+    let input = Matrix::new(&values, 2, 32).unwrap().into();
+    let work = || {
+        drop(
+            Op::Quantize { recipe: Recipe::new(Scheme::Mxfp4), input }
+                .quantized_on(&device)
+                .unwrap(),
+        )
+    };
+    work();
+    let calls = sim::record(work).calls;
+    let count = |start| calls.iter().filter(|call| call.starts_with(start)).count();
+    assert_eq!(
+        ["cuMemAlloc", "cuMemFree", "cuCtxSynchronize", "cuMemcpyHtoD"].map(count),
+        [0, 0, 0, 1]
+    );
+}
+
+#[test]
+fn a_slice_of_custs_narrows_its_own_buffer_alone() {
+    let _turn = simulator();
+    let (gpu, _context) =
+        (Gpu::new(0).unwrap(), Context::new(Device::get_device(0).unwrap()).unwrap());
+    let [mut buffer, other] =
+        [[1.0_f32, -5.0, 3.0, 9.0]; 2].map(|all| DeviceBuffer::from_slice(&all).unwrap());
+    let (stream, [middle, last]) =
+        (gpu.stream().unwrap(), [1..3, 3..4].map(|range| buffer.index(range)));
+    gpu.upload_into(&[7.0], &mut buffer.view_mut().narrow_to(&last).unwrap(), &stream).unwrap();
+    assert_eq!(
+        gpu.download(&buffer.view().narrow_to(&middle).unwrap(), &stream),
+        Ok(vec![-5.0, 3.0])
+    );
+    assert_eq!(gpu.download(&buffer, &stream), Ok(vec![1.0, -5.0, 3.0, 7.0]));
+    assert!(
+        other.view().narrow_to(&middle).is_err()
+            && buffer.view().narrow_to(&other.index(..1)).is_err()
+    );
 }
 
 /// These are the conditions for capturing a call in a CUDA graph.

@@ -5,14 +5,14 @@
 pub mod plan;
 
 use mxcast_kernels::internal::{
-    Generation, Geometry, Key, Plane, Scaler, ValueKind, Values, kernels,
+    FloatType, Generation, Geometry, Key, Plane, Scaler, Values, kernels,
 };
 use mxcast_kernels::{Codec, Format, ScaleRule, Scheme, Seed};
 use plan::{GlobalScale, Launch, NoKernel, PartPlan, Planner, QuantizeRequest};
 
 const PLANNER: Planner = Planner {
     generation: Generation::Hopper,
-    values: ValueKind::Bf16,
+    values: FloatType::Bf16,
     block_threads: 256,
     parts: PartPlan::WHOLE,
 };
@@ -48,7 +48,7 @@ fn request(scheme: Scheme, rows: u64, cols: u64) -> QuantizeRequest {
         values: Values { rows, ..Values::row(VALUES, cols) },
         by_rows: Some(plane(scheme, rows, cols)),
         by_columns: None,
-        scaler: Scaler::new(scheme, ScaleRule::Floor, ValueKind::Bf16.infinite_from()),
+        scaler: Scaler::new(scheme, ScaleRule::Floor, FloatType::Bf16.infinite_from()),
         importance: None,
         seed: None,
         seed_in_memory: [0; 2],
@@ -152,7 +152,7 @@ fn no_plan_exceeds_its_kernels_bounds_and_a_launch_that_did_would_have_no_module
             QuantizeRequest { is_square, ..plain },
         ] {
             for block_threads in [64, 128, 256, 512] {
-                let planner = Planner { block_threads, values: ValueKind::F32, ..PLANNER };
+                let planner = Planner { block_threads, values: FloatType::F32, ..PLANNER };
                 let plan = planner.quantize(&request).unwrap();
                 summary(&plan.quantize.unwrap());
                 plan.scales.amax.inspect(|pass| _ = summary(&pass.launch));

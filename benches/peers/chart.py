@@ -1,21 +1,15 @@
-"""Draws the JSON of gpu.py and cpu.py as one SVG. It needs only the standard library."""
+"""Draws the JSON of gpu.py and cpu.py as one SVG."""
 
 import argparse
 import sys
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
+from typing import Any
 
+from figures import BLUE, GREY, figure
 from results import COPY, OURS, Report, Result, peers
 
-# The page shows through, so each colour is one that stands out on white and on near-black.
-INK, OUR_COLOUR, PEER_COLOUR = "#747d88", "#2b7de9", "#9aa3ad"
-WIDTH, MARGIN, LABELS = 920, 12, 184
-PANEL = (WIDTH - 2 * MARGIN - LABELS) // 2
-# The rest of a panel is for the label of its longest bar.
-LONGEST_BAR = PANEL - 124
-BAR, BAR_PITCH, GROUP_GAP = 10, 13, 8
-
+INCHES_A_BAR = 0.14
 DIRECTIONS = {"Quantize": ("quantize", "encode"), "Dequantize": ("dequantize", "decode")}
 LABEL_OF = {"e4m3fn": "e4m3fn cast"}
 
@@ -61,54 +55,25 @@ def section(report: Report) -> Section:
     return Section(heading, note, rates)
 
 
-def text(x: float, y: float, content: str, style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}"{style and " "}{style}>{escape(content)}</text>'
+def slots_of(section: Section) -> list[int]:
+    """The bars of each format, and a gap."""
+    return [max(map(len, row.values())) + 1 for row in section.rates.values()]
 
 
-def bars(x: float, y: float, rates: dict[str, float], fastest: float) -> list[str]:
-    shapes = []
-    for index, (name, rate) in enumerate(rates.items()):
-        top, length = y + index * BAR_PITCH, max(LONGEST_BAR * rate / fastest, 1)
-        colour = OUR_COLOUR if name == OURS else PEER_COLOUR
-        style = f'fill="{OUR_COLOUR}" font-weight="600"' if name == OURS else ""
-        shapes += [
-            f'<rect x="{x:g}" y="{top:g}" width="{length:.1f}" height="{BAR}" fill="{colour}"/>',
-            text(x + length + 5, top + BAR - 1, f"{rate:,.0f} {name}", style),
-        ]
-    return shapes
-
-
-def draw(section: Section, y: float) -> tuple[list[str], float]:
-    """Returns the shapes, and where they end."""
-    columns = {name: MARGIN + LABELS + index * PANEL for index, name in enumerate(DIRECTIONS)}
-    shapes = [
-        text(MARGIN, y + 16, section.heading, 'font-size="16" font-weight="600"'),
-        text(MARGIN, y + 34, section.note, 'font-size="12"'),
-        *(text(x, y + 58, name, 'font-size="13" font-weight="600"') for name, x in columns.items()),
-    ]
-    y += 68
-    fastest = max(max(each.values()) for row in section.rates.values() for each in row.values())
-    for format, row in section.rates.items():
-        label = LABEL_OF.get(format, format)
-        shapes.append(text(MARGIN, y + BAR, label, 'font-size="12"'))
-        for direction, rates in row.items():
-            shapes += bars(columns[direction], y, rates, fastest)
-        y += BAR_PITCH * max(map(len, row.values())) + GROUP_GAP
-    return shapes, y
-
-
-def svg(sections: list[Section]) -> str:
-    shapes, y = [], 0.0
-    for each in sections:
-        drawn, y = draw(each, y + MARGIN)
-        shapes += drawn
-    head = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y:.0f}" '
-        f'viewBox="0 0 {WIDTH} {y:.0f}" role="img" fill="{INK}" font-size="11" '
-        'font-family="Helvetica, Arial, sans-serif">'
-    )
-    title = "<title>mxcast beside its peers; longer bars are faster</title>"
-    return "\n".join([head, title, *shapes, "</svg>\n"])
+def draw(section: Section, area: Any) -> None:
+    area.suptitle(f"{section.heading}\n{section.note}", x=0.01, ha="left", fontsize=9, wrap=True)
+    slots = slots_of(section)
+    tops = [sum(slots[:index]) for index in range(len(slots))]
+    for axes, direction in zip(
+        area.subplots(1, 2, sharex=True, sharey=True), DIRECTIONS, strict=True
+    ):
+        for top, row in zip(tops, section.rates.values(), strict=True):
+            for place, (name, rate) in enumerate(row.get(direction, {}).items()):
+                bar = axes.barh(top + place, rate, color=BLUE if name == OURS else GREY)
+                axes.bar_label(bar, [f"{rate:,.0f} {name}"], padding=3, fontsize=8)
+        axes.set_yticks(tops, [LABEL_OF.get(format, format) for format in section.rates])
+        axes.set(title=direction, ylim=(sum(slots) - 1, -1))
+        axes.margins(x=0.35)
 
 
 def main() -> None:
@@ -124,7 +89,11 @@ def main() -> None:
             sys.exit(f"{path}: it is not what gpu.py or cpu.py writes")
         except (OSError, ValueError) as error:
             sys.exit(f"{path}: {error}")
-    args.out.write_text(svg(sections), encoding="utf-8")
+    heights = [1 + INCHES_A_BAR * sum(slots_of(each)) for each in sections]
+    with figure(args.out, 9.5, sum(heights)) as whole:
+        areas = whole.subfigures(len(sections), squeeze=False, height_ratios=heights)
+        for each, (area,) in zip(sections, areas, strict=True):
+            draw(each, area)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from chart import INK
+from figures import BLUE, INK, ORANGE, figure
 from mxcast.torch import TrainingLinear
 from torch import Tensor, nn
 from torch.nn import functional
@@ -20,7 +20,7 @@ WIDTH, HEADS, LAYERS, LENGTH, BATCH, BYTES = 64, 2, 2, 32, 16, 256
 # Steps whose losses make one point.
 WINDOW = 20
 LARGEST_GAP = 0.05
-COLOURS = {"bf16": INK, "mxfp8": "#2b7de9", "nvfp4": "#d9730d"}
+COLOURS = {"bf16": INK, "mxfp8": BLUE, "nvfp4": ORANGE}
 
 
 def new_parts(recipe: str) -> Any:
@@ -68,28 +68,19 @@ def train(recipe: str, is_compiled: bool, steps: int, device: str) -> list[float
     return [fmean(losses[first : first + WINDOW]) for first in range(0, steps, WINDOW)]
 
 
-def plot(curves: dict[str, list[float]], steps: int) -> str:
-    def x(step: float) -> float:
-        return round(50 + 430 * step / steps, 1)
-
-    def y(loss: float) -> float:
-        return round(270 - 100 * (loss - 1.5), 1)
-
-    parts = [f'<text x="50" y="14">Loss in nats a byte, as a mean of {WINDOW} steps</text>']
-    for loss in (1.5, 2, 2.5, 3, 3.5):
-        parts.append(f'<path d="M50 {y(loss)}H480" stroke="{INK}" stroke-opacity=".25"/>')
-        parts.append(f'<text x="42" y="{y(loss) + 4}" text-anchor="end">{loss:.1f}</text>')
-    for step in range(0, steps + 1, 100):
-        parts.append(f'<text x="{x(step)}" y="290" text-anchor="middle">step {step}</text>')
-    for row, (name, losses) in enumerate(curves.items()):
-        points = [f"{x(WINDOW * (at + 1))} {y(loss)}" for at, loss in enumerate(losses) if loss < 4]
-        dashes = "5 4" if "compiled" in name else "none"
-        style = f'stroke="{COLOURS[name.split(",")[0]]}" stroke-dasharray="{dashes}" fill="none"'
-        parts.append(f'<path d="M{"L".join(points)}M500 {76 + 22 * row}h28" {style}/>')
-        parts.append(f'<text x="536" y="{80 + 22 * row}">{name}: {losses[-1]:.3f}</text>')
-    font = f'font-family="sans-serif" font-size="13" fill="{INK}" stroke-width="1.5"'
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="300" {font}>'
-    return "\n".join([start, *parts, "</svg>\n"])
+def plot(curves: dict[str, list[float]], path: Path) -> None:
+    with figure(path, 7, 3) as whole:
+        axes = whole.subplots()
+        for name, losses in curves.items():
+            steps = [WINDOW * (index + 1) for index in range(len(losses))]
+            style = {
+                "color": COLOURS[name.split(",")[0]],
+                "ls": "--" if "compiled" in name else "-",
+            }
+            axes.plot(steps, losses, label=f"{name}: {losses[-1]:.3f}", **style)
+        title = f"Loss in nats a byte, as a mean of {WINDOW} steps"
+        axes.set(title=title, xlabel="step", ylim=(1.5, 3.5))
+        axes.legend()
 
 
 def main() -> int:
@@ -103,7 +94,7 @@ def main() -> int:
         curves[name] = train(name.split(",")[0], "compiled" in name, args.steps, args.device)
         print(f"{name:16} ends at {curves[name][-1]:.3f}", flush=True)
     if args.plot:
-        args.plot.write_text(plot(curves, args.steps), encoding="utf-8")
+        plot(curves, args.plot)
     return not all(abs(each[-1] / curves["bf16"][-1] - 1) < LARGEST_GAP for each in curves.values())
 
 

@@ -6,8 +6,6 @@ use std::error::Error;
 
 use mxcast::cuda::Gpu;
 use mxcast_checkpoint::Checkpoint;
-// Lets this program start on a machine with no NVIDIA driver.
-use mxcast_driver as _;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let checkpoint = Checkpoint::open(std::env::args_os().nth(1).ok_or("name a checkpoint")?)?;

@@ -1,8 +1,12 @@
 //! The types of stored elements.
 
 use std::fmt;
+use std::str::FromStr;
 
+use mxcast::{FloatType, Scheme};
 use safetensors::Dtype as Safetensors;
+
+use crate::error::{Error, Result, error};
 
 /// The type of a plain tensor's elements. It displays as safetensors names it, such as `BF16`, or
 /// for one of GGUF's own types as ggml does, such as `Q4_K`.
@@ -37,6 +41,21 @@ impl Dtype {
     pub(crate) const I8: Self = Self::of(Safetensors::I8);
     pub(crate) const U32: Self = Self::of(Safetensors::U32);
     pub(crate) const I64: Self = Self::of(Safetensors::I64);
+
+    pub(crate) const GGML_MXFP4: Self =
+        Self(Kind::Blocks(&BlockType { name: "MXFP4", elements: 32, bytes: 17 }));
+    pub(crate) const GGML_NVFP4: Self =
+        Self(Kind::Blocks(&BlockType { name: "NVFP4", elements: 64, bytes: 36 }));
+
+    /// ggml's type for a scheme that it has.
+    pub(crate) fn in_ggml(scheme: Scheme) -> Self {
+        if scheme.has_global_scale() { Self::GGML_NVFP4 } else { Self::GGML_MXFP4 }
+    }
+
+    /// The same type, if it is one that tensors are quantized from.
+    pub fn float(self) -> Option<FloatType> {
+        FloatType::ALL.iter().copied().find(|&float| Self::from(float) == self)
+    }
 
     pub(crate) const fn of(dtype: Safetensors) -> Self {
         Self(Kind::Elements(dtype))
@@ -79,6 +98,26 @@ impl Dtype {
     /// FP8, FP6 or FP4.
     pub(crate) fn is_narrow_float(self) -> bool {
         self.bits() <= 8 && !self.is_integer() && self != Self::of(Safetensors::BOOL)
+    }
+}
+
+impl From<FloatType> for Dtype {
+    fn from(float: FloatType) -> Self {
+        match float {
+            FloatType::F32 => Self::F32,
+            FloatType::F16 => Self::F16,
+            FloatType::Bf16 => Self::BF16,
+        }
+    }
+}
+
+impl FromStr for Dtype {
+    type Err = Error;
+
+    /// One of safetensors' names.
+    fn from_str(name: &str) -> Result<Self> {
+        let parsed = serde_json::from_value(name.into()).map(Self::of);
+        parsed.map_err(|_| error!(InvalidRequest, "no file holds {name}"))
     }
 }
 

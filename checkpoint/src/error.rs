@@ -63,8 +63,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    #[doc(hidden)]
-    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string() }
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use mxcast::{Format, Layout, ScaleRule, Scheme};
 use serde::{Deserialize, Serialize};
 
+use crate::FloatType;
 use crate::error::{ensure, error};
-use crate::float::FloatType;
 use crate::{Dtype, Result};
 
 // The order of a unit's stored parts. A plain tensor has only the first.
@@ -77,6 +77,18 @@ pub enum Stacking {
     Scaled,
 }
 
+impl Stacking {
+    /// Stores matrix `E` of each stack `M.P` as `M.E.P.weight`. There must be a stack.
+    pub fn as_experts(stacks: &[String], transposed: bool) -> Self {
+        let split = |name: &String| {
+            let (module, projection) = name.rsplit_once('.').unwrap_or(("experts", name));
+            (module.to_owned(), projection.to_owned())
+        };
+        let projections = stacks.iter().map(|name| split(name).1).collect();
+        Self::Experts(Arc::new(Experts { module: split(&stacks[0]).0, projections, transposed }))
+    }
+}
+
 /// Projection `P` of expert `E` is stored as `{module}.{E}.{P}.weight`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -122,7 +134,7 @@ impl Form {
     /// The type of its values, if they are of one that mxcast computes with.
     pub fn float(&self) -> Option<FloatType> {
         match self {
-            Self::Plain(dtype) => FloatType::of(*dtype),
+            Self::Plain(dtype) => Dtype::float(*dtype),
             Self::Quantized(encoding) => Some(encoding.original),
         }
     }
@@ -136,6 +148,14 @@ impl Encoding {
     /// Whether it is stored as `convention/ggml.rs` says, and not in each unit's parts.
     pub fn is_gguf(&self) -> bool {
         self.convention == Convention::Gguf
+    }
+
+    /// The columns at whose multiples its stored blocks start.
+    pub fn column_step(&self) -> usize {
+        match self.is_gguf() {
+            true => Dtype::in_ggml(self.scheme).block().0,
+            false => self.scheme.block_shape().1.unwrap_or(1),
+        }
     }
 
     /// Whether the first of a byte's two codes is in its high half.

@@ -1,45 +1,44 @@
 #![doc = include_str!("../README.md")]
 
-mod calibration;
 mod canceller;
-mod checkpoint;
-mod container;
-mod convention;
+mod config;
 mod convert;
 mod dtype;
 mod error;
-mod float;
 mod form;
-mod held;
 mod json;
-mod model;
+mod names;
 mod observer;
+mod open_files;
 mod output;
+mod policy;
 mod prose;
+mod read;
 mod rect;
-mod store;
+mod values;
 
-pub use crate::calibration::Calibration;
+pub use mxcast::FloatType;
+
 pub use crate::canceller::Canceller;
-pub use crate::checkpoint::{Checkpoint, Tensor};
 pub use crate::convert::{
-    Activations, BudgetChoice, Choice, Difference, Fate, IfQuantized, Noise, Outcome, Plan,
-    QuantizeOptions, TensorRecipe, Workers, compare,
+    BudgetChoice, Difference, Fate, IfQuantized, Noise, Outcome, Plan, QuantizeOptions, Workers,
+    compare,
 };
 pub use crate::dtype::Dtype;
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::float::FloatType;
 pub use crate::form::Convention;
-pub use crate::model::{Engine, Kept, Verdict};
 pub use crate::observer::{Observer, Warning, WarningKind};
 pub use crate::output::Existing;
+pub use crate::policy::{Activations, Choice, Engine, Kept, TensorRecipe, Verdict};
+pub use crate::read::calibration::Calibration;
+pub use crate::read::{Checkpoint, Tensor, Window};
 
 /// What the `mxcast` command and the Python package share with this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::held::{Content, Held, leftovers, projections, save};
-    pub use crate::model::{fused_groups, is_notice, stays_inside};
+    pub use crate::convert::{Candidate, Content, Held, Packing, leftovers, save};
     pub use crate::output::{Output, Target, check_may_fill};
     pub use crate::prose::{count, list};
-    pub use crate::store::{Disk, Node, Stamp, Store};
+    pub use crate::read::store::Stamp;
+    pub use crate::read::{Need, Opener};
 }

@@ -18,6 +18,12 @@ pub trait Observer: Sync {
     fn advance(&self, bytes: u64) {
         let _ = bytes;
     }
+
+    /// So many of the bytes that a model needs from the Hub have come. This is not public API.
+    #[doc(hidden)]
+    fn fetched(&self, model: &str, done: u64, total: u64) {
+        let _ = (model, done, total);
+    }
 }
 
 impl Observer for () {}
@@ -51,10 +57,19 @@ pub enum WarningKind {
     OtherFiles,
     /// Some weights are quantized without statistics, though there is a calibration file.
     Uncalibrated,
+    /// A download waits for the server, or for another process.
+    Waiting,
+    /// The Hub's cache is used in the Hub's place, or is damaged or lacks files.
+    Cache,
+    /// A GPU runs slower kernels than it should.
+    SlowerKernels,
+    /// Tensors are of a type that mxcast cannot decode, and are passed over.
+    Undecodable,
 }
 
 impl Warning {
-    pub(crate) fn new(kind: WarningKind, message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: WarningKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string() }
     }
 

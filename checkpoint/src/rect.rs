@@ -1,8 +1,9 @@
 //! Rectangles of a matrix, and the bytes that they take.
 
-use mxcast::{Layout, Scheme};
+use mxcast::{FloatType, Layout, Scheme};
 
 use crate::Result;
+use crate::values::ValueVec;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rect {
@@ -79,27 +80,40 @@ pub fn scales_in_row(scheme: Scheme, cols: usize) -> usize {
 
 /// A rectangle of a stack of matrices of this height and width, where `read` gives any rectangle of the
 /// stack of their transposes.
-pub fn read_transposed<T: Copy + Default>(
+pub fn read_transposed(
     rect: Rect,
     (height, width): (usize, usize),
-    read: impl Fn(Rect) -> Result<Vec<T>>,
-) -> Result<Vec<T>> {
-    let mut values = Vec::with_capacity(rect.elements());
+    dtype: FloatType,
+    read: impl Fn(Rect) -> Result<ValueVec>,
+) -> Result<ValueVec> {
+    let mut values = ValueVec::zeroed(dtype, rect.elements());
+    let mut rest = values.bytes_mut();
     for (matrix, Rect { top, rows, left, cols }) in rect.bands(height) {
-        let mirrored = Rect { top: matrix * width + left, rows: cols, left: top, cols: rows };
-        append_transposed(&read(mirrored)?, rows, &mut values);
+        let mirrored =
+            read(Rect { top: matrix * width + left, rows: cols, left: top, cols: rows })?;
+        let (from, out) = (mirrored.all().bytes(), take(&mut rest, rows * cols * dtype.size()));
+        match dtype.size() {
+            2 => transpose::<u16>(from, rows, out),
+            _ => transpose::<u32>(from, rows, out),
+        }
     }
     Ok(values)
 }
 
-/// Appends the columns of a matrix as rows.
-fn append_transposed<T: Copy + Default>(matrix: &[T], cols: usize, out: &mut Vec<T>) {
+/// Takes the first bytes of an output, which must have so many.
+pub fn take<'a>(rest: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
+    rest.split_off_mut(..len).expect("the output has room for every band")
+}
+
+/// Writes the columns of a matrix as rows.
+fn transpose<T: bytemuck::Pod>(matrix: &[u8], cols: usize, out: &mut [u8]) {
     /// So many rows stay in the first-level cache while their columns are gathered.
     const BAND: usize = 32;
-    let (start, rows) = (out.len(), matrix.len() / cols);
-    out.resize(start + matrix.len(), T::default());
+    let (matrix, out): (&[T], &mut [T]) =
+        (bytemuck::cast_slice(matrix), bytemuck::cast_slice_mut(out));
+    let rows = matrix.len() / cols;
     for (index, band) in matrix.chunks(BAND * cols).enumerate() {
-        for (col, line) in out[start..].chunks_mut(rows).enumerate() {
+        for (col, line) in out.chunks_mut(rows).enumerate() {
             for (value, row) in line[index * BAND..].iter_mut().zip(band.chunks_exact(cols)) {
                 *value = row[col];
             }

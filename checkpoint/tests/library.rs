@@ -11,8 +11,6 @@ use mxcast_checkpoint::{
     Canceller, Checkpoint, Choice, ErrorKind, Existing, Fate, Kept, Observer, Plan,
     QuantizeOptions, Result, Tensor, TensorRecipe, Warning, WarningKind, Workers,
 };
-// The tests build with the GPU back end, and must start where there is no driver.
-use mxcast_driver as _;
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
@@ -104,12 +102,9 @@ fn each_tensor_takes_its_own_recipe_and_reads_back_as_the_reference_quantizes_it
     );
 
     assert_eq!(kind(written.quantized("absent")), Some(ErrorKind::NoSuchTensor));
-    for refused in [
-        kind(written.quantized(router)),
-        kind(written.quantized(DOWN)),
-        kind(stack.stacked_matrix(8)),
-        kind(stack.to_bytes()),
-    ] {
+    for refused in
+        [kind(written.quantized(router)), kind(stack.stacked_matrix(8)), kind(stack.to_bytes())]
+    {
         assert_eq!(refused, Some(ErrorKind::InvalidRequest));
     }
     assert_eq!(

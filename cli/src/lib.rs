@@ -8,26 +8,24 @@ compile_error!("the mxcast command needs a Unix system; on Windows, use WSL");
 
 mod codec_options;
 mod commands;
-mod dtype;
-mod engine;
+mod device;
 mod hints;
-#[cfg(feature = "hub")]
-mod hub;
-mod input;
 mod names;
 mod output;
 mod patterns;
 mod progress;
 mod report;
 mod selection;
+mod session;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-#[cfg(feature = "cuda")]
-use mxcast_driver as _;
+
+#[doc(hidden)]
+pub use self::{progress::Terminal, session::Session};
 
 /// Converts tensors to and from narrow formats, with the same bits on every device.
 #[derive(Parser)]
@@ -68,11 +66,50 @@ fn guarded(arguments: Vec<OsString>) -> impl Iterator<Item = OsString> {
     })
 }
 
+/// Why [`convert`] failed.
+#[doc(hidden)]
+pub enum Failure {
+    /// The arguments were at fault.
+    Usage(String),
+    /// The conversion failed.
+    Other(String),
+}
+
+/// Runs `quantize` or `dequantize` for another program, and returns the report. It neither prints nor exits.
+#[doc(hidden)]
+pub fn convert(arguments: Vec<OsString>, session: &Session) -> Result<Vec<u8>, Failure> {
+    let mut report = Vec::new();
+    let result = match Command::try_parse_from(arguments) {
+        Ok(Command::Quantize(args)) => commands::quantize::run(&args, session, &mut report),
+        Ok(Command::Dequantize(args)) => commands::dequantize::run(&args, session, &mut report),
+        Ok(_) => Err(codec_options::usage_error("that command converts no checkpoint")),
+        Err(usage) => Err(usage.into()),
+    };
+    result.map(|()| report).map_err(|error| match hints::explain(error).downcast::<clap::Error>() {
+        Ok(usage) => {
+            let text = usage.to_string();
+            Failure::Usage(
+                text.trim_start_matches("error: ")
+                    .split("\n\n")
+                    .next()
+                    .unwrap_or("")
+                    .trim()
+                    .to_owned(),
+            )
+        }
+        Err(other) => Failure::Other(format!("{other:#}")),
+    })
+}
+
 #[doc(hidden)]
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
     let result = match Command::parse_from(guarded(arguments)) {
-        Command::Quantize(args) => commands::quantize::run(&args),
-        Command::Dequantize(args) => commands::dequantize::run(&args),
+        Command::Quantize(args) => {
+            commands::quantize::run(&args, &Session::terminal(), &mut io::stdout())
+        }
+        Command::Dequantize(args) => {
+            commands::dequantize::run(&args, &Session::terminal(), &mut io::stdout())
+        }
         Command::Inspect(args) => commands::inspect::run(&args),
         Command::Compare(args) => commands::compare::run(&args),
         Command::Formats(args) => commands::formats::run(&args),

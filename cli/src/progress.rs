@@ -14,7 +14,7 @@ fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
 }
 
 /// A bar over bytes, with speed and time left. Dropping it clears it.
-pub fn bytes(total: u64, action: impl Into<Cow<'static, str>>) -> ProgressBar {
+fn bytes(total: u64, action: impl Into<Cow<'static, str>>) -> ProgressBar {
     let template = "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
     styled(ProgressBar::new(total), template).with_message(action)
 }
@@ -33,13 +33,9 @@ pub struct Terminal {
 }
 
 impl Terminal {
+    /// `action` is what the pass does, such as "converting".
     pub fn new(action: &'static str) -> Self {
         Self { action, bar: OnceLock::new() }
-    }
-
-    /// The time since the pass began, which is after any download.
-    pub fn seconds(&self) -> f64 {
-        self.bar.get().map_or(0.0, |bar| bar.elapsed().as_secs_f64())
     }
 }
 
@@ -48,7 +44,8 @@ impl Observer for Terminal {
         let show = || match warning.kind() {
             WarningKind::UnknownArchitecture
             | WarningKind::EngineQuantizesActivations
-            | WarningKind::OtherScheme => note(&warning),
+            | WarningKind::OtherScheme
+            | WarningKind::Waiting => note(&warning),
             _ => warn(&warning),
         };
         self.bar.get().map_or_else(show, |bar| bar.suspend(show));
@@ -60,5 +57,13 @@ impl Observer for Terminal {
 
     fn advance(&self, bytes: u64) {
         self.bar.get().inspect(|bar| bar.inc(bytes));
+    }
+
+    fn fetched(&self, model: &str, done: u64, total: u64) {
+        let bar = self.bar.get_or_init(|| bytes(total, format!("{} {model}", self.action)));
+        bar.set_position(done);
+        if done == total {
+            bar.finish_and_clear();
+        }
     }
 }

@@ -18,7 +18,11 @@ pub struct Style {
 
 impl Style {
     pub fn print(&self, report: &(impl Display + Serialize)) -> Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
+        self.write(report, &mut io::stdout())
+    }
+
+    pub fn write(&self, report: &(impl Display + Serialize), out: &mut dyn Write) -> Result<()> {
+        let mut out = BufWriter::new(out);
         if self.json {
             serde_json::to_writer_pretty(Escaping(&mut out), report).map_err(io::Error::from)?;
             writeln!(out)?;
@@ -137,11 +141,6 @@ pub fn json_number<S: serde::Serializer>(value: &f64, serializer: S) -> Result<S
 
 pub fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
-}
-
-#[cfg(feature = "hub")]
-pub fn cannot_create(path: &Path) -> String {
-    format!("cannot create {}", path.display())
 }
 
 #[derive(Serialize)]

@@ -1,13 +1,13 @@
-//! Lets one binary start with or without an NVIDIA driver.
+//! Opens the NVIDIA driver at run time, so that one binary starts with or without it.
 //!
-//! A program that links `libcuda.so.1` dies before `main` where that is missing. This crate defines
-//! the driver's symbols itself, and forwards each call to the library, which it opens on first use.
-//! Without the library, every call returns `CUDA_ERROR_STUB_LIBRARY`.
+//! mxcast makes its own driver calls through this crate. Without the library, every call returns
+//! `CUDA_ERROR_STUB_LIBRARY`.
 //!
-//! Link it into a final binary with `use mxcast_driver as _;`. A library should not: the choice
-//! belongs to the program.
+//! A program that uses `cust` links `libcuda.so.1`, and dies before `main` where that is missing. With the
+//! default feature, `export`, this crate defines the symbols that `cust` needs, and forwards them too. Link
+//! it into a final binary with `use mxcast_driver as _;`. A library should not: the choice belongs to
+//! the program.
 
-use std::ffi::c_char;
 use std::sync::{LazyLock, OnceLock};
 
 use libloading::Library;
@@ -51,8 +51,8 @@ fn find(name: &str, cache: &OnceLock<Found>) -> Found {
 
 macro_rules! forward {
     ($($name:ident($($argument:ident: $type:ty),*);)+) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+        #[cfg_attr(feature = "export", unsafe(no_mangle))]
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
             type Function = unsafe extern "C" fn($($type),*) -> u32;
             static CACHE: std::sync::OnceLock<$crate::Found> = std::sync::OnceLock::new();
             match $crate::find(stringify!($name), &CACHE) {
@@ -67,22 +67,8 @@ macro_rules! forward {
     )+};
 }
 
-// It comes after the macro that it uses.
-mod calls;
-
-/// `cust` panics when it prints an error that it can get no text for, so this answers with no driver too.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuGetErrorString(code: u32, text: *mut *const c_char) -> u32 {
-    type Function = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
-    static CACHE: OnceLock<Found> = OnceLock::new();
-    // SAFETY: this is the driver's signature for the name, and the caller's pointer is writable.
-    unsafe {
-        let Ok(address) = find("cuGetErrorString", &CACHE) else {
-            text.write(c"no NVIDIA driver was found".as_ptr());
-            return 0;
-        };
-        std::mem::transmute::<*const (), Function>(std::ptr::with_exposed_provenance(address))(
-            code, text,
-        )
-    }
-}
+// These come after the macro that they use.
+#[doc(hidden)]
+pub mod calls;
+#[cfg(feature = "export")]
+mod cust;

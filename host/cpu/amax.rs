@@ -13,9 +13,9 @@ use super::input::{Input, Rows};
 use super::prefetch::prefetch;
 use super::rotate::Rotation;
 use super::tiles::Tiling;
-use super::wide::{Wide, blocks, with_wide};
+use super::values::{SimdValue, blocks, with_value};
+use crate::FloatType;
 use crate::Layout;
-use crate::value::ValueKind;
 
 /// That of a matrix after any rotation of its rows, among the magnitudes below `ignore_from`.
 pub fn of_matrix(cpu: &Cpu, input: Input<'_>, rotation: Option<Rotation>, ignore_from: u32) -> u32 {
@@ -53,7 +53,7 @@ pub fn of_rotated_columns(
     largest.into_inner()
 }
 
-fn of_blocks(level: Level, kind: ValueKind, values: &[u8], ignore_from: u32) -> u32 {
+fn of_blocks(level: Level, kind: FloatType, values: &[u8], ignore_from: u32) -> u32 {
     let mut amax = [0];
     raise(level, kind, values, values.len() / kind.size(), &mut amax);
     if amax[0] < ignore_from { amax[0] } else { below(level, kind, values, ignore_from) }
@@ -70,8 +70,8 @@ pub fn merge_down(amaxes: &mut [u32], per_row: usize, side: usize) {
     }
 }
 
-fn below(level: Level, kind: ValueKind, values: &[u8], limit: u32) -> u32 {
-    with_wide!(kind, W => dispatch!(level, simd => {
+fn below(level: Level, kind: FloatType, values: &[u8], limit: u32) -> u32 {
+    with_value!(kind, W => dispatch!(level, simd => {
         let (zero, mut largest) = (u32x16::splat(simd, 0), u32x16::splat(simd, 0));
         for values in blocks::<W>(values) {
             for half in W::load(simd, values) {
@@ -85,10 +85,10 @@ fn below(level: Level, kind: ValueKind, values: &[u8], limit: u32) -> u32 {
 
 /// Cuts each row of `width` values into a run of whole blocks for each of `amaxes`, and raises that to
 /// the run's.
-pub fn raise(level: Level, kind: ValueKind, values: &[u8], width: usize, amaxes: &mut [u32]) {
+pub fn raise(level: Level, kind: FloatType, values: &[u8], width: usize, amaxes: &mut [u32]) {
     let per_row = width / MX_BLOCK;
     let per_run = per_row / amaxes.len();
-    with_wide!(kind, W => dispatch!(level, simd => {
+    with_value!(kind, W => dispatch!(level, simd => {
         for row in blocks::<W>(values).chunks(per_row) {
             for (run, amax) in row.chunks(per_run).zip(&mut *amaxes) {
                 *amax = W::amax_bits(simd, run).max(*amax);
@@ -98,8 +98,8 @@ pub fn raise(level: Level, kind: ValueKind, values: &[u8], width: usize, amaxes:
 }
 
 /// That of each half block.
-pub fn of_halves(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32]) {
-    with_wide!(kind, W => dispatch!(level, simd => {
+pub fn of_halves(level: Level, kind: FloatType, values: &[u8], amaxes: &mut [u32]) {
+    with_value!(kind, W => dispatch!(level, simd => {
         for (values, amaxes) in blocks::<W>(values).iter().zip(amaxes.as_chunks_mut().0) {
             prefetch(values);
             let [low, high] = W::load(simd, values);
@@ -109,10 +109,10 @@ pub fn of_halves(level: Level, kind: ValueKind, values: &[u8], amaxes: &mut [u32
 }
 
 /// That of each column, in rows that are as long as `amaxes`.
-pub fn of_columns(level: Level, kind: ValueKind, rows: Rows<'_>, amaxes: &mut [u32]) {
+pub fn of_columns(level: Level, kind: FloatType, rows: Rows<'_>, amaxes: &mut [u32]) {
     let groups = amaxes.as_chunks_mut::<MX_BLOCK>().0;
     groups.fill([0; MX_BLOCK]);
-    with_wide!(kind, W => dispatch!(level, simd => for some in rows.chunks(4) {
+    with_value!(kind, W => dispatch!(level, simd => for some in rows.chunks(4) {
         // Rows a power of two apart share a set of the cache, so only a few are read side by side.
         let mut each = some.iter().map(|row| &blocks::<W>(row)[..groups.len()]);
         let Some(a) = each.next() else { continue };
@@ -139,7 +139,7 @@ pub fn of_columns(level: Level, kind: ValueKind, rows: Rows<'_>, amaxes: &mut [u
             }
         }
     }));
-    with_wide!(kind, W => dispatch!(level, simd => if size_of::<W>() == 2 {
+    with_value!(kind, W => dispatch!(level, simd => if size_of::<W>() == 2 {
         for amaxes in groups {
             let [low, high] = W::load(simd, &blocks::<W>(cast_slice(amaxes))[0]);
             low.to_bits().store_slice(&mut amaxes[..HALF]);

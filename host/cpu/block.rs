@@ -9,8 +9,8 @@ use mxcast_kernels::{MX_BLOCK, Scale};
 use super::codes::{pack, unpack};
 use super::element;
 use super::prefetch::{Ahead, prefetch};
-use super::wide::{Wide, blocks, with_wide};
-use crate::value::ValueKind;
+use super::values::{SimdValue, blocks, with_value};
+use crate::FloatType;
 
 /// The elements of one `f32` vector: half an MX block, and a whole NVFP4 one.
 pub const HALF: usize = MX_BLOCK / 2;
@@ -31,7 +31,7 @@ const LOOKAHEAD: usize = 4;
 /// The rest of a format stays data, held in registers.
 macro_rules! specialized {
     ($function:ident, $kind:expr, $format:expr, $arguments:tt) => {
-        with_wide!($kind, W => match ($format.bits, $format.is_integer()) {
+        with_value!($kind, W => match ($format.bits, $format.is_integer()) {
             (4, false) => $function::<W, 16, false> $arguments,
             (4, true) => $function::<W, 16, true> $arguments,
             (6, _) => $function::<W, 24, false> $arguments,
@@ -45,7 +45,7 @@ macro_rules! specialized {
 pub fn quantize_mx(
     level: Level,
     scaler: &Scaler,
-    kind: ValueKind,
+    kind: FloatType,
     run: Run<'_>,
     ahead: Option<Ahead>,
     scales: &mut [u8],
@@ -70,7 +70,7 @@ pub struct Operands<'a> {
 pub fn encode_scaled(
     level: Level,
     scaler: &Scaler,
-    kind: ValueKind,
+    kind: FloatType,
     run: Run<'_>,
     ahead: Option<Ahead>,
     operands: Operands<'_>,
@@ -79,7 +79,7 @@ pub fn encode_scaled(
 }
 
 /// The format must be an element.
-pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {
+pub fn encode(level: Level, encoder: &Encoder, kind: FloatType, run: Run<'_>) {
     specialized!(encode_as, kind, encoder.spec, (level, encoder, run));
 }
 
@@ -89,7 +89,7 @@ pub fn decode(
     format: Spec,
     codes: &[u8],
     steps: &[f32],
-    kind: ValueKind,
+    kind: FloatType,
     values: &mut [u8],
 ) {
     specialized!(
@@ -100,7 +100,7 @@ pub fn decode(
     );
 }
 
-fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+fn quantize_as<W: SimdValue, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     format: Spec,
     carry: u32,
@@ -136,7 +136,7 @@ fn quantize_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
     });
 }
 
-fn encode_scaled_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+fn encode_scaled_as<W: SimdValue, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     scaler: &Scaler,
     run: Run<'_>,
@@ -174,14 +174,14 @@ fn scaled<S: Simd>(values: f32x16<S>, operand: f32, divides: bool, zero: f32) ->
 
 #[cold]
 #[inline(never)]
-fn mark_non_finite<W: Wide>(format: Spec, values: &[W; MX_BLOCK], codes: &mut [u8]) {
+fn mark_non_finite<W: SimdValue>(format: Spec, values: &[W; MX_BLOCK], codes: &mut [u8]) {
     for (code, _) in codes.iter_mut().zip(values).filter(|(_, value)| !(**value).into().is_finite())
     {
         *code = format.nan_code() as u8;
     }
 }
 
-fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+fn encode_as<W: SimdValue, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     encoder: &Encoder,
     run: Run<'_>,
@@ -206,7 +206,7 @@ fn encode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
 
 #[cold]
 #[inline(never)]
-fn encode_one_by_one<W: Wide>(
+fn encode_one_by_one<W: SimdValue>(
     encoder: &Encoder,
     values: &[W; MX_BLOCK],
     random: Option<&[u16; MX_BLOCK]>,
@@ -217,7 +217,7 @@ fn encode_one_by_one<W: Wide>(
     })
 }
 
-fn decode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
+fn decode_as<W: SimdValue, const BYTES: usize, const INTEGER: bool>(
     level: Level,
     format: Spec,
     codes: &[u8],
@@ -246,7 +246,7 @@ fn decode_as<W: Wide, const BYTES: usize, const INTEGER: bool>(
 
 #[cold]
 #[inline(never)]
-pub fn decode_one_by_one<W: Wide>(
+pub fn decode_one_by_one<W: SimdValue>(
     format: Spec,
     codes: [u32; MX_BLOCK],
     steps: [f32; 2],

@@ -7,16 +7,16 @@ use super::block::Run;
 use super::buffers::{Shared, Stage};
 use super::tiles::Tiling;
 use super::{Cpu, block, exact, random};
-use crate::cast::last_byte_mask;
-use crate::matrix::Shape;
-use crate::value::ValueKind;
+use crate::FloatType;
+use crate::request::cast::last_byte_mask;
+use crate::request::tensor::Shape;
 use crate::{Codec, Format};
 
 fn one_row(len: usize) -> Shape {
     Shape { rows: 1, cols: len, stride: len }
 }
 
-pub fn encode(cpu: &Cpu, codec: &Codec, kind: ValueKind, values: &[u8], codes: &mut [u8]) {
+pub fn encode(cpu: &Cpu, codec: &Codec, kind: FloatType, values: &[u8], codes: &mut [u8]) {
     let (level, encoder, bits) =
         (cpu.simd.proof, Encoder::new(*codec), codec.format().storage_bits() as usize);
     let narrow = if encoder.spec.is_element() { block::encode } else { exact::encode };
@@ -39,7 +39,7 @@ pub fn encode(cpu: &Cpu, codec: &Codec, kind: ValueKind, values: &[u8], codes: &
     }
 }
 
-pub fn decode(cpu: &Cpu, codec: &Codec, codes: &[u8], kind: ValueKind, values: &mut [u8]) {
+pub fn decode(cpu: &Cpu, codec: &Codec, codes: &[u8], kind: FloatType, values: &mut [u8]) {
     let (level, format, (scale, ..)) = (cpu.simd.proof, codec.format(), options(*codec));
     let (shape, out) = (one_row(values.len() / kind.size()), Shared::new(values));
     Tiling::wide(shape, MX_BLOCK).for_each(

@@ -23,9 +23,9 @@ use super::quantize::Job;
 use super::scales::with_method;
 use super::tiles::{COLUMN_PANEL_COLS, SIDE, Tile};
 use super::transpose::transpose;
-use super::wide::{Wide, blocks, with_wide};
+use super::values::{SimdValue, blocks, with_value};
 use super::{amax, element};
-use crate::value::ValueKind;
+use crate::FloatType;
 
 /// A byte for each column of a group.
 type Across = [u8; MX_BLOCK];
@@ -85,7 +85,7 @@ impl Columns {
             }
             let (present, padding) = codes.split_at_mut(values.len() * width);
             let run = (values, random.get(number * height * width..).unwrap_or(&[]), &mut *present);
-            with_wide!(*kind, W => match (scaler.format.is_integer(), scaler.method) {
+            with_value!(*kind, W => match (scaler.format.is_integer(), scaler.method) {
                 (true, _) => encode::<W, true, true>(*level, scaler, run, &mut ahead, operands),
                 (_, Method::PowerOfTwo) if !has_nan => encode::<W, false, false>(*level, scaler, run, &mut ahead, operands),
                 _ => encode::<W, false, true>(*level, scaler, run, &mut ahead, operands),
@@ -129,7 +129,7 @@ fn turned(panel: &Tile) -> Tile {
 
 /// Encodes rows of values, to a code in each byte, with an operand for each column. `HUGE` is as for
 /// [`element::round`], and is false only for MX with no NaN scale. Under one, the codes are junk.
-fn encode<W: Wide, const INTEGER: bool, const HUGE: bool>(
+fn encode<W: SimdValue, const INTEGER: bool, const HUGE: bool>(
     level: Level,
     scaler: &Scaler,
     (rows, random, codes): (Rows<'_>, &[u16], &mut [u8]),

@@ -5,10 +5,10 @@ use super::buffers::{Shared, Stage};
 use super::rotate::Rotation;
 use super::tiles::{LONG_ROW, Tile, Tiling};
 use super::{Cpu, scales};
-use crate::value::ValueKind;
+use crate::FloatType;
 use crate::{Quantized, Recipe};
 
-pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: &mut [u8]) {
+pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: FloatType, values: &mut [u8]) {
     let layout = input.layout.as_one_row().unwrap_or(input.layout);
     let (level, scaler, size) =
         (cpu.simd.proof, Recipe::new(layout.scheme()).scaler(kind), layout.bytes_per_scale());
@@ -35,7 +35,7 @@ pub fn dequantize(cpu: &Cpu, input: &Quantized<&[u8]>, kind: ValueKind, values: 
                         return block::decode(level, scaler.format, codes, steps, kind, values);
                     };
                     let rotated = rotated.bytes(4 * part.padded_len());
-                    block::decode(level, scaler.format, codes, steps, ValueKind::F32, rotated);
+                    block::decode(level, scaler.format, codes, steps, FloatType::F32, rotated);
                     rotation.undo(level, rotated, kind, values);
                 };
                 // SAFETY: each tile has its own values.

@@ -7,7 +7,7 @@ use mxcast_kernels::{Format, MX_BLOCK};
 
 use super::bits::{EXPONENT, MANTISSA_BITS};
 use super::narrow::{in_order, to_bytes, to_unsigned_bytes, to_words};
-use super::wide::{Block, widen_f16_in_hardware, with_subnormals};
+use super::values::{Block, widen_f16_in_hardware, with_subnormals};
 
 /// The codes of scaled values. Unless they may be `HUGE`, their magnitudes must be less than twice the
 /// format's largest. A NaN may be given only to a float, if they may, and it overflows.

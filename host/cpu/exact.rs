@@ -8,20 +8,20 @@ use super::bits::{EXPONENT, MANTISSA, MANTISSA_BITS};
 use super::block::{Run, decode_one_by_one};
 use super::narrow::{in_order, to_unsigned_bytes, to_words};
 use super::prefetch::prefetch;
-use super::wide::{Block, Wide, blocks, with_wide};
-use crate::value::ValueKind;
+use super::values::{Block, SimdValue, blocks, with_value};
+use crate::FloatType;
 
 const TF32_BYTES: usize = 4 * MX_BLOCK;
 
-pub fn encode(level: Level, encoder: &Encoder, kind: ValueKind, run: Run<'_>) {
-    with_wide!(kind, W => encode_as::<W>(level, encoder, run));
+pub fn encode(level: Level, encoder: &Encoder, kind: FloatType, run: Run<'_>) {
+    with_value!(kind, W => encode_as::<W>(level, encoder, run));
 }
 
-pub fn decode_tf32(level: Level, codes: &[u8], scale: Scale, kind: ValueKind, values: &mut [u8]) {
-    with_wide!(kind, W => decode_tf32_as::<W>(level, codes, scale, bytemuck::cast_slice_mut(values)));
+pub fn decode_tf32(level: Level, codes: &[u8], scale: Scale, kind: FloatType, values: &mut [u8]) {
+    with_value!(kind, W => decode_tf32_as::<W>(level, codes, scale, bytemuck::cast_slice_mut(values)));
 }
 
-fn encode_as<W: Wide>(level: Level, encoder: &Encoder, run: Run<'_>) {
+fn encode_as<W: SimdValue>(level: Level, encoder: &Encoder, run: Run<'_>) {
     let is_tf32 = encoder.spec.bits > 8;
     let codes = run.codes.chunks_exact_mut(if is_tf32 { TF32_BYTES } else { MX_BLOCK });
     let blocks = blocks::<W>(run.values).iter().zip(codes);
@@ -118,7 +118,7 @@ fn round<S: Simd>(encoder: &Encoder, values: f32x16<S>, addend: u32x16<S>) -> u3
     is_nan.select(splat(simd, format.nan_code() as u32), code)
 }
 
-fn decode_tf32_as<W: Wide>(level: Level, codes: &[u8], scale: Scale, values: &mut [W]) {
+fn decode_tf32_as<W: SimdValue>(level: Level, codes: &[u8], scale: Scale, values: &mut [W]) {
     let blocks = values.as_chunks_mut().0.iter_mut().zip(codes.as_chunks::<TF32_BYTES>().0);
     dispatch!(level, simd => {
         let (factor, fields) = (scale.to_f32(), u32::MAX << TF32_PADDING);

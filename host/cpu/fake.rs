@@ -6,10 +6,11 @@ use super::buffers::{Shared, Stage};
 use super::input::Input;
 use super::tiles::Tiling;
 use super::{Cpu, dequantize, parts, quantize};
-use crate::matrix::Shape;
-use crate::rows::Split;
-use crate::value::ValueKind;
-use crate::{Layout, Matrix, Quantized, Recipe, Result, Value, with_default_float_mode};
+use crate::call::{Device, Op, Output, Tensor};
+use crate::request::error::check_length;
+use crate::request::rows::Split;
+use crate::request::tensor::Shape;
+use crate::{Layout, Matrix, Quantized, Recipe, Result, Value};
 
 /// [`quantize`](super::quantize()) and then [`dequantize`](super::dequantize()), with no pass over
 /// memory for the codes.
@@ -49,9 +50,7 @@ pub fn fake_quantize_in_place<T: Value>(
 impl Cpu {
     /// See [`fake_quantize`].
     pub fn fake_quantize<T: Value>(&self, recipe: &Recipe, input: Matrix<'_, T>) -> Result<Vec<T>> {
-        let mut out = crate::error::zeroed_vec(recipe.layout_of(input.form())?.elements())?;
-        self.fake_quantize_into(recipe, input, &mut out)?;
-        Ok(out)
+        Op::Fake { recipe: *recipe, input: input.tensor }.values_on(self)
     }
 
     /// See [`fake_quantize_into`].
@@ -61,37 +60,7 @@ impl Cpu {
         input: Matrix<'_, T>,
         out: &mut [T],
     ) -> Result<()> {
-        let layout = recipe.layout_of(input.form())?;
-        crate::error::check_length("the output", layout.elements(), out.len())?;
-        if recipe.is_by_columns() {
-            return self.dequantize_into(&self.quantize(recipe, input)?, out);
-        }
-        let (input, mut out) = (Input::new(input), bytemuck::cast_slice_mut::<T, u8>(out));
-        let (rows, row_bytes) =
-            (input.parts.rows(layout.rows(), input.group_ends), layout.cols() * size_of::<T>());
-        out[parts::end_of(rows.clone()) * row_bytes..].fill(0);
-        let each = rows.map(|rows| (out.take_front(rows.len() * row_bytes), rows)).enumerate();
-        with_default_float_mode(|| {
-            parts::for_each(
-                self,
-                input.parts,
-                layout.elements(),
-                each,
-                |cpu, (part, (out, rows))| {
-                    let (recipe, layout) =
-                        (recipe.starting_at(rows.start * layout.cols()), layout.alone(rows.len()));
-                    round_trip(
-                        cpu,
-                        &recipe,
-                        layout,
-                        T::KIND,
-                        Some(input.some_rows(part, rows)),
-                        out,
-                    );
-                },
-            )
-        });
-        Ok(())
+        self.run(&Op::Fake { recipe: *recipe, input: input.tensor }, Output::plain(out), None)
     }
 
     /// See [`fake_quantize_in_place`].
@@ -102,26 +71,43 @@ impl Cpu {
         rows: usize,
         cols: usize,
     ) -> Result<()> {
-        let (input, layout) = (Matrix::new(values, rows, cols)?, recipe.layout(rows, cols)?);
-        if recipe.is_by_columns() {
-            return self.dequantize_into(&self.quantize(recipe, input)?, values);
-        }
-        let values = bytemuck::cast_slice_mut(values);
-        with_default_float_mode(|| round_trip(self, recipe, layout, T::KIND, None, values));
-        Ok(())
+        let input = Tensor::in_output(T::TYPE, rows, cols)?;
+        check_length("the input", rows * cols, values.len())?;
+        self.run(&Op::Fake { recipe: *recipe, input }, Output::plain(values), None)
     }
 }
 
-/// One matrix by rows. With no `source`, the values are the output's.
+pub fn fake(cpu: &Cpu, recipe: &Recipe, tensor: &Tensor<&[u8]>, mut out: &mut [u8]) -> Result<()> {
+    let (layout, input) = (recipe.layout_of(tensor.form())?, Input::new(tensor));
+    let (recipe, is_in_place) = (&tensor.settle(recipe)?, tensor.values.is_none());
+    if recipe.is_by_columns() {
+        let (mut q, bytes) = (Quantized::zeroed(layout)?, tensor.values.unwrap_or(out));
+        parts::quantize(cpu, recipe, Input { bytes, ..input }, recipe.oriented(q.as_mut()))?;
+        return parts::dequantize(cpu, q.map(AsRef::as_ref), input.kind, out);
+    }
+    let row_bytes = layout.cols() * input.kind.size();
+    out[tensor.rows_read() * row_bytes..].fill(0);
+    let rows = input.parts.rows(layout.rows(), input.group_ends);
+    let each = rows.map(|rows| (out.take_front(rows.len() * row_bytes), rows)).enumerate();
+    parts::for_each(cpu, input.parts, layout.elements(), each, |cpu, (part, (out, rows))| {
+        let (recipe, layout) =
+            (recipe.starting_at(rows.start * layout.cols()), layout.alone(rows.len()));
+        round_trip(cpu, &recipe, layout, input.some_rows(part, rows), is_in_place, out);
+    });
+    Ok(())
+}
+
+/// One matrix by rows. In place, the source's values are the output's.
 fn round_trip(
     cpu: &Cpu,
     recipe: &Recipe,
     layout: Layout,
-    kind: ValueKind,
-    source: Option<Input<'_>>,
+    source: Input<'_>,
+    is_in_place: bool,
     out: &mut [u8],
 ) {
-    let whole = source.unwrap_or(Input::alone(out, kind, layout.shape()));
+    let (whole, kind) =
+        (if is_in_place { Input { bytes: out, ..source } } else { source }, source.kind);
     let global = quantize::global_scale(cpu, recipe, whole, &layout, false);
     let layout = layout.linear(layout.rows(), layout.cols());
     let joined = whole.as_one_row().filter(|_| layout.as_one_row().is_some() && !recipe.is_square);
@@ -139,16 +125,11 @@ fn round_trip(
                 (panel.rows.start * shape.cols + panel.cols.start, layout.linear(rows, cols));
             // SAFETY: each panel is visited once, and is consecutive values of the output.
             let out = unsafe { out.part(first * size..(first + rows * cols) * size) };
-            let input = match source {
-                Some(source) => {
-                    let bytes = &source.bytes
-                        [(panel.rows.start * shape.stride + panel.cols.start) * size..];
-                    let stride = if rows == 1 { cols } else { shape.stride };
-                    // Rows with importance are not joined, so their panel has every column.
-                    Input { bytes, shape: Shape { rows, cols, stride }, ..source }
-                }
-                None => Input::alone(out, kind, layout.shape()),
-            };
+            let start = (panel.rows.start * shape.stride + panel.cols.start) * size;
+            let bytes = if is_in_place { &*out } else { &source.bytes[start..] };
+            let stride = if rows == 1 || is_in_place { cols } else { shape.stride };
+            // Rows with importance are not joined, so their panel has every column.
+            let input = Input { bytes, shape: Shape { rows, cols, stride }, ..source };
             let mut stored = [0; 4];
             let mut q = Quantized::assemble(
                 layout,

@@ -5,16 +5,16 @@ use std::ops::Range;
 use super::buffers::Stage;
 use super::prefetch::Ahead;
 use super::tiles::{LONG_ROW, Tile};
-use crate::matrix::Shape;
-use crate::parts::Parts;
-use crate::value::ValueKind;
-use crate::{Matrix, Value, importance};
+use crate::FloatType;
+use crate::request::importance;
+use crate::request::parts::Parts;
+use crate::request::tensor::{Shape, Tensor};
 
 /// A matrix of any value type.
 #[derive(Clone, Copy)]
 pub struct Input<'a> {
     pub bytes: &'a [u8],
-    pub kind: ValueKind,
+    pub kind: FloatType,
     pub shape: Shape,
     pub parts: Parts,
     pub group_ends: &'a [u8],
@@ -78,13 +78,16 @@ impl<'a> Rows<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new<T: Value>(matrix: Matrix<'a, T>) -> Self {
-        let Matrix { values, shape, parts, group_ends, importance } = matrix;
-        let bytes = bytemuck::cast_slice(values);
-        Self { bytes, kind: T::KIND, shape, parts, group_ends, importance }
+    pub fn new(tensor: &Tensor<&'a [u8]>) -> Self {
+        Self {
+            parts: tensor.parts,
+            group_ends: tensor.group_ends.unwrap_or_default(),
+            importance: tensor.importance.map(bytemuck::cast_slice),
+            ..Self::alone(tensor.values.unwrap_or_default(), tensor.dtype, tensor.shape)
+        }
     }
 
-    pub fn alone(bytes: &'a [u8], kind: ValueKind, shape: Shape) -> Self {
+    pub fn alone(bytes: &'a [u8], kind: FloatType, shape: Shape) -> Self {
         Self { bytes, kind, shape, parts: Parts::One, group_ends: &[], importance: None }
     }
 

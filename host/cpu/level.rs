@@ -1,43 +1,14 @@
 //! Which SIMD instructions to use.
 
-use std::fmt;
-
 use fearless_simd::Level;
 
+use crate::request::simd_level::SimdLevel;
 use crate::{Error, Result};
-
-/// A set of SIMD instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SimdLevel {
-    /// AVX-512 as Ice Lake and Zen 4 have it.
-    Avx512,
-    /// AVX2, with FMA and F16C.
-    Avx2,
-    /// SSE4.2.
-    Sse42,
-    /// Arm's NEON.
-    Neon,
-    /// What the build's target guarantees: on x86-64, SSE2.
-    Baseline,
-}
 
 impl SimdLevel {
     /// The levels that this CPU has, best first.
     pub fn available() -> impl Iterator<Item = Self> {
         Token::available().map(|token| token.level)
-    }
-}
-
-impl fmt::Display for SimdLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Avx512 => "AVX-512",
-            Self::Avx2 => "AVX2",
-            Self::Sse42 => "SSE4.2",
-            Self::Neon => "NEON",
-            Self::Baseline => "baseline",
-        })
     }
 }
 

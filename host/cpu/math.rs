@@ -1,11 +1,15 @@
 //! Elementary functions over slices.
 
+use std::slice::{Chunks, ChunksMut};
 use std::sync::{Mutex, PoisonError};
 
+use bytemuck::Pod;
+
 use super::{Cpu, threads};
-use crate::error::{check_length, zeroed_vec};
+use crate::call::{Device, Op, Output};
 use crate::math::{self, CodeTable, Function};
-use crate::{Format, Result, f16, with_default_float_mode};
+use crate::request::error::zeroed_vec;
+use crate::{Format, Result, f16};
 
 /// The values that a thread takes at a time.
 const VALUES_PER_PART: usize = 1 << 14;
@@ -80,19 +84,12 @@ pub fn apply_codes_into(
 impl Cpu {
     /// See [`apply`].
     pub fn apply(&self, function: Function, input: &[f32]) -> Result<Vec<f32>> {
-        let mut out = zeroed_vec(input.len())?;
-        self.apply_into(function, input, &mut out)?;
-        Ok(out)
+        Op::Apply { function, values: input.into() }.values_on(self)
     }
 
     /// See [`apply_into`].
     pub fn apply_into(&self, function: Function, input: &[f32], out: &mut [f32]) -> Result<()> {
-        check_length("the results", input.len(), out.len())?;
-        let parts = input.chunks(VALUES_PER_PART).zip(out.chunks_mut(VALUES_PER_PART));
-        self.share(parts, |(input, out)| {
-            input.iter().zip(out).for_each(|(&x, result)| *result = function.apply(x));
-        });
-        Ok(())
+        self.run(&Op::Apply { function, values: input.into() }, Output::plain(out), None)
     }
 
     /// See [`sincos`].
@@ -104,35 +101,18 @@ impl Cpu {
 
     /// See [`sincos_into`].
     pub fn sincos_into(&self, input: &[f32], sines: &mut [f32], cosines: &mut [f32]) -> Result<()> {
-        check_length("the sines", input.len(), sines.len())?;
-        check_length("the cosines", input.len(), cosines.len())?;
-        let outs = sines.chunks_mut(VALUES_PER_PART).zip(cosines.chunks_mut(VALUES_PER_PART));
-        self.share(input.chunks(VALUES_PER_PART).zip(outs), |(input, (sines, cosines))| {
-            for (&x, (sin, cos)) in input.iter().zip(sines.iter_mut().zip(cosines)) {
-                (*sin, *cos) = math::sincos(x);
-            }
-        });
-        Ok(())
+        let out = Output::Pair([sines.into(), cosines.into()]);
+        self.run(&Op::Sincos { values: input.into() }, out, None)
     }
 
     /// See [`hypot_f16`].
     pub fn hypot_f16(&self, x: &[f16], y: &[f16]) -> Result<Vec<f16>> {
-        let mut out = zeroed_vec(x.len())?;
-        self.hypot_f16_into(x, y, &mut out)?;
-        Ok(out)
+        Op::HypotF16 { x: x.into(), y: y.into() }.values_on(self)
     }
 
     /// See [`hypot_f16_into`].
     pub fn hypot_f16_into(&self, x: &[f16], y: &[f16], out: &mut [f16]) -> Result<()> {
-        check_length("the second operands", x.len(), y.len())?;
-        check_length("the results", x.len(), out.len())?;
-        let inputs = x.chunks(VALUES_PER_PART).zip(y.chunks(VALUES_PER_PART));
-        self.share(inputs.zip(out.chunks_mut(VALUES_PER_PART)), |((x, y), out)| {
-            for ((&x, &y), result) in x.iter().zip(y).zip(out) {
-                *result = math::hypot_f16(x, y);
-            }
-        });
-        Ok(())
+        self.run(&Op::HypotF16 { x: x.into(), y: y.into() }, Output::plain(out), None)
     }
 
     /// See [`apply_codes`].
@@ -143,9 +123,7 @@ impl Cpu {
         codes: &[u8],
         len: usize,
     ) -> Result<Vec<u8>> {
-        let mut out = zeroed_vec(codes.len())?;
-        self.apply_codes_into(function, format, codes, len, &mut out)?;
-        Ok(out)
+        Op::ApplyCodes { function, format, codes: codes.into(), len }.values_on(self)
     }
 
     /// See [`apply_codes_into`].
@@ -157,27 +135,62 @@ impl Cpu {
         len: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let table = CodeTable::new(function, format, len, [codes.len(), out.len()])?;
-        let look_up = if table.index_bits == 6 { look_up_fp6 } else { look_up_bytes };
-        let parts = codes.chunks(BYTES_PER_PART).zip(out.chunks_mut(BYTES_PER_PART));
-        self.share(parts, |(codes, out)| look_up(&table.entries, codes, out));
-        if let Some(last) = out.last_mut() {
-            *last &= table.last_mask;
-        }
-        Ok(())
+        let op = Op::ApplyCodes { function, format, codes: codes.into(), len };
+        self.run(&op, Output::plain(out), None)
     }
+}
 
-    /// Calls `work` with each part, on the calling thread and as many of the pool's as are of use.
-    fn share<P>(&self, parts: impl ExactSizeIterator<Item = P> + Send, work: impl Fn(P) + Sync) {
-        with_default_float_mode(|| {
-            let Some(count) = threads::count(self, parts.len() / MIN_PARTS_PER_THREAD) else {
-                return parts.for_each(work);
-            };
-            let parts = Mutex::new(parts);
-            let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
-            threads::run(count, || std::iter::from_fn(next).for_each(&work));
-        });
+pub fn run(cpu: &Cpu, op: &Op<&[u8]>, out: Output<&mut [u8]>) {
+    match (op, out) {
+        (&Op::Apply { function, values }, Output::Plain(out)) => {
+            share(cpu, parts(values).zip(parts_mut(out)), |(input, out)| {
+                input.iter().zip(out).for_each(|(&x, result)| *result = function.apply(x));
+            })
+        }
+        (&Op::Sincos { values }, Output::Pair([sines, cosines])) => {
+            let outs = parts_mut(sines).zip(parts_mut(cosines));
+            share(cpu, parts(values).zip(outs), |(input, (sines, cosines))| {
+                for (&x, (sin, cos)) in input.iter().zip(sines.iter_mut().zip(cosines)) {
+                    (*sin, *cos) = math::sincos(x);
+                }
+            })
+        }
+        (&Op::HypotF16 { x, y }, Output::Plain(out)) => {
+            share(cpu, parts(x).zip(parts(y)).zip(parts_mut(out)), |((x, y), out)| {
+                for ((&x, &y), result) in x.iter().zip(y).zip(out) {
+                    *result = math::hypot_f16(x, y);
+                }
+            })
+        }
+        (&Op::ApplyCodes { function, format, codes, len }, Output::Plain(out)) => {
+            let table = CodeTable::new(function, format, len);
+            let look_up = if table.index_bits == 6 { look_up_fp6 } else { look_up_bytes };
+            let parts = codes.chunks(BYTES_PER_PART).zip(out.chunks_mut(BYTES_PER_PART));
+            share(cpu, parts, |(codes, out)| look_up(&table.entries, codes, out));
+            if let Some(last) = out.last_mut() {
+                *last &= table.last_mask;
+            }
+        }
+        _ => unreachable!("the outputs have been checked"),
     }
+}
+
+fn parts<T: Pod>(bytes: &[u8]) -> Chunks<'_, T> {
+    bytemuck::cast_slice(bytes).chunks(VALUES_PER_PART)
+}
+
+fn parts_mut<T: Pod>(bytes: &mut [u8]) -> ChunksMut<'_, T> {
+    bytemuck::cast_slice_mut(bytes).chunks_mut(VALUES_PER_PART)
+}
+
+/// Calls `work` with each part, on the calling thread and as many of the pool's as are of use.
+fn share<P>(cpu: &Cpu, parts: impl ExactSizeIterator<Item = P> + Send, work: impl Fn(P) + Sync) {
+    let Some(count) = threads::count(cpu, parts.len() / MIN_PARTS_PER_THREAD) else {
+        return parts.for_each(work);
+    };
+    let parts = Mutex::new(parts);
+    let next = || parts.lock().unwrap_or_else(PoisonError::into_inner).next();
+    threads::run(count, || std::iter::from_fn(next).for_each(&work));
 }
 
 fn look_up_bytes(entries: &[u8; 256], codes: &[u8], out: &mut [u8]) {

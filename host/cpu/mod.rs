@@ -27,19 +27,19 @@ mod prefetch;
 mod quantize;
 mod random;
 mod rotate;
+mod run;
 mod scales;
 mod search;
 mod spanning;
 mod threads;
 mod tiles;
 mod transpose;
+mod values;
 mod weights;
-mod wide;
 
 use std::num::NonZeroUsize;
 
 pub use fake::{fake_quantize, fake_quantize_in_place, fake_quantize_into};
-pub use level::SimdLevel;
 #[cfg(feature = "math")]
 pub use math::{
     apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,
@@ -48,13 +48,9 @@ pub use math::{
 pub use matmul::{matmul, matmul_into};
 pub use picked::{dequantize_rows, dequantize_rows_into, quantize_rows_into};
 
-use self::input::Input;
-use crate::cast::check_codes;
-use crate::error::{check_length, zeroed_vec};
-use crate::{
-    Codec, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, packed_len,
-    with_default_float_mode,
-};
+use crate::call::{Device, Op, Output};
+pub use crate::request::simd_level::SimdLevel;
+use crate::{Codec, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value};
 
 /// Quantizes a matrix.
 pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
@@ -131,9 +127,7 @@ pub fn reorder_scales(
     input: &Quantized<impl Storage + AsRef<[u8]>>,
     scale_layout: ScaleLayout,
 ) -> Result<Vec<u8>> {
-    let mut out = zeroed_vec(input.layout.with_scale_layout(scale_layout)?.scale_bytes())?;
-    reorder_scales_into(input, scale_layout, &mut out)?;
-    Ok(out)
+    Op::ReorderScales { input: input.lend(), scale_layout }.values_on(&Cpu::new())
 }
 
 /// [`reorder_scales`] into a slice of exactly the result's length.
@@ -142,9 +136,11 @@ pub fn reorder_scales_into(
     scale_layout: ScaleLayout,
     out: &mut [u8],
 ) -> Result<()> {
-    let layout = input.layout.with_scale_layout(scale_layout)?;
-    check_length("the output", layout.scale_bytes(), out.len())?;
-    parts::reorder_scales(input.map(AsRef::as_ref), layout, out)
+    Cpu::new().run(
+        &Op::ReorderScales { input: input.lend(), scale_layout },
+        Output::plain(out),
+        None,
+    )
 }
 
 /// Encodes a slice to a narrow format's packed codes.
@@ -224,9 +220,7 @@ impl Cpu {
 
     /// See [`quantize()`].
     pub fn quantize<T: Value>(&self, recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
-        let mut out = Quantized::zeroed(recipe.layout_of(input.form())?)?;
-        self.quantize_into(recipe, input, &mut out)?;
-        Ok(out)
+        Op::Quantize { recipe: *recipe, input: input.tensor }.quantized_on(self)
     }
 
     /// See [`quantize_into`].
@@ -236,10 +230,10 @@ impl Cpu {
         input: Matrix<'_, T>,
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        out.check_holds(recipe, input.form())?;
-        out.note_scale(recipe.global_scale.is_some());
-        let outputs = recipe.oriented(out.as_mut());
-        with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
+        let op = Op::Quantize { recipe: *recipe, input: input.tensor };
+        self.run(&op, Output::Quantized(out.lend_mut()), None)?;
+        out.note_scale(input.tensor.is_given_scale(recipe));
+        Ok(())
     }
 
     /// See [`quantize_both`].
@@ -249,7 +243,7 @@ impl Cpu {
         input: Matrix<'_, T>,
     ) -> Result<[Quantized; 2]> {
         let [by_rows, by_columns] =
-            recipe.both().map(|recipe| Quantized::zeroed(recipe.layout_of(input.form())?));
+            recipe.both().map(|recipe| Quantized::zeroed(recipe.layout_of(input.tensor.form())?));
         let (mut by_rows, mut by_columns) = (by_rows?, by_columns?);
         self.quantize_both_into(recipe, input, &mut by_rows, &mut by_columns)?;
         Ok([by_rows, by_columns])
@@ -263,19 +257,16 @@ impl Cpu {
         by_rows: &mut Quantized<impl Storage + AsMut<[u8]>>,
         by_columns: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        by_columns.check_holds(&recipe.both()[1], input.form())?;
-        by_rows.check_holds(&recipe.both()[0], input.form())?;
-        by_rows.note_scale(recipe.global_scale.is_some());
-        by_columns.note_scale(recipe.global_scale.is_some());
-        let outputs = [Some(by_rows.as_mut()), Some(by_columns.as_mut())];
-        with_default_float_mode(|| parts::quantize(self, recipe, Input::new(input), outputs))
+        let op = Op::QuantizeBoth { recipe: *recipe, input: input.tensor };
+        self.run(&op, Output::Both([by_rows.lend_mut(), by_columns.lend_mut()]), None)?;
+        by_rows.note_scale(input.tensor.is_given_scale(recipe));
+        by_columns.note_scale(input.tensor.is_given_scale(recipe));
+        Ok(())
     }
 
     /// See [`amax`].
     pub fn amax<T: Value>(&self, input: Matrix<'_, T>) -> f32 {
-        let input = Input::new(Matrix::alone(input.values, input.shape_read()));
-        let ignore_from = f32::INFINITY.to_bits();
-        f32::from_bits(with_default_float_mode(|| amax::of_matrix(self, input, None, ignore_from)))
+        input.amax_on(self)
     }
 
     /// See [`dequantize()`].
@@ -283,9 +274,7 @@ impl Cpu {
         &self,
         input: &Quantized<impl Storage + AsRef<[u8]>>,
     ) -> Result<Vec<T>> {
-        let mut out = zeroed_vec(input.layout.elements())?;
-        self.dequantize_into(input, &mut out)?;
-        Ok(out)
+        Op::Dequantize { input: input.lend(), dtype: T::TYPE }.values_on(self)
     }
 
     /// See [`dequantize_into`].
@@ -294,39 +283,28 @@ impl Cpu {
         input: &Quantized<impl Storage + AsRef<[u8]>>,
         out: &mut [T],
     ) -> Result<()> {
-        input.check_fills(out.len())?;
-        let (input, out) = (input.map(AsRef::as_ref), bytemuck::cast_slice_mut(out));
-        with_default_float_mode(|| parts::dequantize(self, input, T::KIND, out))
+        self.run(&Op::Dequantize { input: input.lend(), dtype: T::TYPE }, Output::plain(out), None)
     }
 
     /// See [`encode`].
     pub fn encode<T: Value>(&self, codec: &Codec, input: &[T]) -> Result<Vec<u8>> {
-        let mut out = zeroed_vec(packed_len(codec.format(), input.len())?)?;
-        self.encode_into(codec, input, &mut out)?;
-        Ok(out)
+        Op::Encode { codec: *codec, values: input.into(), dtype: T::TYPE }.values_on(self)
     }
 
     /// See [`encode_into`].
     pub fn encode_into<T: Value>(&self, codec: &Codec, input: &[T], out: &mut [u8]) -> Result<()> {
-        check_codes(codec, input.len(), out.len())?;
-        let input = bytemuck::cast_slice(input);
-        with_default_float_mode(|| cast::encode(self, codec, T::KIND, input, out));
-        Ok(())
+        let op = Op::Encode { codec: *codec, values: input.into(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out), None)
     }
 
     /// See [`decode`].
     pub fn decode<T: Value>(&self, codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<T>> {
-        check_codes(codec, len, codes.len())?;
-        let mut out = zeroed_vec(len)?;
-        self.decode_into(codec, codes, &mut out)?;
-        Ok(out)
+        Op::Decode { codec: *codec, codes: codes.into(), len, dtype: T::TYPE }.values_on(self)
     }
 
     /// See [`decode_into`].
     pub fn decode_into<T: Value>(&self, codec: &Codec, codes: &[u8], out: &mut [T]) -> Result<()> {
-        check_codes(codec, out.len(), codes.len())?;
-        let out = bytemuck::cast_slice_mut(out);
-        with_default_float_mode(|| cast::decode(self, codec, codes, T::KIND, out));
-        Ok(())
+        let op = Op::Decode { codec: *codec, codes: codes.into(), len: out.len(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out), None)
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use super::input::Input;
 use super::tiles::MIN_ELEMENTS_PER_THREAD;
 use super::{Cpu, threads};
-use crate::parts::Parts;
-use crate::rows::Split;
-use crate::value::ValueKind;
+use crate::FloatType;
+use crate::request::parts::Parts;
+use crate::request::rows::Split;
 use crate::{Layout, Quantized, Recipe, Result};
 
 /// Fills the row-wise output, the column-wise one, or both, which must have the recipe's layouts.
@@ -67,7 +67,7 @@ pub fn quantize(
 pub fn dequantize(
     cpu: &Cpu,
     mut input: Quantized<&[u8]>,
-    kind: ValueKind,
+    kind: FloatType,
     mut out: &mut [u8],
 ) -> Result<()> {
     let (layout, rows) = (input.layout, input.rows_of_parts()?);

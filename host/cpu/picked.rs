@@ -1,13 +1,9 @@
 //! Quantizing into rows that indices pick, and dequantizing from them.
 
-use super::Cpu;
 use super::input::Input;
-use crate::error::{check_length, zeroed_vec};
-use crate::index::Indices;
-use crate::{
-    Error, IndexType, Layout, Matrix, Quantized, Recipe, Result, Storage, Value,
-    with_default_float_mode,
-};
+use super::{Cpu, parts};
+use crate::call::{Device, Indices, Op, Output};
+use crate::{FloatType, IndexType, Layout, Matrix, Quantized, Recipe, Result, Storage, Value};
 
 /// The elements that are converted at a time, by way of a matrix of their own. Several threads can share them.
 const BATCH_ELEMENTS: usize = 1 << 21;
@@ -63,21 +59,9 @@ impl Cpu {
         indices: &[impl IndexType],
         out: &mut Quantized<impl Storage + AsMut<[u8]>>,
     ) -> Result<()> {
-        let mut out = out.as_mut();
-        out.check_takes_rows(recipe, input.form(), indices.len())?;
-        let (indices, layout) = (Indices::of_rows(indices, out.layout.rows())?, out.layout);
-        let (recipe, input) = (recipe.under_global_scale_of(&out)?, Input::new(input));
-        for (first, batch) in batches(&layout, indices.len()) {
-            let (mut new, recipe) =
-                (Quantized::zeroed(batch)?, recipe.starting_at(first * layout.cols()));
-            let (input, outputs) =
-                (input.some_rows(0, first..first + batch.rows()), [Some(new.as_mut()), None]);
-            with_default_float_mode(|| super::quantize::quantize(self, &recipe, input, outputs));
-            let pairs = (0..batch.rows())
-                .filter_map(|from| Some([from, indices.below(first + from, layout.rows())?]));
-            copy_rows(&new.map(AsRef::as_ref), &mut out, pairs);
-        }
-        Ok(())
+        let (input, indices, layout) = (input.tensor, indices.into(), out.layout);
+        let op = Op::QuantizeRows { recipe: *recipe, input, indices, layout };
+        self.run(&op, Output::Quantized(out.lend_mut()), None)
     }
 
     /// See [`dequantize_rows`].
@@ -86,9 +70,8 @@ impl Cpu {
         input: &Quantized<impl Storage + AsRef<[u8]>>,
         indices: &[impl IndexType],
     ) -> Result<Vec<T>> {
-        let mut out = zeroed_vec(input.layout.elements_in_rows(indices.len())?)?;
-        self.dequantize_rows_into(input, indices, &mut out)?;
-        Ok(out)
+        Op::DequantizeRows { input: input.lend(), indices: indices.into(), dtype: T::TYPE }
+            .values_on(self)
     }
 
     /// See [`dequantize_rows_into`].
@@ -98,37 +81,56 @@ impl Cpu {
         indices: &[impl IndexType],
         out: &mut [T],
     ) -> Result<()> {
-        let (input, layout) = (input.map(AsRef::as_ref), input.layout);
-        input.check_has_rows_to_pick()?;
-        check_length("the output", layout.elements_in_rows(indices.len())?, out.len())?;
-        let (indices, cols) = (Indices::of_rows(indices, layout.rows())?, layout.cols());
-        for (first, batch) in batches(&layout, indices.len()) {
-            let mut picked = Quantized::zeroed(batch)?;
-            picked.global_scale = input.global_scale.map(<[u8]>::to_vec);
-            if layout.is_per_tensor() {
-                picked.scales = input.scales.to_vec();
-            }
-            let sources =
-                (0..batch.rows()).map(|to| (indices.below(first + to, layout.rows()), to));
-            copy_rows(
-                &input,
-                &mut picked.as_mut(),
-                sources.clone().filter_map(|(from, to)| Some([from?, to])),
-            );
-            let out = &mut out[first * cols..][..batch.elements()];
-            self.dequantize_into(&picked, out)?;
-            for (_, row) in sources.filter(|(from, _)| from.is_none()) {
-                out[row * cols..][..cols].fill(T::default());
-            }
-        }
-        Ok(())
+        let op =
+            Op::DequantizeRows { input: input.lend(), indices: indices.into(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out), None)
     }
 }
 
-impl Layout {
-    pub(crate) fn elements_in_rows(&self, rows: usize) -> Result<usize> {
-        rows.checked_mul(self.cols()).ok_or(Error::ShapeOverflow { rows, cols: self.cols() })
+pub fn quantize(
+    cpu: &Cpu,
+    recipe: &Recipe,
+    input: Input<'_>,
+    indices: Indices<&[u8]>,
+    mut out: Quantized<&mut [u8]>,
+) -> Result<()> {
+    let (recipe, layout) = (recipe.under_global_scale_of(&out)?, out.layout);
+    for (first, batch) in batches(&layout, indices.len()) {
+        let (mut new, recipe) =
+            (Quantized::zeroed(batch)?, recipe.starting_at(first * layout.cols()));
+        let input = input.some_rows(0, first..first + batch.rows());
+        super::quantize::quantize(cpu, &recipe, input, [Some(new.as_mut()), None]);
+        let pairs = (0..batch.rows())
+            .filter_map(|from| Some([from, indices.below(first + from, layout.rows())?]));
+        copy_rows(&new.map(AsRef::as_ref), &mut out, pairs);
     }
+    Ok(())
+}
+
+pub fn dequantize(
+    cpu: &Cpu,
+    input: &Quantized<&[u8]>,
+    indices: Indices<&[u8]>,
+    dtype: FloatType,
+    out: &mut [u8],
+) -> Result<()> {
+    let (layout, row_bytes) = (input.layout, input.layout.cols() * dtype.size());
+    for (first, batch) in batches(&layout, indices.len()) {
+        let mut picked = Quantized::zeroed(batch)?;
+        picked.global_scale = input.global_scale.map(<[u8]>::to_vec);
+        if layout.is_per_tensor() {
+            picked.scales = input.scales.to_vec();
+        }
+        let sources = (0..batch.rows()).map(|to| (indices.below(first + to, layout.rows()), to));
+        let pairs = sources.clone().filter_map(|(from, to)| Some([from?, to]));
+        copy_rows(input, &mut picked.as_mut(), pairs);
+        let out = &mut out[first * row_bytes..][..batch.rows() * row_bytes];
+        parts::dequantize(cpu, picked.map(AsRef::as_ref), dtype, out)?;
+        for (_, row) in sources.filter(|(from, _)| from.is_none()) {
+            out[row * row_bytes..][..row_bytes].fill(0);
+        }
+    }
+    Ok(())
 }
 
 /// The first of so many rows in each batch, and the batch's layout. Empty rows have none.

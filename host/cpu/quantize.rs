@@ -14,7 +14,7 @@ use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
 use super::weights::Weights;
 use super::{Cpu, amax, parts, random, scales, spanning};
-use crate::value::ValueKind;
+use crate::FloatType;
 use crate::{Layout, Quantized, Recipe, ScaleLayout, Seed};
 
 /// The outputs of one matrix: by rows, by columns, or both. Each must have the recipe's layout.
@@ -302,7 +302,7 @@ struct Scratch {
 pub struct Job {
     pub level: Level,
     pub scaler: Scaler,
-    pub kind: ValueKind,
+    pub kind: FloatType,
     pub global: f32,
     /// The rows of a block, if it has several.
     pub square_side: Option<usize>,

@@ -8,9 +8,9 @@ use super::block::HALF;
 use super::buffers::Stage;
 use super::input::Rows;
 use super::tiles::SIDE;
-use super::wide::{Block, Wide, blocks, with_wide};
+use super::values::{Block, SimdValue, blocks, with_value};
+use crate::FloatType;
 use crate::Hadamard;
-use crate::value::ValueKind;
 
 /// A rotation, as the loops take it.
 #[derive(Clone, Copy)]
@@ -36,21 +36,21 @@ impl Rotation {
     pub fn along<'a>(
         &self,
         level: Level,
-        kind: ValueKind,
+        kind: FloatType,
         values: &[u8],
         stage: &'a mut Stage,
     ) -> &'a [u8] {
         let out = stage.bytes(values.len());
-        with_wide!(kind, W => self.runs::<W, W, false>(level, values, out));
+        with_value!(kind, W => self.runs::<W, W, false>(level, values, out));
         out
     }
 
     /// The opposite, from `f32`.
-    pub fn undo(&self, level: Level, values: &[u8], kind: ValueKind, out: &mut [u8]) {
-        with_wide!(kind, W => self.runs::<f32, W, true>(level, values, out));
+    pub fn undo(&self, level: Level, values: &[u8], kind: FloatType, out: &mut [u8]) {
+        with_value!(kind, W => self.runs::<f32, W, true>(level, values, out));
     }
 
-    fn runs<From: Wide, To: Wide, const UNDOES: bool>(
+    fn runs<From: SimdValue, To: SimdValue, const UNDOES: bool>(
         &self,
         level: Level,
         values: &[u8],
@@ -78,12 +78,12 @@ impl Rotation {
     pub fn down<'a>(
         &self,
         level: Level,
-        kind: ValueKind,
+        kind: FloatType,
         rows: Rows<'_>,
         stage: &'a mut Stage,
     ) -> Rows<'a> {
         let bytes = stage.bytes(rows.len() * rows.row_bytes());
-        with_wide!(kind, W => dispatch!(level, simd => {
+        with_value!(kind, W => dispatch!(level, simd => {
             let out = bytemuck::cast_slice_mut::<u8, W>(&mut *bytes).as_chunks_mut().0;
             let (per_row, mut run) = (out.len() / rows.len(), [[f32x16::splat(simd, 0.0); 2]; SIDE]);
             let run = &mut run[..self.size];
@@ -103,7 +103,12 @@ impl Rotation {
     }
 
     #[inline(always)]
-    fn store<S: Simd, W: Wide>(&self, simd: S, [low, high]: Block<S>, out: &mut [W; MX_BLOCK]) {
+    fn store<S: Simd, W: SimdValue>(
+        &self,
+        simd: S,
+        [low, high]: Block<S>,
+        out: &mut [W; MX_BLOCK],
+    ) {
         // Adding zero takes -0 to 0.
         let (low, high) = ((low + 0.0) * self.factor, (high + 0.0) * self.factor);
         if (low.is_nan() | high.is_nan()).any_true() {
@@ -115,7 +120,7 @@ impl Rotation {
 
 #[cold]
 #[inline(never)]
-fn store_with_nans<W: Wide>(values: [[f32; HALF]; 2], out: &mut [W; MX_BLOCK]) {
+fn store_with_nans<W: SimdValue>(values: [[f32; HALF]; 2], out: &mut [W; MX_BLOCK]) {
     for (out, &value) in out.iter_mut().zip(values.as_flattened()) {
         *out = W::narrow(if value.is_nan() { Scale::NAN.to_f32() } else { value }.to_bits());
     }

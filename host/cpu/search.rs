@@ -12,9 +12,9 @@ use super::block::HALF;
 use super::element::integer_magic;
 use super::scales::with_method;
 use super::transpose::transpose;
+use super::values::{SimdValue, blocks, with_value};
 use super::weights::Weights;
-use super::wide::{Wide, blocks, with_wide};
-use crate::value::ValueKind;
+use crate::FloatType;
 
 /// The blocks that are searched together.
 pub const BATCH: usize = MX_BLOCK;
@@ -32,7 +32,7 @@ pub fn search(
     level: Level,
     scaler: &Scaler,
     global: f32,
-    kind: ValueKind,
+    kind: FloatType,
     values: &[u8],
     weights: Option<(&Weights, usize)>,
     scales: &mut [u32],
@@ -50,7 +50,7 @@ pub fn search(
             &own[..len]
         });
         transpose(level, kind.size(), values, len, turned);
-        with_wide!(kind, W => widen::<W>(level, scaler.format, turned, elements));
+        with_value!(kind, W => widen::<W>(level, scaler.format, turned, elements));
         let mut batch = [0; BATCH];
         batch[..scales.len()].copy_from_slice(scales);
         dispatch!(level, simd => with_method!(scaler => {
@@ -65,7 +65,7 @@ pub fn search(
 }
 
 /// Only integers, which reach further below zero than above, need their signs.
-fn widen<W: Wide>(level: Level, format: Spec, turned: &[u8], elements: &mut [Lanes]) {
+fn widen<W: SimdValue>(level: Level, format: Spec, turned: &[u8], elements: &mut [Lanes]) {
     let kept = if format.is_integer() { u32::MAX } else { u32::MAX >> 1 };
     dispatch!(level, simd => for (values, lanes) in blocks::<W>(turned).iter().zip(elements) {
         let [low, high] = W::load(simd, values);

@@ -9,7 +9,7 @@ use mxcast_kernels::internal::Geometry;
 use super::Cpu;
 use super::buffers::{Shared, Stage};
 use super::threads;
-use crate::matrix::Shape;
+use crate::request::tensor::Shape;
 use crate::{Hadamard, Layout};
 
 /// The side of a square tile.

@@ -1,8 +1,10 @@
 //! Slice casts on the GPU.
 
+use super::queue::Queue;
+use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
-use crate::cast::check_codes;
-use crate::{Codec, Result, Value, packed_len};
+use crate::call::{Op, Output};
+use crate::{Codec, Result, Value};
 
 impl Gpu {
     /// Allocates the packed codes, and queues the encoding of a slice to a narrow format.
@@ -12,13 +14,13 @@ impl Gpu {
         input: &impl AsDeviceView<T>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<u8>> {
-        let input = input.view();
-        let mut out = self.allocate(packed_len(codec.format(), input.len())?)?;
-        self.encode_into(codec, &input, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(
+            &Op::Encode { codec: *codec, values: input.view().into(), dtype: T::TYPE },
+            stream,
+        )
     }
 
-    /// Queues the encoding of a slice into a buffer of exactly [`packed_len`] bytes.
+    /// Queues the encoding of a slice into a buffer of exactly [`packed_len`](crate::packed_len) bytes.
     pub fn encode_into<T: Value>(
         &self,
         codec: &Codec,
@@ -26,17 +28,8 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (input, out) = (input.view(), out.view_mut());
-        check_codes(codec, input.len(), out.len())?;
-        let queue = self.queue(stream, T::KIND)?;
-        let (values, codes) =
-            (queue.region(&input, "the values")?, queue.region(&out.view(), "the codes")?);
-        values.check_apart(codes)?;
-
-        let plan =
-            queue.planner.encode(codec, input.len() as u64, values.address, codes.address)?;
-        // SAFETY: the regions are live, apart and of matching lengths.
-        plan.iter().try_for_each(|launch| unsafe { queue.launch(launch) })
+        let op = Op::Encode { codec: *codec, values: input.view().into(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 
     /// Allocates `len` values, and queues the decoding of their packed codes.
@@ -47,11 +40,10 @@ impl Gpu {
         len: usize,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<T>> {
-        let codes = codes.view();
-        check_codes(codec, len, codes.len())?;
-        let mut out = self.allocate(len)?;
-        self.decode_into(codec, &codes, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(
+            &Op::Decode { codec: *codec, codes: codes.view().into(), len, dtype: T::TYPE },
+            stream,
+        )
     }
 
     /// Queues the decoding of exactly as many packed codes as `out` has values.
@@ -62,15 +54,36 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (codes, out) = (codes.view(), out.view_mut());
-        check_codes(codec, out.len(), codes.len())?;
-        let queue = self.queue(stream, T::KIND)?;
-        let (values, codes) =
-            (queue.region(&out.view(), "the values")?, queue.region(&codes, "the codes")?);
-        values.check_apart(codes)?;
-
-        let plan = queue.planner.decode(codec, out.len() as u64, values.address, codes.address)?;
-        // SAFETY: the regions are live, apart and of matching lengths.
-        plan.iter().try_for_each(|launch| unsafe { queue.launch(launch) })
+        let (codes, out) = (codes.view().into(), out.view_mut());
+        let op = Op::Decode { codec: *codec, codes, len: out.len(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out), None, stream)
     }
+}
+
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn encode(
+    queue: &Queue<'_>,
+    codec: &Codec,
+    values: Region,
+    codes: Region,
+) -> Result<()> {
+    let len = values.bytes / queue.planner.values.size();
+    let plan = queue.planner.encode(codec, len as u64, values.address, codes.address)?;
+    // SAFETY: by the caller's promise.
+    plan.iter().try_for_each(|launch| unsafe { queue.launch(launch) })
+}
+
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn decode(
+    queue: &Queue<'_>,
+    codec: &Codec,
+    codes: Region,
+    values: Region,
+) -> Result<()> {
+    let len = values.bytes / queue.planner.values.size();
+    let plan = queue.planner.decode(codec, len as u64, values.address, codes.address)?;
+    // SAFETY: by the caller's promise.
+    plan.iter().try_for_each(|launch| unsafe { queue.launch(launch) })
 }

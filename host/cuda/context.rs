@@ -1,9 +1,10 @@
 //! A device's primary context, held for as long as anything made in it lives.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::marker::PhantomData;
 
 use super::driver::{self, Handle, call};
+use super::pool::Pool;
 use crate::{Error, Result};
 
 /// A device, before any context is made on it.
@@ -13,6 +14,7 @@ pub struct Device {
     pub ordinal: usize,
     pub name: String,
     pub capability: (u32, u32),
+    has_pools: bool,
 }
 
 impl Device {
@@ -30,19 +32,22 @@ impl Device {
         if ordinal >= count {
             return Err(Error::NoDevice { ordinal, count });
         }
-        let (mut raw, mut major, mut minor, mut name) = (0, 0, 0, [0_u8; 256]);
+        let (mut raw, mut major, mut minor, mut pools, mut name) = (0, 0, 0, 0, [0_u8; 256]);
         // SAFETY: each pointer is to a local of the right type, and `name` comes with its length.
         unsafe {
             call!(cuDeviceGet(&mut raw, ordinal as c_int))?;
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, raw))?;
             call!(cuDeviceGetAttribute(&mut major, driver::COMPUTE_CAPABILITY_MAJOR, raw))?;
             call!(cuDeviceGetAttribute(&mut minor, driver::COMPUTE_CAPABILITY_MINOR, raw))?;
+            // A driver from before pools does not know the attribute.
+            _ = call!(cuDeviceGetAttribute(&mut pools, driver::MEMORY_POOLS_SUPPORTED, raw));
         }
         Ok(Self {
             raw,
             ordinal,
             name: driver::text(&name),
             capability: (major as u32, minor as u32),
+            has_pools: pools != 0,
         })
     }
 }
@@ -52,6 +57,7 @@ impl Device {
 pub struct Context {
     pub handle: Handle,
     pub device: Device,
+    pub pool: Pool,
 }
 
 impl Context {
@@ -59,7 +65,10 @@ impl Context {
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a local, and the device came from the driver.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device.raw)) }?;
-        Ok(Self { handle, device })
+        let (mut context, mut pool) = (Self { handle, device, pool: Pool::NONE }, Pool::NONE);
+        let opened = context.enter().and_then(|_entered| pool.open(context.device.has_pools));
+        context.pool = pool;
+        opened.map(|()| context)
     }
 
     /// Makes this the thread's current context until the guard is dropped.
@@ -76,22 +85,14 @@ impl Context {
     /// The stream must be live.
     #[cold]
     pub unsafe fn has_green_stream(&self, stream: Handle, owner: Handle) -> Result<bool> {
-        type GetGreenContext = unsafe extern "C" fn(Handle, *mut Handle) -> u32;
-        let (mut function, mut green, mut device, mut popped) =
-            (std::ptr::null_mut::<c_void>(), Handle::NULL, -1, Handle::NULL);
-        // SAFETY: each pointer is to a local, and the function has this signature in CUDA 12.4. The
-        // stream keeps its context alive.
+        let (mut green, mut device, mut popped) = (Handle::NULL, -1, Handle::NULL);
+        // SAFETY: each pointer is to a local, and the stream keeps its context alive.
         unsafe {
-            // It is looked up, since naming it would stop a program from linking to an older driver.
-            let found =
-                call!(cuGetProcAddress(c"cuStreamGetGreenCtx".as_ptr(), &mut function, 12_040, 0));
-            if found.is_err() || function.is_null() {
-                return Ok(false);
-            }
-            let get = std::mem::transmute::<*mut c_void, GetGreenContext>(function);
-            driver::check("cuStreamGetGreenCtx", get(stream, &mut green))?;
-            if green == Handle::NULL {
-                return Ok(false);
+            match call!(cuStreamGetGreenCtx(stream, &mut green)) {
+                // Green contexts came with CUDA 12.4.
+                Err(Error::Driver { code: driver::NOT_FOUND, .. }) => return Ok(false),
+                Ok(()) if green == Handle::NULL => return Ok(false),
+                result => result?,
             }
             call!(cuCtxPushCurrent_v2(owner))?;
             call!(cuCtxGetDevice(&mut device)).and(call!(cuCtxPopCurrent_v2(&mut popped)))?;
@@ -109,6 +110,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.pool.close(self);
         // SAFETY: this gives back the one reference that `retain` took.
         let _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device.raw)) };
     }

@@ -24,7 +24,9 @@ use ::cudarc::driver::{CudaStream, DevicePtr, DevicePtrMut, SyncOnDrop};
 use super::driver::Handle;
 use super::stream::RawStream;
 use super::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};
-use crate::quantized::ByteLen;
+use crate::call::Memory;
+use crate::request::memory::lend;
+use crate::request::view::UNKNOWN_OWNER;
 
 /// A slice that calls on one stream may read. When this is dropped, `cudarc` notes their work.
 #[derive(Debug)]
@@ -40,7 +42,7 @@ pub struct LentMut<'a, T>(Lent<'a, T>);
 /// Has the stream wait for what writes the slice. Use the result with that stream alone.
 pub fn lend<'a, T>(slice: &'a impl DevicePtr<T>, stream: &'a CudaStream) -> Lent<'a, T> {
     let (address, _record) = slice.device_ptr(stream);
-    Lent { view: DeviceView::new(address, slice.len(), Handle::NULL), _record }
+    Lent { view: DeviceView::new(address, slice.len(), UNKNOWN_OWNER), _record }
 }
 
 /// Has the stream wait for what reads or writes the slice. Use the result with that stream alone.
@@ -50,7 +52,7 @@ pub fn lend_mut<'a, T>(
 ) -> LentMut<'a, T> {
     let len = slice.len();
     let (address, _record) = slice.device_ptr_mut(stream);
-    LentMut(Lent { view: DeviceView::new(address, len, Handle::NULL), _record })
+    LentMut(Lent { view: DeviceView::new(address, len, UNKNOWN_OWNER), _record })
 }
 
 impl<T> AsDeviceView<T> for Lent<'_, T> {
@@ -71,17 +73,7 @@ impl<T> AsDeviceViewMut<T> for LentMut<'_, T> {
     }
 }
 
-impl ByteLen for Lent<'_, u8> {
-    fn byte_len(&self) -> usize {
-        self.view.len()
-    }
-}
-
-impl ByteLen for LentMut<'_, u8> {
-    fn byte_len(&self) -> usize {
-        self.0.byte_len()
-    }
-}
+lend!(Lent<'_, u8>, LentMut<'_, u8> => |lent| Memory::Device(lent.view()));
 
 impl RawStream for CudaStream {
     fn raw(&self) -> Handle {

@@ -4,10 +4,10 @@ use mxcast_kernels::internal::Plane;
 
 use super::queue::Queue;
 use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, DeviceView, Gpu};
-use crate::error::check_length;
-use crate::matrix::Shape;
-use crate::value::ValueKind;
+use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
+use crate::call::{Op, Output, Role};
+use crate::request::memory::Lend;
+use crate::request::tensor::Shape;
 use crate::{Quantized, Result, ScaleLayout, Storage, Value};
 
 impl Gpu {
@@ -17,9 +17,7 @@ impl Gpu {
         input: &Quantized<impl Storage + AsDeviceView<u8>>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<T>> {
-        let mut out = self.allocate(input.layout.elements())?;
-        self.dequantize_into(input, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::Dequantize { input: input.lend(), dtype: T::TYPE }, stream)
     }
 
     /// Queues the decoding of a matrix into a buffer of exactly its number of elements.
@@ -29,11 +27,8 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        dequantize(
-            &self.queue(stream, T::KIND)?,
-            &input.map(AsDeviceView::view),
-            out.view_mut().view(),
-        )
+        let op = Op::Dequantize { input: input.lend(), dtype: T::TYPE };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 
     /// Allocates the result, and queues [`cpu::reorder_scales`](crate::cpu::reorder_scales).
@@ -43,9 +38,7 @@ impl Gpu {
         scale_layout: ScaleLayout,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<u8>> {
-        let mut out = self.allocate(input.layout.with_scale_layout(scale_layout)?.scale_bytes())?;
-        self.reorder_scales_into(input, scale_layout, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::ReorderScales { input: input.lend(), scale_layout }, stream)
     }
 
     /// [`Gpu::reorder_scales`] into a buffer of exactly the result's length.
@@ -56,52 +49,43 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (input, out) = (input.map(AsDeviceView::view), out.view_mut());
-        let (layout, queue) =
-            (input.layout.with_scale_layout(scale_layout)?, self.queue(stream, ValueKind::F32)?);
-        check_length("the output", layout.scale_bytes(), out.len())?;
-        let ((from, read), written) =
-            (queue.plane(&input)?, queue.region(&out.view(), "the output")?);
-        layout.is_scaled_fp8().then(|| written.check_holds_f32()).transpose()?;
-        Region::check_all_apart(&read, &[Some(written)])?;
-
-        let queue = queue.over_parts(&layout, input.ends_address())?;
-        let to = Plane { scales: written.address, geometry: layout.part_geometry(), ..from };
-        let launch = queue.planner.reorder(layout.scheme(), from, to);
-        // SAFETY: the regions are live, apart and of the layouts' sizes.
-        unsafe {
-            // With one scale or one for each row, there is only one order.
-            if layout.scheme().block_shape().1.is_none() {
-                return queue.copy(from.scales, written.address, written.bytes);
-            }
-            queue.fill(written, layout.scale_padding())?;
-            queue.launch(&launch)
-        }
+        let op = Op::ReorderScales { input: input.lend(), scale_layout };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 }
 
-/// The output must be borrowed exclusively.
-pub(super) fn dequantize<T>(
-    queue: &Queue<'_>,
-    input: &Quantized<DeviceView<'_, u8>>,
-    out: DeviceView<'_, T>,
-) -> Result<()> {
-    let layout = input.layout;
-    input.check_fills(out.len())?;
-    let ((plane, read), values) = (queue.plane(input)?, queue.region(&out, "the values")?);
-    Region::check_all_apart(&read, &[Some(values)])?;
-
-    let queue = queue.over_parts(&layout, input.ends_address())?;
-    let values = Shape { rows: plane.geometry.rows as usize, ..layout.shape() }.at(values.address);
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn dequantize(queue: &Queue<'_>, input: &Quantized<Region>, out: Region) -> Result<()> {
+    let (layout, plane) = (input.layout, input.plane());
+    let queue = queue.over_parts(&layout, input.group_ends)?;
+    let values = Shape { rows: plane.geometry.rows as usize, ..layout.shape() }.at(out.address);
     let launch =
         queue.planner.dequantize(layout.scheme(), layout.rotation_constants(), plane, values)?;
-    // SAFETY: the regions are live, apart and of the layout's sizes.
+    // SAFETY: by the caller's promise.
     unsafe { queue.launch(&launch) }
 }
 
-impl Quantized<DeviceView<'_, u8>> {
-    /// The address of any groups' ends.
-    pub(super) fn ends_address(&self) -> u64 {
-        self.group_ends.map_or(0, |ends| ends.address())
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn reorder_scales(
+    queue: &Queue<'_>,
+    input: &Quantized<Region>,
+    scale_layout: ScaleLayout,
+    out: Region,
+) -> Result<()> {
+    let (layout, from) = (input.layout.with_scale_layout(scale_layout)?, input.plane());
+    Role::items(out.what, layout.bytes_per_scale()).check_aligned(out.lend())?;
+    let queue = queue.over_parts(&layout, input.group_ends)?;
+    let to = Plane { scales: out.address, geometry: layout.part_geometry(), ..from };
+    let launch = queue.planner.reorder(layout.scheme(), from, to);
+    // SAFETY: by the caller's promise.
+    unsafe {
+        // With one scale or one for each row, there is only one order.
+        if layout.scheme().block_shape().1.is_none() {
+            return queue.copy(from.scales, out.address, out.bytes);
+        }
+        queue.fill(out, layout.scale_padding())?;
+        queue.launch(&launch)
     }
 }

@@ -1,34 +1,24 @@
-//! The driver calls that mxcast makes, in the library that `cust` links.
-//!
-//! `cust` declares their result as a Rust enum, for which a code newer than CUDA 11.4 is undefined
-//! behaviour, and folds several known codes into one. Here the result is the driver's integer.
+//! The driver's constants, and its result codes as errors.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_int};
 use std::ptr;
 
+pub use mxcast_driver::calls::*;
+
 use crate::{Error, Result};
-
-/// A context, module, function, stream or event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Handle(pub *mut c_void);
-
-// SAFETY: a handle is never dereferenced here, and the driver's API is thread-safe.
-unsafe impl Send for Handle {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Handle {}
-
-impl Handle {
-    pub const NULL: Self = Self(ptr::null_mut());
-}
 
 pub const OUT_OF_MEMORY: u32 = 2;
 pub const STUB_LIBRARY: u32 = 34;
 pub const NO_DEVICE: u32 = 100;
+pub const NOT_FOUND: u32 = 500;
 pub const CAPTURE_UNSUPPORTED: u32 = 900;
 
 pub const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+pub const MEMORY_POOLS_SUPPORTED: c_int = 115;
+
+pub const STREAM_NON_BLOCKING: u32 = 1;
+pub const EVENT_DISABLE_TIMING: u32 = 2;
 
 pub const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 
@@ -39,73 +29,6 @@ pub const POINTER_CONTEXT: c_int = 1;
 pub const POINTER_DEVICE_ORDINAL: c_int = 9;
 pub const POINTER_RANGE_START: c_int = 11;
 pub const POINTER_RANGE_SIZE: c_int = 12;
-
-unsafe extern "C" {
-    pub fn cuInit(flags: c_uint) -> u32;
-    fn cuGetErrorName(code: u32, name: *mut *const c_char) -> u32;
-    pub fn cuGetProcAddress(
-        name: *const c_char,
-        function: *mut *mut c_void,
-        version: c_int,
-        flags: u64,
-    ) -> u32;
-    pub fn cuDeviceGetCount(count: *mut c_int) -> u32;
-    pub fn cuDeviceGet(device: *mut c_int, ordinal: c_int) -> u32;
-    pub fn cuDeviceGetName(name: *mut c_char, len: c_int, device: c_int) -> u32;
-    pub fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: c_int) -> u32;
-    pub fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int) -> u32;
-    pub fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> u32;
-    pub fn cuCtxPushCurrent_v2(context: Handle) -> u32;
-    pub fn cuCtxPopCurrent_v2(context: *mut Handle) -> u32;
-    pub fn cuCtxGetDevice(device: *mut c_int) -> u32;
-    pub fn cuCtxSynchronize() -> u32;
-    pub fn cuModuleLoadDataEx(
-        module: *mut Handle,
-        image: *const c_void,
-        option_count: c_uint,
-        options: *mut c_int,
-        values: *mut *mut c_void,
-    ) -> u32;
-    pub fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> u32;
-    pub fn cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int) -> u32;
-    pub fn cuModuleUnload(module: Handle) -> u32;
-    pub fn cuLaunchKernel(
-        function: Handle,
-        grid_x: c_uint,
-        grid_y: c_uint,
-        grid_z: c_uint,
-        block_x: c_uint,
-        block_y: c_uint,
-        block_z: c_uint,
-        shared_bytes: c_uint,
-        stream: Handle,
-        arguments: *mut *mut c_void,
-        extra: *mut *mut c_void,
-    ) -> u32;
-    pub fn cuMemAlloc_v2(address: *mut u64, bytes: usize) -> u32;
-    pub fn cuMemFree_v2(address: u64) -> u32;
-    pub fn cuMemsetD8Async(address: u64, byte: u8, count: usize, stream: Handle) -> u32;
-    pub fn cuMemsetD32Async(address: u64, word: u32, count: usize, stream: Handle) -> u32;
-    pub fn cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: Handle) -> u32;
-    pub fn cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: Handle) -> u32;
-    pub fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle) -> u32;
-    pub fn cuPointerGetAttributes(
-        count: c_uint,
-        attributes: *mut c_int,
-        values: *mut *mut c_void,
-        address: u64,
-    ) -> u32;
-    pub fn cuStreamCreateWithPriority(stream: *mut Handle, flags: c_uint, priority: c_int) -> u32;
-    pub fn cuStreamGetCtx(stream: Handle, context: *mut Handle) -> u32;
-    pub fn cuStreamIsCapturing(stream: Handle, status: *mut c_int) -> u32;
-    pub fn cuStreamSynchronize(stream: Handle) -> u32;
-    pub fn cuStreamDestroy_v2(stream: Handle) -> u32;
-    pub fn cuEventCreate(event: *mut Handle, flags: c_uint) -> u32;
-    pub fn cuEventRecord(event: Handle, stream: Handle) -> u32;
-    pub fn cuEventSynchronize(event: Handle) -> u32;
-    pub fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle) -> u32;
-    pub fn cuEventDestroy_v2(event: Handle) -> u32;
-}
 
 /// Makes a driver call, and turns its code into a `Result`. The driver's host code, like the simulator
 /// that stands in for it, computes in the thread's floating-point mode.
@@ -141,4 +64,11 @@ pub fn error_name(code: u32) -> String {
 pub fn text(buffer: &[u8]) -> String {
     let written = buffer.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(written).trim().to_owned()
+}
+
+/// The CUDA version that the driver supports, as 1000 times the major number plus 10 times the minor.
+pub fn version() -> Result<u32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDriverGetVersion(&mut version)) }.map(|()| version as u32)
 }

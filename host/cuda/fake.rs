@@ -5,12 +5,10 @@ use mxcast_kernels::internal::{Plane, VECTOR_BYTES};
 use super::plan::LONGEST_FAKE_ROW;
 use super::queue::Queue;
 use super::region::Region;
-use super::{
-    AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu, dequantize,
-    quantize,
-};
-use crate::error::check_length;
-use crate::rows::Split;
+use super::{AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, Gpu, dequantize, quantize};
+use crate::call::{Op, Output, Tensor};
+use crate::request::error::check_length;
+use crate::request::rows::Split;
 use crate::{Layout, Quantized, Recipe, Result, ScaleRule, Value};
 
 /// What the buffers within a scratch are aligned to.
@@ -36,19 +34,14 @@ impl Gpu {
         }
     }
 
-    /// Allocates the result and a scratch, computes [`cpu::fake_quantize`](crate::cpu::fake_quantize), and
-    /// waits if the scratch was needed.
+    /// Allocates the result and a scratch, and queues [`cpu::fake_quantize`](crate::cpu::fake_quantize).
     pub fn fake_quantize<T: Value>(
         &self,
         recipe: &Recipe,
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<T>> {
-        let layout = recipe.layout_of(input.form())?;
-        let mut out = self.allocate(layout.elements())?;
-        let mut scratch = self.allocate(Self::fake_quantize_scratch_len(recipe, layout))?;
-        self.fake_quantize_into(recipe, input, &mut out, &mut scratch, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::Fake { recipe: *recipe, input: input.tensor }, stream)
     }
 
     /// Queues [`Gpu::fake_quantize`] into a buffer of exactly the matrix's number of elements. The scratch
@@ -63,13 +56,8 @@ impl Gpu {
         scratch: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        fake(
-            &self.queue(stream, T::KIND)?,
-            recipe,
-            input,
-            out.view_mut().view(),
-            scratch.view_mut().view(),
-        )
+        let op = Op::Fake { recipe: *recipe, input: input.tensor };
+        self.run(&op, Output::plain(out.view_mut()), Some(scratch.view_mut().into()), stream)
     }
 
     /// [`Gpu::fake_quantize_into`] for a matrix with no gaps, whose values the result replaces.
@@ -81,51 +69,45 @@ impl Gpu {
         scratch: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let values = values.view_mut();
-        let input = DeviceMatrix::new(&values, rows, cols)?;
-        fake(&self.queue(stream, T::KIND)?, recipe, input, values.view(), scratch.view_mut().view())
+        let op = Op::Fake { recipe: *recipe, input: Tensor::in_output(T::TYPE, rows, cols)? };
+        check_length("the input", rows * cols, values.view().len())?;
+        self.run(&op, Output::plain(values.view_mut()), Some(scratch.view_mut().into()), stream)
     }
 }
 
-/// The output and the scratch must be borrowed exclusively, unless the output is the input.
-fn fake<T: Value>(
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn fake(
     queue: &Queue<'_>,
     recipe: &Recipe,
-    input: DeviceMatrix<'_, T>,
-    out: DeviceView<'_, T>,
-    mut scratch: DeviceView<'_, u8>,
+    input: &Tensor<Region>,
+    out: Region,
+    mut scratch: Region,
 ) -> Result<()> {
     let layout = recipe.layout_of(input.form())?;
-    let needed = Gpu::fake_quantize_scratch_len(recipe, layout);
-    check_length("the output", layout.elements(), out.len())?;
-    check_length("the scratch", needed, scratch.len().min(needed))?;
-    let (written, mut read) = (queue.region(&out, "the output")?, input.regions(queue)?);
-    read[0].take_if(|values| {
-        values.address == written.address && input.shape.stride == input.shape.cols
-    });
-    Region::check_all_apart(&read, &[Some(written), Some(queue.region(&scratch, "the scratch")?)])?;
-
     let mut take = |len: usize| {
-        scratch.take_front(scratch.address().wrapping_neg() as usize % ALIGN);
+        scratch.take_front(scratch.address.wrapping_neg() as usize % ALIGN);
         Ok(scratch.take_front(len))
     };
     if !takes_one_pass(recipe, &layout) {
         let q = Quantized::make(layout, take)?;
-        quantize::quantize(queue, recipe, input, recipe.oriented(q.clone()))?;
-        return dequantize::dequantize(queue, &q, out);
+        // SAFETY: by the caller's promise; the quantized matrix has its own, aligned parts of the scratch.
+        return unsafe {
+            quantize::quantize(queue, recipe, input, recipe.oriented(q.clone()))
+                .and_then(|()| dequantize::dequantize(queue, &q, out))
+        };
     }
     let mut plane = Plane { geometry: layout.part_geometry(), ..Plane::default() };
     if recipe.has_one_scale() {
-        plane.codes = take(ALIGN)?.address();
-        plane.global_scale = take(4 * layout.parts.count())?.address();
+        plane.codes = take(ALIGN)?.address;
+        plane.global_scale = take(4 * layout.parts.count())?.address;
     }
-    let request = input.request(recipe, [Some((plane, layout)), None])?;
-    if out.is_empty() {
+    if out.bytes == 0 {
         return Ok(());
     }
-    let queue = queue.over_parts(&layout, input.ends_address())?;
-    let (global, launch) = queue.planner.fake(&request, written.address)?;
-    // SAFETY: the regions are live and of the sizes that the shape needs. They are apart, but that the
-    // output may be the input.
+    let request = quantize::request(recipe, input, [Some((plane, layout)), None]);
+    let queue = queue.over_parts(&layout, input.group_ends)?;
+    let (global, launch) = queue.planner.fake(&request, out.address)?;
+    // SAFETY: by the caller's promise. This kernel's output may be its input.
     unsafe { queue.global_scales(&global).and_then(|()| queue.launch(&launch)) }
 }

@@ -1,12 +1,13 @@
 //! Opening a GPU.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use mxcast_kernels::internal::{BLOCK_THREADS, Generation, Key};
 
 use super::context::{Context, Device};
 use super::driver::Handle;
 use super::loader::Loader;
+use super::staging::Stage;
 use super::stream::refuse_capture;
 use super::tier::Target;
 use super::{AsStream, Tier, bind, driver, probe};
@@ -26,12 +27,19 @@ pub struct Gpu {
     tensor_core_failure: Option<Error>,
     pub(super) loader: Loader,
     pub(super) block_threads: u32,
+    /// Those that no thread is using.
+    pub(super) stages: Mutex<Vec<Stage>>,
 }
 
 impl Gpu {
     /// The number of GPUs that the driver sees.
     pub fn count() -> Result<usize> {
         Device::count()
+    }
+
+    /// The newest CUDA version that the driver supports, as its major and minor numbers.
+    pub fn driver_version() -> Result<(u32, u32)> {
+        driver::version().map(|version| (version / 1000, version % 1000 / 10))
     }
 
     /// Opens a GPU with the newest tier that it can run, and checks that on a small input. If the tier
@@ -100,6 +108,7 @@ impl Gpu {
             tensor_core_failure: None,
             loader: Loader::default(),
             block_threads: BLOCK_THREADS,
+            stages: Mutex::default(),
         })
     }
 

@@ -9,9 +9,8 @@ use super::plan::Launch;
 use super::queue::Queue;
 use super::region::Region;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceVec, Gpu};
-use crate::error::check_length;
+use crate::call::{Op, Output};
 use crate::math::{CodeTable, Function};
-use crate::value::ValueKind;
 use crate::{Format, Result, f16};
 
 /// With the `math` feature. Each gives the bits that the function of its name in [`cpu`](crate::cpu) does.
@@ -23,10 +22,7 @@ impl Gpu {
         input: &impl AsDeviceView<f32>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<f32>> {
-        let input = input.view();
-        let mut out = self.allocate(input.len())?;
-        self.apply_into(function, &input, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::Apply { function, values: input.view().into() }, stream)
     }
 
     /// Queues a function of each value, into a buffer of the input's length.
@@ -37,17 +33,8 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<f32>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (input, out) = (input.view(), out.view_mut());
-        let len = input.len();
-        check_length("the results", len, out.len())?;
-        let queue = self.queue(stream, ValueKind::F32)?;
-        let (input, out) =
-            (queue.region(&input, "the values")?, queue.region(&out.view(), "the results")?);
-        input.check_apart(out)?;
-
-        let args = MathArgs { input: input.address, out: out.address, second: 0, len: len as u64 };
-        // SAFETY: the regions are live, apart, and of `len` aligned values.
-        unsafe { queue.launch(&computing(&queue, kernels::computing(function), args)) }
+        let op = Op::Apply { function, values: input.view().into() };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 
     /// Allocates the sines and the cosines of angles in radians, and queues their computation.
@@ -70,20 +57,8 @@ impl Gpu {
         cosines: &mut impl AsDeviceViewMut<f32>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (input, sines, cosines) = (input.view(), sines.view_mut(), cosines.view_mut());
-        let len = input.len();
-        check_length("the sines", len, sines.len())?;
-        check_length("the cosines", len, cosines.len())?;
-        let queue = self.queue(stream, ValueKind::F32)?;
-        let input = queue.region(&input, "the values")?;
-        let sines = queue.region(&sines.view(), "the sines")?;
-        let cosines = queue.region(&cosines.view(), "the cosines")?;
-        Region::check_all_apart(&[Some(input)], &[Some(sines), Some(cosines)])?;
-
-        let [input, out, second] = [input, sines, cosines].map(|region| region.address);
-        let args = MathArgs { input, out, second, len: len as u64 };
-        // SAFETY: the regions are live, apart, and of `len` aligned values.
-        unsafe { queue.launch(&computing(&queue, kernels::SINCOS, args)) }
+        let out = Output::Pair([sines.view_mut().into(), cosines.view_mut().into()]);
+        self.run(&Op::Sincos { values: input.view().into() }, out, None, stream)
     }
 
     /// Allocates the results, and queues [`hypot_f16`](crate::math::hypot_f16) of each pair from two buffers of
@@ -94,10 +69,7 @@ impl Gpu {
         y: &impl AsDeviceView<f16>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<f16>> {
-        let x = x.view();
-        let mut out = self.allocate(x.len())?;
-        self.hypot_f16_into(&x, y, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::HypotF16 { x: x.view().into(), y: y.view().into() }, stream)
     }
 
     /// Queues [`hypot_f16`](Self::hypot_f16) into a buffer of the inputs' length.
@@ -108,20 +80,8 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<f16>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (x, y, out) = (x.view(), y.view(), out.view_mut());
-        let len = x.len();
-        check_length("the second operands", len, y.len())?;
-        check_length("the results", len, out.len())?;
-        let queue = self.queue(stream, ValueKind::F16)?;
-        let x = queue.region(&x, "the first operands")?;
-        let y = queue.region(&y, "the second operands")?;
-        let out = queue.region(&out.view(), "the results")?;
-        Region::check_all_apart(&[Some(x), Some(y)], &[Some(out)])?;
-
-        let args =
-            MathArgs { input: x.address, out: out.address, second: y.address, len: len as u64 };
-        // SAFETY: the regions are live and of `len` aligned values, and the output is apart.
-        unsafe { queue.launch(&computing(&queue, kernels::HYPOT, args)) }
+        let op = Op::HypotF16 { x: x.view().into(), y: y.view().into() };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 
     /// Allocates the results, and queues a function of `len` packed codes of a signed 4-, 6- or 8-bit
@@ -134,10 +94,10 @@ impl Gpu {
         len: usize,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<u8>> {
-        let codes = codes.view();
-        let mut out = self.allocate(codes.len())?;
-        self.apply_codes_into(function, format, &codes, len, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(
+            &Op::ApplyCodes { function, format, codes: codes.view().into(), len },
+            stream,
+        )
     }
 
     /// Queues [`apply_codes`](Self::apply_codes) into a buffer of as many bytes as the input.
@@ -150,34 +110,53 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<u8>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (codes, out) = (codes.view(), out.view_mut());
-        let table = CodeTable::new(function, format, len, [codes.len(), out.len()])?;
-        // These kernels are the same for any value type.
-        let queue = self.queue(stream, ValueKind::F32)?;
-        let (codes, out) =
-            (queue.region(&codes, "the codes")?, queue.region(&out.view(), "the results")?);
-        codes.check_apart(out)?;
-
-        let args = LookUpArgs {
-            codes: codes.address,
-            out: out.address,
-            bytes: codes.bytes as u64,
-            table: bytemuck::cast(table.entries),
-            last_mask: table.last_mask.into(),
-        };
-        let kernel =
-            if table.index_bits == 6 { kernels::LOOK_UP_FP6 } else { kernels::LOOK_UP_BYTES };
-        let threads = args.bytes.div_ceil(look_up_bytes_per_thread(table.index_bits));
-        let launch =
-            Launch { shared_bytes: TABLE_BYTES, ..covering(&queue, kernel, threads, args) };
-        // SAFETY: the regions are live, apart and of that length, and the table has its shared memory.
-        unsafe { queue.launch(&launch) }
+        let op = Op::ApplyCodes { function, format, codes: codes.view().into(), len };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
 }
 
-fn computing(queue: &Queue<'_>, kernel: Kernel<MathArgs>, args: MathArgs) -> Launch<MathArgs> {
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn run(queue: &Queue<'_>, op: Op<Region>, out: Output<Region>) -> Result<()> {
+    let (kernel, input, out, second) = match (op, out) {
+        (Op::Apply { function, values }, Output::Plain(out)) => {
+            (kernels::computing(function), values, out, 0)
+        }
+        (Op::Sincos { values }, Output::Pair([sines, cosines])) => {
+            (kernels::SINCOS, values, sines, cosines.address)
+        }
+        (Op::HypotF16 { x, y }, Output::Plain(out)) => (kernels::HYPOT, x, out, y.address),
+        (Op::ApplyCodes { function, format, codes, len }, Output::Plain(out)) => {
+            let launch = looking_up(queue, &CodeTable::new(function, format, len), codes, out);
+            // SAFETY: by the caller's promise; the table has its shared memory.
+            return unsafe { queue.launch(&launch) };
+        }
+        _ => unreachable!("the outputs have been checked"),
+    };
+    let len = (input.bytes / queue.planner.values.size()) as u64;
+    let args = MathArgs { input: input.address, out: out.address, second, len };
     // Thread blocks are whole warps, so the last elements have all the lanes that they are spread over.
-    covering(queue, kernel, args.len.div_ceil(SLOTS.into()), args)
+    let launch = covering(queue, kernel, len.div_ceil(SLOTS.into()), args);
+    // SAFETY: by the caller's promise.
+    unsafe { queue.launch(&launch) }
+}
+
+fn looking_up(
+    queue: &Queue<'_>,
+    table: &CodeTable,
+    codes: Region,
+    out: Region,
+) -> Launch<LookUpArgs> {
+    let args = LookUpArgs {
+        codes: codes.address,
+        out: out.address,
+        bytes: codes.bytes as u64,
+        table: bytemuck::cast(table.entries),
+        last_mask: table.last_mask.into(),
+    };
+    let kernel = if table.index_bits == 6 { kernels::LOOK_UP_FP6 } else { kernels::LOOK_UP_BYTES };
+    let threads = args.bytes.div_ceil(look_up_bytes_per_thread(table.index_bits));
+    Launch { shared_bytes: TABLE_BYTES, ..covering(queue, kernel, threads, args) }
 }
 
 fn covering<A>(queue: &Queue<'_>, kernel: Kernel<A>, threads: u64, args: A) -> Launch<A> {

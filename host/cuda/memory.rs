@@ -7,14 +7,18 @@ use bytemuck::Pod;
 
 use super::context::Context;
 use super::driver::{self, call};
+use super::region::Region;
+use super::stream::RawStream;
 use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceView, DeviceViewMut, Gpu};
-use crate::error::{check_length, zeroed_vec};
-use crate::quantized::byte_len;
+use crate::call::{Allocation, Memory, MemoryMut, Role};
+use crate::request::error::{check_length, zeroed_vec};
+use crate::request::memory::{Lend, copy_on_host, lend};
 use crate::{Error, Layout, Quantized, Result, Storage};
 
 /// Device memory that keeps its GPU's context alive, and can be dropped on any thread.
 ///
-/// Dropping it waits for the work that is queued on the GPU.
+/// It is freed once the work that was queued before its drop is done. Dropping does not wait for that, unless
+/// the driver is from before CUDA 12.5 or the device has no memory pools.
 #[derive(Debug)]
 pub struct DeviceVec<T> {
     address: u64,
@@ -41,7 +45,7 @@ impl<T> DeviceVec<T> {
 
 impl<T> AsDeviceView<T> for DeviceVec<T> {
     fn view(&self) -> DeviceView<'_, T> {
-        DeviceView::new(self.address, self.len, self.context.handle)
+        DeviceView::new(self.address, self.len, self.context.handle.0.addr())
     }
 }
 
@@ -51,16 +55,21 @@ impl<T> AsDeviceViewMut<T> for DeviceVec<T> {
     }
 }
 
-byte_len!(DeviceVec<u8>);
+lend!(DeviceVec<u8> => |bytes| Memory::Device(bytes.view()));
+
+impl Allocation for DeviceVec<u8> {
+    fn lend_mut(&mut self) -> MemoryMut<'_> {
+        MemoryMut::Device(self.view_mut())
+    }
+}
 
 impl<T> Drop for DeviceVec<T> {
     fn drop(&mut self) {
-        if self.bytes() > 0 {
-            // SAFETY: the allocation is ours. Freeing only "may" wait for queued work, so this waits first.
-            // If that fails, the context runs nothing more or a capture is lost, and freeing is still due.
-            self.context.clean_up(|| unsafe {
-                call!(cuCtxSynchronize()).and(call!(cuMemFree_v2(self.address)))
-            });
+        if self.bytes() > 0
+            && let Ok(entered) = self.context.enter()
+        {
+            // SAFETY: the allocation is ours, and every borrow of it has ended.
+            _ = unsafe { self.context.pool.free(&entered, self.address) };
         }
     }
 }
@@ -71,16 +80,14 @@ impl Gpu {
         let wanted = len as u128 * size_of::<T>() as u128;
         let exhausted =
             Error::OutOfDeviceMemory { ordinal: self.context.device.ordinal, bytes: wanted };
-        let mut address = 0;
-        if wanted > 0 {
-            let Ok(bytes) = isize::try_from(wanted) else { return Err(exhausted) };
-            let _entered = self.context.enter()?;
-            // SAFETY: the pointer is to a local.
-            match unsafe { call!(cuMemAlloc_v2(&mut address, bytes as usize)) } {
+        let address = match isize::try_from(wanted) {
+            Ok(0) => 0,
+            Ok(bytes) => match self.context.pool.allocate(&self.context.enter()?, bytes as usize) {
                 Err(Error::Driver { code: driver::OUT_OF_MEMORY, .. }) => return Err(exhausted),
-                result => result?,
-            }
-        }
+                address => address?,
+            },
+            Err(_) => return Err(exhausted),
+        };
         Ok(DeviceVec { address, len, context: Arc::clone(&self.context), element: PhantomData })
     }
 
@@ -118,17 +125,8 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (out, (entered, stream)) = (out.view_mut(), self.enter_on(stream)?);
-        check_length("the output", values.len(), out.len())?;
-        let to = out.view().region(&entered, "the output")?;
-        if to.bytes > 0 {
-            // SAFETY: both sides have this size, and the copy ends before the borrow does.
-            unsafe {
-                call!(cuMemcpyHtoDAsync_v2(to.address, values.as_ptr().cast(), to.bytes, stream))?;
-                call!(cuStreamSynchronize(stream))?;
-            }
-        }
-        Ok(())
+        check_length("the output", values.len(), out.view().len())?;
+        self.copy(values.into(), out.view_mut().into(), stream)
     }
 
     /// Waits for the stream, and copies device memory to the host.
@@ -137,24 +135,19 @@ impl Gpu {
         input: &impl AsDeviceView<T>,
         stream: &impl AsStream,
     ) -> Result<Vec<T>> {
-        let (entered, stream) = self.enter_on(stream)?;
-        let input = input.view();
-        let from = input.region(&entered, "the input")?;
-        let mut out = zeroed_vec::<T>(input.len())?;
-        if from.bytes > 0 {
-            // SAFETY: both sides have this size, and any bits are a `T`. A copy to pageable memory
-            // has ended when the call returns, so nothing writes to `out` after an early return.
-            unsafe {
-                call!(cuMemcpyDtoHAsync_v2(
-                    out.as_mut_ptr().cast(),
-                    from.address,
-                    from.bytes,
-                    stream
-                ))?;
-                call!(cuStreamSynchronize(stream))?;
-            }
-        }
-        Ok(out)
+        let mut out = zeroed_vec(input.view().len())?;
+        self.download_into(input, &mut out, stream).map(|()| out)
+    }
+
+    /// [`Gpu::download`] into a slice of the same length.
+    pub fn download_into<T: Pod>(
+        &self,
+        input: &impl AsDeviceView<T>,
+        out: &mut [T],
+        stream: &impl AsStream,
+    ) -> Result<()> {
+        check_length("the output", input.view().len(), out.len())?;
+        self.copy(input.view().into(), out.into(), stream)
     }
 
     /// [`Gpu::upload`] for a quantized matrix.
@@ -163,7 +156,8 @@ impl Gpu {
         input: &Quantized<impl Storage + AsRef<[u8]>>,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        input.map(|bytes| self.upload(bytes.as_ref(), stream)).transpose()
+        let copy = input.try_map(|_, bytes| self.upload(bytes.as_ref(), stream))?;
+        Ok(Quantized { shares_global_scale: false, ..copy })
     }
 
     /// [`Gpu::download`] for a quantized matrix.
@@ -172,7 +166,8 @@ impl Gpu {
         input: &Quantized<impl Storage + AsDeviceView<u8>>,
         stream: &impl AsStream,
     ) -> Result<Quantized> {
-        input.map(|bytes| self.download(bytes, stream)).transpose()
+        let copy = input.try_map(|_, bytes| self.download(bytes, stream))?;
+        Ok(Quantized { shares_global_scale: false, ..copy })
     }
 
     /// Queues a copy between two buffers of equal length on this GPU.
@@ -182,30 +177,43 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (input, out) = (input.view(), out.view_mut());
-        check_length("the output", input.len(), out.len())?;
-        let (entered, stream) = self.enter_on(stream)?;
-        let (from, to) =
-            (input.region(&entered, "the input")?, out.view().region(&entered, "the output")?);
-        from.check_apart(to)?;
-        if from.bytes > 0 {
-            // SAFETY: both regions are live, apart, and of this size.
-            unsafe { call!(cuMemcpyDtoDAsync_v2(to.address, from.address, from.bytes, stream)) }?;
-        }
-        Ok(())
+        check_length("the output", input.view().len(), out.view().len())?;
+        self.copy(input.view().into(), out.view_mut().into(), stream)
     }
-}
 
-impl<B> Quantized<Result<B>> {
-    fn transpose(self) -> Result<Quantized<B>> {
-        Ok(Quantized {
-            layout: self.layout,
-            codes: self.codes?,
-            scales: self.scales?,
-            global_scale: self.global_scale.transpose()?,
-            group_ends: self.group_ends.transpose()?,
-            shares_global_scale: false,
-            origin: self.origin,
-        })
+    /// Copies between any two places, and waits for the stream if one is the host.
+    pub(super) fn copy(
+        &self,
+        from: Memory<'_>,
+        to: MemoryMut<'_>,
+        stream: &dyn RawStream,
+    ) -> Result<()> {
+        let (bytes, (entered, stream)) = (from.len(), self.enter_on(stream)?);
+        check_length("the output", bytes, to.byte_len())?;
+        let input = || Region::of(&entered, Role::items("the input", 1), from);
+        let output =
+            |to: &MemoryMut<'_>| Region::of(&entered, Role::items("the output", 1), to.lend());
+        // SAFETY: both sides are live, apart and of this size. A copy to or from pageable memory has finished
+        // with it when the call returns, and any other has once the stream has been waited for.
+        unsafe {
+            match (from, to) {
+                _ if bytes == 0 => return Ok(()),
+                (Memory::Host(_), to @ MemoryMut::Host(_)) => return copy_on_host(from, to),
+                (Memory::Host(from), to) => {
+                    let to = output(&to)?.address;
+                    call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), bytes, stream))?
+                }
+                (_, MemoryMut::Host(to)) => {
+                    let from = input()?.address;
+                    call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, bytes, stream))?
+                }
+                (_, to) => {
+                    let (from, to) = (input()?, output(&to)?);
+                    from.check_apart(to)?;
+                    return call!(cuMemcpyDtoDAsync_v2(to.address, from.address, bytes, stream));
+                }
+            }
+            call!(cuStreamSynchronize(stream))
+        }
     }
 }

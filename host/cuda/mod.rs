@@ -1,7 +1,8 @@
 //! The GPU back end, for NVIDIA GPUs of compute capability 7.5 or more.
 //!
-//! It takes `cust`'s buffers and streams, and has its own for programs that do not use `cust`. All
-//! work happens in the device's primary context, which `cust`, the CUDA runtime and PyTorch share.
+//! It has buffers and streams of its own, and takes `cust`'s with the `cuda` feature and `cudarc`'s with
+//! the `cudarc` feature. All work happens in the device's primary context, which those, the CUDA runtime and
+//! PyTorch share.
 //! Every call leaves the calling thread's current context as it found it.
 //!
 //! ```no_run
@@ -31,24 +32,30 @@ mod loader;
 #[cfg(feature = "math")]
 mod math;
 mod matmul;
-mod matrix;
 mod memory;
+mod operands;
 mod plan;
+mod pool;
 mod probe;
 mod quantize;
 mod queue;
 mod region;
 mod rows;
+mod run;
+mod staging;
 mod stream;
 mod tier;
-mod view;
+#[cfg(feature = "cuda")]
+mod with_cust;
 
 /// The version of `cust` whose buffers and streams this module takes.
+#[cfg(feature = "cuda")]
 pub use cust;
 pub use gpu::Gpu;
-pub use matmul::DeviceLinear;
-pub use matrix::DeviceMatrix;
 pub use memory::DeviceVec;
+pub use operands::{Cuda, DeviceLinear, DeviceMatrix};
+pub use run::OnStream;
 pub use stream::{AsStream, ForeignStream, Stream};
 pub use tier::Tier;
-pub use view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};
+
+pub use crate::request::view::{AsDeviceView, AsDeviceViewMut, DeviceView, DeviceViewMut};

@@ -1,7 +1,7 @@
 //! A small check that a tier's own instructions give the reference's bytes on this GPU.
 
 use half::{bf16, f16};
-use mxcast_kernels::internal::{STAGED_BYTES, TryMmaArgs, ValueKind, WARP, kernels};
+use mxcast_kernels::internal::{FloatType, STAGED_BYTES, TryMmaArgs, WARP, kernels};
 
 use super::plan::Launch;
 use super::{AsDeviceView, DeviceMatrix, DeviceVec, Gpu, Stream};
@@ -67,7 +67,7 @@ pub fn tensor_cores(gpu: &Gpu) -> Result<()> {
     let (groups, sums) =
         (gpu.upload(&groups, &stream)?, gpu.zeroed::<i32>(expected.len(), &stream)?);
     let (queue, args) = (
-        gpu.queue(&stream, ValueKind::F32)?,
+        gpu.queue(&stream, FloatType::F32)?,
         TryMmaArgs { groups: groups.view().address(), sums: sums.view().address() },
     );
     let launch =

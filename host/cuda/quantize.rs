@@ -1,13 +1,23 @@
 //! Quantizing on the GPU.
 
-use super::plan::GlobalScale;
-use super::queue::Queue;
-use super::region::Region;
-use super::{AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, Gpu};
-use crate::error::check_length;
-use crate::{Layout, Quantized, Recipe, Result, Storage, Value};
+use mxcast_kernels::internal::{Plane, Values};
 
-type Buffers<'a> = Quantized<DeviceView<'a, u8>>;
+use super::plan::{GlobalScale, Importance, QuantizeRequest};
+use super::queue::Queue;
+use super::region::{Region, address_of};
+use super::{AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, Gpu};
+use crate::call::{MemoryMut, Op, Output, Tensor};
+use crate::request::layout::TILE_ROWS;
+use crate::request::parts::Parts;
+use crate::request::tensor::Shape;
+use crate::{Layout, Quantized, Recipe, Result, Seed, Storage, Value};
+
+impl<B: Storage + AsDeviceViewMut<u8>> Quantized<B> {
+    /// Borrows its buffers in device memory, for an [`Output`].
+    pub fn device_lend_mut(&mut self) -> Quantized<MemoryMut<'_>> {
+        self.map_mut(|bytes| MemoryMut::Device(bytes.view_mut()))
+    }
+}
 
 impl Gpu {
     /// Allocates the result, and queues the quantization of a matrix.
@@ -17,7 +27,8 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<Quantized<DeviceVec<u8>>> {
-        let mut out = Quantized::make(recipe.layout_of(input.form())?, |len| self.allocate(len))?;
+        let mut out =
+            Quantized::make(recipe.layout_of(input.tensor.form())?, |len| self.allocate(len))?;
         self.quantize_into(recipe, input, &mut out, stream)?;
         Ok(out)
     }
@@ -30,14 +41,10 @@ impl Gpu {
         out: &mut Quantized<impl Storage + AsDeviceViewMut<u8>>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        out.check_holds(recipe, input.form())?;
-        out.note_scale(input.is_given_scale(recipe));
-        quantize(
-            &self.queue(stream, T::KIND)?,
-            recipe,
-            input,
-            recipe.oriented(out.map(AsDeviceView::view)),
-        )
+        let op = Op::Quantize { recipe: *recipe, input: input.tensor };
+        self.run(&op, Output::Quantized(out.device_lend_mut()), None, stream)?;
+        out.note_scale(input.tensor.is_given_scale(recipe));
+        Ok(())
     }
 
     /// [`Gpu::quantize`] by rows and by columns, in that order, from one read of the input. It takes
@@ -48,7 +55,8 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<[Quantized<DeviceVec<u8>>; 2]> {
-        let [by_rows, by_columns] = recipe.both().map(|recipe| recipe.layout_of(input.form()));
+        let [by_rows, by_columns] =
+            recipe.both().map(|recipe| recipe.layout_of(input.tensor.form()));
         let (by_rows, by_columns, allocate) = (by_rows?, by_columns?, |len| self.allocate(len));
         let (mut by_rows, mut by_columns) =
             (Quantized::make(by_rows, allocate)?, Quantized::make(by_columns, allocate)?);
@@ -65,13 +73,16 @@ impl Gpu {
         by_columns: &mut Quantized<impl Storage + AsDeviceViewMut<u8>>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        by_columns.check_holds(&recipe.both()[1], input.form())?;
-        by_rows.check_holds(&recipe.both()[0], input.form())?;
-        by_rows.note_scale(input.is_given_scale(recipe));
-        by_columns.note_scale(input.is_given_scale(recipe));
-        let outputs =
-            [Some(by_rows.map(AsDeviceView::view)), Some(by_columns.map(AsDeviceView::view))];
-        quantize(&self.queue(stream, T::KIND)?, recipe, input, outputs)
+        let op = Op::QuantizeBoth { recipe: *recipe, input: input.tensor };
+        self.run(
+            &op,
+            Output::Both([by_rows.device_lend_mut(), by_columns.device_lend_mut()]),
+            None,
+            stream,
+        )?;
+        by_rows.note_scale(input.tensor.is_given_scale(recipe));
+        by_columns.note_scale(input.tensor.is_given_scale(recipe));
+        Ok(())
     }
 
     /// Allocates one `f32`, and queues [`Gpu::amax_into`] it.
@@ -80,9 +91,7 @@ impl Gpu {
         input: DeviceMatrix<'_, T>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<f32>> {
-        let mut out = self.allocate(1)?;
-        self.amax_into(input, &mut out, stream)?;
-        Ok(out)
+        self.allocate_and_run(&Op::Amax { input: input.tensor }, stream)
     }
 
     /// Queues the search for the largest magnitude among a matrix's finite values; zero if there is none.
@@ -93,53 +102,96 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<f32>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (out, queue) = (out.view_mut(), self.queue(stream, T::KIND)?);
-        input.check_is_bare("amax")?;
-        check_length("the output", 1, out.len())?;
-        let (values, out) =
-            (queue.region(&input.values, "the values")?, queue.region(&out.view(), "the output")?);
-        values.check_apart(out)?;
-        // SAFETY: both regions are live, apart, and of the sizes that the shape needs.
-        unsafe { queue.amax_pass(&queue.planner.amax(input.shape.at(values.address), out.address)) }
+        self.run(&Op::Amax { input: input.tensor }, Output::plain(out.view_mut()), None, stream)
     }
 }
 
-/// The outputs must have the recipe's layouts, and be borrowed exclusively.
-pub(super) fn quantize<T: Value>(
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn amax(queue: &Queue<'_>, input: &Tensor<Region>, out: Region) -> Result<()> {
+    input.form().check_is_bare("amax")?;
+    let pass = queue.planner.amax(input.shape.at(address_of(input.values)), out.address);
+    // SAFETY: by the caller's promise.
+    unsafe { queue.amax_pass(&pass) }
+}
+
+/// Fills an output by rows, one by columns, or both.
+///
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn quantize(
     queue: &Queue<'_>,
     recipe: &Recipe,
-    input: DeviceMatrix<'_, T>,
-    outputs: [Option<Buffers<'_>>; 2],
+    input: &Tensor<Region>,
+    outputs: [Option<Quantized<Region>>; 2],
 ) -> Result<()> {
-    let (mut planes, mut written) = ([None; 2], [None; 8]);
-    for ((plane, regions), out) in planes.iter_mut().zip(written.as_chunks_mut().0).zip(&outputs) {
-        if let Some(out) = out {
-            let (described, checked) = queue.output(recipe, out)?;
-            (*plane, *regions) = (Some((described, out.layout)), checked);
-        }
-    }
-    Region::check_all_apart(&input.regions(queue)?, &written)?;
-
-    let mut request = input.request(recipe, planes)?;
+    let planes =
+        outputs.each_ref().map(|out| out.as_ref().map(|out| (out.output_plane(), out.layout)));
+    let mut request = request(recipe, input, planes);
     if let Some(out) = outputs.iter().flatten().find(|out| out.shares_global_scale) {
         out.check_is_only_output(outputs.iter().all(Option::is_some))?;
-        request.scaler = input.keeping_global_scale(recipe, out)?.scaler(T::KIND);
+        request.scaler =
+            recipe.keeping_global_scale(out, input.given_scale.is_some())?.scaler(input.dtype);
         request.global_scale = GlobalScale::Stored;
     }
     let Some(first) = outputs.iter().flatten().next() else { return Ok(()) };
-    let queue = queue.over_parts(&first.layout, input.ends_address())?;
-    // SAFETY: the regions are live, apart, and of the sizes that the shape and the layouts need.
+    let queue = queue.over_parts(&first.layout, input.group_ends)?;
+    // SAFETY: by the caller's promise.
     unsafe {
-        for (out, [_, scales, _, ends]) in outputs.iter().zip(written.as_chunks().0) {
-            if let (Some(out), Some(scales)) = (out, scales)
-                && has_scales_that_no_thread_writes(&out.layout)
-            {
-                queue.fill(*scales, out.layout.scale_padding())?;
+        for out in outputs.iter().flatten() {
+            if has_scales_that_no_thread_writes(&out.layout) {
+                queue.fill(out.scales, out.layout.scale_padding())?;
             }
-            ends.iter()
-                .try_for_each(|ends| queue.copy(input.ends_address(), ends.address, ends.bytes))?;
+            if let Some(ends) = out.group_ends {
+                queue.copy(address_of(input.group_ends), ends.address, ends.bytes)?;
+            }
         }
-        queue.quantize(&request)
+        queue.launch_quantize(&request)
+    }
+}
+
+/// The planner's request for an output by rows, one by columns, or both.
+pub fn request(
+    recipe: &Recipe,
+    input: &Tensor<Region>,
+    outputs: [Option<(Plane, Layout)>; 2],
+) -> QuantizeRequest {
+    let global_scale = match input.given_scale {
+        None => recipe.global_scale.map_or(GlobalScale::Computed, GlobalScale::Given),
+        Some(given) => GlobalScale::At { address: given.address, is_amax: input.is_amax },
+    };
+    let seed = recipe.seed.or(input.seed.map(|_| Seed::new(0)));
+    let recipe = seed.map_or(*recipe, |seed| recipe.stochastic(seed));
+    let rows = match input.parts {
+        Parts::One => input.rows(),
+        Parts::Stack(count) => input.rows() / count,
+        Parts::Groups(_) => input.rows().min(TILE_ROWS),
+    };
+    let [by_rows, by_columns] = outputs.map(|out| out.map(|(plane, _)| plane));
+    QuantizeRequest {
+        values: Shape { rows, ..input.shape }.at(address_of(input.values)),
+        by_rows,
+        by_columns,
+        scaler: recipe.scaler(input.dtype),
+        importance: (input.importance).map(|floats| Importance {
+            address: floats.address,
+            is_shared: floats.bytes == 4 * input.cols(),
+        }),
+        seed,
+        seed_in_memory: [input.seed, input.seed_offset].map(address_of),
+        global_scale,
+        is_square: recipe.is_square,
+        rotations: outputs.map(|out| {
+            out.map_or_else(Default::default, |(_, layout)| layout.rotation_constants())
+        }),
+    }
+}
+
+impl Shape {
+    /// A matrix of this shape, before its kernel is chosen.
+    pub(super) fn at(self, address: u64) -> Values {
+        let Self { rows, cols, stride } = self;
+        Values { rows: rows as u64, stride: stride as u64, ..Values::row(address, cols as u64) }
     }
 }
 

@@ -2,16 +2,16 @@
 
 use mxcast_kernels::internal::{Cut, Key, MAX_PARTS, PartTable, Plane};
 
+use super::Gpu;
 use super::context::Entered;
 use super::driver::{Handle, call};
 use super::plan::{AmaxPass, GlobalScalePlan, Launch, PartPlan, Planner, QuantizeRequest};
-use super::region::Region;
-use super::stream::refuse_capture;
-use super::{AsStream, DeviceView, Gpu};
-use crate::layout::TILE_ROWS;
-use crate::parts::Parts;
-use crate::value::ValueKind;
-use crate::{Error, Layout, Quantized, Recipe, Result};
+use super::region::{Region, address_of};
+use super::stream::{RawStream, refuse_capture};
+use crate::call::{Memory, Role};
+use crate::request::layout::TILE_ROWS;
+use crate::request::parts::Parts;
+use crate::{Error, FloatType, Layout, Quantized, Result};
 
 /// One call's way to a stream, with the GPU's context current.
 pub struct Queue<'a> {
@@ -30,8 +30,8 @@ enum Held<'a> {
 impl Gpu {
     pub(super) fn queue<'a>(
         &'a self,
-        stream: &'a impl AsStream,
-        values: ValueKind,
+        stream: &'a dyn RawStream,
+        values: FloatType,
     ) -> Result<Queue<'a>> {
         let (entered, stream) = self.enter_on(stream)?;
         let planner = Planner {
@@ -58,9 +58,8 @@ impl Queue<'_> {
         Queue { gpu: self.gpu, entered, stream: self.stream, planner }
     }
 
-    /// The same, for launches that take each matrix or row group of a layout. `ends` is the address of the
-    /// groups' ends.
-    pub fn over_parts(&self, layout: &Layout, ends: u64) -> Result<Queue<'_>> {
+    /// The same, for launches that take each matrix or row group of a layout. `ends` are the groups'.
+    pub fn over_parts(&self, layout: &Layout, ends: Option<Region>) -> Result<Queue<'_>> {
         let (rows, count) = (layout.rows(), layout.parts.count());
         let (cut, grid_rows) = match layout.parts {
             Parts::One => (Cut::Whole, 1),
@@ -70,8 +69,12 @@ impl Queue<'_> {
         if grid_rows > MAX_PARTS {
             return Err(Error::TooManyParts { most: MAX_PARTS, given: grid_rows });
         }
-        let table =
-            PartTable { address: ends, rows: rows as u64, len: count as u32, entry_bytes: 4 };
+        let table = PartTable {
+            address: address_of(ends),
+            rows: rows as u64,
+            len: count as u32,
+            entry_bytes: 4,
+        };
         Ok(self.over(PartPlan {
             cut,
             grid_rows: grid_rows as u32,
@@ -81,58 +84,25 @@ impl Queue<'_> {
     }
 
     /// The same for the rows that some indices pick, of which there are at most [`MAX_PARTS`].
-    pub fn over_picked_rows<I>(&self, layout: &Layout, indices: DeviceView<'_, I>) -> Queue<'_> {
-        let (len, entry_bytes) = (indices.len() as u32, size_of::<I>() as u32);
+    pub fn over_picked_rows(
+        &self,
+        layout: &Layout,
+        indices: Region,
+        entry_bytes: usize,
+    ) -> Queue<'_> {
+        let (len, entry_bytes) = ((indices.bytes / entry_bytes) as u32, entry_bytes as u32);
         let table =
-            PartTable { address: indices.address(), rows: layout.rows() as u64, len, entry_bytes };
+            PartTable { address: indices.address, rows: layout.rows() as u64, len, entry_bytes };
         self.over(PartPlan { cut: Cut::PickedRows, grid_rows: len, global_scales: 1, table })
     }
 
-    pub fn region<T>(&self, view: &DeviceView<'_, T>, what: &'static str) -> Result<Region> {
-        view.region(self.entered(), what)
-    }
-
-    /// Checks a quantized matrix's buffers, and describes them for a kernel.
-    pub fn plane(
-        &self,
-        buffers: &Quantized<DeviceView<'_, u8>>,
-    ) -> Result<(Plane, [Option<Region>; 4])> {
-        let (codes, scales) = (
-            self.region(&buffers.codes, "the codes")?,
-            self.region(&buffers.scales, "the scales")?,
-        );
-        let global = buffers
-            .global_scale
-            .map(|scale| self.region(&scale, "the global scale"))
-            .transpose()?;
-        let floats = global.or((buffers.layout.bytes_per_scale() == 4).then_some(scales));
-        let ends =
-            buffers.group_ends.map(|ends| self.region(&ends, "the groups' ends")).transpose()?;
-        [floats, ends].into_iter().flatten().try_for_each(Region::check_holds_f32)?;
-        let (global_scale, geometry) =
-            (global.map_or(0, |global| global.address), buffers.layout.part_geometry());
-        Ok((
-            Plane { codes: codes.address, scales: scales.address, global_scale, geometry },
-            [Some(codes), Some(scales), global, ends],
-        ))
-    }
-
-    /// [`Self::plane`] for an output of a recipe, which takes per-tensor FP8's scale as a global one.
-    pub fn output(
-        &self,
-        recipe: &Recipe,
-        buffers: &Quantized<DeviceView<'_, u8>>,
-    ) -> Result<(Plane, [Option<Region>; 4])> {
-        let (mut plane, regions) = self.plane(buffers)?;
-        if recipe.has_one_scale() && !recipe.scheme.has_global_scale() {
-            plane.global_scale = plane.scales;
-        }
-        Ok((plane, regions))
+    pub fn region(&self, role: Role, memory: Memory<'_>) -> Result<Region> {
+        Region::of(self.entered(), role, memory)
     }
 
     /// # Safety
     /// The request's buffers must be live, apart, and of the sizes that it describes.
-    pub unsafe fn quantize(&self, request: &QuantizeRequest) -> Result<()> {
+    pub unsafe fn launch_quantize(&self, request: &QuantizeRequest) -> Result<()> {
         let plan = self.planner.quantize(request)?;
         // SAFETY: by the caller's promise, each launch keeps its contract.
         unsafe {
@@ -232,6 +202,24 @@ impl Queue<'_> {
                 pointers.as_mut_ptr(),
                 extra
             ))
+        }
+    }
+}
+
+impl Quantized<Region> {
+    /// Its buffers, as a kernel takes them.
+    pub(super) fn plane(&self) -> Plane {
+        let (global_scale, geometry) = (address_of(self.global_scale), self.layout.part_geometry());
+        Plane { codes: self.codes.address, scales: self.scales.address, global_scale, geometry }
+    }
+
+    /// Its buffers as an output, whose global scale is per-tensor FP8's one scale.
+    pub(super) fn output_plane(&self) -> Plane {
+        let plane = self.plane();
+        if self.layout.is_per_tensor() {
+            Plane { global_scale: plane.scales, ..plane }
+        } else {
+            plane
         }
     }
 }

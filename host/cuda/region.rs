@@ -2,24 +2,59 @@
 
 use std::ffi::{c_int, c_void};
 
+use super::DeviceView;
 use super::context::Entered;
 use super::driver::{self, Handle, call};
+use crate::call::{Memory, Role};
+use crate::request::memory::lend;
+use crate::request::rows::Split;
+use crate::request::view::UNKNOWN_OWNER;
 use crate::{Error, Result};
 
 /// Memory that has been checked for one call.
-#[derive(Clone, Copy)]
-pub(super) struct Region {
+#[derive(Clone, Copy, Default)]
+pub struct Region {
     pub what: &'static str,
     pub address: u64,
     pub bytes: usize,
 }
 
+lend!(Region => |region| Memory::Device(DeviceView::new(region.address, region.bytes, UNKNOWN_OWNER)));
+
+impl Split for Region {
+    fn take_front(&mut self, bytes: usize) -> Self {
+        assert!(bytes <= self.bytes);
+        let front = Self { bytes, ..*self };
+        (self.address, self.bytes) = (self.address + bytes as u64, self.bytes - bytes);
+        front
+    }
+}
+
+/// The address of a buffer, or zero for none.
+pub(super) fn address_of(region: Option<Region>) -> u64 {
+    region.map_or(0, |region| region.address)
+}
+
 impl Region {
+    /// Checks that this is live memory of the entered context, and aligned for its role.
+    pub fn of(entered: &Entered<'_>, role: Role, memory: Memory<'_>) -> Result<Self> {
+        let (what, bytes) = (role.name, memory.len());
+        let Memory::Device(view) = memory else {
+            let empty = (bytes == 0).then_some(Self { what, address: 0, bytes });
+            return empty.ok_or(Error::NotDeviceMemory { what });
+        };
+        let region = Self { what, address: view.address(), bytes };
+        if bytes > 0 && view.owner != entered.context.handle.0.addr() {
+            region.ask_driver(entered)?;
+        }
+        role.check_aligned(memory).map(|()| region)
+    }
+
     fn end(self) -> u64 {
         self.address.saturating_add(self.bytes as u64)
     }
 
-    pub fn ask_driver(self, entered: &Entered<'_>) -> Result<()> {
+    fn ask_driver(self, entered: &Entered<'_>) -> Result<()> {
         let (what, expected) = (self.what, entered.context.device.ordinal);
         let (mut context, mut ordinal, mut start, mut size) =
             (Handle::NULL, -1 as c_int, 0_u64, 0_usize);
@@ -55,27 +90,6 @@ impl Region {
             Ok(_) if inside => Err(Error::WrongContext { what, ordinal: expected }),
             _ => Err(Error::NotDeviceMemory { what }),
         }
-    }
-
-    pub fn check_holds_f32(self) -> Result<()> {
-        if self.bytes == 0 || self.address.is_multiple_of(4) {
-            Ok(())
-        } else {
-            Err(Error::Misaligned { what: self.what })
-        }
-    }
-
-    /// Checks that nothing that is written shares memory with anything else.
-    pub fn check_all_apart(read: &[Option<Self>], written: &[Option<Self>]) -> Result<()> {
-        for (index, region) in
-            written.iter().enumerate().filter_map(|(index, region)| Some((index, (*region)?)))
-        {
-            read.iter()
-                .chain(&written[..index])
-                .flatten()
-                .try_for_each(|other| other.check_apart(region))?;
-        }
-        Ok(())
     }
 
     /// Safe `cust` code can make two buffers alias, so borrows alone do not rule this out.

@@ -4,14 +4,16 @@ use std::ops::RangeBounds;
 
 use mxcast_kernels::internal::{Geometry, MAX_PARTS, Plane, Values};
 
-use super::plan::GlobalScale;
+use super::plan::{GlobalScale, QuantizeRequest};
+use super::queue::Queue;
 use super::region::Region;
 use super::{
     AsDeviceView, AsDeviceViewMut, AsStream, DeviceMatrix, DeviceVec, DeviceView, DeviceViewMut,
-    Gpu,
+    Gpu, quantize,
 };
-use crate::error::check_length;
-use crate::{IndexType, Quantized, Recipe, Result, Storage, Value};
+use crate::call::{Indices, Op, Output, Tensor};
+use crate::request::rows::Split;
+use crate::{IndexType, Layout, Quantized, Recipe, Result, Storage, Value};
 
 /// The most rows that one launch writes. Each looks for its index among the later ones of its launch.
 const MOST_WRITTEN: usize = 4096;
@@ -48,30 +50,9 @@ impl Gpu {
         out: &mut Quantized<impl Storage + AsDeviceViewMut<u8>>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (indices, queue, layout) = (indices.view(), self.queue(stream, T::KIND)?, out.layout);
-        out.check_takes_rows(recipe, input.form(), indices.len())?;
-        let (plane, written) = queue.output(recipe, &out.map(AsDeviceView::view))?;
-        Region::check_all_apart(&input.regions(&queue)?, &written)?;
-        Region::check_all_apart(&[Some(queue.region(&indices, "the indices")?)], &written)?;
-
-        let mut request = input.request(
-            &input.keeping_global_scale(recipe, out)?,
-            [Some((one_row(plane), layout)), None],
-        )?;
-        request.global_scale = GlobalScale::Stored;
-        let Values { address, cols, stride, .. } = request.values;
-        for first in (0..if cols == 0 { 0 } else { indices.len() }).step_by(MOST_WRITTEN) {
-            let queue = queue.over_picked_rows(
-                &layout,
-                indices.slice(first..indices.len().min(first + MOST_WRITTEN))?,
-            );
-            request.values = Values::row(address + (first * size_of::<T>()) as u64 * stride, cols);
-            request.values.stride = stride;
-            let seed = request.seed.map(|seed| seed.skip(first as u64 * cols));
-            // SAFETY: the regions are live, apart, and of the sizes that were checked.
-            unsafe { queue.quantize(&super::plan::QuantizeRequest { seed, ..request }) }?;
-        }
-        Ok(())
+        let (input, indices, layout) = (input.tensor, indices.view().into(), out.layout);
+        let op = Op::QuantizeRows { recipe: *recipe, input, indices, layout };
+        self.run(&op, Output::Quantized(out.device_lend_mut()), None, stream)
     }
 
     /// Allocates the result, and queues [`Gpu::dequantize_rows_into`] it.
@@ -81,9 +62,12 @@ impl Gpu {
         indices: &impl AsDeviceView<I>,
         stream: &impl AsStream,
     ) -> Result<DeviceVec<T>> {
-        let mut out = self.allocate(input.layout.elements_in_rows(indices.view().len())?)?;
-        self.dequantize_rows_into(input, indices, &mut out, stream)?;
-        Ok(out)
+        let op = Op::DequantizeRows {
+            input: input.lend(),
+            indices: indices.view().into(),
+            dtype: T::TYPE,
+        };
+        self.allocate_and_run(&op, stream)
     }
 
     /// Queues [`cpu::dequantize_rows_into`](crate::cpu::dequantize_rows_into). The indices are read when
@@ -95,31 +79,79 @@ impl Gpu {
         out: &mut impl AsDeviceViewMut<T>,
         stream: &impl AsStream,
     ) -> Result<()> {
-        let (indices, out, queue) = (indices.view(), out.view_mut(), self.queue(stream, T::KIND)?);
-        let (layout, cols) = (input.layout, input.layout.cols() as u64);
-        input.check_has_rows_to_pick()?;
-        check_length("the output", layout.elements_in_rows(indices.len())?, out.len())?;
-        let (plane, read) = queue.plane(&input.map(AsDeviceView::view))?;
-        let written = queue.region(&out.view(), "the output")?;
-        Region::check_all_apart(&read, &[Some(written)])?;
-        queue.region(&indices, "the indices")?.check_apart(written)?;
-
-        for first in (0..if cols == 0 { 0 } else { indices.len() }).step_by(MAX_PARTS as usize) {
-            let end = indices.len().min(first + MAX_PARTS as usize);
-            let queue = queue.over_picked_rows(&layout, indices.slice(first..end)?);
-            let values =
-                Values::row(written.address + (first * size_of::<T>()) as u64 * cols, cols);
-            let launch = queue.planner.dequantize(
-                layout.scheme(),
-                layout.rotation_constants(),
-                one_row(plane),
-                values,
-            )?;
-            // SAFETY: the regions are live, apart, and of the sizes that were checked.
-            unsafe { queue.launch(&launch) }?;
-        }
-        Ok(())
+        let op = Op::DequantizeRows {
+            input: input.lend(),
+            indices: indices.view().into(),
+            dtype: T::TYPE,
+        };
+        self.run(&op, Output::plain(out.view_mut()), None, stream)
     }
+}
+
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn quantize(
+    queue: &Queue<'_>,
+    recipe: &Recipe,
+    input: &Tensor<Region>,
+    indices: Indices<Region>,
+    out: &Quantized<Region>,
+) -> Result<()> {
+    let recipe = recipe.keeping_global_scale(out, input.given_scale.is_some())?;
+    let all =
+        quantize::request(&recipe, input, [Some((one_row(out.output_plane()), out.layout)), None]);
+    let Values { address, cols, stride, .. } = all.values;
+    for (first, queue) in launches(queue, &out.layout, indices, MOST_WRITTEN) {
+        let start = address + first * stride * input.dtype.size() as u64;
+        let request = QuantizeRequest {
+            values: Values { stride, ..Values::row(start, cols) },
+            seed: all.seed.map(|seed| seed.skip(first * cols)),
+            global_scale: GlobalScale::Stored,
+            ..all
+        };
+        // SAFETY: by the caller's promise.
+        unsafe { queue.launch_quantize(&request) }?;
+    }
+    Ok(())
+}
+
+/// # Safety
+/// The buffers must be as [`Gpu::run`] checks them.
+pub unsafe fn dequantize(
+    queue: &Queue<'_>,
+    input: &Quantized<Region>,
+    indices: Indices<Region>,
+    out: Region,
+) -> Result<()> {
+    let (layout, cols, plane) = (input.layout, input.layout.cols() as u64, one_row(input.plane()));
+    for (first, queue) in launches(queue, &layout, indices, MAX_PARTS as usize) {
+        let values =
+            Values::row(out.address + first * cols * queue.planner.values.size() as u64, cols);
+        let launch = queue.planner.dequantize(
+            layout.scheme(),
+            layout.rotation_constants(),
+            plane,
+            values,
+        )?;
+        // SAFETY: by the caller's promise.
+        unsafe { queue.launch(&launch) }?;
+    }
+    Ok(())
+}
+
+/// The position of each launch's first index, and a queue over at most so many. Empty rows have none.
+fn launches<'a>(
+    queue: &'a Queue<'_>,
+    layout: &'a Layout,
+    mut indices: Indices<Region>,
+    most: usize,
+) -> impl Iterator<Item = (u64, Queue<'a>)> {
+    let (len, size) =
+        (if layout.cols() == 0 { 0 } else { indices.len() }, indices.role().item_bytes);
+    (0..len).step_by(most).map(move |first| {
+        let own = indices.entries.take_front(most.min(len - first) * size);
+        (first as u64, queue.over_picked_rows(layout, own, size))
+    })
 }
 
 /// The first row of a plane, with the pitches of all.

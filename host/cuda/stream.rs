@@ -8,7 +8,7 @@ use super::context::{Context, Entered};
 use super::driver::{Handle, call};
 use crate::{Error, Result};
 
-/// A stream to queue work on: `cust`'s, this module's, or through [`ForeignStream`] anyone's.
+/// A stream to queue work on: this module's, `cust`'s, `cudarc`'s, or through [`ForeignStream`] anyone's.
 ///
 /// `cust`'s streams do not keep their context alive, and as in `cust`'s own calls, one must not be used
 /// once the last holder of its context is gone. A [`Stream`] has no such limit.
@@ -21,9 +21,9 @@ pub trait RawStream {
     fn raw(&self) -> Handle;
 }
 
-impl RawStream for cust::stream::Stream {
+impl<S: RawStream> RawStream for &S {
     fn raw(&self) -> Handle {
-        Handle(self.as_inner().cast())
+        S::raw(self)
     }
 }
 
@@ -93,6 +93,13 @@ impl Gpu {
         unsafe { call!(cuStreamSynchronize(stream)) }
     }
 
+    /// Whether a stream is capturing a CUDA graph.
+    pub fn is_capturing(&self, stream: &impl AsStream) -> Result<bool> {
+        let (_entered, stream) = self.enter_on(stream)?;
+        // SAFETY: the stream is borrowed, and its context is current.
+        unsafe { is_capturing(stream) }
+    }
+
     /// Waits for what `queue` puts on the stream, and returns the time that the GPU took over it.
     pub fn time(
         &self,
@@ -113,7 +120,7 @@ impl Gpu {
     }
 
     /// Enters this GPU's context, and checks that the stream belongs to it, or to a green context of it.
-    pub(super) fn enter_on(&self, stream: &impl AsStream) -> Result<(Entered<'_>, Handle)> {
+    pub(super) fn enter_on(&self, stream: &dyn RawStream) -> Result<(Entered<'_>, Handle)> {
         let entered = self.context.enter()?;
         let mut owner = Handle::NULL;
         // SAFETY: the stream is borrowed, so it is live, and the pointer is to a local.
@@ -135,10 +142,16 @@ impl Gpu {
 /// # Safety
 /// The stream must be live. The default stream also needs a current context.
 pub(super) unsafe fn refuse_capture(stream: Handle) -> Result<()> {
+    // SAFETY: by the caller's promise.
+    if unsafe { is_capturing(stream) }? { Err(Error::ColdCapture) } else { Ok(()) }
+}
+
+/// # Safety
+/// As for [`refuse_capture`].
+unsafe fn is_capturing(stream: Handle) -> Result<bool> {
     let mut status = 0;
     // SAFETY: by the caller's promise; the pointer is to a local.
-    unsafe { call!(cuStreamIsCapturing(stream, &mut status)) }?;
-    if status == 0 { Ok(()) } else { Err(Error::ColdCapture) }
+    unsafe { call!(cuStreamIsCapturing(stream, &mut status)) }.map(|()| status != 0)
 }
 
 struct Event<'a> {

@@ -1,9 +1,8 @@
 //! A function of narrow floats as a table, which is how every back end applies it to packed codes.
 
-use crate::cast::last_byte_mask;
-use crate::error::check_length;
 use crate::math::Function;
-use crate::{Codec, Error, Format, Overflow, Result, packed_len, with_default_float_mode};
+use crate::request::cast::last_byte_mask;
+use crate::{Codec, Error, Format, Overflow, Result, with_default_float_mode};
 
 /// A function's results, and the size of the slice that they are for.
 pub struct CodeTable {
@@ -16,21 +15,15 @@ pub struct CodeTable {
 }
 
 impl CodeTable {
-    /// Checks a request for `len` codes, in an input and an output of so many bytes.
-    pub fn new(
-        function: Function,
-        format: Format,
-        len: usize,
-        [input_bytes, out_bytes]: [usize; 2],
-    ) -> Result<Self> {
-        let bits = format.bits();
-        if bits > 8 || !format.is_signed() || !format.is_float() {
-            return Err(Error::NoFunctions { format });
-        }
-        check_length("the codes", packed_len(format, len)?, input_bytes)?;
-        check_length("the results", input_bytes, out_bytes)?;
+    /// Checks that a format's codes have functions.
+    pub fn check(format: Format) -> Result<()> {
+        let has_functions = format.bits() <= 8 && format.is_signed() && format.is_float();
+        if has_functions { Ok(()) } else { Err(Error::NoFunctions { format }) }
+    }
 
-        let mut entries = [0; 256];
+    /// The table for `len` codes of a format that has been checked.
+    pub fn new(function: Function, format: Format, len: usize) -> Self {
+        let (bits, mut entries) = (format.bits(), [0; 256]);
         with_default_float_mode(|| {
             for (code, entry) in (0..1 << bits).zip(&mut entries) {
                 *entry = result(function, format, code);
@@ -39,11 +32,11 @@ impl CodeTable {
         if bits == 4 {
             entries = std::array::from_fn(|byte| entries[byte >> 4] << 4 | entries[byte & 0xf]);
         }
-        Ok(Self {
+        Self {
             entries,
             index_bits: if bits == 6 { 6 } else { 8 },
             last_mask: last_byte_mask(format, len),
-        })
+        }
     }
 }
 

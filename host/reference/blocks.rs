@@ -4,26 +4,27 @@ use std::ops::Range;
 
 use super::rotation::{rotate, rotate_back};
 use super::scales::Scales;
-use super::{get_code, narrow, put_code};
-use crate::error::zeroed_vec;
-use crate::{
-    Layout, Matrix, Orientation, Overflow, Quantized, Recipe, Result, Rounding, ScaleLayout, Value,
-    with_default_float_mode,
-};
+use super::{get_code, put_code, value_at};
+use crate::call::Tensor;
+use crate::request::error::zeroed_vec;
+use crate::{Layout, Orientation, Overflow, Quantized, Recipe, Result, Rounding, ScaleLayout};
 
-/// See [`cpu::amax`](crate::cpu::amax).
-pub fn amax<T: Value>(input: Matrix<'_, T>) -> f32 {
-    let (shape, rows) =
-        (input.shape, if input.shape.cols == 0 { 0 } else { input.shape_read().rows });
-    let values = (0..rows).flat_map(|row| &input.values[row * shape.stride..][..shape.cols]);
-    with_default_float_mode(|| largest_finite(values.map(|&value| value.into())))
+pub fn amax(input: &Tensor<&[u8]>) -> f32 {
+    let rows = if input.cols() == 0 { 0 } else { input.rows_read() };
+    largest_finite(
+        (0..rows).flat_map(|row| (0..input.cols()).map(move |col| value_at(input, row, col))),
+    )
 }
 
 fn largest_finite(values: impl Iterator<Item = f32>) -> f32 {
     values.map(f32::abs).filter(|value| value.is_finite()).fold(0.0, f32::max)
 }
 
-pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
+pub fn quantize(
+    recipe: &Recipe,
+    input: &Tensor<&[u8]>,
+    importance: Option<&[f32]>,
+) -> Result<Quantized> {
     let layout = recipe.layout(input.shape.rows, input.shape.cols)?;
     let (mut out, mut scales) = (Quantized::zeroed(layout)?, Scales::of(recipe.scheme));
     let (cols, is_by_rows) = (layout.cols(), recipe.orientation == Orientation::Rows);
@@ -31,10 +32,10 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     let mut all: Vec<f32> = zeroed_vec(layout.elements())?;
     for (index, value) in all.iter_mut().enumerate() {
         let (row, col) = in_input((index / cols, index % cols));
-        *value = input.values[row * input.shape.stride + col].into();
+        *value = value_at(input, row, col);
     }
     if let Some(rotation) = layout.rotation() {
-        rotate::<T>(rotation, &mut all);
+        rotate(rotation, input.dtype, &mut all);
     }
 
     let given = recipe.global_scale.map(|scale| scales.held(recipe.scale_rule, scale));
@@ -53,8 +54,8 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
             Some(given) if out.global_scale.is_none() => given.to_bits(),
             _ if values.iter().any(|value| !value.is_finite()) => scales.nan(),
             _ => {
-                let importance = input.importance.map(|all| &all[block.cols.clone()]);
-                scales.choose(recipe.scale_rule, &values, importance, T::KIND)
+                let importance = importance.map(|all| &all[block.cols.clone()]);
+                scales.choose(recipe.scale_rule, &values, importance, input.dtype)
             }
         };
         out.scales[place.clone()].copy_from_slice(&scale.to_le_bytes()[..place.len()]);
@@ -73,7 +74,7 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     Ok(out)
 }
 
-pub fn dequantize<T: Value>(input: &Quantized<&[u8]>) -> Result<Vec<T>> {
+pub fn dequantize(input: &Quantized<&[u8]>) -> Result<Vec<f32>> {
     let (layout, mut scales) = (input.layout, Scales::of(input.layout.scheme()));
     let little_endian =
         |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
@@ -92,7 +93,7 @@ pub fn dequantize<T: Value>(input: &Quantized<&[u8]>) -> Result<Vec<T>> {
     if let Some(rotation) = layout.rotation() {
         rotate_back(rotation, &mut all);
     }
-    Ok(all.into_iter().map(narrow).collect())
+    Ok(all)
 }
 
 /// Gives every scale the value that padding has.

@@ -2,33 +2,31 @@
 
 use super::format::two_to;
 use super::scales::Scales;
-use super::{get_code, narrow};
-use crate::error::zeroed_vec;
-use crate::{Linear, Matrix, Quantized, Result, Scheme, Value, with_default_float_mode};
+use super::{get_code, load, value_at};
+use crate::call::{Layer, Tensor};
+use crate::request::error::zeroed_vec;
+use crate::{Quantized, Result, Scheme};
 
-/// Computes `x Wᵀ + bias`, in row-major order.
-pub fn matmul<X: Value, Y: Value>(x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Result<Vec<Y>> {
-    let product = linear.check(x.form())?;
-    let mut out = zeroed_vec(product.len())?;
-    with_default_float_mode(|| {
-        let (scheme, mut decoded) = (linear.weights.layout.scheme(), None);
-        let row_of_x =
-            |row: usize| (0..x.cols()).map(move |col| x.values[row * x.shape.stride + col].into());
-        let rows = if out.is_empty() { 0 } else { product.rows };
-        let rounded: Vec<Rounded> = (0..rows).map(|row| round(row_of_x(row).collect())).collect();
-        for col in 0..if out.is_empty() { 0 } else { product.outputs } {
-            for (row, x) in rounded.iter().enumerate() {
-                let expert = linear.expert_of(row);
-                let at = expert * product.outputs + col;
-                // Finding codes is slow, so a row of weights is kept while it is still wanted.
-                decoded.take_if(|(kept, _)| *kept != at);
-                let (_, weights) = decoded.get_or_insert_with(|| (at, blocks(&linear.weights, at)));
-                let bias = linear.bias.map_or(0.0, |bias| bias[at].into());
-                let y = output(scheme, x, weights, linear.global_scale_of(expert), bias);
-                out[row * product.outputs + col] = narrow(y);
-            }
+pub fn matmul(x: &Tensor<&[u8]>, layer: &Layer<&[u8]>) -> Result<Vec<f32>> {
+    let (scheme, outputs, mut decoded) = (layer.weights.layout.scheme(), layer.outputs(), None);
+    let mut out = zeroed_vec(x.rows() * outputs)?;
+    if out.is_empty() {
+        return Ok(out);
+    }
+    let row_of_x = |row: usize| (0..x.cols()).map(|col| value_at(x, row, col)).collect();
+    let rounded: Vec<Rounded> = (0..x.rows()).map(|row| round(row_of_x(row))).collect();
+    for col in 0..outputs {
+        for (row, x) in rounded.iter().enumerate() {
+            let expert = layer.expert_of(row);
+            let at = expert * outputs + col;
+            // Finding codes is slow, so a row of weights is kept while it is still wanted.
+            decoded.take_if(|(kept, _)| *kept != at);
+            let (_, weights) = decoded.get_or_insert_with(|| (at, blocks(&layer.weights, at)));
+            let bias = layer.bias.map_or(0.0, |bias| load(bias, layer.dtype, at));
+            out[row * outputs + col] =
+                output(scheme, x, weights, layer.global_scale_of(expert), bias);
         }
-    });
+    }
     Ok(out)
 }
 

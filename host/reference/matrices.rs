@@ -3,25 +3,24 @@
 use std::ops::Range;
 
 use super::blocks::{self, blocks, fill_with_padding};
-use crate::error::zeroed_vec;
-use crate::index::Indices;
-use crate::matrix::Shape;
-use crate::{
-    IndexType, Layout, Matrix, Quantized, Recipe, Result, ScaleLayout, Storage, Value, importance,
-    with_default_float_mode,
-};
+use crate::call::{Indices, Tensor};
+use crate::request::error::zeroed_vec;
+use crate::request::importance;
+use crate::request::tensor::Shape;
+use crate::{Layout, Quantized, Recipe, Result, ScaleLayout};
 
-/// Quantizes a matrix.
-pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quantized> {
+pub fn quantize(recipe: &Recipe, input: &Tensor<&[u8]>) -> Result<Quantized> {
     let mut out = Quantized::zeroed(recipe.layout_of(input.form())?)?;
     let (mut codes, mut scales, mut globals) = (Vec::new(), Vec::new(), Vec::new());
-    for (number, rows) in input.parts.rows(input.rows(), input.group_ends).enumerate() {
-        let values = input.values.get(rows.start * input.shape.stride..).unwrap_or_default();
-        let mut alone = Matrix::alone(values, Shape { rows: rows.len(), ..input.shape });
-        alone.importance =
-            input.importance.map(|all| importance::of_part(all, input.cols(), number));
+    let ends = input.group_ends.unwrap_or_default();
+    for (number, rows) in input.parts.rows(input.rows(), ends).enumerate() {
+        let start = rows.start * input.shape.stride * input.dtype.size();
+        let values = input.values.and_then(|values| values.get(start..));
+        let alone = Tensor::alone(values, input.dtype, Shape { rows: rows.len(), ..input.shape });
+        let importance = (input.importance)
+            .map(|all| importance::of_part(bytemuck::cast_slice(all), input.cols(), number));
         let recipe = recipe.starting_at(rows.start * input.cols());
-        let part = with_default_float_mode(|| blocks::quantize(&recipe, alone))?;
+        let part = blocks::quantize(&recipe, &alone, importance)?;
         codes.extend(part.codes);
         scales.extend(part.scales);
         globals.extend(part.global_scale.into_iter().flatten());
@@ -30,54 +29,61 @@ pub fn quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Quant
     out.codes[..codes.len()].copy_from_slice(&codes);
     out.scales[..scales.len()].copy_from_slice(&scales);
     out.global_scale = out.global_scale.and(Some(globals));
-    out.group_ends = out.group_ends.and(Some(input.group_ends.to_vec()));
-    out.note_scale(recipe.global_scale.is_some());
+    out.group_ends = out.group_ends.and(Some(ends.to_vec()));
     Ok(out)
 }
 
-/// Decodes a matrix.
-pub fn dequantize<T: Value>(input: &Quantized<impl Storage + AsRef<[u8]>>) -> Result<Vec<T>> {
+pub fn quantize_into(
+    recipe: &Recipe,
+    input: &Tensor<&[u8]>,
+    out: Quantized<&mut [u8]>,
+) -> Result<()> {
+    let recipe =
+        if out.shares_global_scale { recipe.under_global_scale_of(&out)? } else { *recipe };
+    let new = quantize(&recipe, input)?;
+    out.codes.copy_from_slice(&new.codes);
+    out.scales.copy_from_slice(&new.scales);
+    let pairs = out
+        .global_scale
+        .zip(new.global_scale)
+        .into_iter()
+        .chain(out.group_ends.zip(new.group_ends));
+    pairs.for_each(|(out, new)| out.copy_from_slice(&new));
+    Ok(())
+}
+
+pub fn dequantize(input: Quantized<&[u8]>) -> Result<Vec<f32>> {
     let mut out = zeroed_vec(input.layout.elements())?;
-    for (rows, part) in each_alone(input.map(AsRef::as_ref))? {
-        let values = with_default_float_mode(|| blocks::dequantize(&part))?;
+    for (rows, part) in each_alone(input)? {
+        let values = blocks::dequantize(&part)?;
         out[rows.start * part.layout.cols()..][..values.len()].copy_from_slice(&values);
     }
     Ok(out)
 }
 
-/// [`quantize`], and then [`dequantize`].
-pub fn fake_quantize<T: Value>(recipe: &Recipe, input: Matrix<'_, T>) -> Result<Vec<T>> {
-    dequantize(&quantize(recipe, input)?)
-}
-
-/// See [`cpu::reorder_scales`](crate::cpu::reorder_scales).
 pub fn reorder_scales(
-    input: &Quantized<impl Storage + AsRef<[u8]>>,
+    input: &Quantized<&[u8]>,
     scale_layout: ScaleLayout,
-) -> Result<Vec<u8>> {
-    let all = input.layout.with_scale_layout(scale_layout)?;
-    let (mut out, mut start) = (zeroed_vec(all.scale_bytes())?, 0);
-    fill_with_padding(all, &mut out);
-    for (_, part) in each_alone(input.map(AsRef::as_ref))? {
+    out: &mut [u8],
+) -> Result<()> {
+    let mut start = 0;
+    fill_with_padding(input.layout, out);
+    for (_, part) in each_alone(input.clone())? {
         let layout = part.layout.with_scale_layout(scale_layout)?;
         for ((from, _), (to, _)) in blocks(part.layout).zip(blocks(layout)) {
             out[start..][to].copy_from_slice(&part.scales[from]);
         }
         start += layout.scale_bytes();
     }
-    Ok(out)
+    Ok(())
 }
 
-/// See [`cpu::quantize_rows_into`](crate::cpu::quantize_rows_into).
-pub fn quantize_rows_into<T: Value>(
+pub fn quantize_rows(
     recipe: &Recipe,
-    input: Matrix<'_, T>,
-    indices: &[impl IndexType],
-    out: &mut Quantized<impl Storage + AsMut<[u8]>>,
+    input: &Tensor<&[u8]>,
+    indices: &Indices<&[u8]>,
+    out: Quantized<&mut [u8]>,
 ) -> Result<()> {
-    let out = out.as_mut();
-    out.check_takes_rows(recipe, input.form(), indices.len())?;
-    let indices = Indices::of_rows(indices, out.layout.rows())?;
     let new = quantize(&recipe.under_global_scale_of(&out)?, input)?;
     let (layout, len) = (out.layout, out.layout.code_bytes_per_row());
     for from in (0..indices.len()).filter(|_| len > 0) {
@@ -90,17 +96,11 @@ pub fn quantize_rows_into<T: Value>(
     Ok(())
 }
 
-/// See [`cpu::dequantize_rows`](crate::cpu::dequantize_rows).
-pub fn dequantize_rows<T: Value>(
-    input: &Quantized<impl Storage + AsRef<[u8]>>,
-    indices: &[impl IndexType],
-) -> Result<Vec<T>> {
-    let (rows, cols) = (input.layout.rows(), input.layout.cols());
-    input.check_has_rows_to_pick()?;
-    let (indices, all) = (Indices::of_rows(indices, rows)?, dequantize::<T>(input)?);
+pub fn dequantize_rows(input: &Quantized<&[u8]>, indices: &Indices<&[u8]>) -> Result<Vec<f32>> {
+    let (rows, cols, all) = (input.layout.rows(), input.layout.cols(), dequantize(input.clone())?);
     let row = |position| match indices.below(position, rows) {
         Some(row) => all[row * cols..][..cols].to_vec(),
-        None => vec![T::default(); cols],
+        None => vec![0.0; cols],
     };
     Ok((0..indices.len()).flat_map(row).collect())
 }

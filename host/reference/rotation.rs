@@ -1,14 +1,14 @@
 //! The Hadamard rotation, which is defined by its `f32` operations.
 
-use super::narrow;
-use crate::{Hadamard, Value};
+use super::rounded;
+use crate::{FloatType, Hadamard};
 
-/// Rotates each run, and rounds it to `T`.
-pub fn rotate<T: Value>(rotation: Hadamard, values: &mut [f32]) {
+/// Rotates each run, and rounds it to the input's type.
+pub fn rotate(rotation: Hadamard, dtype: FloatType, values: &mut [f32]) {
     for run in values.chunks_mut(rotation.size()) {
         negate(rotation, run);
         butterflies(run);
-        run.iter_mut().for_each(|sum| *sum = narrow::<T>(normalized(rotation, *sum)).into());
+        run.iter_mut().for_each(|sum| *sum = rounded(normalized(rotation, *sum), dtype));
     }
 }
 

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::format::{Table, floor_log2, two_to};
-use crate::value::ValueKind;
+use crate::FloatType;
 use crate::{Format, Overflow, Rounding, ScaleRule, Scheme};
 
 const SCALE_BIAS: i32 = 127;
@@ -94,7 +94,7 @@ impl Scales {
         rule: ScaleRule,
         block: &[f32],
         importance: Option<&[f32]>,
-        input: ValueKind,
+        input: FloatType,
     ) -> u32 {
         let amax = block.iter().fold(0.0, |amax, value| value.abs().max(amax));
         let e4m3 = |value: f32| {
@@ -135,7 +135,7 @@ impl Scales {
         default: u32,
         block: &[f32],
         importance: Option<&[f32]>,
-        input: ValueKind,
+        input: FloatType,
     ) -> u32 {
         let (offsets, further, valid): (&[i32], &[i32], _) = match self.family {
             Family::Mx => (&[0, -1, 1], &[-2], 0..=254),
@@ -169,7 +169,7 @@ impl Scales {
         candidate: u32,
         block: &[f32],
         weights: &[f32],
-        input: ValueKind,
+        input: FloatType,
     ) -> Option<f32> {
         let ratio = (self.value(candidate) / self.value(default)) as f32;
         let mut errors = vec![0.0; block.len().next_power_of_two()];
@@ -182,9 +182,9 @@ impl Scales {
             );
             let decoded = self.decode(code, candidate);
             let narrowed = match input {
-                ValueKind::F32 => decoded,
-                ValueKind::F16 => f16::from_f32(decoded).into(),
-                ValueKind::Bf16 => bf16::from_f32(decoded).into(),
+                FloatType::F32 => decoded,
+                FloatType::F16 => f16::from_f32(decoded).into(),
+                FloatType::Bf16 => bf16::from_f32(decoded).into(),
             };
             if narrowed.is_infinite() {
                 return None;

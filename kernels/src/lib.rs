@@ -39,6 +39,7 @@ mod device;
 mod element;
 mod encoder;
 mod exact;
+mod float_type;
 mod format;
 mod geometry;
 #[doc(hidden)]
@@ -67,6 +68,7 @@ use device::for_users as arithmetic;
 use portable as arithmetic;
 
 pub use codec::{Codec, CodecError, Overflow, Rounding};
+pub use float_type::FloatType;
 pub use format::Format;
 pub use names::UnknownName;
 pub use packed::{Fp4x8, Fp6x32, Fp8x4, Packed};

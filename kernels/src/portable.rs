@@ -3,7 +3,7 @@
 
 use core::hint::select_unpredictable;
 
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 use crate::f32_bits::{EXPONENT, MANTISSA_BITS, NAN, SIGN, power_of_two};
 use crate::number::Narrow;
 use crate::packed::for_each_index;
@@ -19,10 +19,10 @@ const F16_REBIAS: i32 = 112;
 #[inline(always)]
 pub fn widen<T: Wide>(value: T) -> f32 {
     let word = value.to_word();
-    f32::from_bits(match T::VALUE_KIND {
-        ValueKind::F32 => word,
-        ValueKind::Bf16 => word << 16,
-        ValueKind::F16 => {
+    f32::from_bits(match T::FLOAT_TYPE {
+        FloatType::F32 => word,
+        FloatType::Bf16 => word << 16,
+        FloatType::F16 => {
             // With its fields in an f32's, it reads as its value over 2^112, subnormals too.
             let magnitude = word & 0x7fff;
             let finite = f32::from_bits(magnitude << F16_DROPPED) * power_of_two(F16_REBIAS);
@@ -38,10 +38,10 @@ fn narrow<T: Wide>(bits: u32) -> T {
     // Just under half a step carries everything above a tie, and an odd kept part carries the tie.
     let shifted =
         |bits: u32, by: u32| bits.wrapping_add((1 << (by - 1)) - 1 + (bits >> by & 1)) >> by;
-    let rounded = match T::VALUE_KIND {
-        ValueKind::F32 => return T::from_word(bits),
-        ValueKind::Bf16 => shifted(bits, 16),
-        ValueKind::F16 => {
+    let rounded = match T::FLOAT_TYPE {
+        FloatType::F32 => return T::from_word(bits),
+        FloatType::Bf16 => shifted(bits, 16),
+        FloatType::F16 => {
             // 2^16 is where Inf's code falls.
             let magnitude = (bits & !SIGN).min(65536_f32.to_bits());
             let normal =
@@ -58,7 +58,7 @@ fn narrow<T: Wide>(bits: u32) -> T {
 /// The bits of the largest magnitude. Magnitudes order as their bits do, with NaN above all.
 #[inline(always)]
 pub fn amax_bits<T: Wide, const N: usize>(values: [T; N]) -> u32 {
-    let magnitudes = if T::VALUE_KIND == ValueKind::F32 { !SIGN } else { 0x7fff };
+    let magnitudes = if T::FLOAT_TYPE == FloatType::F32 { !SIGN } else { 0x7fff };
     let mut largest = 0;
     for_each_index!(index < N, {
         largest = largest.max(values[index].to_word() & magnitudes);

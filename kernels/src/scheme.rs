@@ -72,6 +72,7 @@ named! { Scheme, "scheme",
 
 impl Scheme {
     /// The element format (`None` for MXINT8's), the method, and the rows and columns of a scale.
+    #[inline]
     const fn row(self) -> (Option<Format>, Method, Option<usize>, Option<usize>) {
         use Format::{E2m1, E2m3, E3m2, E4m3fn, E5m2};
         use Method::{Divisor, Float, Multiplier, PowerOfTwo, Reciprocal};
@@ -105,16 +106,19 @@ impl Scheme {
     }
 
     /// The format of the elements; `None` for MXINT8, whose element is no [`Format`].
+    #[inline]
     pub const fn element_format(self) -> Option<Format> {
         self.row().0
     }
 
     /// The width of one element's code.
+    #[inline]
     pub const fn element_bits(self) -> u32 {
         self.element().bits
     }
 
     /// The format of the scales: e8m0fnu for MX, e4m3fn for NVFP4, and f32 for scaled FP8.
+    #[inline]
     pub const fn scale_format(self) -> Format {
         match self.method() {
             Method::PowerOfTwo => Format::E8m0fnu,
@@ -124,27 +128,32 @@ impl Scheme {
     }
 
     /// How many rows and columns share a scale; `None` for all of them.
+    #[inline]
     pub const fn block_shape(self) -> (Option<usize>, Option<usize>) {
         (self.row().2, self.row().3)
     }
 
     /// Whether there is a global scale beside the scales, as in NVFP4.
+    #[inline]
     pub const fn has_global_scale(self) -> bool {
         self.method().is_nvfp4()
     }
 
     /// Whether weights in this scheme can be multiplied by. Those whose elements are small integers times
     /// a scale can: MXFP4, NVFP4, MXFP6 with E2M3, and MXINT8.
+    #[inline]
     pub const fn has_matmul(self) -> bool {
         matches!(self.element_format(), None | Some(Format::E2m1 | Format::E2m3))
     }
 
     #[doc(hidden)]
+    #[inline]
     pub const fn method(self) -> Method {
         self.row().1
     }
 
     #[doc(hidden)]
+    #[inline]
     pub const fn element(self) -> Spec {
         if let Some(format) = self.element_format() { format.spec() } else { Spec::MXINT8 }
     }

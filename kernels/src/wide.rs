@@ -1,6 +1,6 @@
 //! The types that packed routines and number types convert from and to.
 
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 
 /// `f32`, and with the `half` feature `half::f16` and `half::bf16`.
 pub trait Wide: Sealed {}
@@ -10,7 +10,7 @@ impl<T: Sealed> Wide for T {}
 /// Seals [`Wide`].
 pub trait Sealed: Copy + Default + Into<f32> {
     /// Which type this is.
-    const VALUE_KIND: ValueKind;
+    const FLOAT_TYPE: FloatType;
 
     /// Its bits, at the low end.
     fn to_word(self) -> u32;
@@ -23,7 +23,7 @@ pub trait Sealed: Copy + Default + Into<f32> {
 }
 
 impl Sealed for f32 {
-    const VALUE_KIND: ValueKind = ValueKind::F32;
+    const FLOAT_TYPE: FloatType = FloatType::F32;
 
     #[inline(always)]
     fn to_word(self) -> u32 {
@@ -45,7 +45,7 @@ impl Sealed for f32 {
 macro_rules! half {
     ($($type:ty: $kind:ident),+) => {$(
         impl Sealed for $type {
-            const VALUE_KIND: ValueKind = ValueKind::$kind;
+            const FLOAT_TYPE: FloatType = FloatType::$kind;
 
             #[inline(always)]
             fn to_word(self) -> u32 {

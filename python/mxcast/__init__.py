@@ -15,14 +15,23 @@ import importlib
 from types import ModuleType
 
 from . import _native
-from ._blocks import amax, dequantize, fake_quantize, quantize, quantize_both, reorder_scales
-from ._cast import cast
+from ._blocks import (
+    amax,
+    dequantize,
+    fake_quantize,
+    join,
+    quantize,
+    quantize_both,
+    reorder_scales,
+    stack,
+)
+from ._cast import cast, decode_float, encode_float
 from ._checkpoints import load, save
 from ._command import convert
 from ._hadamard import Hadamard
 from ._matmul import matmul
 from ._quantized import Quantized
-from ._scalar import decode_float, encode_float
+from ._schemes import FACTS
 
 __all__ = [
     "FORMATS",
@@ -36,18 +45,20 @@ __all__ = [
     "dequantize",
     "encode_float",
     "fake_quantize",
+    "join",
     "load",
     "matmul",
     "quantize",
     "quantize_both",
     "reorder_scales",
     "save",
+    "stack",
 ]
 __version__: str = _native.VERSION
 
 FORMATS: tuple[str, ...] = tuple(_native.FORMATS)
 """The name of each number format."""
-SCHEMES: tuple[str, ...] = tuple(_native.SCHEMES)
+SCHEMES: tuple[str, ...] = tuple(FACTS)
 """The name of each block scheme."""
 
 

@@ -1,27 +1,19 @@
-"""Casts with no scales."""
+"""Casts with no scales: of arrays, and of one value by the strict codec."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from __future__ import annotations
 
-from . import _eager, _native
-from ._arguments import Array, codec_of, format_of
-from ._codes import Cast
-from ._tracing import is_eager_tensor, way_for, without_gradient
+from typing import TYPE_CHECKING, SupportsFloat, SupportsIndex
+
+from . import _native, _options
+from ._arguments import Array
+from ._dispatch import call
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def cast(
-    x: Array,
-    to: object,
-    *,
-    source: object = None,
-    shape: Iterable[int] | None = None,
-    scale_exp: int = 0,
-    overflow: str | None = None,
-    rounding: str | None = None,
-    seed: int | None = None,
-    seed_offset: int = 0,
-    threads: int | None = None,
-    out: Array | None = None,
+    x: Array, to: object, *, out: Array | None = None, **options: Unpack[_options.Cast]
 ) -> Array:
     """Encodes float32, float16 or bfloat16 values to a narrow format's codes, or decodes them.
 
@@ -37,33 +29,46 @@ def cast(
 
     Args:
         to: One of `FORMATS`, an alias, or a dtype. A narrow one encodes, and a wide one decodes.
+        out: Filled and returned, in place of a new array.
         source: The format to decode, unless x's dtype tells.
         shape: The shape to decode to. By default it is that of `out`, or else of whole rows.
         scale_exp: Encoding divides by 2 to this power, and decoding multiplies.
         overflow: "saturate" (the default), or "non-finite".
         rounding: "rne", "sr", or for e8m0fnu and e5m3fnu "zero" or "up". The default is "rne", but
-            "up" for e8m0fnu.
-        seed: Rounds stochastically. Element `i` takes word `seed_offset + i` of the seed's stream.
-            Give each call its own; "sr" with none uses 0, and warns.
+            "up" for e8m0fnu. "sr" with no seed draws one, as `quantize` does.
+        seed, seed_offset: Round stochastically. Element `i` takes word `seed_offset + i` of the
+            seed's stream.
         threads: The most CPU threads to use.
-        out: Filled and returned, in place of a new array.
     """
-    if (
-        out is not None
-        and (source, shape, rounding, seed) == (None, None, None, None)
-        and type(scale_exp) is type(seed_offset) is int
-        and seed_offset == 0
-        and is_eager_tensor(x)
-        and (codec := plain_codec(to, scale_exp, overflow))
-        and _native.encode_directly(x, codec, threads, out)
-    ):
-        return out
-    request = Cast(to, source, shape, scale_exp, overflow, rounding, seed, seed_offset, threads)
-    result: Array = way_for(x, _eager).cast(without_gradient(x), request, out)
+    result: Array = call("cast", x, dict(options, x=x, to=to, out=out))
     return result
 
 
-@lru_cache(maxsize=256)
-def plain_codec(to: object, scale_exp: int, overflow: str | None) -> _native.Codec | None:
-    target = format_of(to)
-    return codec_of(target, scale_exp, overflow) if target.is_narrow else None
+def encode_float(value: SupportsFloat, format: object, **options: Unpack[_options.Encode]) -> int:
+    """The code for a number. The options are those of `cast` for encoding.
+
+    In float16, bfloat16, float32 and float64, `overflow` is "non-finite" by default, so Inf stays
+    Inf. In every other format it is "saturate".
+
+    >>> encode_float(1.5, "e2m1")
+    3
+
+    Raises:
+        ValueError: For NaN in a format with none, or a negative value in an unsigned one. The
+            second is an `OverflowError` too.
+        TypeError: For a value that is not a number, or a format that is not a float.
+    """
+    return _native.encode_float(value, format, options)
+
+
+def decode_float(code: SupportsIndex, format: object, *, scale_exp: int = 0) -> float:
+    """The value of a code, times 2 to the power `scale_exp`.
+
+    >>> decode_float(3, "e2m1")
+    1.5
+
+    Raises:
+        ValueError: For a code that is negative, or wider than the format.
+        TypeError: For a code that is not an int, or a format that is not a float.
+    """
+    return _native.decode_float(code, format, scale_exp)

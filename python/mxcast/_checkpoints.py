@@ -3,32 +3,13 @@
 import importlib
 import math
 import os
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _native
-from ._arguments import Shape, dtype_of, storage_dtype
+from ._arguments import Shape
 from ._blocks import reorder_scales
-from ._call import Call
-from ._eager import parts_of
-from ._quantized import Quantized, cut
-
-# The array libraries' name for each of safetensors' types.
-DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    "C64": "complex64",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
-STORED_DTYPES = {name: stored for stored, name in DTYPES.items()}
+from ._quantized import Quantized, changed
 
 
 def load(path: str | os.PathLike[str], library: str = "numpy") -> dict[str, Any]:
@@ -36,19 +17,21 @@ def load(path: str | os.PathLike[str], library: str = "numpy") -> dict[str, Any]
 
     Each quantized tensor is a `Quantized`, whose scheme is the one that reads it rightly. A stack
     of experts has a row for each output, as `matmul` takes it. If the file splits one into
-    `gate_proj` and `up_proj`, so does the result.
+    `gate_proj` and `up_proj`, so does the result. `save` puts either back as it was.
 
     Args:
         library: "numpy" or "torch". The arrays are on the CPU.
     """
     if library not in ("numpy", "torch"):
         raise ValueError(f'library must be "numpy" or "torch", not {library!r}')
-    reader = Reader(path, library)
-    named = (pair for entry in reader.entries for pair in reader.read(entry).items())
-    tensors: dict[str, Any] = {}
-    for name, value in named:
-        if tensors.setdefault(name, value) is not value:
-            raise ValueError(f"{path} has two tensors that would be named {name}")
+    reader, tensors = Reader(_native.Checkpoint(path, takes_id=False), library), {}
+    for entry in reader.entries:
+        names = tuple(entry.projections) or (entry.name,)
+        for name, value in zip(names, reader.read(entry), strict=True):
+            if name in tensors:
+                raise ValueError(f"{path} has two tensors that would be named {name}")
+            stored_as = entry.name, names, entry.transposed
+            tensors[name] = changed(value, _stored_as=stored_as) if entry.projections else value
     return tensors
 
 
@@ -57,18 +40,22 @@ def save(
 ) -> None:
     """Writes arrays and `Quantized` values to a safetensors file, for `load` or the command.
 
-    The file appears whole or not at all, in place of any that was there. Its scales are linear.
+    The file appears whole or not at all, in place of any file or link that was there. Its scales
+    are linear.
     """
-    write({name: bands_of(value) for name, value in tensors.items()}, path, metadata)
+    for key in metadata:
+        if key.startswith("mxcast."):
+            raise ValueError(f"the metadata key {key} is kept for mxcast's own use")
+    _native.save(path, as_stored(tensors), dict(metadata), None, None)
 
 
 class Entry(NamedTuple):
     """A tensor as the plain checkpoint would have it."""
 
     name: str
-    shape: Shape
+    shape: list[int]
     dtype: str
-    scheme: str | None
+    is_quantized: bool
     projections: list[str]
     """The name of each stack that it is split into, if it is a stack."""
     transposed: bool
@@ -76,102 +63,67 @@ class Entry(NamedTuple):
 
 
 class Reader:
-    def __init__(self, path: str | os.PathLike[str], library: str) -> None:
-        self.checkpoint = _native.Checkpoint(path)
-        for warning in self.checkpoint.warnings:
-            warnings.warn(warning, stacklevel=3)
+    def __init__(self, checkpoint: _native.Checkpoint, library: str) -> None:
         module = importlib.import_module(library)
         self.like = module.empty(0, device="cpu") if library == "torch" else module.empty(0)
-        self.entries = []
-        for name, shape, dtype, scheme, stack in self.checkpoint.tensors():
-            if dtype not in DTYPES:
-                raise ValueError(f"tensor {name} is {dtype}, which no array can hold")
-            projections, transposed = stack or ([], False)
-            entry = Entry(name, tuple(shape), DTYPES[dtype], scheme, projections, transposed)
-            self.entries.append(entry)
+        self.checkpoint, self.entries = checkpoint, list(map(Entry._make, checkpoint.tensors()))
 
-    def read(self, entry: Entry) -> dict[str, Any]:
-        call, (name, shape, dtype, scheme, projections, transposed) = Call(self.like), entry
-        if scheme is None:
-            array, tensor = call.output(None, shape, dtype)
-            self.checkpoint.read_plain(name, tensor)
-            return {name: array}
-        if not projections:
-            q = self.empty(scheme, shape, dtype, stacked=False)
-            self.checkpoint.read_quantized(name, None, parts_of(q, call.read))
-            return {name: q}
-        rows, cols = shape[:-3:-1] if transposed else shape[-2:]
-        shape = (*shape[:-2], rows // len(projections), cols)
-        stacks = [self.empty(scheme, shape, dtype, stacked=True) for _ in projections]
-        for place, stack in enumerate(stacks):
-            for index, matrix in enumerate(matrices_of(stack)):
-                number = index * len(stacks) + place
-                self.checkpoint.read_quantized(name, number, parts_of(matrix, call.read))
-        return dict(zip(projections, stacks, strict=True))
-
-    def empty(self, scheme: str, shape: Shape, dtype: str, stacked: bool) -> Quantized[Any]:
-        library = Call(self.like).library
-        sides, counts = cut(library, shape, stacked, None)
-        layout = _native.Layout(scheme, *sides, "linear", None, counts)
-        codes, scales, global_scale = map(tuple, layout.shapes(shape[:-1]))
-        return Quantized(
-            scheme,
-            shape,
-            library.empty(codes, "uint8"),
-            library.empty(scales, storage_dtype(layout.scale_format)),
-            library.empty(global_scale, "float32") if layout.has_global_scale else None,
-            dtype=dtype,
-            stacked=stacked,
-        )
+    def read(self, entry: Entry) -> list[Any]:
+        """Its array or `Quantized`, or else one for each projection."""
+        return self.checkpoint.read(entry.name, self.like)
 
 
-def matrices_of(q: Quantized[Any]) -> Iterable[Quantized[Any]]:
-    if len(q.shape) == 2:
-        return [q]
-    return (matrix for index in range(q.shape[0]) for matrix in matrices_of(q[index]))
-
-
-class Bands(NamedTuple):
+class Matrices(NamedTuple):
     """Values that, laid one under the other, are a tensor's rows or those of its transpose."""
 
     shape: Shape
     dtype: str
-    bands: list[Quantized[Any]]
-    transposed: bool = False
+    matrices: list[Quantized[Any]]
+    transposed: bool
+    projections: Sequence[str]
 
 
-def bands_of(value: Any) -> Any:
-    if hasattr(value, "_arrangement"):
-        from .torch._saving import stored
-
-        return stored(value)
-    if not isinstance(value, Quantized):
-        return value
-    if value.scale_layout != "linear":
-        value = reorder_scales(value, "linear")
-    is_stack = value.stacked and math.prod(value.shape) > 0
-    return Bands(value.shape, value.dtype, list(matrices_of(value)) if is_stack else [value])
+def matrices_of(q: Quantized[Any]) -> Iterable[Quantized[Any]]:
+    if len(q.shape) <= 2 or not q.stacked or not math.prod(q.shape):
+        return [q]
+    return (matrix for index in range(q.shape[0]) for matrix in matrices_of(q[index]))
 
 
-def write(
-    tensors: Mapping[str, Any],
-    path: str | os.PathLike[str],
-    metadata: Mapping[str, str],
-    config: str | None = None,
-) -> str | None:
-    """Writes arrays and `Bands`. Returns the text of a model's config, with their description."""
-    lent: list[Any] = []
+def joined(pieces: Sequence[Quantized[Any]], transposed: bool, names: Sequence[str] = ()) -> Any:
+    """A tensor each of whose matrices has the rows of each piece in turn."""
+    pieces = [q if q.scale_layout == "linear" else reorder_scales(q, "linear") for q in pieces]
+    shape = pieces[0].shape
+    if len(shape) >= 2:
+        sides = sum(q.shape[-2] for q in pieces), shape[-1]
+        shape = (*shape[:-2], *(sides[::-1] if transposed else sides))
+    matrices = [q for each in zip(*map(matrices_of, pieces), strict=True) for q in each]
+    return Matrices(shape, pieces[0].dtype, matrices, transposed, names)
+
+
+def as_stored(tensors: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Arrays and `Matrices`. Stacks that `load` took apart or turned are put back."""
+    stored = []
     for name, value in tensors.items():
-        if isinstance(value, Bands):
-            if any(q.rotation is not None or q.group_ends is not None for q in value.bands):
-                raise ValueError(f"tensor {name} has a rotation or row groups, which no file holds")
-            bands = [parts_of(q, Call(q.codes).read) for q in value.bands]
-            shape, dtype, content = value.shape, value.dtype, (bands, value.transposed)
-        else:
-            content = Call(value).read(value)  # type: ignore[assignment]
-            shape, dtype = tuple(value.shape), dtype_of(value)
-        lent.append((name, shape, STORED_DTYPES.get(dtype, dtype), content))
-    config, remarks = _native.save(path, lent, dict(metadata), config)
-    for remark in remarks:
-        warnings.warn(remark, stacklevel=3)
-    return config
+        if hasattr(value, "_as_stored"):
+            stored.append((name, value._as_stored()))
+        elif not isinstance(value, Quantized):
+            is_tensor = hasattr(value, "resolve_conj")
+            stored.append((name, value.detach().resolve_conj() if is_tensor else value))
+        elif value._stored_as is None or len(value._stored_as[1]) == 1:
+            stored.append((name, joined([value], bool(value._stored_as and value._stored_as[2]))))
+        elif not is_whole(tensors, name, *value._stored_as[:2]):
+            stored.append((name, joined([value], transposed=False)))
+        elif name == value._stored_as[1][0]:
+            whole, names, transposed = value._stored_as
+            stored.append((whole, joined([tensors[each] for each in names], transposed, names)))
+    return stored
+
+
+def is_whole(tensors: Mapping[str, Any], name: str, whole: str, names: Sequence[str]) -> bool:
+    """Whether all the projections that one was loaded with are there, under their own names."""
+
+    def form(q: Any) -> object:
+        return isinstance(q, Quantized) and (q._stored_as, q.scheme, q.shape, q.dtype)
+
+    forms = {form(tensors.get(each)) for each in names}
+    return name in names and whole not in tensors and len(forms) == 1

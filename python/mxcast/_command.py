@@ -1,45 +1,72 @@
-"""Converting checkpoints, by running the command."""
+"""Converting checkpoints, as the command does."""
+
+from __future__ import annotations
 
 import json
 import os
-import subprocess
-import sys
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
 
-USAGE_STATUS = 2
+from . import _native
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Flags(TypedDict, total=False):
+    """The flags of `mxcast quantize` and `mxcast dequantize`. `engines` is `--for`."""
+
+    scheme_for: Mapping[str, str] | Sequence[str] | None
+    scale_rule: str | None
+    include: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+    calibration: str | os.PathLike[str] | None
+    bits: float | None
+    activations: str | None
+    engines: str | Sequence[str] | None
+    requantize: bool
+    allow_non_finite: bool
+    dtype: str | None
+    force: bool
+    dry_run: bool
+    device: str | None
+    threads: int | None
 
 
 def convert(
-    source: str | os.PathLike[str], output: str | os.PathLike[str], scheme: str | None, **flags: Any
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    scheme: str | None,
+    *,
+    progress: Callable[[str, int, int], object] | None = None,
+    **flags: Unpack[Flags],
 ) -> dict[str, Any]:
-    """Runs `mxcast quantize`, or with no scheme `mxcast dequantize`, and returns its JSON report.
+    """Does `mxcast quantize`, or with no scheme `mxcast dequantize`, and returns its JSON report.
+
+    Ctrl-C stops it. A conversion that stops or fails leaves no output.
 
     Args:
         source: A file, a model's folder, or a Hugging Face id.
+        progress: Called now and then with what is being done, and its bytes so far and in all. By
+            default, a terminal gets the command's bar.
         flags: The command's, with underscores: `force=True`, `scale_rule="amax"`. A list repeats a
-            flag, and `scheme_for` takes a dict from globs to schemes.
+            flag, `scheme_for` takes a dict from globs to schemes, and `engines` is `--for`.
 
     Raises:
         ValueError: For a mistake in the arguments.
-        RuntimeError: If the conversion fails, in which case it leaves no output.
+        RuntimeError: If the conversion fails.
     """
-    command = ["dequantize"] if scheme is None else ["quantize", f"--scheme={scheme}"]
-    for name, value in flags.items():
-        command.extend(words_of("--" + name.replace("_", "-"), value))
-    command.extend(["--json", "--", os.fspath(source), os.fspath(output)])
-    # In a process of its own, the command can tidy up on a signal as it does in a shell.
-    done = subprocess.run(
-        [sys.executable, "-m", "mxcast", *command], capture_output=True, encoding="utf-8"
+    words = (
+        ["mxcast", "dequantize"] if scheme is None else ["mxcast", "quantize", f"--scheme={scheme}"]
     )
-    remarks, _, error = ("\n" + done.stderr).partition("\nerror: ")
-    for line in filter(None, remarks.splitlines()):
-        warnings.warn(line.removeprefix("warning: "), stacklevel=2)
-    if done.returncode:
-        cause = error.split("\n\n")[0].strip() or f"the command's status was {done.returncode}"
-        raise (ValueError if done.returncode == USAGE_STATUS else RuntimeError)(cause)
-    report: dict[str, Any] = json.loads(done.stdout)
+    for name, value in flags.items():
+        if name not in Flags.__optional_keys__:
+            raise TypeError(f"convert() got an unexpected keyword argument {name!r}")
+        words.extend(
+            words_of("--for" if name == "engines" else f"--{name.replace('_', '-')}", value)
+        )
+    words.extend(["--json", "--", os.fspath(source), os.fspath(output)])
+    report: dict[str, Any] = json.loads(_native.convert(words, progress))
     return report
 
 
@@ -51,4 +78,4 @@ def words_of(flag: str, value: object) -> Iterator[str]:
     elif value is True:
         yield flag
     elif value is not None and value is not False:
-        yield f"{flag}={value}"
+        yield f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"

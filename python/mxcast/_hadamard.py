@@ -33,7 +33,7 @@ class Hadamard:
                 raise ValueError(f"signs must be {size} numbers that are each 1 or -1")
             signs = sum(1 << index for index, sign in enumerate(each) if sign < 0)
         signs = operator.index(signs)
-        check_rotation((size, signs))
+        check_rotation(size, signs)
         # An operator takes it as text, since the signs do not fit PyTorch's integers.
         vars(self).update(size=size, signs=signs, _text=f"{size}:{signs}")
 
@@ -41,20 +41,5 @@ class Hadamard:
 Hadamard.TRANSFORMER_ENGINE = Hadamard(16, 0xD7E8)
 
 
-def text_of(rotation: Hadamard | None, what: str = "rotation") -> str | None:
-    check_rotation_type(rotation, what)
-    return None if rotation is None else str(rotation._text)  # type: ignore[attr-defined]
-
-
 def rotation_in(text: str | None) -> Hadamard | None:
     return None if text is None else Hadamard(*map(int, text.split(":")))
-
-
-def check_rotation_type(rotation: object, what: str) -> None:
-    if rotation is not None and not isinstance(rotation, Hadamard):
-        raise TypeError(f"{what} must be a Hadamard, not {type(rotation).__name__}")
-
-
-def numbers_of(rotation: Hadamard | None, what: str = "rotation") -> tuple[int, int] | None:
-    check_rotation_type(rotation, what)
-    return None if rotation is None else (rotation.size, rotation.signs)

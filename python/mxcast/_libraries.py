@@ -1,48 +1,41 @@
-"""What differs between the array libraries. One is used only if the caller has imported it."""
+"""What differs between the array libraries. One is used only if the caller has imported it.
+
+The native code calls these methods. `like` is an array on the device of the call.
+"""
 
 import ctypes
 import importlib
 import sys
 from abc import ABC, abstractmethod
+from functools import cache
 from typing import Any
 
 from ._arguments import Shape, check_unmasked
 
 
 class Library(ABC):
-    """One library, and the device of one of its arrays."""
-
     name: str
     array_class: str
 
-    def __init__(self, like: Any) -> None:
+    def __init__(self) -> None:
         self.module: Any = sys.modules[self.name]
-        self.like = like
-
-    @classmethod
-    def owns(cls, x: object) -> bool:
-        return isinstance(x, getattr(sys.modules.get(cls.name), cls.array_class, ()))
-
-    def check_owns(self, x: object, what: str) -> None:
-        if not self.owns(x):
-            raise TypeError(f"{what} must be a {self.name} array too, not {type(x).__name__}")
 
     @abstractmethod
-    def export(self, x: Any) -> object | None:
+    def export(self, x: Any, what: str) -> object | None:
         """A DLPack capsule of the array's own memory; `None` if only a copy can have one."""
 
     @abstractmethod
     def dense_copy(self, x: Any) -> Any: ...
 
     @abstractmethod
-    def empty(self, shape: Shape, dtype: str) -> Any: ...
+    def empty(self, like: Any, shape: Shape, dtype: str) -> Any: ...
 
     @abstractmethod
-    def scalar(self, value: float) -> Any:
+    def scalar(self, like: Any, value: float) -> Any:
         """A float32 array with no axes."""
 
     @abstractmethod
-    def prepare_to_write(self, out: Any) -> None: ...
+    def prepare_to_write(self, outs: tuple[Any, ...]) -> None: ...
 
     def assign(self, out: Any, x: Any) -> None:
         out[...] = x
@@ -50,8 +43,12 @@ class Library(ABC):
     def move(self, x: Any, device: Any) -> Any:
         return x.to_device(device)
 
-    def stream(self) -> int | None:
+    def stream(self, like: Any) -> int | None:
         """The CUDA stream that orders the library's work and frees its memory, if it tells."""
+        return None
+
+    def draw_seed(self, like: Any, on_host: bool) -> Any:
+        """An int64 array from the library's own generator. `None` leaves it to the system."""
         return None
 
 
@@ -67,12 +64,18 @@ def numpy_dtype(name: str) -> Any:
 class NumPy(Library):
     name, array_class = "numpy", "ndarray"
 
-    def export(self, x: Any) -> object | None:
-        check_unmasked(x, "an array")
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtype_named = cache(lambda name: self.module.dtype(numpy_dtype(name)))
+        self.words = {size: self.module.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+    def export(self, x: Any, what: str) -> object | None:
+        if type(x) is not self.module.ndarray:
+            check_unmasked(x, what)
         if not x.dtype.isnative:
             return None
         # NumPy exports none of ml_dtypes' types, and before 2.1 no read-only array.
-        bits = x.view(f"u{x.itemsize}")
+        bits = x if x.dtype.isbuiltin == 1 else x.view(self.words[x.itemsize])
         try:
             try:
                 capsule: object = bits.__dlpack__(max_version=(1, 0))
@@ -85,31 +88,39 @@ class NumPy(Library):
     def dense_copy(self, x: Any) -> Any:
         return self.module.array(x, x.dtype if x.dtype.isnative else x.dtype.name, order="C")
 
-    def empty(self, shape: Shape, dtype: str) -> Any:
-        return self.module.empty(shape, numpy_dtype(dtype))
+    def empty(self, like: Any, shape: Shape, dtype: str) -> Any:
+        return self.module.empty(shape, self.dtype_named(dtype))
 
-    def scalar(self, value: float) -> Any:
+    def scalar(self, like: Any, value: float) -> Any:
         return self.module.array(value, "float32")
 
-    def prepare_to_write(self, out: Any) -> None:
-        if not out.flags.writeable:
-            raise ValueError("out is read-only")
+    def prepare_to_write(self, outs: tuple[Any, ...]) -> None:
+        for out in outs:
+            if not out.flags.writeable:
+                raise ValueError("out is read-only")
+
+
+def refuse_gradient(what: str) -> None:
+    raise ValueError(
+        f"{what} requires a gradient, and this call gives it none: detach() it, or use "
+        "torch.no_grad(). fake_quantize passes one straight through to its x"
+    )
 
 
 class PyTorch(Library):
     name, array_class = "torch", "Tensor"
 
-    def export(self, x: Any) -> object | None:
+    def export(self, x: Any, what: str) -> object | None:
+        """The native code takes a plain tensor without asking."""
         torch = self.module
         is_wrapper = type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
         if x.layout is not torch.strided or x.is_nested or is_wrapper:
-            raise TypeError(f"a tensor must hold its own dense data, which this {type(x)} does not")
+            raise TypeError(f"{what} must hold its own dense data, which this {type(x)} does not")
         if not (x.is_cuda or x.is_cpu):
             raise ValueError(f"arrays must be on the CPU or a CUDA device, not {x.device}")
-        if x.is_neg():
-            return None
-        capsule: object = torch.utils.dlpack.to_dlpack(self.plain(x))
-        return capsule
+        if x.requires_grad and torch.is_grad_enabled():
+            refuse_gradient(what)
+        return None if x.is_neg() else torch.utils.dlpack.to_dlpack(self.plain(x))
 
     def plain(self, x: Any) -> Any:
         """PyTorch has few operations on its narrow types, and every one on bytes."""
@@ -118,21 +129,18 @@ class PyTorch(Library):
     def dense_copy(self, x: Any) -> Any:
         return self.plain(x.detach()).clone(memory_format=self.module.contiguous_format)
 
-    def empty(self, shape: Shape, dtype: str) -> Any:
-        return self.module.empty(shape, dtype=getattr(self.module, dtype), device=self.like.device)
+    def empty(self, like: Any, shape: Shape, dtype: str) -> Any:
+        # PyTorch parses a shape faster by name.
+        return like.new_empty(size=shape, dtype=getattr(self.module, dtype))
 
-    def scalar(self, value: float) -> Any:
+    def scalar(self, like: Any, value: float) -> Any:
         # A fill can be captured in a CUDA graph, and a copy from the host cannot. It refuses a
         # value that overflows, so that is rounded first.
-        rounded = ctypes.c_float(value).value
-        return self.module.full((), rounded, dtype=self.module.float32, device=self.like.device)
+        return like.new_full((), ctypes.c_float(value).value, dtype=self.module.float32)
 
-    def prepare_to_write(self, out: Any) -> None:
-        if out.requires_grad and self.module.is_grad_enabled():
-            raise ValueError("out requires a gradient, and mxcast has none: use torch.no_grad()")
+    def prepare_to_write(self, outs: tuple[Any, ...]) -> None:
         # So that autograd notices if it has saved the old values.
-        if not out.is_inference():
-            self.module.autograd.graph.increment_version(out)
+        self.module._C._increment_version(outs)
 
     def assign(self, out: Any, x: Any) -> None:
         if any(out.shape[axis] > 1 and step == 0 for axis, step in enumerate(out.stride())):
@@ -142,9 +150,16 @@ class PyTorch(Library):
     def move(self, x: Any, device: Any) -> Any:
         return x.to(self.module.device(device))
 
-    def stream(self) -> int | None:
-        cuda = self.module.cuda
-        return int(cuda.current_stream(self.like.device).cuda_stream) if self.like.is_cuda else None
+    def stream(self, like: Any) -> int | None:
+        return int(self.module.cuda.current_stream(like.device).cuda_stream)
+
+    def draw_seed(self, like: Any, on_host: bool) -> Any:
+        return draw_seed(self.module, "cpu" if on_host else like.device)
+
+
+def draw_seed(torch: Any, device: Any) -> Any:
+    """On a GPU, each replay of a CUDA graph draws its own."""
+    return torch.randint(2**63 - 1, (), device=device)
 
 
 class Jax(Library):
@@ -159,7 +174,7 @@ class Jax(Library):
             raise ValueError("a JAX array must be on one device")
         return next(iter(x.devices()))
 
-    def export(self, x: Any) -> object | None:
+    def export(self, x: Any, what: str) -> object | None:
         self.device_of(x)
         bits = x.view("uint8") if x.dtype.itemsize == 1 and x.dtype != "uint8" else x
         capsule: object = bits.block_until_ready().__dlpack__()
@@ -168,20 +183,20 @@ class Jax(Library):
     def dense_copy(self, x: Any) -> Any:
         return x.reshape(-1).reshape(x.shape)
 
-    def empty(self, shape: Shape, dtype: str) -> Any:
-        return self.module.numpy.zeros(shape, dtype, device=self.device_of(self.like))
+    def empty(self, like: Any, shape: Shape, dtype: str) -> Any:
+        return self.module.numpy.zeros(shape, dtype, device=self.device_of(like))
 
-    def scalar(self, value: float) -> Any:
-        return self.module.numpy.full((), value, "float32", device=self.device_of(self.like))
+    def scalar(self, like: Any, value: float) -> Any:
+        return self.module.numpy.full((), value, "float32", device=self.device_of(like))
 
-    def prepare_to_write(self, out: Any) -> None:
+    def prepare_to_write(self, outs: tuple[Any, ...]) -> None:
         raise TypeError("a JAX array cannot change, so it cannot be out")
 
 
 class CuPy(Library):
     name, array_class = "cupy", "ndarray"
 
-    def export(self, x: Any) -> object | None:
+    def export(self, x: Any, what: str) -> object | None:
         if any(stride % x.itemsize for stride in x.strides):
             return None
         with x.device:
@@ -193,15 +208,15 @@ class CuPy(Library):
         with x.device:
             return x.copy(order="C")
 
-    def empty(self, shape: Shape, dtype: str) -> Any:
-        with self.like.device:
+    def empty(self, like: Any, shape: Shape, dtype: str) -> Any:
+        with like.device:
             return self.module.empty(shape, numpy_dtype(dtype))
 
-    def scalar(self, value: float) -> Any:
-        with self.like.device:
+    def scalar(self, like: Any, value: float) -> Any:
+        with like.device:
             return self.module.full((), value, "float32")
 
-    def prepare_to_write(self, out: Any) -> None:
+    def prepare_to_write(self, outs: tuple[Any, ...]) -> None:
         """Every CuPy array is writable."""
 
     def assign(self, out: Any, x: Any) -> None:
@@ -212,13 +227,17 @@ class CuPy(Library):
         with self.module.cuda.Device(device):
             return self.module.asarray(x)
 
-    def stream(self) -> int | None:
-        with self.like.device:
+    def stream(self, like: Any) -> int | None:
+        with like.device:
             return int(self.module.cuda.get_current_stream().ptr)
 
 
-def library_of(x: object) -> Library:
+INSTANCES: dict[str, Library] = {}
+
+
+def find_library(x: object) -> Library | None:
+    """Each library has one instance."""
     for library in (PyTorch, NumPy, Jax, CuPy):
-        if library.owns(x):
-            return library(x)
-    raise TypeError(f"expected a NumPy, PyTorch, JAX or CuPy array, not {type(x).__name__}")
+        if isinstance(x, getattr(sys.modules.get(library.name), library.array_class, ())):
+            return INSTANCES.get(library.name) or INSTANCES.setdefault(library.name, library())
+    return None

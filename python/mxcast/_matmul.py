@@ -1,11 +1,8 @@
 """Multiplying by quantized weights."""
 
-from typing import Any
-
-from . import _eager, _native
 from ._arguments import Array
-from ._quantized import Quantized, check_quantized
-from ._tracing import is_eager_tensor, way_for
+from ._dispatch import call
+from ._quantized import Quantized
 
 
 def matmul(
@@ -39,11 +36,9 @@ def matmul(
         threads: The most CPU threads to use.
         out: Filled and returned, in place of a new array.
     """
-    check_quantized(q, "q")
-    if dtype is experts is None and is_eager_tensor(x) and len(q.shape) == 2 and q._arrays:
-        tensor: Any = x
-        y: Any = tensor.new_empty((*tensor.shape[:-1], q.shape[0])) if out is None else out
-        if _native.matmul_directly(x, q._arrays, bias, threads, y):
-            return y  # type: ignore[no-any-return]
-    result: Array = way_for(x, _eager, x, bias).matmul(x, q, bias, experts, dtype, threads, out)
+    result: Array = call(
+        "matmul",
+        x,
+        dict(x=x, bias=bias, q=q, experts=experts, dtype=dtype, threads=threads, out=out),
+    )
     return result

@@ -2,7 +2,10 @@
 
 use mxcast::{CodecError, Error};
 use pyo3::PyErr;
-use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyRuntimeError, PyValueError};
+pub use pyo3::exceptions::{
+    PyMemoryError as MemoryError, PyOverflowError as OverflowError, PyRuntimeError as RuntimeError,
+    PyTypeError as TypeError, PyValueError as ValueError,
+};
 
 // Only Python can define a class with two bases.
 pyo3::import_exception!(mxcast._errors, NegativeValueError);
@@ -12,27 +15,29 @@ pub type Result<T> = std::result::Result<T, Exception>;
 /// A `PyErr` that `?` can make of the library's errors.
 pub struct Exception(PyErr);
 
-pub fn value_error(message: impl Into<String>) -> Exception {
-    Exception(PyValueError::new_err(message.into()))
+/// An `Err` of one of Python's own classes, with a formatted message.
+macro_rules! refuse {
+    ($class:ident, $($message:tt)+) => {
+        Err($crate::error::Exception::from($crate::error::$class::new_err(format!($($message)+))))
+    };
 }
+pub(crate) use refuse;
 
 impl From<Error> for Exception {
     fn from(error: Error) -> Self {
         let raise: fn(String) -> PyErr = match error {
             Error::ShapeOverflow { .. }
             | Error::TooLargeToLaunch { .. }
-            | Error::TooManyParts { .. } => PyOverflowError::new_err,
-            Error::OutOfHostMemory { .. } | Error::OutOfDeviceMemory { .. } => {
-                PyMemoryError::new_err
-            }
+            | Error::TooManyParts { .. } => OverflowError::new_err,
+            Error::OutOfHostMemory { .. } | Error::OutOfDeviceMemory { .. } => MemoryError::new_err,
             // The machine is at fault, and not the arguments.
             Error::NoDriver
             | Error::NoDevice { .. }
             | Error::GpuTooOld { .. }
             | Error::ColdCapture
             | Error::Jit { .. }
-            | Error::Driver { .. } => PyRuntimeError::new_err,
-            _ => PyValueError::new_err,
+            | Error::Driver { .. } => RuntimeError::new_err,
+            _ => ValueError::new_err,
         };
         Self(raise(error.to_string()))
     }
@@ -44,6 +49,18 @@ impl From<CodecError> for Exception {
             CodecError::Negative(_) => Self(NegativeValueError::new_err(error.to_string())),
             _ => Error::from(error).into(),
         }
+    }
+}
+
+#[cfg(unix)]
+impl From<mxcast_checkpoint::Error> for Exception {
+    fn from(error: mxcast_checkpoint::Error) -> Self {
+        Self(match error.kind() {
+            mxcast_checkpoint::ErrorKind::Io(kind) => {
+                std::io::Error::new(kind, error.to_string()).into()
+            }
+            _ => ValueError::new_err(error.to_string()),
+        })
     }
 }
 

@@ -1,183 +1,181 @@
-//! The library's recipes and layouts, made from names and numbers.
+//! The options of the functions that quantize. Each is read here, and nowhere else.
 
-use mxcast::cuda::DeviceView;
-use mxcast::{Hadamard, Orientation, Quantized, Rounding, ScaleLayout, with_default_float_mode};
-use pyo3::prelude::*;
+use mxcast::call::{Memory, Tensor};
+use mxcast::{
+    FloatType, Orientation, Recipe, Rounding, ScaleLayout, Scheme, with_default_float_mode,
+};
+use smallvec::SmallVec;
 
-use crate::arrays::assemble;
-use crate::error::{Result, value_error};
-use crate::options::{RoundingOptions, choose, parse};
+use crate::arguments::{number, parse, text};
+use crate::call::{Access, Array, Call};
+use crate::error::{Exception, Result, refuse};
+use crate::form::{Form, SCALE_LAYOUTS};
+use crate::helpers::Object;
+use crate::quantized::{Held, Origin, check_names_convention, count_groups, hadamard};
+use crate::rounding::Seeds;
+use crate::shape::{Shape, product};
 
-const SCALE_LAYOUTS: [(&str, ScaleLayout); 4] = [
-    ("linear", ScaleLayout::Linear),
-    ("swizzled", ScaleLayout::Swizzled),
-    ("deep_gemm", ScaleLayout::DeepGemm),
-    ("scaled_mm", ScaleLayout::ScaledMm),
-];
 const ORIENTATIONS: [(&str, Orientation); 2] =
     [("rows", Orientation::Rows), ("columns", Orientation::Columns)];
 
-/// A rotation's size and signs.
-type Rotation = Option<(usize, u128)>;
-
-fn hadamard(rotation: Rotation) -> Result<Option<Hadamard>> {
-    Ok(rotation.map(|(size, signs)| Hadamard::new(size, signs)).transpose()?)
+/// Which function's options to take.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Function {
+    Quantize,
+    QuantizeBoth,
+    FakeQuantize,
 }
 
-/// Fails unless there is such a rotation.
-#[pyfunction]
-pub fn check_rotation(rotation: Rotation) -> Result<()> {
-    hadamard(rotation).map(drop)
+/// What a call is to quantize, and how.
+pub struct Request<'call, 'py> {
+    pub recipe: Recipe,
+    /// `None` for a stack of no matrices, which leaves nothing to do.
+    pub input: Option<Tensor<Memory<'call>>>,
+    pub dtype: FloatType,
+    pub origin: Origin,
+    /// Each result's form and rotation.
+    pub results: SmallVec<[(Form, Option<Object<'py>>); 2]>,
 }
 
-#[pyclass(frozen, module = "mxcast._native")]
-pub struct Recipe(pub mxcast::Recipe);
+/// A float32 that a GPU reads for itself, or a number.
+enum Scalar<'call> {
+    InMemory(Memory<'call>),
+    Value(f32),
+}
 
-#[pymethods]
-impl Recipe {
-    /// `given` is a global scale or an amax. `blocks` says whether they are square, and gives the
-    /// rotation and that of the columns.
-    #[new]
-    fn new(
-        scheme: &str,
-        scale_rule: Option<&str>,
-        rounding: RoundingOptions,
-        given: (Option<f64>, Option<f64>),
-        scale_layout: &str,
-        orientation: &str,
-        blocks: (bool, Rotation, Rotation),
+impl<'call, 'py> Request<'call, 'py> {
+    /// `input` holds x's values. `out` is the first output, if the caller has given one.
+    pub fn take(
+        call: &'call Call<'py>,
+        function: Function,
+        x: &Array<'call>,
+        mut input: Tensor<Memory<'call>>,
+        out: Option<&Held<'py>>,
     ) -> Result<Self> {
-        let mut recipe = mxcast::Recipe::new(parse(scheme)?)
-            .scale_layout(choose("scale layout", scale_layout, &SCALE_LAYOUTS)?)
-            .orientation(choose("orientation", orientation, &ORIENTATIONS)?);
-        if let Some(name) = scale_rule {
-            recipe = recipe.scale_rule(parse(name)?);
+        let is_both = function == Function::QuantizeBoth;
+        let (scale, amax) = (scalar(call, "global_scale")?, scalar(call, "global_amax")?);
+        let scheme = scheme(call, scale.is_some(), out)?;
+        let mut recipe = Recipe::new(scheme);
+
+        let origin =
+            if scale.is_some() || amax.is_some() { Origin::Given } else { Origin::Computed };
+        match (scale, amax) {
+            (Some(_), Some(_)) => {
+                return refuse!(ValueError, "global_scale and global_amax cannot both be given");
+            }
+            (Some(Scalar::Value(scale)), _) => recipe = recipe.global_scale(scale),
+            (Some(Scalar::InMemory(scale)), _) => input = input.global_scale(scale)?,
+            (_, Some(Scalar::Value(amax))) => recipe = recipe.global_scale_for(amax),
+            (_, Some(Scalar::InMemory(amax))) => input = input.global_scale_for(amax)?,
+            (None, None) => {}
         }
-        // PyO3 would round an `f32` argument in the caller's floating-point mode.
-        let nearest = |value: f64| with_default_float_mode(|| value as f32);
-        recipe = match given {
-            (Some(scale), _) => recipe.global_scale(nearest(scale)),
-            (_, Some(amax)) => recipe.global_scale_for(nearest(amax)),
-            _ => recipe,
+
+        let noise = Seeds::Anywhere(call).take(call)?;
+        recipe = match noise.rounding {
+            None | Some(Rounding::NearestEven) => recipe,
+            Some(Rounding::Stochastic(seed)) => recipe.stochastic(seed),
+            Some(_) => {
+                return refuse!(ValueError, "a scheme's elements round by \"rne\" or \"sr\"");
+            }
         };
-        let (is_square, rotation, of_columns) = blocks;
-        recipe = if is_square { recipe.square_blocks() } else { recipe };
-        recipe = hadamard(rotation)?.map_or(recipe, |each| recipe.rotation(each));
-        recipe = hadamard(of_columns)?.map_or(recipe, |each| recipe.column_rotation(each));
-        match rounding.rounding()? {
-            None | Some(Rounding::NearestEven) => Ok(Self(recipe)),
-            Some(Rounding::Stochastic(seed)) => Ok(Self(recipe.stochastic(seed))),
-            Some(_) => Err(value_error("a scheme's elements round by \"rne\" or \"sr\"")),
+        input = noise.seed.into_iter().try_fold(input, Tensor::seed)?;
+        input = noise.offset.into_iter().try_fold(input, Tensor::seed_offset)?;
+
+        recipe = call.parsed("scale_rule")?.into_iter().fold(recipe, Recipe::scale_rule);
+        if call.flag("square_blocks")? {
+            recipe = recipe.square_blocks();
+        }
+
+        let rotation = |key| {
+            let object = call.take(key);
+            Ok::<_, Exception>(hadamard(object.clone(), key)?.zip(object))
+        };
+        let of_all = rotation("rotation")?;
+        let of_columns = if is_both { rotation("column_rotation")? } else { None };
+        recipe = of_all.iter().fold(recipe, |recipe, each| recipe.rotation(each.0));
+        recipe = of_columns.iter().fold(recipe, |recipe, each| recipe.column_rotation(each.0));
+
+        let scale_layout = match function {
+            Function::FakeQuantize => ScaleLayout::Linear,
+            _ => call.choice("scale_layout", &SCALE_LAYOUTS)?.unwrap_or_default(),
+        };
+        recipe = recipe.scale_layout(scale_layout);
+
+        let ends = (!is_both).then(|| call.take("group_ends")).flatten();
+        let (is_stacked, groups) =
+            (call.flag("stacked")?, ends.as_ref().map(count_groups).transpose()?);
+        let matrices = if is_stacked { product(x.shape.before(2)) } else { 1 };
+        if is_stacked && matrices > 0 {
+            input = input.stacked(matrices)?;
+        }
+        if let Some(ends) = ends {
+            let ends = call.array(&ends, "group_ends", &["int32"], Access::Read)?;
+            input = input.group_ends(call.read(&ends)?)?;
+        }
+
+        if let Some(given) = (!is_both).then(|| call.take("importance")).flatten() {
+            let importance = call.array(&given, "importance", &["float32"], Access::Read)?;
+            let last = |shape: &Shape| Shape::from_iter(shape.last().copied());
+            last(&importance.shape).check_is(&last(&x.shape), "the last axis of importance")?;
+            input = input.importance(call.read(&importance)?)?;
+        }
+
+        let mut results = SmallVec::new();
+        let orientations = match is_both {
+            true => &[Orientation::Rows, Orientation::Columns][..],
+            false => &[call.choice("orientation", &ORIENTATIONS)?.unwrap_or_default()],
+        };
+        for &orientation in orientations {
+            recipe = recipe.orientation(orientation);
+            let (shape, rotation) = match orientation {
+                Orientation::Rows => (x.shape.clone(), of_all.clone()),
+                _ => (transposed(&x.shape, is_stacked), of_columns.clone().or(of_all.clone())),
+            };
+            let (rotation, object) = rotation.unzip();
+            let form = Form { scheme, shape, scale_layout, rotation, is_stacked, groups };
+            // The operation checks all else, but it is not told a stack's axes, and an empty one is not run.
+            if is_stacked {
+                recipe.layout(0, 0)?;
+                form.layout()?;
+            }
+            results.push((form, object));
+        }
+        let (dtype, input) = (input.dtype(), (matrices > 0).then_some(input));
+        Ok(Self { recipe, input, dtype, origin, results })
+    }
+}
+
+/// The bare name of NVFP4 leaves the convention to `out`, if there is one.
+fn scheme(call: &Call<'_>, has_global_scale: bool, out: Option<&Held<'_>>) -> Result<Scheme> {
+    let name = text(&call.needed("scheme")?, "scheme")?;
+    if has_global_scale {
+        check_names_convention(&name)?;
+    }
+    let of_out = out.map(|out| out.form.scheme).filter(|scheme| scheme.has_global_scale());
+    of_out.filter(|_| Scheme::names_family(&name)).map_or_else(|| parse(&name), Ok)
+}
+
+fn scalar<'call>(call: &'call Call<'_>, key: &'static str) -> Result<Option<Scalar<'call>>> {
+    let Some(given) = call.take(key) else { return Ok(None) };
+    if call.owns(&given)? {
+        let dtype = call.dtype_of(&given, key)?;
+        let array = call.import(&given, key, &dtype, Access::Read)?;
+        if &*dtype == "float32" && product(&array.shape) == 1 {
+            return Ok(Some(match call.peek(&array) {
+                Some(bytes) => Scalar::Value(f32::from_ne_bytes(bytes)),
+                None => Scalar::InMemory(call.read(&array)?),
+            }));
         }
     }
-
-    /// `rows` are those of each matrix of a stack.
-    fn layout(&self, rows: usize, cols: usize, parts: PartCounts) -> Result<Layout> {
-        parts.of(self.0.layout(rows, cols)?)
-    }
+    let value = number(&given, key)?;
+    Ok(Some(Scalar::Value(with_default_float_mode(|| value as f32))))
 }
 
-/// The matrices of a stack, or the row groups.
-#[derive(FromPyObject)]
-pub struct PartCounts(Option<usize>, Option<usize>);
-
-impl PartCounts {
-    fn of(&self, one: mxcast::Layout) -> Result<Layout> {
-        let stacked = self.0.map_or(Ok(one), |count| one.stacked(count))?;
-        let all = self.1.map_or(Ok(stacked), |count| stacked.grouped(count))?;
-        Ok(Layout { one, all })
-    }
-}
-
-#[pyclass(frozen, module = "mxcast._native")]
-pub struct Layout {
-    pub all: mxcast::Layout,
-    /// That of one matrix of a stack.
-    one: mxcast::Layout,
-}
-
-/// Where some rows' codes, scales and global scale start, in bytes; and whether other rows share the last.
-type Starts = ([u64; 3], bool);
-
-#[pymethods]
-impl Layout {
-    /// `rows` are those of each matrix of a stack.
-    #[new]
-    fn new(
-        scheme: &str,
-        rows: usize,
-        cols: usize,
-        scale_layout: &str,
-        rotation: Rotation,
-        parts: PartCounts,
-    ) -> Result<Self> {
-        let linear =
-            mxcast::Layout::new(parse(scheme)?, rows, cols)?.with_rotation(hadamard(rotation)?)?;
-        parts.of(linear.with_scale_layout(choose("scale layout", scale_layout, &SCALE_LAYOUTS)?)?)
-    }
-
-    #[getter]
-    fn scheme(&self) -> &'static str {
-        self.all.scheme().name()
-    }
-
-    #[getter]
-    fn element_format(&self) -> Option<&'static str> {
-        self.all.scheme().element_format().map(mxcast::Format::name)
-    }
-
-    #[getter]
-    fn scale_format(&self) -> &'static str {
-        self.all.scheme().scale_format().name()
-    }
-
-    #[getter]
-    fn has_global_scale(&self) -> bool {
-        self.all.scheme().has_global_scale()
-    }
-
-    /// The rows and columns that share a scale. `None` is all of them.
-    #[getter]
-    fn block_shape(&self) -> (Option<usize>, Option<usize>) {
-        self.all.scheme().block_shape()
-    }
-
-    /// The shapes of the codes, the scales and any global scales, for a tensor with these axes before
-    /// its last.
-    fn shapes(&self, leading: Vec<usize>) -> [Vec<usize>; 3] {
-        let (stack, each) = match (self.all.matrices(), leading.split_last()) {
-            (Some(_), Some((_, stack))) => (stack, self.one),
-            _ => (&[][..], self.all),
-        };
-        let ((rows, cols), block_rows) = (each.scale_shape(), each.scheme().block_shape().0);
-        let floats_in = |runs: usize| each.scale_bytes().checked_div(4 * runs).unwrap_or(0);
-        let scales = match (each.scale_layout(), block_rows) {
-            (ScaleLayout::Swizzled, _) => [stack, &[each.scale_bytes()]].concat(),
-            (ScaleLayout::Linear, Some(1)) => [&leading, &[cols][..]].concat(),
-            (_, Some(1)) => [stack, &[cols, floats_in(cols)]].concat(),
-            (ScaleLayout::ScaledMm, _) => [stack, &[rows, floats_in(rows)]].concat(),
-            (_, Some(_)) => [stack, &[rows, cols]].concat(),
-            (_, None) => [stack, &[rows]].concat(),
-        };
-        let codes = [&leading, &[each.code_bytes_per_row()][..]].concat();
-        [codes, scales, each.groups().map_or(stack.to_vec(), |count| vec![count])]
-    }
-
-    /// Fails unless the library can borrow this range of rows.
-    fn starts_of_rows(&self, start: usize, end: usize) -> Result<Starts> {
-        // SAFETY: these views are only measured, and no work is queued with them.
-        let at_zero = |len| unsafe { DeviceView::<u8>::from_raw_parts(0, len) };
-        let (layout, ends) = (self.all, self.all.groups().map(|count| at_zero(4 * count)));
-        let globals = self.has_global_scale().then(|| at_zero(layout.global_scale_bytes()));
-        let all: Quantized<_> = assemble(
-            layout,
-            at_zero(layout.code_bytes()),
-            at_zero(layout.scale_bytes()),
-            globals,
-            ends,
-        )?;
-        let rows = all.device_rows(start..end)?;
-        let starts = [Some(rows.codes()), Some(rows.scales()), rows.global_scale_buffer()];
-        Ok((starts.map(|view| view.map_or(0, DeviceView::address)), rows.shares_global_scale()))
+/// With the leading axes joined, unless they are a stack's.
+fn transposed(shape: &Shape, is_stacked: bool) -> Shape {
+    match (is_stacked, &**shape) {
+        (true, [stack @ .., rows, cols]) => Shape::joined(stack, &[*cols, *rows]),
+        (true, _) => shape.clone(),
+        (false, _) => Shape::from_iter(<[_; 2]>::from(shape.as_matrix()).into_iter().rev()),
     }
 }

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import unittest
+from ctypes import byref, c_void_p
 
 import mxcast
 import numpy as np
@@ -34,9 +35,11 @@ class SameBits:
 
     def test_options(self):
         self.check_quantize("mxfp4", scale_rule="even", seed=3, scale_layout="swizzled")
-        self.check_quantize("nvfp4", orientation="columns", global_scale=0.5)
+        self.check_quantize("nvfp4_torchao", orientation="columns", global_scale=0.5)
         self.check(lambda x, _: sum(map(parts, mxcast.quantize_both(x, "nvfp4")), []))
-        self.check(lambda x, _: parts(mxcast.quantize(x, "nvfp4", global_scale=mxcast.amax(x))))
+        self.check(
+            lambda x, _: parts(mxcast.quantize(x, "nvfp4_torchao", global_scale=mxcast.amax(x)))
+        )
 
     def test_an_amax_on_the_device(self):
         def halved(x, make, scheme):
@@ -81,10 +84,17 @@ class SameBits:
 
         self.check(convert)
 
+    def test_stacking_and_joining(self):
+        def convert(x, _):
+            matrices = [mxcast.quantize(x[index], "nvfp4", global_amax=4.0) for index in (0, 1)]
+            return [*parts(mxcast.stack(matrices)), *parts(mxcast.join(matrices))]
+
+        self.check(convert)
+
     def test_in_place(self):
         def fill(_, make):
             x, seed = make(X), {"seed": make(np.array([-3])), "seed_offset": make(np.array(5))}
-            cache = mxcast.quantize(x, "nvfp4")
+            cache = mxcast.quantize(x, "nvfp4", global_amax=4.0)
             mxcast.fake_quantize(x, "mxfp4", out=x, **seed)
             mxcast.quantize(x[0, :3], "nvfp4", out=cache, rows=make(np.array([9, -1, 9])))
             mxcast.quantize(x[:1], "nvfp4", out=cache[1:])
@@ -96,7 +106,7 @@ class SameBits:
         def fill(x, make):
             q, whole = mxcast.quantize(make(X * 0), "nvfp4"), make(np.ones((2, 24, 320), "f2"))
             mxcast.dequantize(mxcast.quantize(x, "nvfp4", out=q), out=whole[..., ::2])
-            rebuilt = mxcast.Quantized("nvfp4", q.shape, q.codes, q.scales, 2.0)
+            rebuilt = mxcast.Quantized("nvfp4_torchao", q.shape, q.codes, q.scales, 2.0)
             return [whole, *parts(rebuilt)]
 
         self.check(fill)
@@ -152,6 +162,18 @@ class Simulator(CuPy):
         with self.assertRaisesRegex(RuntimeError, "cuStreamGetCtx failed"):
             mxcast.amax(x)
 
+    def test_a_graph_never_repeats_a_seed_that_was_drawn(self):
+        x, stream = self.upload(X), self.cupy.c_void_p(self.cupy.STREAM.ptr)
+        calls = [(mxcast.fake_quantize, "mxfp4"), (mxcast.cast, "e2m1")]
+        for function, name in calls:
+            first, second = (function(x, name, rounding="sr").get() for _ in range(2))
+            self.assertFalse(np.array_equal(first, second))
+        self.cupy.call("cuStreamBeginCapture_v2", stream, 2)
+        self.addCleanup(self.cupy.call, "cuStreamEndCapture", stream, byref(c_void_p()))
+        for function, name in calls:
+            with self.assertRaisesRegex(RuntimeError, "would repeat the seed"):
+                function(x, name, rounding="sr")
+
     def test_a_slower_tier_is_warned_of_once(self):
         code = "import gpu; gpu.Simulator.setUpClass(); gpu.Simulator().use_an_old_driver()"
         command = [sys.executable, "-Walways", "-c", code]
@@ -194,7 +216,9 @@ class PyTorch(SameBits, unittest.TestCase):
 
         def doubled(x):
             q = mxcast.quantize(x, "nvfp4", global_amax=mxcast.amax(x))
-            return mxcast.dequantize(mxcast.Quantized("nvfp4", q.shape, q.codes, q.scales, 2.0))
+            return mxcast.dequantize(
+                mxcast.Quantized("nvfp4_torchao", q.shape, q.codes, q.scales, 2.0)
+            )
 
         doubled(x)
         with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
@@ -245,6 +269,18 @@ class PyTorch(SameBits, unittest.TestCase):
             expected = mxcast.fake_quantize(X, "nvfp4", seed=7, seed_offset=step * X.size)
             self.assertEqual(self.download(found).tobytes(), expected.tobytes())
 
+    def test_each_replay_of_a_graph_draws_a_seed_or_the_capture_is_refused(self):
+        x = self.upload(X)
+        mxcast.fake_quantize(x, "mxfp4", rounding="sr"), mxcast.cast(x, "e2m1", rounding="sr")
+        with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
+            found = mxcast.fake_quantize(x, "mxfp4", rounding="sr")
+            with self.assertRaisesRegex(RuntimeError, "would repeat the seed"):
+                mxcast.cast(x, "e2m1", rounding="sr")
+        graph.replay()
+        first = found.clone()
+        graph.replay()
+        self.assertFalse(first.equal(found))
+
     def test_the_compilers_graphs_replay_the_operators(self):
         def convert(x):
             weights = mxcast.quantize(x[0], "nvfp4")
@@ -259,10 +295,10 @@ class PyTorch(SameBits, unittest.TestCase):
         import mxcast.torch
 
         stack = mxcast.quantize(self.upload(X), "fp8_row", stacked=True)
-        parts, x = mxcast.torch._operators.flat_parts(stack), self.upload(X[0, :2])
+        x = self.upload(X[0, :2])
 
         def product(experts):
-            return self.torch.ops.mxcast.decoded_product(x + 1, experts, True, *parts) + 1
+            return mxcast._pytorch.operators.decoded_product(x + 1, stack, experts, True) + 1
 
         compiled = self.torch.compile(product, fullgraph=True, mode="reduce-overhead")
         for experts in [[0, 1], [1, 1], [1, 0], [0, 0]]:
@@ -295,7 +331,9 @@ class PyTorch(SameBits, unittest.TestCase):
                 self.assertLess((found - expected).norm() / expected.norm(), 0.005)
 
     def test_devices_do_not_mix(self):
-        with self.assertRaisesRegex(ValueError, "is on the CPU, but the call is for CUDA device"):
+        with self.assertRaisesRegex(
+            ValueError, "out is on the CPU, but the call is for CUDA device"
+        ):
             mxcast.dequantize(
                 mxcast.quantize(self.upload(X), "mxfp4"), out=self.torch.ones(X.shape)
             )

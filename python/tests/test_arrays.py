@@ -79,7 +79,7 @@ def test_numpys_other_views(rng, view):
 
 def test_pytorchs_other_views(rng):
     x = to_torch(weights(rng, 4, 1))
-    for view in [x.expand(4, 32), torch.complex(x, x).conj().imag, torch.nn.Parameter(x)]:
+    for view in [x.expand(4, 32), torch.complex(x, x).conj().imag, torch.nn.Parameter(x, False)]:
         assert results(view) == results(np.array(view.tolist(), np.float32))
 
 
@@ -130,7 +130,7 @@ def test_results_share_no_memory(kind):
 def test_autograd_notices_a_write():
     x, out = torch.ones(32, requires_grad=True), torch.ones(32)
     loss = (x * out).sum()
-    mxcast.dequantize(mxcast.quantize(x, "mxfp4"), out=out)
+    mxcast.dequantize(mxcast.quantize(x.detach(), "mxfp4"), out=out)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 

@@ -2,14 +2,13 @@
 
 import math
 import pickle
-import warnings
 
 import jax
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from kinds import bits, contents, to_jax
+from kinds import to_jax
 from mxcast import (
     Quantized,
     amax,
@@ -17,6 +16,7 @@ from mxcast import (
     decode_float,
     dequantize,
     encode_float,
+    fake_quantize,
     quantize,
     quantize_both,
 )
@@ -43,8 +43,14 @@ REFUSED = {
         (lambda: quantize(ONES.int(), "mxfp4"), "not int32"),
         (lambda: quantize(ONES.to_sparse(), "mxfp4"), "its own dense data"),
         (lambda: quantize(X, 4), "scheme"),
-        (lambda: quantize(X, "nvfp4", global_scale="1"), "global_scale must be one number"),
-        (lambda: quantize(X, "nvfp4", global_scale=X), "global_scale must be one number"),
+        (lambda: quantize(X, "mxfp4", sead=None), r"quantize\(\) got an unexpected .* 'sead'"),
+        (lambda: quantize(X, "mxfp4", column_rotation=None), "unexpected keyword"),
+        (lambda: quantize_both(X, "mxfp4", orientation="rows"), "unexpected keyword"),
+        (lambda: quantize_both(X, "mxfp4", out=Q), "out must be a pair"),
+        (lambda: fake_quantize(X, "mxfp4", scale_layout="linear"), "unexpected keyword"),
+        (lambda: encode_float(1, "e2m1", threads=1), "unexpected keyword"),
+        (lambda: quantize(X, "nvfp4_torchao", global_scale="1"), "global_scale must be one number"),
+        (lambda: quantize(X, "nvfp4_torchao", global_scale=X), "global_scale must be one number"),
         (lambda: quantize(X, "mxfp4", out=X), "out must be a Quantized"),
         (lambda: quantize(X, "mxfp4", out=ON_TORCH), "must be a numpy array too"),
         (lambda: dequantize(X), "q must be a Quantized"),
@@ -69,9 +75,9 @@ REFUSED = {
         (lambda: quantize(X, "mxfp5"), "unknown scheme; expected one of mxfp8_e4m3"),
         (lambda: quantize(X, "nvfp4", scale_rule="even"), "does not support the scale rule even"),
         (lambda: quantize(X, "mxfp4", global_scale=1), "does not support a given global scale"),
-        (lambda: quantize(X, "nvfp4", global_scale=0), "finite and positive"),
+        (lambda: quantize(X, "nvfp4_torchao", global_scale=0), "finite and positive"),
         (lambda: quantize(X, "nvfp4", global_amax=-1), "finite and positive"),
-        (lambda: quantize(X, "nvfp4", global_scale=1, global_amax=1), "cannot both"),
+        (lambda: quantize(X, "nvfp4_torchao", global_scale=1, global_amax=1), "cannot both"),
         (lambda: quantize(X, "fp8_row", scale_layout="swizzled"), "swizzled scales"),
         (lambda: quantize(X, "mxfp4", orientation="up"), "expected one of rows, columns"),
         (lambda: quantize(X, "mxfp4", rounding="up"), 'round by "rne" or "sr"'),
@@ -83,7 +89,7 @@ REFUSED = {
         (lambda: dequantize(Q, out=read_only()), "read-only"),
         (lambda: dequantize(ON_TORCH, out=ONES.clone().requires_grad_()), "requires a gradient"),
         (lambda: dequantize(ON_TORCH, out=torch.ones(64).expand(2, 64)), "share memory"),
-        (overlapping, "the values and the codes overlap"),
+        (overlapping, "x and out overlap"),
         (lambda: Quantized("mxfp4", X.shape, Q.codes.T, Q.scales), "wrong shape for codes"),
         (lambda: Quantized("mxfp4", (2, -64), Q.codes, Q.scales), "negative length"),
         (lambda: Quantized("mxfp4", X.shape, Q.codes, Q.scales, 1), "has no global scale"),
@@ -161,27 +167,6 @@ def test_a_negative_value_raises_both_errors(format, value):
     assert type(pickle.loads(pickle.dumps(caught.value))) is caught.type
 
 
-BETWEEN_CODES = np.linspace(1, 6, 64, dtype=np.float32)
-STOCHASTIC = [
-    lambda **options: bits(cast(BETWEEN_CODES, "e2m1", **options)),
-    lambda **options: contents(quantize(BETWEEN_CODES, "mxfp4", **options)),
-    lambda **options: contents(quantize_both(BETWEEN_CODES, "mxfp4", **options)[0]),
-    lambda **options: encode_float(1.25, "e2m1", **options),
-]
-
-
-@pytest.mark.parametrize("call", STOCHASTIC)
-def test_stochastic_rounding_with_no_seed_warns_and_uses_zero(call):
-    with pytest.warns(UserWarning, match="no seed") as caught:
-        unseeded = call(rounding="sr")
-    assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert call(rounding="sr", seed=0) == call(seed=0) == unseeded
-        call(rounding="rne")
-        call()
-
-
 def first_hidden(x):
     return np.ma.array(x, mask=np.arange(np.size(x)).reshape(np.shape(x)) == 0, copy=True)
 
@@ -199,9 +184,11 @@ MASKED = [
     lambda: dequantize(Quantized("mxfp4", X.shape, first_hidden(Q.codes), Q.scales)),
     lambda: dequantize(Quantized("mxfp4", X.shape, Q.codes, first_hidden(Q.scales))),
     lambda: dequantize(
-        Quantized("nvfp4", X.shape, NVFP4.codes, NVFP4.scales, first_hidden(NVFP4.global_scale))
+        Quantized(
+            NVFP4.scheme, X.shape, NVFP4.codes, NVFP4.scales, first_hidden(NVFP4.global_scale)
+        )
     ),
-    lambda: quantize(X, "nvfp4", global_scale=first_hidden(1.0)),
+    lambda: quantize(X, "nvfp4_torchao", global_scale=first_hidden(1.0)),
     lambda: quantize(ONES, "nvfp4", global_amax=np.ma.masked),
     lambda: cast(X, "e2m1", scale_exp=first_hidden(1)),
     lambda: encode_float(np.ma.masked, "e2m1"),

@@ -95,9 +95,11 @@ def test_a_given_scale_is_rounded_to_nearest(mode, kind):
     # To nearest, the first goes up and the second down.
     scales = [0.1, 0.7, 1e-40]
     with mode:
-        given = [mxcast.quantize(x, "nvfp4", global_scale=scale) for scale in scales]
+        given = [mxcast.quantize(x, "nvfp4_torchao", global_scale=scale) for scale in scales]
         shared = [mxcast.quantize(x, "nvfp4", global_amax=amax) for amax in scales[:2]]
-        wrapped = [mxcast.Quantized("nvfp4", (16,), q.codes, q.scales, scale) for scale in scales]
+        wrapped = [
+            mxcast.Quantized("nvfp4_torchao", (16,), q.codes, q.scales, scale) for scale in scales
+        ]
     nearest = np.array(scales, np.float32)
     for results, expected in [
         (given, np.maximum(nearest, np.float32(2**-120))),

@@ -86,10 +86,10 @@ ONES = np.ones((4, 32), "f4")
         ({"experts": np.zeros(4, "i4")}, ValueError, "or with experts"),
         ({"x": ONES.T}, ValueError, "their last axes must be equal"),
         ({"x": ONES[0, 0, ...]}, ValueError, "their last axes must be equal"),
-        ({"x": KINDS["torch"].of(ONES)}, TypeError, "q.codes must be a torch array too"),
+        ({"x": KINDS["torch"].of(ONES)}, TypeError, "codes must be a torch array too"),
         ({"bias": np.ones(4)}, TypeError, "bias must be float32, not float64"),
         ({"bias": np.ones(3, "f4")}, ValueError, "wrong shape for bias"),
-        ({"out": ONES.reshape(-1)[:16].reshape(4, 4)}, ValueError, "x and the output overlap"),
+        ({"out": ONES.reshape(-1)[:16].reshape(4, 4)}, ValueError, "x and out overlap"),
     ],
 )
 def test_what_does_not_fit_is_refused(changes, error, message):

@@ -62,10 +62,10 @@ def test_nvfp4(rng, kind, source):
         "amax": {"global_amax": mxcast.amax(kind.of(x)) * 3},
     }[source]
 
-    q = mxcast.quantize(kind.of(x), "nvfp4", **options)
+    q = mxcast.quantize(kind.of(x), "nvfp4_torchao", **options)
     assert contents(q) == [bits(theirs.qdata), bits(theirs.scale), bits(scale)]
     assert bits(mxcast.dequantize(q)) == bits(theirs.dequantize(torch.float32))
-    swizzled = mxcast.quantize(kind.of(x), "nvfp4", scale_layout="swizzled", **options)
+    swizzled = mxcast.quantize(kind.of(x), "nvfp4_torchao", scale_layout="swizzled", **options)
     assert bits(swizzled.scales) == bits(utils.to_blocked(theirs.scale))
     assert bits(mxcast.dequantize(swizzled)) == bits(mxcast.dequantize(q))
 
@@ -97,7 +97,7 @@ def test_torchaos_own_tensors_decode(rng):
         assert q.codes is codes
         assert bits(mxcast.dequantize(q)) == bits(values)
     theirs = nvfp4_tensor.NVFP4Tensor.to_nvfp4(x, per_tensor_scale=torch.tensor(0.25))
-    q = mxcast.Quantized("nvfp4", x.shape, theirs.qdata, theirs.scale, 0.25)
+    q = mxcast.Quantized("nvfp4_torchao", x.shape, theirs.qdata, theirs.scale, 0.25)
     assert bits(mxcast.dequantize(q)) == bits(theirs.dequantize(torch.float32))
 
 

@@ -105,19 +105,6 @@ def test_a_cache(scheme):
     assert bits(picked) == bits([expected[1, 1], np.zeros(64, "f4")])
 
 
-def test_rows_never_change_a_global_scale_that_others_use():
-    q = mxcast.quantize(np.zeros((2, 16), "f4"), "nvfp4", global_scale=0.125)
-    for row, value in enumerate([1.5, 48]):
-        x, rows = np.full((1, 16), value, "f4"), slice(row, row + 1)
-        by_hand = mxcast.Quantized("nvfp4", (1, 16), q.codes[rows], q.scales[rows], q.global_scale)
-        with pytest.raises(
-            ValueError, match=r"global scale of a larger Quantized.*q\[start:stop\]"
-        ):
-            mxcast.quantize(x, "nvfp4", out=by_hand)
-        mxcast.quantize(x, "nvfp4", out=q[rows])
-    assert mxcast.dequantize(q)[:, 0].tolist() == [1.5, 48]
-
-
 def test_a_seed_may_be_an_array():
     expected = mxcast.fake_quantize(X, "mxfp4", seed=2**64 - 5, seed_offset=3)
     found = mxcast.fake_quantize(X, "mxfp4", seed=np.array([-5]), seed_offset=np.array(3))

@@ -4,14 +4,15 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use bytemuck::Pod;
+use mxcast::call::{Device, Memory, Op, Output, Tensor};
 use mxcast::cpu::{Cpu, SimdLevel};
-use mxcast::cuda::{DeviceMatrix, DeviceView, DeviceViewMut, Gpu, Stream};
-use mxcast::{Codec, Layout, Matrix, Quantized, Recipe, Storage, packed_len, reference};
+use mxcast::cuda::{Gpu, OnStream};
+use mxcast::reference::Reference;
+use mxcast::{Buffers, Codec, Layout, Quantized, Recipe, Result, Storage};
 
-use super::buffers::Buffers;
 use super::job::Job;
 use super::machine::{GPUS, announce, describe};
-use super::placed::{Placed, junk};
+use super::placed::{self, Start, junk};
 use super::{Sample, assert_same, assert_same_quantized, turns};
 
 #[derive(Clone, Copy)]
@@ -47,18 +48,23 @@ impl Offsets {
 
 /// Joins codes, scales and a global scale, which is dropped if the scheme has none.
 pub fn assemble<B: Storage>(layout: Layout, [codes, scales, global]: [B; 3]) -> Quantized<B> {
-    match layout.scheme().has_global_scale() {
-        true => Quantized::from_nvfp4_parts(layout, codes, scales, global),
-        false => Quantized::from_parts(layout, codes, scales),
-    }
-    .unwrap()
+    let global_scale = layout.scheme().has_global_scale().then_some(global);
+    Quantized::from_buffers(layout, Buffers { codes, scales, global_scale, group_ends: None })
+        .unwrap()
 }
 
-pub fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Placed<T> {
-    Placed::input(
-        at.values,
-        &values.chunks(cols.max(1)).collect::<Vec<_>>().join(&junk(at.gap)[..]),
-    )
+/// Rows with junk between them.
+pub fn with_gaps<T: Pod>(values: &[T], cols: usize, at: Offsets) -> Vec<T> {
+    values.chunks(cols.max(1)).collect::<Vec<_>>().join(&junk(at.gap)[..])
+}
+
+/// An operation's one array, or its two in turn.
+pub fn items<T: Pod>(out: Output<Vec<u8>>) -> Vec<T> {
+    match out {
+        Output::Plain(bytes) => bytemuck::pod_collect_to_vec(&bytes),
+        Output::Pair(both) => bytemuck::pod_collect_to_vec(&both.concat()),
+        _ => panic!("it is quantized"),
+    }
 }
 
 impl Backend {
@@ -82,6 +88,25 @@ impl Backend {
 
     pub fn all() -> impl Iterator<Item = Self> {
         [Self::Reference].into_iter().chain(Self::fast())
+    }
+
+    pub fn device(self) -> Box<dyn Device> {
+        match self {
+            Self::Reference => Box::new(Reference),
+            Self::Cpu(cpu) => Box::new(cpu),
+            Self::Gpu(gpu) => Box::new(OnStream { gpu, stream: gpu.stream().unwrap() }),
+        }
+    }
+
+    #[track_caller]
+    pub fn run(self, op: &Op<Memory<'_>>, at: Offsets, start: Start) -> Result<Output<Vec<u8>>> {
+        placed::run(&*self.device(), op, at, start)
+    }
+
+    /// The array that an operation makes, which starts `offset` items into its allocation.
+    #[track_caller]
+    pub fn values<T: Pod>(self, op: &Op<Memory<'_>>, at: Offsets, offset: usize) -> Result<Vec<T>> {
+        self.run(op, at, Start { offset, holding: None }).map(items)
     }
 
     pub fn quantize<T: Sample>(
@@ -108,76 +133,31 @@ impl Backend {
 
     pub fn amax<T: Sample>(self, values: &[T], [rows, cols]: [usize; 2], at: Offsets) -> f32 {
         let input = with_gaps(values, cols, at);
-        let matrix = Matrix::strided(&input.all[at.values..], rows, cols, cols + at.gap).unwrap();
-        match self {
-            Self::Reference => reference::amax(matrix),
-            Self::Cpu(cpu) => cpu.amax(matrix),
-            Self::Gpu(gpu) => {
-                on_device(gpu, &input, Placed::output(at.scales, 1), |input, out, stream| {
-                    gpu.amax_into(
-                        DeviceMatrix::strided(input, rows, cols, cols + at.gap)?,
-                        out,
-                        stream,
-                    )
-                })[0]
-            }
-        }
+        let input = Tensor::strided(&input[..], T::TYPE, rows, cols, cols + at.gap).unwrap();
+        self.values(&Op::Amax { input }, at, at.scales).unwrap()[0]
     }
 
     pub fn dequantize<T: Sample>(self, input: &Quantized, at: Offsets) -> Vec<T> {
-        let (mut parts, mut out) =
-            (Buffers::input(input, at), Placed::output(at.values, input.layout().elements()));
-        match self {
-            Self::Reference => return reference::dequantize(input).unwrap(),
-            Self::Cpu(cpu) => cpu.dequantize_into(&parts.slices(), out.slice()).unwrap(),
-            Self::Gpu(gpu) => {
-                let stream = gpu.stream().unwrap();
-                let (parts, mut uploaded) = (parts.upload(gpu, &stream), out.upload(gpu, &stream));
-                gpu.dequantize_into(&parts.views(), &mut uploaded.view_mut(), &stream).unwrap();
-                out = uploaded.download(gpu, &stream);
-            }
-        }
-        out.result()
+        self.values(&Op::Dequantize { input: input.lend(), dtype: T::TYPE }, at, at.values).unwrap()
     }
 
     pub fn encode<T: Sample>(self, codec: &Codec, values: &[T], at: Offsets) -> Vec<u8> {
-        let mut input = Placed::input(at.values, values);
-        let mut out = Placed::output(at.codes, packed_len(codec.format(), values.len()).unwrap());
-        match self {
-            Self::Reference => reference::encode(codec, values).unwrap(),
-            Self::Cpu(cpu) => {
-                cpu.encode_into(codec, input.slice(), out.slice()).map(|()| out.result()).unwrap()
-            }
-            Self::Gpu(gpu) => on_device(gpu, &input, out, |input, out, stream| {
-                gpu.encode_into(codec, input, out, stream)
-            }),
-        }
+        self.values(
+            &Op::Encode { codec: *codec, values: values.into(), dtype: T::TYPE },
+            at,
+            at.codes,
+        )
+        .unwrap()
     }
 
     pub fn decode<T: Sample>(self, codec: &Codec, codes: &[u8], len: usize, at: Offsets) -> Vec<T> {
-        let (mut input, mut out) = (Placed::input(at.codes, codes), Placed::output(at.values, len));
-        match self {
-            Self::Reference => reference::decode(codec, codes, len).unwrap(),
-            Self::Cpu(cpu) => {
-                cpu.decode_into(codec, input.slice(), out.slice()).map(|()| out.result()).unwrap()
-            }
-            Self::Gpu(gpu) => on_device(gpu, &input, out, |input, out, stream| {
-                gpu.decode_into(codec, input, out, stream)
-            }),
-        }
+        self.values(
+            &Op::Decode { codec: *codec, codes: codes.into(), len, dtype: T::TYPE },
+            at,
+            at.values,
+        )
+        .unwrap()
     }
-}
-
-fn on_device<I: Pod, O: Pod>(
-    gpu: &Gpu,
-    input: &Placed<I>,
-    out: Placed<O>,
-    call: impl FnOnce(&DeviceView<'_, I>, &mut DeviceViewMut<'_, O>, &Stream) -> mxcast::Result<()>,
-) -> Vec<O> {
-    let stream = gpu.stream().unwrap();
-    let (input, mut out) = (input.upload(gpu, &stream), out.upload(gpu, &stream));
-    call(&input.view(), &mut out.view_mut(), &stream).unwrap();
-    out.download(gpu, &stream).result()
 }
 
 /// Checks that every back end quantizes as the reference does, and returns that.

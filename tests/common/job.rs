@@ -1,11 +1,10 @@
 //! A matrix and all that says how to quantize it, on any back end.
 
-use mxcast::cuda::{DeviceMatrix, Gpu, Stream};
-use mxcast::{Layout, Matrix, Orientation, Quantized, Recipe, Result, reference};
+use mxcast::call::{Memory, Op, Output, Tensor};
+use mxcast::{Layout, Orientation, Quantized, Recipe, Result, reference};
 
-use super::backend::{Backend, Offsets, dequantize_everywhere, with_gaps};
-use super::buffers::Buffers;
-use super::placed::{Placed, Uploaded};
+use super::backend::{Backend, Offsets, dequantize_everywhere, items, with_gaps};
+use super::placed::Start;
 use super::{Sample, assert_same, assert_same_quantized};
 
 #[derive(Clone, Debug, Default)]
@@ -25,9 +24,9 @@ pub struct Job<T> {
     pub parts: Parts,
     /// Whether it is by rows and by columns at once.
     pub has_both: bool,
-    /// On a GPU, what is in device memory: a seed, and more offset.
+    /// What is in memory, and not in the recipe: a seed, and more offset.
     pub seed: [Option<u64>; 2],
-    /// On a GPU, it starts as far into its allocation as the scales do.
+    /// It starts as far into its allocation as the scales do.
     pub importance: Option<Vec<f32>>,
 }
 
@@ -64,126 +63,55 @@ impl<T: Sample> Job<T> {
         self.recipes().iter().map(layout).collect()
     }
 
-    pub fn on_host<R>(&self, call: impl FnOnce(Matrix<'_, T>) -> Result<R>) -> Result<R> {
-        let ([rows, cols], at) = (self.shape, self.at);
-        let input = with_gaps(&self.values, cols, at);
-        let matrix = Matrix::strided(&input.all[at.values..], rows, cols, cols + at.gap)?;
-        let matrix = match &self.parts {
-            Parts::One => matrix,
-            Parts::Stack(count) => matrix.stacked(*count)?,
-            Parts::Groups(ends) => matrix.group_ends(ends)?,
-        };
-        call(self.importance.iter().try_fold(matrix, |matrix, each| matrix.importance(each))?)
-    }
-
-    pub fn on_device<R>(
+    /// Calls `work` with its matrix, whose values are in the output if that is in place.
+    pub fn with_tensor<R>(
         &self,
-        gpu: &Gpu,
-        call: impl FnOnce(DeviceMatrix<'_, T>, &Stream) -> Result<R>,
+        is_in_place: bool,
+        work: impl FnOnce(Tensor<Memory<'_>>) -> Result<R>,
     ) -> Result<R> {
-        let (stream, [rows, cols]) = (gpu.stream()?, self.shape);
-        let input = with_gaps(&self.values, cols, self.at).upload(gpu, &stream);
-        let ends = gpu
-            .upload(if let Parts::Groups(ends) = &self.parts { &ends[..] } else { &[] }, &stream)?;
-        let [seed, offset] =
-            self.seed.map(|word| word.map(|word| gpu.upload(&[word], &stream).unwrap()));
-        let values = input.view();
-        let matrix = DeviceMatrix::strided(&values, rows, cols, cols + self.at.gap)?;
-        let matrix = offset.iter().try_fold(
-            seed.iter().try_fold(matrix, DeviceMatrix::seed)?,
-            DeviceMatrix::seed_offset,
-        )?;
-        let matrix = match self.parts {
-            Parts::One => matrix,
-            Parts::Stack(count) => matrix.stacked(count)?,
-            Parts::Groups(_) => matrix.group_ends(&ends),
+        let ([rows, cols], values) = (self.shape, with_gaps(&self.values, self.shape[1], self.at));
+        let input = match is_in_place {
+            true => Tensor::in_output(T::TYPE, rows, cols),
+            false => Tensor::strided(&values[..], T::TYPE, rows, cols, cols + self.at.gap),
+        }?;
+        let input = match &self.parts {
+            Parts::One => input,
+            Parts::Stack(count) => input.stacked(*count)?,
+            Parts::Groups(ends) => input.group_ends(&ends[..])?,
         };
-        let importance = (self.importance.as_ref())
-            .map(|each| Placed::input(self.at.scales, each).upload(gpu, &stream));
-        let importance = importance.as_ref().map(Uploaded::view);
-        call(importance.iter().try_fold(matrix, DeviceMatrix::importance)?, &stream)
+        let [seed, offset] = self.seed.each_ref().map(Option::as_slice);
+        let input = if seed.is_empty() { input } else { input.seed(seed)? };
+        let input = if offset.is_empty() { input } else { input.seed_offset(offset)? };
+        work(self.importance.iter().try_fold(input, |input, each| input.importance(&each[..]))?)
     }
 
     /// Each output.
     pub fn quantize(&self, backend: Backend) -> Result<Vec<Quantized>> {
-        let (recipe, layouts) = (&self.recipe, self.layouts()?);
-        let mut outs: Vec<_> =
-            layouts.into_iter().map(|layout| Buffers::output(layout, self.at)).collect();
-        match backend {
-            Backend::Reference => {
-                let each = |recipe| self.on_host(|matrix| reference::quantize(recipe, matrix));
-                return self.recipes().iter().map(each).collect();
-            }
-            Backend::Cpu(cpu) => self.on_host(|matrix| match &mut outs[..] {
-                [first, second] => cpu.quantize_both_into(
-                    recipe,
-                    matrix,
-                    &mut first.slices(),
-                    &mut second.slices(),
-                ),
-                outs => cpu.quantize_into(recipe, matrix, &mut outs[0].slices()),
-            })?,
-            Backend::Gpu(gpu) => {
-                outs = self.on_device(gpu, |matrix, stream| {
-                    let mut outs: Vec<_> = outs.iter().map(|out| out.upload(gpu, stream)).collect();
-                    match &mut outs[..] {
-                        [first, second] => gpu.quantize_both_into(
-                            recipe,
-                            matrix,
-                            &mut first.views_mut(),
-                            &mut second.views_mut(),
-                            stream,
-                        ),
-                        outs => gpu.quantize_into(recipe, matrix, &mut outs[0].views_mut(), stream),
-                    }?;
-                    Ok(outs.into_iter().map(|out| out.download(gpu, stream)).collect())
-                })?;
-            }
-        }
-        Ok(outs.into_iter().map(Buffers::result).collect())
+        let recipe = self.recipe;
+        let out = self.with_tensor(false, |input| {
+            let op = if self.has_both {
+                Op::QuantizeBoth { recipe, input }
+            } else {
+                Op::Quantize { recipe, input }
+            };
+            backend.run(&op, self.at, Start::default())
+        });
+        Ok(match out? {
+            Output::Quantized(one) => vec![one],
+            Output::Both(both) => both.into(),
+            _ => unreachable!(),
+        })
     }
 
-    /// In place, it must be one matrix with no gaps.
+    /// In place, it must have no gaps.
     pub fn fake_quantize(&self, backend: Backend, is_in_place: bool) -> Result<Vec<T>> {
-        let (recipe, layout, [rows, cols]) = (&self.recipe, self.layouts()?[0], self.shape);
-        let mut out = Placed::output(
-            if is_in_place { self.at.values } else { self.at.codes },
-            self.values.len(),
-        );
-        if is_in_place {
-            out.slice().copy_from_slice(&self.values);
-        }
-        match backend {
-            Backend::Reference => {
-                return self.on_host(|matrix| reference::fake_quantize(recipe, matrix));
-            }
-            Backend::Cpu(cpu) if is_in_place => {
-                cpu.fake_quantize_in_place(recipe, out.slice(), rows, cols)?
-            }
-            Backend::Cpu(cpu) => {
-                self.on_host(|matrix| cpu.fake_quantize_into(recipe, matrix, out.slice()))?
-            }
-            Backend::Gpu(gpu) => {
-                out = self.on_device(gpu, |matrix, stream| {
-                    let scratch = Placed::output(
-                        self.at.scales,
-                        Gpu::fake_quantize_scratch_len(recipe, layout),
-                    );
-                    let (mut out, mut scratch) =
-                        (out.upload(gpu, stream), scratch.upload(gpu, stream));
-                    let (values, bytes) = (&mut out.view_mut(), &mut scratch.view_mut());
-                    match is_in_place {
-                        true => {
-                            gpu.fake_quantize_in_place(recipe, values, self.shape, bytes, stream)
-                        }
-                        false => gpu.fake_quantize_into(recipe, matrix, values, bytes, stream),
-                    }?;
-                    scratch.download(gpu, stream).result();
-                    Ok(out.download(gpu, stream))
-                })?;
-            }
-        }
-        Ok(out.result())
+        let holding =
+            is_in_place.then(|| Output::Plain(bytemuck::cast_slice(&self.values).to_vec()));
+        let start =
+            Start { offset: if is_in_place { self.at.values } else { self.at.codes }, holding };
+        self.with_tensor(is_in_place, |input| {
+            backend.run(&Op::Fake { recipe: self.recipe, input }, self.at, start).map(items)
+        })
     }
 
     pub fn context(&self) -> impl std::fmt::Debug {
@@ -220,12 +148,7 @@ impl<T: Sample> Job<T> {
             reference::dequantize(&self.quantize(Backend::Reference).unwrap()[0]).unwrap();
         for backend in backends {
             for is_in_place in [false, true] {
-                if !is_in_place
-                    || self.at.gap == 0
-                        && matches!(self.parts, Parts::One)
-                        && self.seed == [None; 2]
-                        && self.importance.is_none()
-                {
+                if !is_in_place || self.at.gap == 0 {
                     let context = (backend, is_in_place, self.context());
                     let got = self
                         .fake_quantize(backend, is_in_place)

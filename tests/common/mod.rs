@@ -3,7 +3,6 @@
 #![allow(missing_docs, reason = "it is public only because each test binary uses its own share")]
 
 pub mod backend;
-pub mod buffers;
 pub mod check;
 pub mod golden;
 pub mod job;

@@ -1,11 +1,10 @@
 //! A matrix product, on any back end.
 
-use mxcast::cuda::{DeviceLinear, DeviceMatrix, Gpu};
-use mxcast::{IndexType, Layout, Linear, Matrix, Quantized, Result, Scheme, reference};
+use mxcast::call::{Layer, Op, Tensor};
+use mxcast::{IndexType, Layout, Quantized, Result, Scheme};
 use rand::{Rng as _, RngExt};
 
 use super::backend::{Backend, Offsets, assemble, with_gaps};
-use super::placed::{Placed, Uploaded};
 use super::{Rng, Sample, assert_same};
 
 pub const SCHEMES: [Scheme; 6] = [
@@ -47,53 +46,18 @@ impl<X: Sample, Y: Sample, I: IndexType> Product<X, Y, I> {
     }
 
     pub fn on(&self, backend: Backend) -> Result<Vec<Y>> {
-        let (layout, at, none) = (self.weights.layout(), self.at, Vec::new());
-        let (cols, count) = (layout.cols(), self.experts.as_ref().map_or(1, |(count, _)| *count));
-        let mut parts = [
-            Placed::input(at.codes, self.weights.codes()),
-            Placed::input(at.scales, self.weights.scales()),
-            Placed::input(0, self.weights.global_scale_buffer().unwrap_or(&none)),
-        ];
-        let mut x = with_gaps(&self.x, cols, at);
-        let mut out = Placed::output(at.values, self.rows * (layout.rows() / count.max(1)));
-
-        // Both kinds of `Linear` have the same methods.
-        macro_rules! with_options {
-            ($linear:expr, $bias:expr, $indices:expr) => {{
-                let linear = $bias.iter().fold($linear, |linear, bias| linear.bias(bias));
-                $indices.iter().fold(linear, |linear, indices| linear.experts(count, *indices))
-            }};
-        }
-        let indices = self.experts.as_ref().map(|(_, indices)| indices);
-        if let Backend::Gpu(gpu) = backend {
-            let stream = gpu.stream()?;
-            let bias = self.bias.as_ref().map(|bias| gpu.upload(bias, &stream)).transpose()?;
-            let indices = indices.map(|indices| gpu.upload(indices, &stream)).transpose()?;
-            let (parts, x) = (parts.map(|part| part.upload(gpu, &stream)), x.upload(gpu, &stream));
-            let (weights, x, indices) = (
-                assemble(layout, parts.each_ref().map(Uploaded::view)),
-                x.view(),
-                indices.as_ref(),
-            );
-            let scratch = Placed::output(at.codes, Gpu::matmul_scratch_len(self.rows, cols)?);
-            let (mut scratch, mut y) = (scratch.upload(gpu, &stream), out.upload(gpu, &stream));
-            gpu.matmul_into(
-                DeviceMatrix::strided(&x, self.rows, cols, cols + at.gap)?,
-                with_options!(DeviceLinear::new(&weights), bias, indices),
-                &mut y.view_mut(),
-                &mut scratch.view_mut(),
-                &stream,
-            )?;
-            scratch.download(gpu, &stream).result();
-            return Ok(y.download(gpu, &stream).result());
-        }
-        let weights = assemble(layout, parts.each_mut().map(Placed::slice));
-        let linear = with_options!(Linear::new(&weights), self.bias, indices);
-        let x = Matrix::strided(x.slice(), self.rows, cols, cols + at.gap)?;
-        match backend {
-            Backend::Cpu(cpu) => cpu.matmul_into(x, linear, out.slice()).map(|()| out.result()),
-            _ => reference::matmul(x, linear),
-        }
+        let (cols, at) = (self.weights.layout().cols(), self.at);
+        let x = with_gaps(&self.x, cols, at);
+        let x = Tensor::strided(&x[..], X::TYPE, self.rows, cols, cols + at.gap)?;
+        let layer = self
+            .bias
+            .iter()
+            .fold(Layer::new(self.weights.lend(), Y::TYPE), |layer, bias| layer.bias(&bias[..]));
+        let layer = self
+            .experts
+            .iter()
+            .fold(layer, |layer, (count, indices)| layer.experts(*count, indices[..].into()));
+        backend.values(&Op::Matmul { x, layer }, at, at.values)
     }
 
     /// Checks that these back ends give what the reference does, and returns that.

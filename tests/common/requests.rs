@@ -10,7 +10,6 @@ use mxcast::{
 };
 
 use super::backend::{Backend, Offsets};
-use super::buffers::bytes_of;
 use super::job::{Job, Parts};
 use super::kernels::{CAST_LEN, LONG_ROWS, codecs};
 use super::product::{Product, SCHEMES, any_weights};
@@ -123,8 +122,12 @@ impl Conversion {
 }
 
 fn convert<T: Sample>(job: &Job<T>, backend: Backend) -> Outputs {
-    let of_quantized =
-        |all: Vec<Quantized>| all.iter().flat_map(bytes_of).collect::<Vec<_>>().concat();
+    let of_quantized = |all: Vec<Quantized>| {
+        let buffers = all.into_iter().map(Quantized::into_buffers);
+        let each = buffers
+            .flat_map(|of| [Some(of.codes), Some(of.scales), of.global_scale, of.group_ends]);
+        each.flatten().flatten().collect::<Vec<_>>()
+    };
     let mut outputs = vec![job.quantize(backend).map(of_quantized)];
     let Ok([q]) =
         job.quantize(Backend::Cpu(Cpu::new())).map(<[_; 1]>::try_from).unwrap_or(Err(vec![]))

@@ -143,7 +143,7 @@ fn bad_requests() {
     let fp6 = Codec::new(Format::E2m3);
     assert_eq!(
         message(cpu::encode_into(&fp6, &[0.0_f32; 5], &mut [0; 5])),
-        "wrong length for the codes: expected 4, got 5"
+        "wrong length for the output: expected 4, got 5"
     );
     assert_eq!(
         message(cpu::decode::<f32>(&fp6, &[0; 3], 5)),

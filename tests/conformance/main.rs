@@ -1,6 +1,7 @@
 //! The reference, every SIMD level and every PTX tier must give the same, right bytes.
 
 mod blocks;
+mod calls;
 mod cases;
 mod casts;
 mod codec;
@@ -9,6 +10,7 @@ pub mod common;
 mod cpu_paths;
 mod device;
 mod exhaustive;
+mod joining;
 mod kernels;
 mod layouts;
 mod matmul;

@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use mxcast::cpu::{self, Cpu};
 use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceLinear, DeviceMatrix, Gpu};
 use mxcast::{
-    Hadamard, Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme, bf16, f16, reference,
+    Buffers, Hadamard, Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme, bf16, f16,
+    reference,
 };
 use rand::RngExt;
 
@@ -195,7 +196,7 @@ fn nan_and_inf_reach_the_outputs_that_they_touch_and_no_others() {
     let (rng, outputs, cols) = (&mut rng(7), 4, 300);
     for (scheme, rows) in SCHEMES.into_iter().flat_map(|scheme| [(scheme, 3), (scheme, 5)]) {
         let mut product = any_product::<f32, f32>(rng, scheme, [rows, outputs, cols]);
-        let (layout, (codes, mut scales, global)) =
+        let (layout, Buffers { codes, mut scales, global_scale: global, .. }) =
             (product.weights.layout(), product.weights.into_buffers());
         // The row before a NaN scale must not see it, and it counts even where x is zero.
         scales[2 * layout.scale_shape().1] = 0xff;
@@ -251,7 +252,7 @@ fn extreme_scales_neither_overflow_nor_vanish_on_the_way() {
 fn every_scale_byte_and_any_global_scale_agree() {
     let rng = &mut rng(9);
     for scheme in [Scheme::Mxfp4, Scheme::Nvfp4] {
-        let (layout, (codes, ..)) = (
+        let (layout, Buffers { codes, .. }) = (
             Layout::new(scheme, 256, 32).unwrap(),
             any_weights(rng, scheme, 256, 32).into_buffers(),
         );
@@ -263,7 +264,7 @@ fn every_scale_byte_and_any_global_scale_agree() {
     let globals = [0.0, -2.0, 1e-45, 1e-30, 3e38, f32::INFINITY, f32::NAN];
     for scheme in SCHEMES.into_iter().filter(|scheme| scheme.has_global_scale()) {
         let product = any_product::<f32, f32>(rng, scheme, [7, 14, 32]);
-        let (codes, scales, _) = product.weights.clone().into_buffers();
+        let Buffers { codes, scales, .. } = product.weights.clone().into_buffers();
         let layout = Layout::new(scheme, 2, 32).unwrap().stacked(7).unwrap();
         let weights = assemble(layout, [codes, scales, globals.map(f32::to_le_bytes).concat()]);
         Product { experts: Some((7, (0..7).collect())), weights, ..product }.everywhere();
@@ -357,11 +358,11 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
         ),
         (
             Product { experts: Some((4, vec![0; 2])), ..good.clone() },
-            "6 rows of weights are not a stack of 4".into(),
+            "6 rows do not divide into a stack of 4 matrices of equal height".into(),
         ),
         (
             Product { experts: Some((0, vec![0; 2])), ..good.clone() },
-            "6 rows of weights are not a stack of 0".into(),
+            "6 rows do not divide into a stack of 0 matrices of equal height".into(),
         ),
         (
             Product { experts: Some((2, vec![0; 3])), ..good.clone() },

@@ -154,7 +154,7 @@ fn a_seed_and_its_offset_in_device_memory_are_as_if_given_by_value() {
                 by_value.quantize(Backend::Reference).unwrap(),
                 by_value.fake_quantize(Backend::Reference, false),
             );
-            for backend in GPUS.iter().map(Backend::Gpu) {
+            for backend in Backend::all() {
                 for (got, expected) in in_memory.quantize(backend).unwrap().iter().zip(&expected.0)
                 {
                     assert_same_quantized(got, expected, &(backend, recipe, seed));

@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use mxcast::cpu::{self, Cpu};
 use mxcast::{
-    Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, Seed, bf16,
-    reference,
+    Buffers, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, Seed,
+    bf16, reference,
 };
 use rand::RngExt;
 
@@ -102,7 +102,8 @@ fn ends_out_of_order_or_range_are_an_error_on_the_cpu_and_are_held_on_a_gpu() {
             assert!(message(cpu::dequantize::<f32>(&q)).starts_with(fault));
             let decoded = backend.dequantize::<f32>(&q, Offsets::NONE);
             assert_same(&decoded, &reference::dequantize(&expected).unwrap(), &given);
-            assert_eq!(q.into_buffers(), expected.clone().into_buffers());
+            let but_ends = |q: Quantized| Buffers { group_ends: None, ..q.into_buffers() };
+            assert_eq!(but_ends(q), but_ends(expected.clone()));
         }
     }
 }

@@ -1,15 +1,14 @@
 //! Transformer Engine's recipe, square blocks, rotations, and what FP8 matrix multiplies read.
 
+use mxcast::call::Op;
 use mxcast::{
-    Hadamard, Layout, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, bf16,
-    cpu, f16, reference,
+    Hadamard, Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, bf16, cpu,
+    f16, reference,
 };
 
 use crate::blocks::Golden;
 use crate::common::backend::{Backend, Offsets, dequantize_everywhere, quantize_everywhere};
-use crate::common::buffers::Buffers;
 use crate::common::job::{Job, Parts};
-use crate::common::placed::Placed;
 use crate::common::{Sample, assert_same, finite_sample, message, rng, sample};
 
 pub fn golden() -> Golden {
@@ -213,21 +212,9 @@ fn fp8_scales_lie_where_each_reader_looks_and_ones_pad_them() {
 }
 
 pub fn reordered(backend: Backend, q: &Quantized, order: ScaleLayout, at: Offsets) -> Vec<u8> {
-    let layout: Layout = q.layout().with_scale_layout(order).unwrap();
-    let (mut parts, mut out) =
-        (Buffers::input(q, at), Placed::output(4 * at.codes, layout.scale_bytes()));
-    match backend {
-        Backend::Reference => return reference::reorder_scales(q, order).unwrap(),
-        Backend::Cpu(_) => cpu::reorder_scales_into(&parts.slices(), order, out.slice()).unwrap(),
-        Backend::Gpu(gpu) => {
-            let stream = gpu.stream().unwrap();
-            let (parts, mut uploaded) = (parts.upload(gpu, &stream), out.upload(gpu, &stream));
-            gpu.reorder_scales_into(&parts.views(), order, &mut uploaded.view_mut(), &stream)
-                .unwrap();
-            out = uploaded.download(gpu, &stream);
-        }
-    }
-    out.result()
+    backend
+        .values(&Op::ReorderScales { input: q.lend(), scale_layout: order }, at, 4 * at.codes)
+        .unwrap()
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! What a matrix carries is honoured or refused, and a scale that nobody chose takes no new rows.
 
-use mxcast::cuda::{DeviceLinear, DeviceMatrix};
-use mxcast::{Error, Linear, Matrix, Recipe, Scheme, cpu, reference};
+use mxcast::call::{Layer, Memory, Op};
+use mxcast::cuda::DeviceMatrix;
+use mxcast::{Error, FloatType, Matrix, Recipe, Scheme, cpu, reference};
 
+use crate::common::backend::{Backend, Offsets};
 use crate::common::job::{Job, Parts};
 use crate::common::machine::GPUS;
 
@@ -17,23 +19,22 @@ fn amax_leaves_out_the_rows_after_the_last_group() {
 
 #[test]
 fn a_call_refuses_what_it_has_no_use_for() {
-    let (gpu, plain) = (&GPUS[0], Job::new(Recipe::new(Scheme::Mxfp4), vec![1_f32; 64], [2, 32]));
-    let q = plain.on_host(|x| cpu::quantize(&plain.recipe, x)).unwrap();
-    let is_refused = |result: mxcast::Result<()>| matches!(result, Err(Error::Unused { .. }));
+    let plain = Job::new(Recipe::new(Scheme::Mxfp4), vec![1_f32; 64], [2, 32]);
+    let q = plain.quantize(Backend::Reference).unwrap().remove(0);
     let grouped = Job { parts: Parts::Groups(vec![1]), ..plain.clone() };
     let weighted = Job { importance: Some(vec![1.0; 32]), ..plain.clone() };
-    for job in [&grouped, &weighted] {
-        assert!(is_refused(job.on_host(|x| cpu::matmul(x, Linear::<f32>::new(&q)).map(drop))));
-        assert!(is_refused(
-            job.on_host(|x| reference::matmul(x, Linear::<f32>::new(&q)).map(drop))
-        ));
-    }
     for job in [grouped, weighted, Job { seed: [Some(1), None], ..plain }] {
-        assert!(is_refused(job.on_device(gpu, |x, stream| gpu.amax(x, stream).map(drop))));
-        assert!(is_refused(job.on_device(gpu, |x, stream| {
-            let q = gpu.upload_quantized(&q, stream)?;
-            gpu.matmul(x, DeviceLinear::<f32>::new(&q), stream).map(drop)
-        })));
+        for backend in Backend::all() {
+            let is_refused = |op: Op<Memory>| {
+                matches!(backend.values::<f32>(&op, Offsets::NONE, 0), Err(Error::Unused { .. }))
+            };
+            let refusals = job.with_tensor(false, |x| {
+                let product = Op::Matmul { x, layer: Layer::new(q.lend(), FloatType::F32) };
+                Ok([product, Op::Amax { input: x }].map(is_refused))
+            });
+            let amax_refuses = matches!(backend, Backend::Gpu(_)) || job.seed[0].is_some();
+            assert_eq!(refusals, Ok([true, amax_refuses]), "{backend:?}");
+        }
     }
 }
 

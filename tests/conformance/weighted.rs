@@ -334,23 +334,7 @@ fn picked_rows() {
     let before = on_reference(&Job::new(recipe.global_scale_for(8.0), values.clone(), [5, 48]));
     let job = weighted(recipe, values[..3 * 48].to_vec(), importance(&mut rng, 48));
     let write = |job: &Job<f32>, backend| {
-        let mut q = before.clone();
-        match backend {
-            Backend::Reference => {
-                job.on_host(|new| reference::quantize_rows_into(&recipe, new, &indices, &mut q))
-            }
-            Backend::Cpu(cpu) => {
-                job.on_host(|new| cpu.quantize_rows_into(&recipe, new, &indices, &mut q))
-            }
-            Backend::Gpu(gpu) => job.on_device(gpu, |new, stream| {
-                let (indices, mut out) =
-                    (gpu.upload(&indices, stream)?, gpu.upload_quantized(&q, stream)?);
-                gpu.quantize_rows_into(&recipe, new, &indices, &mut out, stream)?;
-                gpu.download_quantized(&out, stream).map(|out| q = out)
-            }),
-        }
-        .unwrap();
-        q
+        crate::common::picked::written(backend, job, &indices, &before).unwrap()
     };
     let expected = write(&job, Backend::Reference);
     assert_ne!(expected, write(&Job { importance: None, ..job.clone() }, Backend::Reference));

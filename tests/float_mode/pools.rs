@@ -36,7 +36,7 @@ impl Case {
         let (recipe, rows) = (Recipe::new(scheme), finite_sample::<f32>(&mut rng(4), 128 * COLS));
         let part = reference::quantize(&recipe, Matrix::new(&rows, 128, COLS).unwrap()).unwrap();
         let decoded = reference::dequantize::<f32>(&part).unwrap().repeat(COPIES);
-        let (codes, scales, global) = part.into_buffers();
+        let mxcast::Buffers { codes, scales, global_scale: global, .. } = part.into_buffers();
         let parts = [codes.repeat(COPIES), scales.repeat(COPIES), global.unwrap_or_default()];
         let layout = recipe.layout(128 * COPIES, COLS).unwrap();
         let quantized = crate::common::backend::assemble(layout, parts);

@@ -5,9 +5,10 @@ use mxcast::math::Function;
 use mxcast::number::{E2m1, E2m3, E3m2, E4m3fn, E4m3fnuz, E5m2, E5m2fnuz, Float, Number, Signed};
 use rand::RngExt;
 
+use crate::common::backend::Backend;
 use crate::common::golden::{hex, packed, rows};
 use crate::common::{assert_same, rng};
-use crate::devices::{Device, Offsets};
+use crate::devices::Offsets;
 
 const RESULTS: &str = include_str!("../golden/functions/narrow.tsv");
 const HYPOT_DIGESTS: &str = include_str!("../golden/functions/hypot_digests.tsv");
@@ -53,7 +54,7 @@ fn every_method_of_every_number_is_correctly_rounded() {
     methods::<E2m1>();
 }
 
-fn check_slice(device: Device, request: (Function, Format), codes: &[u32], offsets: Offsets) {
+fn check_slice(device: Backend, request: (Function, Format), codes: &[u32], offsets: Offsets) {
     let (table, format) = (golden(request.0, request.1), request.1);
     let expected = packed(format, codes.iter().map(|&code| table[code as usize].into()));
     let mut input = packed(format, codes.iter().copied());
@@ -74,7 +75,7 @@ fn every_code_in_a_slice_is_correctly_rounded() {
         // An odd period puts each code at other places in a word.
         let period = (0..1 << request.1.bits()).chain([0]);
         let codes: Vec<_> = period.cycle().take(4 * 257).collect();
-        for device in Device::both() {
+        for device in Backend::both() {
             check_slice(device, request, &codes, [0, 0]);
         }
     }
@@ -90,7 +91,7 @@ fn codes_may_have_any_length_and_start_anywhere() {
     for format in [Format::E2m1, Format::E3m2, Format::E5m2] {
         for len in (0..70).chain([4096, 4097, 8192, 8195]) {
             for offsets in [[0, 0], [1, 0], [0, 2], [4, 12]] {
-                for device in Device::both() {
+                for device in Backend::both() {
                     check_slice(
                         device,
                         (Function::Cos, format),
@@ -107,7 +108,7 @@ fn codes_may_have_any_length_and_start_anywhere() {
 fn threads_cut_codes_between_whole_ones() {
     for format in [Format::E2m1, Format::E2m3, Format::E4m3fn] {
         let codes = random_codes(format, 900_001);
-        for device in Device::cpus() {
+        for device in Backend::cpus() {
             check_slice(device, (Function::Sin, format), &codes, [0, 0]);
         }
     }

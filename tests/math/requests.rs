@@ -56,13 +56,13 @@ fn wrong_lengths_are_refused() {
             assert_eq!([on_cpu, on_gpu].map(message), [expected; 2]);
         };
     }
-    refused!("results", f32: apply_into(function, [3], [2]));
-    refused!("sines", f32: sincos_into([3], [2, 3]));
-    refused!("cosines", f32: sincos_into([3], [3, 2]));
+    refused!("output", f32: apply_into(function, [3], [2]));
+    refused!("output", f32: sincos_into([3], [2, 3]));
+    refused!("second output", f32: sincos_into([3], [3, 2]));
     refused!("second operands", f16: hypot_f16_into([3, 2], [3]));
-    refused!("results", f16: hypot_f16_into([3, 3], [2]));
+    refused!("output", f16: hypot_f16_into([3, 3], [2]));
     refused!("codes", u8: apply_codes_into(function, format, [2] 4, [2]));
-    refused!("results", u8: apply_codes_into(function, format, [3] 4, [2]));
+    refused!("output", u8: apply_codes_into(function, format, [3] 4, [2]));
     assert!(message(cpu::apply_codes(function, format, &[], usize::MAX)).contains("overflows"));
 }
 
@@ -92,15 +92,18 @@ fn an_output_that_overlaps_another_buffer_is_refused() {
         };
     }
     for (result, buffers) in [
-        (gpu.apply_into(Function::Abs, &at!(0), &mut at!(12), stream), "values and the results"),
-        (gpu.sincos_into(&at!(0), &mut at!(16), &mut at!(28), stream), "sines and the cosines"),
+        (gpu.apply_into(Function::Abs, &at!(0), &mut at!(12), stream), "values and the output"),
+        (
+            gpu.sincos_into(&at!(0), &mut at!(16), &mut at!(28), stream),
+            "output and the second output",
+        ),
         (
             gpu.hypot_f16_into(&at!(0), &at!(8), &mut at!(14), stream),
-            "second operands and the results",
+            "second operands and the output",
         ),
         (
             gpu.apply_codes_into(Function::Abs, Format::E5m2, &at!(3), 4, &mut at!(0), stream),
-            "codes and the results",
+            "codes and the output",
         ),
     ] {
         assert_eq!(message(result), format!("the buffers for the {buffers} overlap"));

@@ -4,10 +4,10 @@ use mxcast::f16;
 use mxcast::math::{self, Function};
 use rand::RngExt;
 
+use crate::common::backend::Backend;
 use crate::common::golden::{hex, rows};
 use crate::common::machine::GPUS;
 use crate::common::{assert_same, rng};
-use crate::devices::Device;
 
 const GOLDEN: &str = include_str!("../golden/functions/f32.tsv");
 
@@ -17,7 +17,7 @@ fn results_are_a_neighbour_of_mpmaths_and_special_values_are_exact() {
         let cases: Vec<_> = rows(GOLDEN).filter(|row| row[0] == function.name()).collect();
         assert_eq!(cases.len(), 56, "{function}");
         let inputs: Vec<_> = cases.iter().map(|row| f32::from_bits(hex(row[1]))).collect();
-        for device in Device::both() {
+        for device in Backend::both() {
             for (row, got) in cases.iter().zip(device.apply(function, &inputs, [0, 0])) {
                 let allowed = if function.opencl_tolerance() == 0 { &row[2..3] } else { &row[2..] };
                 let got = format!("{:08x}", got.to_bits());
@@ -52,7 +52,7 @@ fn slices_have_the_scalar_functions_bits_and_one_nan() {
         let expected = one_by_one(function, &inputs);
         let other_nan = expected.iter().find(|y| y.is_nan() && y.to_bits() != 0x7fff_ffff);
         assert_eq!(other_nan.map(|y| y.to_bits()), None, "{function}");
-        for device in Device::both() {
+        for device in Backend::both() {
             assert_same(&device.apply(function, &inputs, [0, 0]), &expected, &(device, function));
         }
     }
@@ -61,7 +61,7 @@ fn slices_have_the_scalar_functions_bits_and_one_nan() {
 #[test]
 fn sincos_has_the_bits_of_sin_and_cos() {
     let inputs = inputs();
-    for device in Device::both() {
+    for device in Backend::both() {
         let [sines, cosines] = device.sincos(&inputs, [0, 0]);
         assert_same(&sines, &one_by_one(Function::Sin, &inputs), &device);
         assert_same(&cosines, &one_by_one(Function::Cos, &inputs), &device);
@@ -109,12 +109,12 @@ fn hypot_is_correctly_rounded() {
     let [x, y] =
         [0, 1].map(|side| pairs.iter().map(|pair| f16::from_bits(pair[side])).collect::<Vec<_>>());
     let expected: Vec<_> = x.iter().zip(&y).map(|(&x, &y)| nearest_hypotenuse(x, y)).collect();
-    for device in Device::both() {
+    for device in Backend::both() {
         assert_same(&device.hypot(&x, &y, [0, 0]), &expected, &device);
     }
 }
 
-fn check_length(device: Device, len: usize, offsets: [usize; 2]) {
+fn check_length(device: Backend, len: usize, offsets: [usize; 2]) {
     let (mut rng, context) = (rng(len as u64), (device, len, offsets));
     let inputs: Vec<f32> = (0..len).map(|_| rng.random_range(-9.0..9.0)).collect();
     let expected = one_by_one(Function::Erf, &inputs);
@@ -130,7 +130,7 @@ fn check_length(device: Device, len: usize, offsets: [usize; 2]) {
 
 #[test]
 fn values_may_have_any_length_and_start_anywhere_in_every_tier() {
-    for device in GPUS.iter().map(Device::Gpu).chain(Device::cpus()) {
+    for device in GPUS.iter().map(Backend::Gpu).chain(Backend::cpus()) {
         for len in [0, 1, 31, 33, 97, 127, 128, 129, 1023, 1024, 1025, 1060] {
             check_length(device, len, [len % 4, len % 3]);
         }
@@ -139,7 +139,7 @@ fn values_may_have_any_length_and_start_anywhere_in_every_tier() {
 
 #[test]
 fn threads_change_nothing() {
-    for device in Device::cpus() {
+    for device in Backend::cpus() {
         check_length(device, 100_003, [0, 0]);
     }
 }

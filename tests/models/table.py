@@ -29,7 +29,7 @@ from compressed_tensors.utils.match import match_name
 from trials import FAILS, MIXED, UNIFORM, UNTRIED, WRONG, try_cases
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLE = ROOT / "checkpoint/src/model/architectures.tsv"
+TABLE = ROOT / "checkpoint/src/policy/architectures.tsv"
 HEADING = f"""\
 # From `tests/models/architectures.py generate`, with transformers {transformers.__version__}.
 # tests/models/table.py describes the columns: type, experts, failures, plain, ignored.

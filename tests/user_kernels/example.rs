@@ -39,7 +39,8 @@ fn check(build: &Build) {
         inputs.iter().map(|&value| if value > 0.0 { value } else { 0.0 }).collect();
     let recipe = Recipe::new(Scheme::Mxfp6E2m3).scale_rule(ScaleRule::Even);
     let expected = reference::quantize(&recipe, Matrix::new(&rectified, 100, 32).unwrap()).unwrap();
-    assert_eq!((download(&codes), download(&scales), None), expected.into_buffers());
+    let got: [Vec<u8>; 2] = [download(&codes), download(&scales)];
+    assert_eq!(got.each_ref(), [expected.codes(), expected.scales()]);
 
     let cases: Vec<_> =
         golden::stochastic().filter(|case| case.codec.format().name() == "e2m1").collect();

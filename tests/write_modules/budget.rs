@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use mxcast_kernels::Format;
 use mxcast_kernels::internal::product::GROUP;
 use mxcast_kernels::internal::{
-    BLOCK_THREADS, Constants, Cut, Generation, KernelId, Key, MMA_BATCH, Method, OCTET, PASS_LAPS,
-    SLOTS, TILE, UNIT, VECTOR_BYTES, ValueKind, WARP,
+    BLOCK_THREADS, Constants, Cut, FloatType, Generation, KernelId, Key, Method, OCTET, PASS_LAPS,
+    SLOTS, TILE, UNIT, VECTOR_BYTES, WARP,
 };
 
 /// All that a thread does.
@@ -128,7 +128,7 @@ pub fn instructions(key: &Key) -> Option<f64> {
     use KernelId::*;
     let Constants { generation, values, format, method, is_stochastic, is_irregular, .. } =
         key.constants;
-    if (generation, values) != (Generation::Hopper, ValueKind::Bf16) || !is_common(key) {
+    if (generation, values) != (Generation::Hopper, FloatType::Bf16) || !is_common(key) {
         return None;
     }
     let regular = match (key.kernel, method) {
@@ -246,11 +246,11 @@ pub fn registers(key: &Key) -> u32 {
     let Constants { generation, values, is_stochastic, is_irregular, .. } = key.constants;
     match key.kernel {
         kernel if !is_common(key) => 0x1_0000 / kernel.bounds().threads,
-        KernelId::QuantizeTilesStochastic if is_irregular && values == ValueKind::F32 => 144,
+        KernelId::QuantizeTilesStochastic if is_irregular && values == FloatType::F32 => 144,
         KernelId::QuantizeTilesStochastic => 128,
         KernelId::QuantizeTiles if !key.constants.is_one_plain_matrix() => 128,
         KernelId::MatmulMma => 256 / key.resident_thread_blocks().unwrap_or(1),
-        KernelId::QuantizeTiles if generation == Generation::Hopper && values == ValueKind::F32 => {
+        KernelId::QuantizeTiles if generation == Generation::Hopper && values == FloatType::F32 => {
             // Up to 80 leave room for three thread blocks, as their shared memory does.
             if is_irregular { 88 } else { 80 }
         }
@@ -268,13 +268,14 @@ pub fn registers(key: &Key) -> u32 {
 }
 
 pub fn spill_bytes(key: &Key) -> u32 {
-    let Constants { generation, batch, .. } = key.constants;
-    match key.kernel {
-        // On sm_120, NVFP4 needs a few more than the 255 registers that a thread can have.
-        KernelId::MatmulMma if (generation, batch) == (Generation::Blackwell, MMA_BATCH) => 16,
-        KernelId::MatmulGeneral => 8,
-        _ if is_common(key) => 0,
-        _ => 256,
+    // Blackwell's `ptxas` gives up a few words to keep one more thread block resident.
+    let is_blackwell = key.constants.generation == Generation::Blackwell;
+    match (is_common(key), is_blackwell) {
+        (true, false) if key.kernel == KernelId::MatmulGeneral => 8,
+        (true, false) => 0,
+        (true, true) => 16,
+        (false, false) => 256,
+        (false, true) => 384,
     }
 }
 

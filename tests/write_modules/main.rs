@@ -17,7 +17,7 @@ use std::{fs, io, thread};
 use common::backend::Backend;
 use common::requests::for_each_module;
 use mxcast::cuda::Gpu;
-use mxcast_kernels::internal::{Cut, Generation, Key, ValueKind};
+use mxcast_kernels::internal::{Cut, FloatType, Generation, Key};
 use serde_json::{Value, json};
 
 /// The keys that the requests load on a simulated device of this capability.
@@ -35,7 +35,7 @@ fn keys_on(capability: (u32, u32)) -> Vec<Key> {
 fn options(key: &Key) -> u32 {
     let constants = key.constants;
     let flags = [
-        constants.values == ValueKind::F32,
+        constants.values == FloatType::F32,
         constants.is_irregular,
         constants.is_stochastic,
         constants.has_seed_in_memory,

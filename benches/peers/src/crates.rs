@@ -4,11 +4,10 @@
 use anyhow::{Result, bail, ensure};
 use float8::F8E4M3;
 use microfloat::f8e4m3fn;
-use mxcast::{Codec, Format, Value};
+use mxcast::{Codec, FloatType, Format};
 
-use crate::cpu::{read, write};
 use crate::request::{Buffers, Job, Operation};
-use crate::{Backend, Call};
+use crate::{Call, Contender};
 
 trait Cast {
     const NAME: &str;
@@ -49,24 +48,28 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], cast: impl Fn(A) -> B) -> mxcas
     Ok(())
 }
 
-impl<C: Cast> Backend for C {
+impl<C: Cast> Contender for C {
     fn description(&self) -> String {
         C::NAME.to_owned()
     }
 
-    unsafe fn prepare<T: Value>(&self, job: Job) -> Result<Call> {
+    unsafe fn prepare(&self, job: Job) -> Result<Call> {
         let Buffers { values, codes, .. } = job.buffers;
-        ensure!(size_of::<T>() == 4, "{} takes only f32", C::NAME);
+        ensure!(job.dtype == FloatType::F32, "{} takes only f32", C::NAME);
         ensure!(values.bytes == 4 * codes.bytes, "expected one byte of codes for each value");
         let is_e4m3 = |codec: Codec| codec.format() == Format::E4m3fn;
         Ok(match job.operation {
             Operation::Encode(codec) if is_e4m3(codec) => {
                 // SAFETY: by the caller's promise, and no borrow outlasts one run.
-                Box::new(move || unsafe { convert(read(values), write(codes), C::encode) })
+                Box::new(move || unsafe {
+                    convert(values.on_host(), codes.on_host_mut(), C::encode)
+                })
             }
             Operation::Decode(codec) if is_e4m3(codec) => {
                 // SAFETY: as above.
-                Box::new(move || unsafe { convert(read(codes), write(values), C::decode) })
+                Box::new(move || unsafe {
+                    convert(codes.on_host(), values.on_host_mut(), C::decode)
+                })
             }
             _ => bail!("{} is timed only on E4M3 casts", C::NAME),
         })

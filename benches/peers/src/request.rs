@@ -1,9 +1,10 @@
 //! What Python asks for, and its parsed form.
 
 use std::ffi::{CStr, c_char};
+use std::{ptr, slice};
 
 use anyhow::{Result, bail};
-use mxcast::{Codec, Layout, Quantized, Recipe, Storage};
+use mxcast::{Codec, FloatType, Layout, Quantized, Recipe, Storage};
 
 /// Host or device memory.
 #[derive(Clone, Copy)]
@@ -14,9 +15,28 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// The rows of x that it holds, for these weights.
-    pub fn rows<T>(self, weights: &Layout) -> usize {
-        self.bytes / size_of::<T>() / weights.cols().max(1)
+    /// # Safety
+    /// It must be aligned host memory that nothing writes during `'a`.
+    pub unsafe fn on_host<'a, T>(self) -> &'a [T] {
+        let start = ptr::with_exposed_provenance(self.address as usize);
+        if self.bytes == 0 {
+            &[]
+        } else {
+            // SAFETY: by the caller's promise. Only an empty buffer's address may be null.
+            unsafe { slice::from_raw_parts(start, self.bytes / size_of::<T>()) }
+        }
+    }
+
+    /// # Safety
+    /// It must be aligned host memory that nothing else uses during `'a`.
+    pub unsafe fn on_host_mut<'a, T>(self) -> &'a mut [T] {
+        let start = ptr::with_exposed_provenance_mut(self.address as usize);
+        if self.bytes == 0 {
+            &mut []
+        } else {
+            // SAFETY: by the caller's promise. Only an empty buffer's address may be null.
+            unsafe { slice::from_raw_parts_mut(start, self.bytes / size_of::<T>()) }
+        }
     }
 }
 
@@ -73,14 +93,13 @@ pub enum Operation {
 pub struct Job {
     pub operation: Operation,
     pub buffers: Buffers,
+    pub dtype: FloatType,
 }
 
 impl Request {
-    /// Returns the name of the values' type too.
-    ///
     /// # Safety
     /// The names must be C strings that live as long as the request.
-    pub unsafe fn parse(&self) -> Result<(&str, Job)> {
+    pub unsafe fn parse(&self) -> Result<Job> {
         // SAFETY: by the caller's promise.
         let text = |name| unsafe { CStr::from_ptr(name) }.to_str();
         let format = text(self.format)?;
@@ -100,6 +119,6 @@ impl Request {
             "decode" => Operation::Decode(Codec::new(format.parse()?)),
             other => bail!("unknown operation {other}"),
         };
-        Ok((text(self.dtype)?, Job { operation, buffers: self.buffers }))
+        Ok(Job { operation, buffers: self.buffers, dtype: text(self.dtype)?.parse()? })
     }
 }

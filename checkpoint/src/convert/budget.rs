@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
         );
 
         self.source.store.expect_contents(&self.source.shard_paths().collect::<Vec<_>>())?;
-        let measured = Job { plan: self, writer: None, workers, observer }.measure()?;
+        let measured = Job::new(self, &(), workers, observer).measure()?;
         // FP8's error is about the same small share of each layer's, so it does not change the order.
         let mut offers: Vec<_> = (self.movable.iter())
             .map(|group| {

@@ -3,13 +3,13 @@
 use mxcast::{Matrix, Recipe, Scheme};
 
 use super::plan::Step;
-use crate::calibration::{Calibration, Matcher};
-use crate::checkpoint::Checkpoint;
 use crate::error::{Result, ensure};
 use crate::form::{elements, rows_and_cols};
-use crate::model::Model;
 use crate::observer::{Observer, warning};
+use crate::policy::Model;
 use crate::prose::{count, list};
+use crate::read::Checkpoint;
+use crate::read::calibration::{Calibration, Matcher};
 
 /// Gives each step that quantizes its statistics, where there are any.
 pub fn add_statistics(

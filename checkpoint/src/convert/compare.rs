@@ -4,11 +4,12 @@ use super::draft::chunks;
 use super::noise::{Noise, overflow_as};
 use super::pieces::pieces;
 use super::workers::{Workers, batches};
-use crate::checkpoint::Checkpoint;
-use crate::convention::Located;
+use crate::FloatType;
 use crate::error::{Result, ensure};
 use crate::form::{Form, rows_and_cols};
 use crate::observer::Observer;
+use crate::read::Checkpoint;
+use crate::read::convention::Located;
 use crate::rect::Rect;
 
 /// How a tensor of one checkpoint differs from its namesake in another.
@@ -87,7 +88,7 @@ pub fn compare<'a>(
         let noises = workers.map(tasks, |(index, pair, piece)| {
             let [a, b] = [0, 1].map(|side| values(sides[side], pair[side], piece, workers));
             observer.advance(pair[0].bytes_of_elements(piece.elements()));
-            Ok((index, Noise::between(&a?, &b?)))
+            Ok((index, Noise::between(a?[..].into(), &b?)))
         })?;
         for (index, noise) in noises {
             if let Difference::Measured(sum) = &mut differences[index].1 {
@@ -110,10 +111,9 @@ fn pieces_of_both(pair: [&Located; 2]) -> impl Iterator<Item = Rect> + Send + us
 }
 
 fn values(side: &Checkpoint, tensor: &Located, piece: Rect, workers: &Workers) -> Result<Vec<f32>> {
-    let mut values = side.read_f32(tensor, piece, &workers.backend)?;
-    if let Form::Quantized(encoding) = &tensor.form {
-        overflow_as(encoding.original, &mut values);
-    }
+    let Form::Quantized(encoding) = &tensor.form else { return side.read_f32(tensor, piece) };
+    let mut values = side.read_values(tensor, piece, FloatType::F32, &*workers.device)?.into_f32();
+    overflow_as(encoding.original, &mut values);
     Ok(values)
 }
 
@@ -141,7 +141,7 @@ fn are_stored_alike(
     for (part, at) in pair[0].parts.iter().enumerate() {
         for runs in chunks(at.bytes) {
             workers.canceller.check()?;
-            let [a, b] = [0, 1].map(|side| sides[side].read_runs::<u8>(pair[side], part, runs));
+            let [a, b] = [0, 1].map(|side| sides[side].read_runs(pair[side], part, runs));
             if a? != b? {
                 return Ok(false);
             }

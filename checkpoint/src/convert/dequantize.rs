@@ -1,14 +1,14 @@
 //! Planning to turn a quantized checkpoint into a plain one.
 
-use super::Activations;
 use super::draft::chunks;
 use super::plan::{Action, Plan, Step};
-use crate::checkpoint::Checkpoint;
-use crate::convention::{Leftover, Located, leftover};
+use crate::Activations;
+use crate::FloatType;
 use crate::error::{Result, bail, ensure};
-use crate::float::FloatType;
 use crate::form::{CODES, Form};
-use crate::model::SideFiles;
+use crate::read::Checkpoint;
+use crate::read::SideFiles;
+use crate::read::convention::{Leftover, Located, leftover};
 
 impl<'a> Plan<'a> {
     /// Plans to decode every quantized tensor, to `float` or else to the type that it had. Stacked
@@ -28,8 +28,8 @@ impl<'a> Plan<'a> {
             );
             bail!(NothingToConvert, "nothing to dequantize: {path} has no quantized tensor");
         }
-        let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
-        let mut config = config.map(|config| config.with_quantization(None)).transpose()?;
+        let mut config =
+            source.config().map(|config| config.with_quantization(None)).transpose()?;
         if let (Some(config), Some(float)) = (&mut config, float) {
             *config = config.with_dtype(float)?;
         }
@@ -44,7 +44,7 @@ pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<V
     for tensor in &source.tensors {
         let (form, action) = match &tensor.form {
             Form::Quantized(from) => {
-                (Form::Plain(float.unwrap_or(from.original).dtype()), Action::Decode)
+                (Form::Plain(float.unwrap_or(from.original).into()), Action::Decode)
             }
             plain if is_foreign && is_left_over(source, tensor)? => (plain.clone(), Action::Drop),
             plain
@@ -57,6 +57,16 @@ pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<V
         steps.push(Step::new(tensor, form, action));
     }
     Ok(steps)
+}
+
+/// The tensors of another tool's that a plain model has no use for.
+pub fn leftovers(checkpoint: &Checkpoint) -> Result<Vec<&str>> {
+    let steps = decoding_steps(checkpoint, None)?;
+    Ok(steps
+        .iter()
+        .filter(|step| step.action == Action::Drop)
+        .map(|step| &*step.source.name)
+        .collect())
 }
 
 /// Whether another tool's tensor means nothing in a plain model, whose loader would not expect it.
@@ -73,7 +83,7 @@ fn is_left_over(source: &Checkpoint, tensor: &Located) -> Result<bool> {
         Some(Leftover::ZeroPoint(_)) => {
             for runs in chunks(tensor.bytes()) {
                 ensure!(
-                    source.read_runs::<u8>(tensor, CODES, runs)?.iter().all(|&byte| byte == 0),
+                    source.read_runs(tensor, CODES, runs)?.iter().all(|&byte| byte == 0),
                     UnknownConvention,
                     "tensor {} of {} is not zero, and mxcast decodes only symmetric schemes",
                     tensor.name,

@@ -6,9 +6,9 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch};
 
 use crate::Result;
-use crate::calibration::{Calibration, Statistics};
-use crate::float::Float;
+use crate::read::calibration::{Calibration, Statistics};
 use crate::rect::Rect;
+use crate::values::Values;
 
 /// As in `noise.rs`, this number fixes the order of additions.
 const LANES: usize = 16;
@@ -47,14 +47,15 @@ impl Band {
     }
 
     /// The effect of its errors, given the whole piece. A row that holds NaN or Inf is left out.
-    pub fn effect<T: Float>(&self, values: &[T], decoded: &[f32]) -> f64 {
+    pub fn effect(&self, values: Values<'_>, decoded: &[f32]) -> f64 {
         let Some(importance) = self.importance() else { return 0.0 };
         let (cols, mut effect) = (importance.len(), 0.0);
-        let (values, decoded) = (&values[self.elements.clone()], &decoded[self.elements.clone()]);
+        let (values, decoded) =
+            (values.slice(self.elements.clone()), &decoded[self.elements.clone()]);
         let mut wide = vec![0.0; cols];
         dispatch!(Level::new(), _simd => {
             for (row, (values, decoded)) in values.chunks(cols).zip(decoded.chunks(cols)).enumerate() {
-                let values = T::widen(values, &mut wide);
+                let values = values.widen(&mut wide);
                 let sum = sum_of([values, decoded, importance], |[value, decoded, importance]| {
                     importance * (value - decoded) * (value - decoded)
                 });
@@ -68,11 +69,11 @@ impl Band {
 }
 
 /// The sum of some values' magnitudes.
-pub fn magnitude<T: Float>(values: &[T]) -> f64 {
+pub fn magnitude(values: Values<'_>) -> f64 {
     let (mut sum, mut wide) = (0.0, [0.0; 1024]);
     dispatch!(Level::new(), _simd => {
         for values in values.chunks(wide.len()) {
-            sum += sum_of([T::widen(values, &mut wide)], |[value]| value.abs());
+            sum += sum_of([values.widen(&mut wide)], |[value]| value.abs());
         }
     });
     sum

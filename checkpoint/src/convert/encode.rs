@@ -1,23 +1,24 @@
 //! Quantizing tensors piece by piece, to the bytes that quantizing each one whole would give.
 
 use std::collections::HashMap;
-use std::num::NonZeroUsize;
 
-use mxcast::{Codec, Format, Matrix, Quantized, Recipe, ScaleRule, Scheme, cpu::Cpu};
+use mxcast::call::Op;
+use mxcast::{Codec, FloatType, Format, Quantized, Recipe, ScaleRule, Scheme};
 
 use super::effect::{self, Band};
 use super::job::{Job, Measured};
 use super::noise::{Noise, overflow_as};
 use super::pieces::pieces_of_unit;
 use super::plan::{Action, Step};
+use super::rounding::Unrounded;
 use super::unscaled;
 use super::workers::batches;
 use crate::Tensor;
-use crate::convention::ggml;
 use crate::error::{Result, ensure};
-use crate::float::{Float, with_float};
 use crate::form::{CODES, Encoding, GLOBAL_SCALE, SCALES, Stacking, Units};
+use crate::read::convention::ggml;
 use crate::rect::{Rect, Runs, read_transposed, scales_in_row};
+use crate::values::{ValueVec, Values, one_core};
 
 /// A piece of a unit of a tensor.
 #[derive(Clone, Copy)]
@@ -68,18 +69,15 @@ impl Task<'_> {
 }
 
 impl Job<'_> {
-    /// Quantizes those of these steps that ask for it, and returns what it measures for each step.
-    pub(super) fn quantize(&self, order: &[usize]) -> Result<Vec<Measured>> {
+    /// Quantizes these groups of steps, and returns what it measures for each of the plan's.
+    pub(super) fn quantize(&self, groups: &[Vec<usize>]) -> Result<Vec<Measured>> {
         let mut totals = vec![Measured::default(); self.plan.steps.len()];
-        let groups = self.groups(order);
         let bytes = |index: &usize| self.plan.steps[*index].source.bytes();
-        for batch in batches(&groups, |group| group.iter().map(bytes).sum()) {
+        for batch in batches(groups, |group| group.iter().map(bytes).sum()) {
             let tasks = || batch.iter().flatten().flat_map(|&index| self.tasks(index));
             let mut extents = HashMap::<_, Extent>::new();
             let sharing = tasks().filter_map(|task| Some((task.shared_scale()?, task)));
-            let scan = |(key, task): (_, Task<'_>)| {
-                Ok((key, with_float!(task.encoding.original, self.extent(&task))?))
-            };
+            let scan = |(key, task): (_, Task<'_>)| Ok((key, self.extent(&task)?));
             for (key, found) in self.workers.map(sharing, scan)? {
                 let extent = extents.entry(key).or_default();
                 // The order of magnitudes is that of their bits, whatever the thread's float mode.
@@ -88,7 +86,7 @@ impl Job<'_> {
             }
             let done = self.workers.map(tasks(), |task| {
                 let shared = task.shared_scale().map(|key| extents[&key]);
-                Ok((task.index, with_float!(task.encoding.original, self.encode(&task, shared))?))
+                Ok((task.index, self.encode(&task, shared)?))
             })?;
             done.into_iter().for_each(|(index, measured)| totals[index] += measured);
             batch.iter().flatten().try_for_each(|&at| self.check_fingerprint(at, &totals[at]))?;
@@ -108,19 +106,6 @@ impl Job<'_> {
             ),
             _ => Ok(()),
         }
-    }
-
-    /// The steps that share a global scale, each group at the place of its first.
-    fn groups(&self, order: &[usize]) -> Vec<Vec<usize>> {
-        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
-        for &index in order {
-            if let Action::Quantize { group } = self.plan.steps[index].action {
-                let place = *places.entry(group).or_insert(groups.len());
-                groups.resize(groups.len().max(place + 1), Vec::new());
-                groups[place].push(index);
-            }
-        }
-        groups
     }
 
     fn tasks(&self, index: usize) -> impl Iterator<Item = Task<'_>> + Send {
@@ -144,15 +129,15 @@ impl Job<'_> {
     }
 
     /// A piece's values, and how many of them are NaN or Inf.
-    fn read<T: Float>(&self, task: &Task<'_>) -> Result<(Vec<T>, usize)> {
+    fn read(&self, task: &Task<'_>) -> Result<(ValueVec, usize)> {
         let (source, tensor, units) = (self.plan.source, task.step.source, task.units);
-        let read = |rect| source.read_values::<T>(tensor, rect, &self.workers.backend);
-        let rect = task.in_stack();
+        let (rect, dtype) = (task.in_stack(), task.encoding.original);
+        let read = |rect| source.read_values(tensor, rect, dtype, &*self.workers.device);
         let values = match units.transposed_rows {
-            Some(height) => read_transposed(rect, (height, units.cols), read)?,
+            Some(height) => read_transposed(rect, (height, units.cols), dtype, read)?,
             None => read(rect)?,
         };
-        let non_finite = task.encoding.original.count_non_finite(bytemuck::cast_slice(&values));
+        let non_finite = values.all().count_non_finite();
         ensure!(
             non_finite == 0 || self.plan.allows_non_finite,
             NonFinite,
@@ -163,16 +148,15 @@ impl Job<'_> {
         Ok((values, non_finite))
     }
 
-    fn extent<T: Float>(&self, task: &Task<'_>) -> Result<Extent> {
-        let (values, non_finite) = self.read::<T>(task)?;
-        let cpu = Cpu::new().threads(NonZeroUsize::MIN);
-        let amax = cpu.amax(Matrix::new(&values, 1, values.len())?);
-        Ok(Extent { amax, has_non_finite: non_finite > 0 })
+    fn extent(&self, task: &Task<'_>) -> Result<Extent> {
+        let (values, non_finite) = self.read(task)?;
+        Ok(Extent { amax: values.all().amax()?, has_non_finite: non_finite > 0 })
     }
 
-    fn encode<T: Float>(&self, task: &Task<'_>, shared: Option<Extent>) -> Result<Measured> {
+    fn encode(&self, task: &Task<'_>, shared: Option<Extent>) -> Result<Measured> {
         let &Task { step, encoding, units, piece, .. } = task;
-        let (values, non_finite) = self.read::<T>(task)?;
+        let (values, non_finite) = self.read(task)?;
+        let values = values.all();
         let mut measured = Measured { non_finite, ..Measured::default() };
         let (mut matrices, mut decoded) = (Vec::new(), Vec::new());
         let bands = self.bands(task)?;
@@ -180,7 +164,7 @@ impl Job<'_> {
         let runs: Vec<_> = match is_weighted {
             true => bands
                 .iter()
-                .map(|band| (&values[band.elements.clone()], band.importance()))
+                .map(|band| (values.slice(band.elements.clone()), band.importance()))
                 .collect(),
             false => {
                 let tiled = values.chunks(units.tile_period.min(piece.rows) * piece.cols);
@@ -189,7 +173,8 @@ impl Job<'_> {
         };
         for (values, importance) in runs {
             let quantized = self.encode_matrix(encoding, values, piece.cols, shared, importance)?;
-            let mut of_matrix = self.workers.backend.dequantize::<f32>(&quantized)?;
+            let decoding = Op::Dequantize { input: quantized.lend(), dtype: FloatType::F32 };
+            let mut of_matrix = decoding.values_on(&one_core())?;
             overflow_as(encoding.original, &mut of_matrix);
             measured.noise += Noise::between(values, &of_matrix);
             matrices.push(quantized);
@@ -198,8 +183,8 @@ impl Job<'_> {
             }
         }
         if !bands.is_empty() {
-            measured.magnitude = effect::magnitude(&values);
-            measured.effect = bands.iter().map(|band| band.effect(&values, &decoded)).sum();
+            measured.magnitude = effect::magnitude(values);
+            measured.effect = bands.iter().map(|band| band.effect(values, &decoded)).sum();
         }
 
         match encoding.is_gguf() {
@@ -222,10 +207,10 @@ impl Job<'_> {
         let &Task { index, encoding, units, unit, piece, .. } = task;
         let (scheme, first_part) = (encoding.scheme, unit * encoding.parts_per_unit());
         let write = |part, runs, bytes: fn(&Quantized) -> &[u8]| match matrices {
-            [only] => self.write(index, first_part + part, runs, bytes(only)),
+            [only] => self.sink.write(index, first_part + part, runs, bytes(only)),
             all => {
                 let joined: Vec<_> = all.iter().flat_map(bytes).copied().collect();
-                self.write(index, first_part + part, runs, &joined)
+                self.sink.write(index, first_part + part, runs, &joined)
             }
         };
         write(CODES, piece.code_runs(scheme, units.cols)?, |matrix| matrix.codes())?;
@@ -235,7 +220,7 @@ impl Job<'_> {
             matrix.scales()
         })?;
         if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
-            self.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
+            self.sink.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
         }
         Ok(())
     }
@@ -244,23 +229,22 @@ impl Job<'_> {
         let (&Task { index, encoding, units, .. }, mut blocks) = (task, Vec::new());
         matrices.iter().try_for_each(|matrix| ggml::pack(matrix, &mut blocks))?;
         let runs = ggml::runs(encoding.scheme, task.in_stack(), units.cols);
-        self.write(index, ggml::BLOCKS, runs, &blocks)
+        self.sink.write(index, ggml::BLOCKS, runs, &blocks)
     }
 
-    fn encode_matrix<T: Float>(
+    fn encode_matrix(
         &self,
         encoding: &Encoding,
-        values: &[T],
+        values: Values<'_>,
         cols: usize,
         shared: Option<Extent>,
         importance: Option<&[f32]>,
     ) -> Result<Quantized> {
         let (scheme, rows) = (encoding.scheme, values.len() / cols);
-        let (rule, backend) = (encoding.scale_rule.expect("a plan has one"), &self.workers.backend);
+        let rule = encoding.scale_rule.expect("a plan has one");
+        let round = |recipe| self.rounder.round(Unrounded { values, cols, recipe, importance });
         let recipe = match (shared, scheme) {
-            (None, Scheme::Nvfp4) => {
-                return unscaled::quantize(values, (rows, cols), rule, importance, backend);
-            }
+            (None, Scheme::Nvfp4) => return unscaled::mend(round(unscaled::recipe(rule))?, values),
             // Part of a row is quantized as a matrix that has the row's scale.
             (Some(_), Scheme::Fp8Row) => Recipe::new(Scheme::Fp8Tensor),
             (Some(_), Scheme::Fp8E5m2Row) => Recipe::new(Scheme::Fp8E5m2Tensor),
@@ -273,10 +257,7 @@ impl Job<'_> {
                 let layout = recipe.layout(rows, cols)?;
                 Ok(Quantized::from_parts(layout, vec![0; layout.code_bytes()], nan.into())?)
             }
-            _ => {
-                let recipe = shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax));
-                backend.quantize(&recipe, values, (rows, cols), importance)
-            }
+            _ => round(shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax))),
         }
     }
 }

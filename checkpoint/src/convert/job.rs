@@ -2,27 +2,40 @@
 
 use std::ops::AddAssign;
 
-use mxcast::{Format, Scheme, Value};
+use mxcast::{Format, Scheme};
 
-use super::draft::{Writer, chunks};
+use super::draft::chunks;
 use super::noise::Noise;
 use super::pieces::pieces;
 use super::plan::{Action, Plan};
+use super::rounding::{Nearest, Rounder};
 use super::workers::{Workers, batches};
-use crate::convention::Located;
 use crate::error::{Result, ensure};
-use crate::float::{FloatType, with_float};
 use crate::form::{CODES, rows_and_cols};
 use crate::observer::{Observer, warning};
 use crate::prose::count;
+use crate::read::convention::Located;
 use crate::rect::{Rect, Runs};
+use crate::values::Values;
 
 pub struct Job<'a> {
     pub plan: &'a Plan<'a>,
-    /// `None` if it only measures.
-    pub writer: Option<&'a Writer<'a>>,
+    pub rounder: Box<dyn Rounder + 'a>,
+    pub sink: &'a dyn Sink,
     pub workers: &'a Workers,
     pub observer: &'a dyn Observer,
+}
+
+/// Takes the bytes of each step's stored parts, in any order and from any thread.
+pub trait Sink: Sync {
+    fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()>;
+}
+
+/// For a job that only measures.
+impl Sink for () {
+    fn write(&self, _: usize, _: usize, _: Runs, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// What converting a tensor found.
@@ -45,17 +58,26 @@ impl AddAssign for Measured {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    pub fn new(
+        plan: &'a Plan<'a>,
+        sink: &'a dyn Sink,
+        workers: &'a Workers,
+        observer: &'a dyn Observer,
+    ) -> Self {
+        Self { plan, rounder: Box::new(Nearest(&*workers.device)), sink, workers, observer }
+    }
+
     /// Writes every tensor, and returns what it found for each step.
     pub fn run(&self) -> Result<Vec<Measured>> {
-        let (steps, order) = (&self.plan.steps, self.order());
+        let (steps, order) = (&self.plan.steps, self.plan.order());
         self.observer.start(steps.iter().map(|step| step.source.bytes()).sum());
         let those_that = |action| -> Vec<_> {
             order.iter().copied().filter(|&index| steps[index].action == action).collect()
         };
         let bytes = |&index: &usize| steps[index].source.bytes();
 
-        let totals = self.quantize(&order)?;
+        let totals = self.quantize(&self.plan.groups())?;
         self.write_input_scales()?;
         batches(&those_that(Action::Decode), bytes).try_for_each(|some| self.decode(some))?;
         batches(&those_that(Action::Copy), bytes).try_for_each(|some| self.copy(some))?;
@@ -67,25 +89,14 @@ impl Job<'_> {
     pub fn measure(&self) -> Result<Vec<Measured>> {
         let quantized = self.plan.steps.iter().filter(|step| step.is_quantized_anew());
         self.observer.start(quantized.map(|step| step.source.bytes()).sum());
-        self.quantize(&self.order())
-    }
-
-    /// The steps in the order of the files, so that a disk reads straight on.
-    fn order(&self) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.plan.steps.len()).collect();
-        order.sort_by_key(|&index| self.plan.steps[index].source.place());
-        order
-    }
-
-    pub fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
-        self.writer.map_or(Ok(()), |writer| writer.write(step, part, runs, bytes))
+        self.quantize(&self.plan.groups())
     }
 
     fn write_input_scales(&self) -> Result<()> {
         for (index, step) in self.plan.steps.iter().enumerate() {
             let Some(scale) = step.input_scale else { continue };
             for part in step.input_scale_parts() {
-                self.write(index, part, Runs::one(0, 4), &scale.to_le_bytes())?;
+                self.sink.write(index, part, Runs::one(0, 4), &scale.to_le_bytes())?;
             }
         }
         Ok(())
@@ -98,18 +109,14 @@ impl Job<'_> {
             pieces(rows_and_cols(&tensor.shape), tensor.form.scheme(), is_transposed)
                 .map(move |piece| (index, piece))
         });
-        let decoded = self.workers.map(tasks, |(index, piece)| {
-            let float = self.plan.steps[index].form.float().expect("it is decoded to a float type");
-            with_float!(float, self.decode_piece(index, piece, float))
-        });
-        decoded.map(drop)
+        self.workers.map(tasks, |(index, piece)| self.decode_piece(index, piece)).map(drop)
     }
 
-    fn decode_piece<T: Value>(&self, index: usize, piece: Rect, float: FloatType) -> Result<()> {
+    fn decode_piece(&self, index: usize, piece: Rect) -> Result<()> {
         let (source, tensor) = (self.plan.source, self.plan.steps[index].source);
-        let values = source.read_values::<T>(tensor, piece, &self.workers.backend)?;
-        let bytes = bytemuck::cast_slice(&values);
-        let infinities = float.count_infinities(bytes);
+        let float = self.plan.steps[index].form.float().expect("it is decoded to a float type");
+        let values = source.read_values(tensor, piece, float, &*self.workers.device)?;
+        let (bytes, infinities) = (values.all().bytes(), values.all().count_infinities());
         ensure!(
             infinities == 0 || infinities == self.stored_infinities(tensor, piece)?,
             Overflow,
@@ -117,8 +124,8 @@ impl Job<'_> {
             tensor.name,
             source.file_of(tensor).display()
         );
-        let runs = piece.runs(rows_and_cols(&tensor.shape).1, size_of::<T>());
-        self.write(index, CODES, runs, bytes)?;
+        let runs = piece.runs(rows_and_cols(&tensor.shape).1, float.size());
+        self.sink.write(index, CODES, runs, bytes)?;
         self.observer.advance(tensor.bytes_of_elements(piece.elements()));
         Ok(())
     }
@@ -128,8 +135,7 @@ impl Job<'_> {
         if tensor.form.scheme().and_then(Scheme::element_format) != Some(Format::E5m2) {
             return Ok(0);
         }
-        let wide = self.plan.source.read_f32(tensor, piece, &self.workers.backend)?;
-        Ok(FloatType::F32.count_infinities(bytemuck::cast_slice(&wide)))
+        Ok(Values::from(&self.plan.source.read_f32(tensor, piece)?[..]).count_infinities())
     }
 
     fn copy(&self, batch: &[usize]) -> Result<()> {
@@ -139,7 +145,7 @@ impl Job<'_> {
         });
         let copied = self.workers.map(tasks, |(index, part, runs)| {
             let bytes = self.plan.source.read_runs(self.plan.steps[index].source, part, runs)?;
-            self.write(index, part, runs, &bytes)?;
+            self.sink.write(index, part, runs, &bytes)?;
             self.observer.advance(runs.len as u64);
             Ok(())
         });

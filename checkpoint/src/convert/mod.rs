@@ -1,6 +1,10 @@
-//! Turning one checkpoint into another, a piece at a time.
+//! Turning one checkpoint into another. A plan says what becomes of each tensor, and a job carries it out a
+//! piece at a time:
+//!
+//! ```text
+//! source: files, or memory ──► rounder ──► sink: safetensors, GGUF, or memory
+//! ```
 
-mod backend;
 mod budget;
 mod calibrated;
 mod compare;
@@ -11,17 +15,21 @@ mod encode;
 mod job;
 mod noise;
 mod options;
+mod pack;
 mod pieces;
 mod plan;
 mod quantize;
+mod rounding;
+mod save;
 mod unscaled;
 mod workers;
 
-pub use self::backend::Backend;
 pub use self::budget::BudgetChoice;
 pub use self::compare::{Difference, compare};
-pub use self::dequantize::decoding_steps;
+pub use self::dequantize::leftovers;
 pub use self::noise::Noise;
-pub use self::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
+pub use self::options::{IfQuantized, QuantizeOptions};
+pub use self::pack::{Candidate, Packing};
 pub use self::plan::{Fate, Outcome, Plan};
+pub use self::save::{Content, Held, save};
 pub use self::workers::Workers;

@@ -4,7 +4,8 @@ use std::ops::AddAssign;
 
 use fearless_simd::{Level, dispatch};
 
-use crate::float::{Float, FloatType};
+use crate::FloatType;
+use crate::values::Values;
 
 /// Sums that are kept apart, so that the compiler can give each a lane. Their number, and not the
 /// SIMD level, fixes the order of additions.
@@ -22,15 +23,15 @@ pub struct Noise {
 }
 
 impl Noise {
-    pub(crate) fn between<T: Float>(signal: &[T], noisy: &[f32]) -> Self {
+    pub(crate) fn between(signal: Values<'_>, noisy: &[f32]) -> Self {
         let (mut sum, mut wide) = (Self::default(), [0.0; CHUNK]);
         dispatch!(Level::new(), _simd => {
-                   for (signal, noisy) in signal.chunks(CHUNK).zip(noisy.chunks(CHUNK)) {
-                       let signal = T::widen(signal, &mut wide);
-                       let chunk = Self::all_finite(signal, noisy);
-        sum.include(chunk.unwrap_or_else(|| Self::one_by_one(signal, noisy)));
-                   }
-               });
+            for (signal, noisy) in signal.chunks(CHUNK).zip(noisy.chunks(CHUNK)) {
+                let signal = signal.widen(&mut wide);
+                let chunk = Self::all_finite(signal, noisy);
+                sum.include(chunk.unwrap_or_else(|| Self::one_by_one(signal, noisy)));
+            }
+        });
         sum
     }
 
@@ -113,10 +114,11 @@ pub fn overflow_as(original: FloatType, values: &mut [f32]) {
     let largest = dispatch!(Level::new(), _simd => {
         values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()))
     });
-    if !original.holds(f32::from_bits(largest)) {
+    let limit = original.infinite_from();
+    if largest >= limit.to_bits() {
         values
             .iter_mut()
-            .filter(|value| !original.holds(**value))
+            .filter(|value| value.abs() >= limit)
             .for_each(|value| *value *= f32::INFINITY);
     }
 }

@@ -1,21 +1,22 @@
 //! What a conversion will do to each tensor, worked out from the headers before anything is written.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::job::{Job, Measured};
-use super::{Activations, Noise, TensorRecipe, Workers};
-use crate::calibration::{Calibration, Statistics};
-use crate::checkpoint::{Checkpoint, Tensor};
-use crate::convention::{Located, record};
+use super::{Noise, Workers};
+use crate::config::Config;
 use crate::error::{Result, bail};
 use crate::form::Form;
-use crate::model::{Config, ENTRY_POINTS, Folder, Kept, SideFiles, Verdict};
 use crate::observer::Observer;
 use crate::output::{Existing, Output, Target};
-use crate::store::Disk;
+use crate::policy::{Activations, Kept, TensorRecipe, Verdict};
+use crate::read::calibration::{Calibration, Statistics};
+use crate::read::convention::{Located, record};
+use crate::read::store::Disk;
+use crate::read::{Checkpoint, ENTRY_POINTS, Folder, SideFiles, Tensor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -46,12 +47,6 @@ impl<'a> Step<'a> {
 
     pub fn is_quantized_anew(&self) -> bool {
         matches!(self.action, Action::Quantize { .. })
-    }
-}
-
-impl Step<'_> {
-    pub fn is_dropped(&self) -> bool {
-        self.action == Action::Drop
     }
 }
 
@@ -99,16 +94,42 @@ impl<'a> Plan<'a> {
         if let Some(folder) = &source.folder {
             draft.add_folder(source, folder, &side_files, config)?;
         }
-        Ok(Self {
+        Ok(Self { draft, side_files, ..Self::without_files(source, steps) })
+    }
+
+    /// A plan whose results stay in memory.
+    pub(super) fn without_files(source: &'a Checkpoint, steps: Vec<Step<'a>>) -> Self {
+        let (verdicts, calibration, movable, draft, side_files) = Default::default();
+        Self {
             source,
             steps,
             allows_non_finite: false,
-            verdicts: Vec::new(),
-            calibration: None,
-            movable: Vec::new(),
+            verdicts,
+            calibration,
+            movable,
             draft,
             side_files,
-        })
+        }
+    }
+
+    /// The steps in the order of the files, so that a disk reads straight on.
+    pub(super) fn order(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.steps.len()).collect();
+        order.sort_by_key(|&index| self.steps[index].source.place());
+        order
+    }
+
+    /// The steps that quantize, in the groups that share a global scale. Each is at the place of its first.
+    pub(super) fn groups(&self) -> Vec<Vec<usize>> {
+        let (mut groups, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
+        for index in self.order() {
+            if let Action::Quantize { group } = self.steps[index].action {
+                let place = *places.entry(group).or_insert(groups.len());
+                groups.resize(groups.len().max(place + 1), Vec::new());
+                groups[place].push(index);
+            }
+        }
+        groups
     }
 
     /// Each of the source's tensors, in the order of their names, and what becomes of it.
@@ -179,12 +200,20 @@ impl<'a> Plan<'a> {
         workers: &Workers,
         observer: &dyn Observer,
     ) -> Result<Outcome<'a>> {
-        let target = self.target(path.as_ref(), existing, observer)?;
+        self.write_to(self.target(path.as_ref(), existing, observer)?, workers, observer)
+    }
+
+    pub(super) fn write_to(
+        &self,
+        target: Target,
+        workers: &Workers,
+        observer: &dyn Observer,
+    ) -> Result<Outcome<'a>> {
         let writer = self.draft.start(Output::create(target, &workers.canceller)?)?;
         // Last of all that can fail early, because it may be a download of hours.
         let inputs: Vec<_> = self.draft.copied_files().chain(self.source.shard_paths()).collect();
         self.source.store.expect_contents(&inputs)?;
-        let measured = Job { plan: self, writer: Some(&writer), workers, observer }.run()?;
+        let measured = Job::new(self, &writer, workers, observer).run()?;
         writer.finish(self.source, &self.steps, workers)?;
         let total_effect = measured.iter().map(|measured| measured.effect).sum();
         Ok(Outcome { source: self.source, measured, total_effect })
@@ -220,7 +249,7 @@ fn stale_weights(path: &Path, names: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let is_stale = |name: &&str| !names.contains(Path::new(name)) && path.join(name).exists();
     let store = Disk::default();
     let has_record = |shard: &String| {
-        let header = crate::container::Header::read(&store, &path.join(shard));
+        let header = crate::read::container::Header::read(&store, &path.join(shard));
         header.is_ok_and(|header| record::is_in(&header.metadata))
     };
     let old = Folder::open(&store, path, &()).ok().map(|(folder, _)| folder);

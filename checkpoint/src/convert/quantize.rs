@@ -6,18 +6,20 @@ use mxcast::Scheme;
 
 use super::calibrated::{add_input_scales, add_statistics};
 use super::dequantize::decoding_steps;
-use super::options::{Activations, Choice, IfQuantized, QuantizeOptions, TensorRecipe};
+use super::options::{IfQuantized, QuantizeOptions};
 use super::plan::{Action, Plan, Step};
 use super::unscaled;
-use crate::checkpoint::{Checkpoint, Tensor};
-use crate::convention::Located;
+use crate::config::Config;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
-use crate::model::{
-    CONFIG, Config, Engine, Folder, Kept, Model, SideFiles, Weight, check_describable, llama_cpp,
-};
 use crate::observer::{Observer, warning};
+use crate::policy::{
+    Activations, Choice, Engine, Kept, Model, TensorRecipe, Weight, check_describable, llama_cpp,
+};
 use crate::prose::list;
+use crate::read::convention::Located;
+use crate::read::{CONFIG, Folder, SideFiles};
+use crate::read::{Checkpoint, Tensor};
 
 impl<'a> Plan<'a> {
     /// Plans to quantize a checkpoint, asking `choose` what is wanted for each tensor.
@@ -194,9 +196,8 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
     if if_quantized == IfQuantized::Requantize {
         return decoding_steps(source, None);
     }
-    let config = source.folder.as_ref().and_then(|folder| folder.config.as_ref());
     ensure!(
-        config.and_then(Config::quantization).is_none(),
+        source.config().and_then(Config::quantization).is_none(),
         AlreadyQuantized,
         "the model is already quantized: {} has a quantization_config",
         source.path.join(CONFIG).display()
@@ -213,7 +214,7 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
     Ok(tensors.map(|source| Step::new(source, source.form.clone(), Action::Copy)).collect())
 }
 
-fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {
+pub fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {
     match choice {
         _ if step.form.scheme().is_some() => Err(Kept::AlreadyQuantized),
         _ if step.source.shape.len() < 2 => Err(Kept::NotAMatrix),
@@ -224,7 +225,7 @@ fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {
     }
 }
 
-/// Only a stack whose tiles would span two matrices needs the newer version of the format.
+/// A stack whose matrices are whole tiles is stored as one tall matrix.
 fn keep_tiles_within_matrices(weight: &mut Weight<'_>) {
     if let (Some(scheme), [stack @ .., rows, _]) = (weight.scheme(), weight.shape)
         && scheme.block_shape().0.is_some_and(|tile| rows % tile != 0)
@@ -235,7 +236,7 @@ fn keep_tiles_within_matrices(weight: &mut Weight<'_>) {
 }
 
 /// Gives each weight's decision to its step, whose number is in `places`.
-fn apply(
+pub fn apply(
     source: &Checkpoint,
     weights: &[Weight<'_>],
     fused: &[Vec<usize>],

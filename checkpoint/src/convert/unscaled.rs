@@ -3,20 +3,22 @@
 
 use std::collections::HashMap;
 
-use mxcast::{Codec, Format, Layout, Matrix, Quantized, Recipe, ScaleRule, Scheme};
+use mxcast::call::{Device, Op, Output};
+use mxcast::{Buffers, Codec, Format, Layout, Quantized, Recipe, ScaleRule, Scheme};
 
+use super::Workers;
 use super::effect::magnitude;
 use super::pieces::pieces;
 use super::plan::Step;
-use super::{Backend, TensorRecipe, Workers};
-use crate::checkpoint::Checkpoint;
-use crate::convention::Located;
+use crate::TensorRecipe;
 use crate::error::Result;
-use crate::float::{Float, with_float};
 use crate::form::{Form, elements, rows_and_cols};
 use crate::observer::{Observer, warning};
 use crate::prose::{count, list};
+use crate::read::Checkpoint;
+use crate::read::convention::Located;
 use crate::rect::Rect;
+use crate::values::{Values, one_core};
 
 /// E2M1's largest value times E4M3's.
 const LARGEST_VALUE: f32 = 6.0 * 448.0;
@@ -28,28 +30,31 @@ const LEAST_SCALE_EXPONENT: i8 = -9;
 /// 0.125, which compressed-tensors gives a block whose scale rounds to zero.
 const UNDERFLOW_SCALE_CODE: u8 = 0x20;
 
-/// Quantizes whole blocks. Of NVFP4's conventions, that of compressed-tensors has subnormal scales. It
-/// flushes a block whose scale rounds to zero, so such a block is encoded again under the least scale.
-pub fn quantize<T: Float>(
-    values: &[T],
-    (rows, cols): (usize, usize),
-    scale_rule: ScaleRule,
-    importance: Option<&[f32]>,
-    backend: &Backend,
-) -> Result<Quantized> {
-    let recipe = Recipe::new(Scheme::Nvfp4CompressedTensors).scale_rule(scale_rule);
-    let matrix = backend.quantize(&recipe.global_scale(1.0), values, (rows, cols), importance)?;
-    let (mut codes, mut scales, _) = matrix.into_buffers();
+/// Of NVFP4's conventions, that of compressed-tensors has subnormal scales.
+pub fn recipe(scale_rule: ScaleRule) -> Recipe {
+    Recipe::new(Scheme::Nvfp4CompressedTensors).scale_rule(scale_rule).global_scale(1.0)
+}
+
+/// Takes what [`recipe`] made of whole blocks. That convention flushes a block whose scale rounds to zero, so
+/// such a block is encoded again under the least scale.
+pub fn mend(matrix: Quantized, values: Values<'_>) -> Result<Quantized> {
+    let (layout, Buffers { mut codes, mut scales, .. }) = (matrix.layout(), matrix.into_buffers());
     let under_least_scale = Codec::new(Format::E2m1).scale_exponent(LEAST_SCALE_EXPONENT);
     let blocks = codes.as_chunks_mut::<8>().0.iter_mut().zip(&mut scales).zip(values.chunks(16));
     for ((codes, scale), values) in blocks {
         let is_zero = |codes: &[u8; 8]| codes.iter().all(|pair| pair & 0x77 == 0);
         if *scale == UNDERFLOW_SCALE_CODE && is_zero(codes) {
             *scale = LEAST_SCALE_CODE;
-            mxcast::cpu::encode_into(&under_least_scale, values, codes)?;
+            let op = Op::Encode {
+                codec: under_least_scale,
+                values: values.bytes().into(),
+                dtype: values.dtype,
+            };
+            one_core().run(&op, Output::plain(&mut codes[..]), None)?;
         }
     }
-    let (layout, one) = (Layout::new(Scheme::Nvfp4, rows, cols)?, 1_f32.to_le_bytes().into());
+    let (layout, one) =
+        (Layout::new(Scheme::Nvfp4, layout.rows(), layout.cols())?, 1_f32.to_le_bytes().into());
     Ok(Quantized::from_nvfp4_parts(layout, codes, scales, one)?)
 }
 
@@ -73,7 +78,8 @@ pub fn move_out_of_range(
     let measured = workers.map(tasks, |(index, matrix, piece)| {
         let Step { source: tensor, form, .. } = &steps[index];
         let float = form.float().expect("it is quantized from a float type");
-        Ok(((index, matrix), with_float!(float, measure(source, tensor, piece))?))
+        let values = source.read_values(tensor, piece, float, &one_core())?;
+        Ok(((index, matrix), (values.all().amax()?, magnitude(values.all()))))
     })?;
     let mut totals = HashMap::<_, (f32, f64)>::new();
     for (matrix, (amax, sum)) in measured {
@@ -110,11 +116,4 @@ pub fn move_out_of_range(
 fn matrices(tensor: &Located) -> (usize, usize, usize) {
     let (rows, cols) = rows_and_cols(&tensor.shape[tensor.shape.len() - 2..]);
     (elements(&tensor.shape) / (rows * cols), rows, cols)
-}
-
-/// A piece's largest magnitude, and the sum of its magnitudes.
-fn measure<T: Float>(source: &Checkpoint, tensor: &Located, piece: Rect) -> Result<(f32, f64)> {
-    let values = source.read_values::<T>(tensor, piece, &Backend::default())?;
-    let cpu = mxcast::cpu::Cpu::new().threads(std::num::NonZeroUsize::MIN);
-    Ok((cpu.amax(Matrix::new(&values, 1, values.len())?), magnitude(&values)))
 }

@@ -6,9 +6,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use super::Backend;
+use mxcast::call::Device;
+
 use crate::canceller::Canceller;
 use crate::error::Result;
+use crate::values::one_core;
 
 /// More would add memory, and no disk keeps up with these.
 const MAX_THREADS: usize = 16;
@@ -17,7 +19,7 @@ const MAX_THREADS: usize = 16;
 ///
 /// Its [`Display`](fmt::Display) names the device.
 pub struct Workers {
-    pub(crate) backend: Backend,
+    pub(crate) device: Box<dyn Device + Send + Sync>,
     pub(crate) canceller: Canceller,
     threads: usize,
 }
@@ -25,7 +27,7 @@ pub struct Workers {
 impl Workers {
     /// The CPU, with a thread for each core.
     pub fn cpu() -> Self {
-        Self::on(Backend::default())
+        Self::on(Box::new(one_core()))
     }
 
     /// Threads that read and write, and leave the arithmetic to a GPU.
@@ -34,13 +36,13 @@ impl Workers {
     /// If the driver gives no stream.
     #[cfg(feature = "cuda")]
     pub fn gpu(gpu: mxcast::cuda::Gpu) -> Result<Self> {
-        let stream = gpu.stream()?;
-        Ok(Self::on(Backend::Gpu(gpu, stream)))
+        Ok(Self::on(Box::new(mxcast::cuda::OnStream { stream: gpu.stream()?, gpu })))
     }
 
-    fn on(backend: Backend) -> Self {
+    /// A thread for each core, each of which gives its pieces to this device.
+    pub fn on(device: Box<dyn Device + Send + Sync>) -> Self {
         let cores = thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-        Self { backend, canceller: Canceller::default(), threads: 1 }.threads(cores)
+        Self { device, canceller: Canceller::default(), threads: 1 }.threads(cores)
     }
 
     /// Uses no more threads than this.
@@ -100,7 +102,7 @@ impl Default for Workers {
 
 impl fmt::Display for Workers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.backend.name())
+        f.write_str(&self.device.name())
     }
 }
 

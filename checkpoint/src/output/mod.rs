@@ -18,7 +18,7 @@ use self::staging::Staging;
 use self::target::Destination;
 pub use self::target::{Existing, Target, check_may_fill};
 use crate::error::Context;
-use crate::store::OpenFiles;
+use crate::open_files::OpenFiles;
 use crate::{Canceller, Result};
 
 /// The name of the file or folder within the staging folder.

@@ -5,13 +5,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mxcast::{Codec, Format, Value};
+use mxcast::call::{Memory, Op};
+use mxcast::{Codec, FloatType, Format};
 use mxcast_checkpoint::internal::{Output, Stamp, Target};
 
 use crate::codec_options::{EncodeOptions, usage_error};
-use crate::dtype::{Wide, with_type};
-use crate::engine::{self, Device, Engine};
-use crate::output::{Force, canceller};
+use crate::device::{self, Named};
+use crate::output::Force;
+use crate::session::Session;
 
 /// A multiple of eight, so that a chunk is whole bytes in any format.
 const CHUNK_ELEMENTS: usize = 1 << 20;
@@ -35,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     force: Force,
     #[command(flatten)]
-    engine: engine::Options,
+    place: device::Options,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -44,10 +45,11 @@ pub fn run(args: &Args) -> Result<()> {
     let codec = if decodes { args.options.decoder(from) } else { args.options.codec(to) }?;
     let has_bulk_path =
         (from.is_narrow() || to.is_narrow()) && from != Format::F64 && to != Format::F64;
-    if !has_bulk_path && matches!(args.engine.device, Device::Cuda(_)) {
+    if !has_bulk_path && matches!(args.place.device, Named::Cuda(_)) {
         return Err(usage_error(format_args!("a cast from {from} to {to} runs only on the CPU")));
     }
-    let engine = args.engine.open()?;
+    let session = Session::terminal();
+    let device = &*args.place.gpu(&session)?.unwrap_or_else(|| Box::new(args.place.cpu()));
 
     let is_standard = |path: &Path| path == Path::new("-");
     let cannot_read = || crate::report::cannot_read(&args.input);
@@ -60,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
     let output = (!is_standard(&args.output))
         .then(|| {
             Target::file(&args.output, std::slice::from_ref(&path), args.force.existing())
-                .and_then(|target| Output::create(target, canceller()))
+                .and_then(|target| Output::create(target, &session.canceller))
         })
         .transpose()?;
 
@@ -80,15 +82,20 @@ pub fn run(args: &Args) -> Result<()> {
             width / 8
         );
 
-        let converted = match (Wide::of_format(from), Wide::of_format(to)) {
+        let encode = |values: Memory<'_>, dtype| {
+            Op::Encode { codec: codec.skip(done), values, dtype }.values_on(device)
+        };
+        let decoding = |codec, dtype| Op::Decode { codec, codes: chunk[..].into(), len, dtype };
+        let converted = match [from, to].map(|format| format.name().parse::<FloatType>()) {
             _ if !has_bulk_path => one_by_one(codec.skip(done), from, to, &chunk, len),
-            (Some(wide), _) => with_type!(wide, encode(&engine, &codec.skip(done), &chunk))?,
-            (_, Some(wide)) => with_type!(wide, decode(&engine, &codec, &chunk, len))?,
+            [Ok(dtype), _] => encode(chunk[..].into(), dtype)?,
+            [_, Ok(dtype)] => decoding(codec, dtype).values_on(device)?,
             // An f32 holds every narrow value exactly, so this rounds once.
-            _ => engine.encode(
-                &codec.skip(done),
-                &engine.decode::<f32>(&Codec::new(from), &chunk, len)?,
-            )?,
+            _ => {
+                let values: Vec<f32> =
+                    decoding(Codec::new(from), FloatType::F32).values_on(device)?;
+                encode(values[..].into(), FloatType::F32)?
+            }
         };
         match &output {
             Some(output) => output.write(0, |mut file| file.write_all(&converted))?,
@@ -100,17 +107,6 @@ pub fn run(args: &Args) -> Result<()> {
             return Ok(output.map_or(Ok(()), Output::commit)?);
         }
     }
-}
-
-fn encode<T: Value>(engine: &Engine, codec: &Codec, bytes: &[u8]) -> Result<Vec<u8>> {
-    match bytemuck::try_cast_slice::<u8, T>(bytes) {
-        Ok(values) => engine.encode(codec, values),
-        Err(_) => engine.encode(codec, &bytemuck::pod_collect_to_vec::<u8, T>(bytes)),
-    }
-}
-
-fn decode<T: Value>(engine: &Engine, codec: &Codec, codes: &[u8], len: usize) -> Result<Vec<u8>> {
-    Ok(bytemuck::cast_slice(&engine.decode::<T>(codec, codes, len)?).to_vec())
 }
 
 /// Casts with the scalar codec, which is of `to` unless that is wide and `from` is narrow.

@@ -1,32 +1,32 @@
 //! `mxcast dequantize`
 
 use std::fmt;
+use std::io::Write;
 
 use anyhow::Result;
-use mxcast_checkpoint::Plan;
+use mxcast_checkpoint::{FloatType, Plan};
 use serde::Serialize;
 
 use super::rewrite;
-use crate::dtype::Wide;
-use crate::input::warn_of_undecodable;
+use crate::session::Session;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The type to decode to; tensors that are not quantized keep theirs [default: the original type,
+    /// The type to decode to: f32, f16 or bf16; tensors that are not quantized keep theirs [default: the original type,
     /// else bf16, or f16 in GGUF]
-    #[arg(long, ignore_case = true)]
-    dtype: Option<Wide>,
+    #[arg(long)]
+    dtype: Option<FloatType>,
     #[command(flatten)]
     files: rewrite::Args,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let source = args.files.open()?;
-    let plan = Plan::dequantize(&source, args.dtype.map(Wide::float_type))?;
-    warn_of_undecodable(source.tensors(), "stay as they are");
-    let (files, _) = args.files.carry_out(&plan)?;
-    args.files.style.print(&Report { files, dropped: rewrite::dropped(&plan) })
+pub fn run(args: &Args, session: &Session, out: &mut dyn Write) -> Result<()> {
+    let source = args.files.open(session)?;
+    let plan = Plan::dequantize(&source, args.dtype)?;
+    session.warn_of_undecodable(source.tensors(), "stay as they are");
+    let (files, _) = args.files.carry_out(&plan, session)?;
+    args.files.style.write(&Report { files, dropped: rewrite::dropped(&plan) }, out)
 }
 
 #[derive(Serialize)]

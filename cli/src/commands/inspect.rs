@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use mxcast_checkpoint::Tensor;
+use mxcast_checkpoint::internal::Need;
 use serde::{Serialize, Serializer};
 
-use crate::input;
+use crate::Session;
 use crate::names::grouped;
 use crate::report::{Style, count, size, table, warn};
 use crate::selection;
@@ -24,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let checkpoint = input::open(&args.path)?;
+    let checkpoint = Session::terminal().open(&args.path, Need::Weights)?;
     let selection = args.selection.among(checkpoint.tensors().map(|tensor| tensor.name()))?;
     if let Err(unknown) = checkpoint.check_decodable() {
         warn(format_args!("{unknown}; the tensors are listed as they are stored"));

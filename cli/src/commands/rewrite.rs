@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Instant;
 
 use anyhow::Result;
-use mxcast_checkpoint::{Checkpoint, Fate, Outcome, Plan, Workers};
+use mxcast_checkpoint::internal::Need;
+use mxcast_checkpoint::{Checkpoint, Fate, Observer, Outcome, Plan, Warning, Workers};
 use serde::Serialize;
 
 use crate::codec_options::usage_error;
+use crate::device;
 use crate::output::Force;
-use crate::progress::Terminal;
 use crate::report::{Style, count, list, plain, size};
-use crate::{engine, input};
+use crate::session::Session;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,17 +30,17 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    engine: engine::Options,
+    place: device::Options,
     #[command(flatten)]
     pub style: Style,
 }
 
 impl Args {
-    pub fn open(&self) -> Result<Checkpoint> {
+    pub fn open(&self, session: &Session) -> Result<Checkpoint> {
         if self.output == Path::new("-") {
             return Err(usage_error("a checkpoint cannot go to standard output; name a file"));
         }
-        let source = input::open_whole(&self.input)?;
+        let source = session.open(&self.input, Need::WholeModel)?;
         let ends_in = |wanted: &str| {
             self.output.extension().is_some_and(|end| end.eq_ignore_ascii_case(wanted))
         };
@@ -59,18 +62,22 @@ impl Args {
     }
 
     /// The threads that read weights while a plan is made.
-    pub fn planning_workers(&self) -> Workers {
-        Workers::cpu().threads(self.engine.threads())
+    pub fn planning_workers(&self, session: &Session) -> Workers {
+        Workers::cpu().threads(self.place.threads()).cancelled_by(&session.canceller)
     }
 
     /// The workers for a pass that comes before the writing, which a bad output must not waste.
-    pub fn prepare(&self, plan: &Plan<'_>) -> Result<Workers> {
+    pub fn prepare(&self, plan: &Plan<'_>, session: &Session) -> Result<Workers> {
         plan.check_output(&self.output, self.force.existing(), &())?;
-        self.engine.workers()
+        self.place.workers(session)
     }
 
     /// Writes the output, unless this is a dry run.
-    pub fn carry_out<'a>(&self, plan: &Plan<'a>) -> Result<(Report, Option<Outcome<'a>>)> {
+    pub fn carry_out<'a>(
+        &self,
+        plan: &Plan<'a>,
+        session: &Session,
+    ) -> Result<(Report, Option<Outcome<'a>>)> {
         let (mut converted, mut copied) = (0, 0);
         for (tensor, fate) in plan.tensors() {
             match fate {
@@ -91,15 +98,38 @@ impl Args {
             dry_run: self.dry_run,
             run: None,
         };
-        let (existing, observer) = (self.force.existing(), &Terminal::new("converting"));
+        let (existing, observer) = (self.force.existing(), (session.observe)("converting"));
+        let observer = &Timing { observer: &*observer, start: OnceLock::new() };
         if self.dry_run {
             plan.check_output(&self.output, existing, observer)?;
             return Ok((report, None));
         }
-        let workers = self.engine.workers()?;
+        let workers = self.place.workers(session)?;
         let outcome = plan.write(&self.output, existing, &workers, observer)?;
-        report.run = Some(Run { seconds: observer.seconds(), device: workers.to_string() });
+        let seconds = observer.start.get().map_or(0.0, |start| start.elapsed().as_secs_f64());
+        report.run = Some(Run { seconds, device: workers.to_string() });
         Ok((report, Some(outcome)))
+    }
+}
+
+/// Notes when a pass starts, which is after any download.
+struct Timing<'a> {
+    observer: &'a dyn Observer,
+    start: OnceLock<Instant>,
+}
+
+impl Observer for Timing<'_> {
+    fn warn(&self, warning: Warning) {
+        self.observer.warn(warning);
+    }
+
+    fn start(&self, bytes: u64) {
+        self.start.get_or_init(Instant::now);
+        self.observer.start(bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.observer.advance(bytes);
     }
 }
 

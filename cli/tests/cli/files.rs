@@ -36,7 +36,7 @@ fn each_scheme_has_its_names_types_and_the_references_bytes() {
         );
 
         let metadata = folder.metadata("q");
-        assert_eq!([&metadata["format"], &metadata["mxcast.format_version"]], ["pt", "1"]);
+        assert_eq!([&metadata["format"], &metadata["mxcast.format_version"]], ["pt", "2"]);
         assert_eq!(
             metadata["mxcast.tensors"].parse::<serde_json::Value>().unwrap(),
             json!({"a.weight": {"scheme": scheme.name(), "scale_rule": "rceil", "shape": [2, 3, 40], "dtype": "bf16"}}),

@@ -150,12 +150,10 @@ fn a_stacked_model_is_quantized_or_else_ignored() {
 #[test]
 fn a_tile_never_spans_two_matrices_of_a_lone_file() {
     let (folder, scheme) = (Folder::new(), Scheme::Fp8Tile128x128);
-    // Only a stack whose matrices end inside a tile needs the later version.
-    for (rows, version) in [(192, "2"), (5, "2"), (256, "1")] {
+    for rows in [192, 5, 256] {
         let matrices = experts(rows, 130);
         folder.save("in", &[("w", stack(&matrices, false))], &[]);
         folder.run("quantize in q --force --scheme fp8_128x128");
-        assert_eq!(folder.metadata("q")["mxcast.format_version"], version);
         folder.run("dequantize q back --force");
         assert!(
             folder.load("back")["w"] == stack(&matrices.map(|one| one.round_trip(scheme)), false)

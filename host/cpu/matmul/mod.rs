@@ -13,11 +13,11 @@ mod work;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use self::work::{Layer, Work};
+use self::work::Work;
 use super::Cpu;
 use super::input::Input;
-use crate::error::{check_length, zeroed_vec};
-use crate::{Linear, Matrix, Result, Value, with_default_float_mode};
+use crate::call::{Device, Layer, Op, Output};
+use crate::{Linear, Matrix, Result, Value};
 
 /// Computes `x Wᵀ + bias`, in row-major order. [`Linear`] has an example.
 pub fn matmul<X: Value, Y: Value>(x: Matrix<'_, X>, linear: Linear<'_, Y>) -> Result<Vec<Y>> {
@@ -40,9 +40,7 @@ impl Cpu {
         x: Matrix<'_, X>,
         linear: Linear<'_, Y>,
     ) -> Result<Vec<Y>> {
-        let mut out = zeroed_vec(linear.check(x.form())?.len())?;
-        self.matmul_into(x, linear, &mut out)?;
-        Ok(out)
+        Op::Matmul { x: x.tensor, layer: linear.layer }.values_on(self)
     }
 
     /// See [`matmul_into`].
@@ -52,21 +50,10 @@ impl Cpu {
         linear: Linear<'_, Y>,
         out: &mut [Y],
     ) -> Result<()> {
-        let product = linear.check(x.form())?;
-        check_length("the output", product.len(), out.len())?;
-        if out.is_empty() {
-            return Ok(());
-        }
-        let layer = Layer {
-            weights: &linear.weights,
-            outputs: product.outputs,
-            kind: Y::KIND,
-            bias: linear.bias.map(bytemuck::cast_slice),
-            expert_of: &|row| linear.expert_of(row),
-            global_scale_of: &|expert| linear.global_scale_of(expert),
-        };
-        with_default_float_mode(|| {
-            Work::new(self, layer, Input::new(x))?.run(bytemuck::cast_slice_mut(out))
-        })
+        self.run(&Op::Matmul { x: x.tensor, layer: linear.layer }, Output::plain(out), None)
     }
+}
+
+pub fn run(cpu: &Cpu, x: Input<'_>, layer: &Layer<&[u8]>, out: &mut [u8]) -> Result<()> {
+    if out.is_empty() { Ok(()) } else { Work::new(cpu, layer, x)?.run(out) }
 }

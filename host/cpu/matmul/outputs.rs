@@ -7,7 +7,7 @@ use mxcast_kernels::internal::product::{CHAINS, Finish, GROUP, weight_integer};
 use super::panel::{Chains, PANEL};
 use super::rounding::{Arrangement, Lap};
 use crate::Quantized;
-use crate::cpu::wide::Wide;
+use crate::cpu::values::SimdValue;
 
 /// A run of at most a panel's outputs, in one row of y.
 pub struct Outputs<'a> {
@@ -22,7 +22,7 @@ pub struct Outputs<'a> {
 impl Outputs<'_> {
     /// `x` gives the row's laps.
     #[inline(always)]
-    pub fn write<'x, S: Simd, W: Wide>(
+    pub fn write<'x, S: Simd, W: SimdValue>(
         &self,
         simd: S,
         chains: &Chains,

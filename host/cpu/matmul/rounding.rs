@@ -6,10 +6,10 @@ use mxcast_kernels::internal::product::{
 };
 
 use super::isa::Column;
+use crate::FloatType;
 use crate::cpu::Cpu;
 use crate::cpu::input::Input;
-use crate::cpu::wide::{Wide, with_wide};
-use crate::value::ValueKind;
+use crate::cpu::values::{SimdValue, with_value};
 
 /// One lap of a row of x. Groups past the row's end are zeros.
 #[derive(Clone, Copy, bytemuck::Zeroable)]
@@ -63,7 +63,7 @@ impl Lap {
 pub fn round(cpu: &Cpu, x: &Input<'_>, rows: &[usize], arrangement: Arrangement, laps: &mut [Lap]) {
     for (index, row) in rows.iter().enumerate() {
         let laps = laps[index..].iter_mut().step_by(rows.len());
-        with_wide!(x.kind, W => {
+        with_value!(x.kind, W => {
             let values = &bytemuck::cast_slice::<u8, W>(x.bytes)[row * x.shape.stride..][..x.shape.cols];
             dispatch!(cpu.simd.proof, simd => round_row(simd, values, arrangement, laps))
         });
@@ -71,7 +71,7 @@ pub fn round(cpu: &Cpu, x: &Input<'_>, rows: &[usize], arrangement: Arrangement,
 }
 
 #[inline(always)]
-fn round_row<'a, S: Simd, W: Wide>(
+fn round_row<'a, S: Simd, W: SimdValue>(
     simd: S,
     values: &[W],
     arrangement: Arrangement,

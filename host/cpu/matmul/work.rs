@@ -14,13 +14,14 @@ use super::isa::{Isa, Portable};
 use super::outputs::Outputs;
 use super::panel::{BATCH, Chains, PANEL, Panel};
 use super::rounding::{Arrangement, Lap, round};
+use crate::FloatType;
+use crate::call::Layer;
 use crate::cpu::buffers::Shared;
 use crate::cpu::input::Input;
-use crate::cpu::wide::with_wide;
+use crate::cpu::values::with_value;
 use crate::cpu::{Cpu, threads};
-use crate::error::zeroed_vec;
-use crate::value::ValueKind;
-use crate::{Error, Quantized, Result};
+use crate::request::error::zeroed_vec;
+use crate::{Error, Result};
 
 /// The most batches in a task.
 const TASK_BATCHES: usize = 8;
@@ -28,21 +29,10 @@ const TASK_BATCHES: usize = 8;
 const PRODUCTS_PER_THREAD: usize = 1 << 21;
 const VALUES_PER_THREAD: usize = 1 << 17;
 
-/// A `Linear` of any type that has been checked.
-pub struct Layer<'a> {
-    pub weights: &'a Quantized<&'a [u8]>,
-    /// The values in a row of y.
-    pub outputs: usize,
-    pub kind: ValueKind,
-    pub bias: Option<&'a [u8]>,
-    pub expert_of: &'a (dyn Fn(usize) -> usize + Sync),
-    pub global_scale_of: &'a (dyn Fn(usize) -> f32 + Sync),
-}
-
 /// A product that has at least one output.
 pub struct Work<'a> {
     cpu: &'a Cpu,
-    layer: Layer<'a>,
+    layer: &'a Layer<&'a [u8]>,
     x: Input<'a>,
     /// The rows of x, by expert.
     order: Vec<usize>,
@@ -51,11 +41,11 @@ pub struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    pub fn new(cpu: &'a Cpu, layer: Layer<'a>, x: Input<'a>) -> Result<Self> {
+    pub fn new(cpu: &'a Cpu, layer: &'a Layer<&'a [u8]>, x: Input<'a>) -> Result<Self> {
         let mut order: Vec<usize> = zeroed_vec(x.shape.rows)?;
         order.iter_mut().enumerate().for_each(|(index, row)| *row = index);
-        order.sort_by_key(|&row| (layer.expert_of)(row));
-        let experts = order.chunk_by(|&a, &b| (layer.expert_of)(a) == (layer.expert_of)(b));
+        order.sort_by_key(|&row| layer.expert_of(row));
+        let experts = order.chunk_by(|&a, &b| layer.expert_of(a) == layer.expert_of(b));
         let parts = experts.flat_map(|rows| rows.chunks(TASK_BATCHES * BATCH));
         let parts =
             parts.scan(0, |end, rows| Some(std::mem::replace(end, *end + rows.len())..*end));
@@ -109,7 +99,7 @@ impl<'a> Work<'a> {
     ) -> Result<()> {
         let laps = &self.round(arrangement)?;
         let tasks = Tasks { work: self, arrangement, multiply, laps, out: Shared::new(out) };
-        let (panels, next) = (self.layer.outputs.div_ceil(PANEL), AtomicUsize::new(0));
+        let (panels, next) = (self.layer.outputs().div_ceil(PANEL), AtomicUsize::new(0));
         let work = || {
             let mut chains = bytemuck::zeroed_vec(self.order.len().min(BATCH));
             loop {
@@ -118,7 +108,7 @@ impl<'a> Work<'a> {
                 tasks.run(part.clone(), task % panels * PANEL, &mut chains);
             }
         };
-        let products = (self.order.len() * self.layer.outputs).saturating_mul(self.x.shape.cols);
+        let products = (self.order.len() * self.layer.outputs()).saturating_mul(self.x.shape.cols);
         let useful = (products / PRODUCTS_PER_THREAD).min(panels * self.parts.len());
         threads::count(self.cpu, useful).map_or_else(work, |count| threads::run(count, work));
         Ok(())
@@ -167,22 +157,21 @@ impl Tasks<'_> {
     /// Computes the outputs from `first_output` on, for a part of the rows. No other task may have them.
     fn run(&self, part: Range<usize>, first_output: usize, chains: &mut [Chains]) {
         let Self { work: Work { cpu, layer, order, .. }, arrangement, .. } = *self;
-        let (weights, expert) = (layer.weights, (layer.expert_of)(order[part.start]));
+        let (weights, expert) = (&layer.weights, layer.expert_of(order[part.start]));
         let (first_row, len) =
-            (expert * layer.outputs + first_output, PANEL.min(layer.outputs - first_output));
+            (expert * layer.outputs() + first_output, PANEL.min(layer.outputs() - first_output));
         let scheme = weights.layout.scheme();
-        let finish =
-            Finish::new(scheme.element(), scheme.method(), (layer.global_scale_of)(expert));
+        let finish = Finish::new(scheme.element(), scheme.method(), layer.global_scale_of(expert));
         let mut biases = [0.0; PANEL];
         if let Some(bytes) = layer.bias {
-            with_wide!(layer.kind, W => {
+            with_value!(layer.dtype, W => {
                 let given = &bytemuck::cast_slice::<u8, W>(bytes)[first_row..][..len];
                 biases.iter_mut().zip(given).for_each(|(bias, &given)| *bias = widen(given) + 0.0);
             });
         }
         let outputs = Outputs { weights, first_row, finish, biases: &biases, arrangement };
 
-        let (laps_in_row, size) = (self.work.laps_in_row(), layer.kind.size());
+        let (laps_in_row, size) = (self.work.laps_in_row(), layer.dtype.size());
         for first in part.clone().step_by(BATCH) {
             let rows = &order[first..part.end.min(first + BATCH)];
             let x = &self.laps[first * laps_in_row..][..rows.len() * laps_in_row];
@@ -193,11 +182,11 @@ impl Tasks<'_> {
                 chains,
             );
             for (index, (row, chains)) in rows.iter().zip(&*chains).enumerate() {
-                let start = (row * layer.outputs + first_output) * size;
+                let start = (row * layer.outputs() + first_output) * size;
                 // SAFETY: each row is in one part, and each of a part's panels is one task's.
                 let out = unsafe { self.out.part(start..start + len * size) };
                 let x = x.iter().skip(index).step_by(rows.len());
-                with_wide!(layer.kind, W => {
+                with_value!(layer.dtype, W => {
                     let out = bytemuck::cast_slice_mut::<u8, W>(out);
                     dispatch!(cpu.simd.proof, simd => outputs.write(simd, chains, x, out))
                 });

@@ -3,8 +3,8 @@
 use mxcast_kernels::Scheme;
 use mxcast_kernels::internal::product::{CHAINS, GROUP};
 use mxcast_kernels::internal::{
-    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, MMA_BATCH, MMA_THREADS, MatmulArgs, Method,
-    OCTET, PASS, Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, ValueKind, Values, kernels,
+    BlockShape, Constants, DP4A_BATCH, DP4A_THREADS, FloatType, MMA_BATCH, MMA_THREADS, MatmulArgs,
+    Method, OCTET, PASS, Plane, RoundArgs, Rounded, STAGED_BYTES, VECTOR_BYTES, Values, kernels,
 };
 
 use super::{Launch, Planner};
@@ -15,7 +15,7 @@ use super::{Launch, Planner};
 pub struct MatmulRequest {
     pub scheme: Scheme,
     pub x: Values,
-    pub x_kind: ValueKind,
+    pub x_kind: FloatType,
     /// Its global scale is the first matrix's.
     pub weights: Plane,
     pub has_global_scale_each: bool,

@@ -1,7 +1,7 @@
 //! What a matrix's shape and alignment allow.
 
 use mxcast_kernels::internal::{
-    Geometry, MAX_UNITS, OCTET, PatchShape, SQUARE_THREADS, UNIT, VECTOR_BYTES, ValueKind, Values,
+    FloatType, Geometry, MAX_UNITS, OCTET, PatchShape, SQUARE_THREADS, UNIT, VECTOR_BYTES, Values,
     WARP,
 };
 
@@ -15,7 +15,7 @@ pub const FEWEST_TILED: u64 = 16;
 pub const SQUARE: Patch = Patch { shape: PatchShape::Stack, threads: SQUARE_THREADS };
 
 /// Whether every row is of whole octets, and starts aligned.
-pub fn has_whole_octets(values: &Values, kind: ValueKind) -> bool {
+pub fn has_whole_octets(values: &Values, kind: FloatType) -> bool {
     let row_bytes = values.stride * kind.size() as u64;
     (values.address | row_bytes).is_multiple_of(VECTOR_BYTES) && values.cols.is_multiple_of(OCTET)
 }

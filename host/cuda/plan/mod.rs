@@ -16,7 +16,7 @@ mod scales;
 pub use fake::LONGEST_FAKE_ROW;
 pub use launch::{Launch, NoKernel};
 pub use matmul::{MatmulRequest, scratch_bytes};
-use mxcast_kernels::internal::{Constants, Cut, Generation, PartTable, ValueKind};
+use mxcast_kernels::internal::{Constants, Cut, FloatType, Generation, PartTable};
 pub use quantize::{Importance, QuantizeRequest};
 pub use scales::{AmaxPass, GlobalScale, GlobalScalePlan};
 
@@ -24,7 +24,7 @@ pub use scales::{AmaxPass, GlobalScale, GlobalScalePlan};
 #[derive(Clone, Copy, Debug)]
 pub struct Planner {
     pub generation: Generation,
-    pub values: ValueKind,
+    pub values: FloatType,
     /// The size of a thread block, where a kernel leaves that open: a power of two from 64 to 512.
     pub block_threads: u32,
     pub parts: PartPlan,

@@ -1,8 +1,8 @@
 //! Plans to find a largest magnitude, and the scales that must be there before a matrix is quantized.
 
 use mxcast_kernels::internal::{
-    AmaxArgs, BLOCK_THREADS, BlockShape, Constants, Cut, Geometry, Method, OCTET, PatchShape,
-    Plane, QuantizeArgs, REDUCTION_BYTES, Scaler, ScalesArgs, TILE, Transform, UNIT, ValueKind,
+    AmaxArgs, BLOCK_THREADS, BlockShape, Constants, Cut, FloatType, Geometry, Method, OCTET,
+    PatchShape, Plane, QuantizeArgs, REDUCTION_BYTES, Scaler, ScalesArgs, TILE, Transform, UNIT,
     Values, kernels,
 };
 
@@ -186,7 +186,7 @@ impl Planner {
     }
 
     fn scales(&self, scaler: &Scaler, args: ScalesArgs) -> Launch<ScalesArgs> {
-        let plain = Constants::new(self.generation, ValueKind::F32);
+        let plain = Constants::new(self.generation, FloatType::F32);
         let constants = Constants { format: scaler.format, method: scaler.method, ..plain };
         Launch::covering(kernels::SCALES, constants, args.count, BLOCK_THREADS, args)
     }

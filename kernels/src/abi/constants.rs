@@ -2,10 +2,10 @@
 
 use super::parts::Cut;
 use super::sizes::{LANES_ACROSS, OCTET, SLOTS, TILE};
-use crate::Format;
 use crate::geometry::Geometry;
 use crate::scaler::{Method, Scaler};
 use crate::spec::{Encoding, Spec};
+use crate::{FloatType, Format};
 
 /// The instructions that a kernel may use. Each has those before it, and is numbered by the first
 /// `sm_` target that has them.
@@ -22,49 +22,6 @@ pub enum Generation {
     Hopper = 90,
     /// FP4 and FP6 conversion.
     Blackwell = 100,
-}
-
-/// The type of the values that are converted from or to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u32)]
-pub enum ValueKind {
-    /// `f32`.
-    #[default]
-    F32,
-    /// IEEE 754 binary16.
-    F16,
-    /// bfloat16.
-    Bf16,
-}
-
-impl ValueKind {
-    /// The type's name.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::Bf16 => "bf16",
-        }
-    }
-
-    /// The lowest `f32` that rounds to Inf in this type.
-    #[inline(always)]
-    pub const fn infinite_from(self) -> f32 {
-        match self {
-            Self::F32 => f32::INFINITY,
-            Self::F16 => 65520.0,
-            Self::Bf16 => f32::from_bits(0x7f7f_8000),
-        }
-    }
-
-    /// The bytes of one value.
-    #[inline(always)]
-    pub const fn size(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 | Self::Bf16 => 2,
-        }
-    }
 }
 
 /// The elements that share a scale: 2^`row_shift` rows of 2^`col_shift`.
@@ -144,7 +101,7 @@ pub struct Constants {
     /// The instructions that it may use.
     pub generation: Generation,
     /// The type of the wide values.
-    pub values: ValueKind,
+    pub values: FloatType,
     /// The format of the codes.
     pub format: Spec,
     /// How scales work. A slice has MX's.
@@ -179,7 +136,7 @@ pub struct Constants {
 impl Constants {
     /// With no narrow format, one block, and no option.
     #[inline(always)]
-    pub const fn new(generation: Generation, values: ValueKind) -> Self {
+    pub const fn new(generation: Generation, values: FloatType) -> Self {
         Self {
             generation,
             values,
@@ -218,7 +175,7 @@ impl Constants {
     pub fn keeps_random_words(&self) -> bool {
         self.is_stochastic
             & (self.generation >= Generation::Hopper)
-            & (self.values != ValueKind::F32)
+            & (self.values != FloatType::F32)
     }
 
     /// The scheme's formulas, under the MX rule that has this carry.
@@ -312,4 +269,4 @@ words! {
     u64: |word| word.into();
     bool: |word| word != 0;
 }
-enum_words!(Generation, ValueKind, Encoding, Method, PatchShape, Transform, Cut);
+enum_words!(Generation, FloatType, Encoding, Method, PatchShape, Transform, Cut);

@@ -4,12 +4,13 @@ use core::fmt;
 use core::marker::PhantomData;
 
 use super::arguments::*;
-use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
+use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform};
 use super::matmul::{MMA_X_ROWS, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
 use super::parts::Cut;
 use super::sizes::{REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
 use super::table::with_kernels;
+use crate::FloatType;
 use crate::Format;
 use crate::geometry::Geometry;
 use crate::scaler::Method;
@@ -186,10 +187,10 @@ impl Key {
         let fits_twice = match (self.kernel, generation >= Generation::Hopper, values) {
             (KernelId::QuantizeTiles, ..) if !self.constants.is_one_plain_matrix() => false,
             _ if self.constants.is_irregular => false,
-            (KernelId::QuantizeTiles, true, ValueKind::F32) => method == Method::PowerOfTwo,
+            (KernelId::QuantizeTiles, true, FloatType::F32) => method == Method::PowerOfTwo,
             (KernelId::QuantizeTiles, true, _) => true,
-            (KernelId::QuantizeTiles, false, _) => values != ValueKind::F32 && method.is_nvfp4(),
-            (KernelId::EncodeDenseNonElements, _, ValueKind::F32) if is_stochastic => false,
+            (KernelId::QuantizeTiles, false, _) => values != FloatType::F32 && method.is_nvfp4(),
+            (KernelId::EncodeDenseNonElements, _, FloatType::F32) if is_stochastic => false,
             (KernelId::EncodeDenseNonElements, ..) => format.bits > 8,
             _ => false,
         };

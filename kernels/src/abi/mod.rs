@@ -11,11 +11,13 @@ mod specialize;
 mod table;
 
 pub use arguments::*;
-pub use constants::{BlockShape, Constants, Generation, PatchShape, Transform, ValueKind};
+pub use constants::{BlockShape, Constants, Generation, PatchShape, Transform};
 pub use key::{Bounds, Kernel, KernelId, Key, Template, kernels};
 pub use matmul::*;
 pub use parts::*;
 pub use sizes::*;
+
+pub use crate::FloatType;
 
 /// What the device needs to define the entry points.
 #[cfg(mxcast_ptx)]

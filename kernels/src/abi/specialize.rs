@@ -3,8 +3,9 @@
 //! A template serves exactly the constants that its functions leave unchanged. The device applies them
 //! to what was bound, and the host chooses a template by that test, so the two cannot disagree.
 
-use super::constants::{BlockShape, Constants, PatchShape, Transform, ValueKind};
+use super::constants::{BlockShape, Constants, PatchShape, Transform};
 use super::parts::Cut;
+use crate::FloatType;
 use crate::geometry::Geometry;
 use crate::scaler::Method;
 use crate::spec::{Encoding, Spec};
@@ -108,13 +109,13 @@ pub fn whole_rows(given: Constants) -> Constants {
 /// Values of 32 bits.
 #[inline(always)]
 pub fn single(given: Constants) -> Constants {
-    Constants { values: ValueKind::F32, ..given }
+    Constants { values: FloatType::F32, ..given }
 }
 
 /// Values of 16 bits.
 #[inline(always)]
 pub fn half(given: Constants) -> Constants {
-    let values = if given.values == ValueKind::F16 { ValueKind::F16 } else { ValueKind::Bf16 };
+    let values = if given.values == FloatType::F16 { FloatType::F16 } else { FloatType::Bf16 };
     Constants { values, ..given }
 }
 

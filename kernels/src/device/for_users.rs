@@ -13,7 +13,7 @@ use super::lane::operand::Operand;
 use super::lane::peak::PeakForm;
 use super::lane::{decode as lane_decode, pack};
 use super::unroll::{OCTET, unrolled};
-use crate::abi::{Constants, ValueKind};
+use crate::abi::{Constants, FloatType};
 use crate::f32_bits::EXPONENT;
 use crate::number::Narrow;
 use crate::packed::for_each_index;
@@ -34,9 +34,9 @@ fn word<T: Wide, const N: usize>(values: &[T; N], index: usize) -> u32 {
 
 #[inline(always)]
 fn octet<T: Wide, const N: usize>(values: &[T; N], number: usize) -> Octet {
-    match T::VALUE_KIND {
-        ValueKind::F32 => Octet {
-            kind: ValueKind::F32,
+    match T::FLOAT_TYPE {
+        FloatType::F32 => Octet {
+            kind: FloatType::F32,
             words: unrolled(|index| word(values, 8 * number + index)),
         },
         kind => Octet::of_pairs(kind, unrolled(|index| word(values, 4 * number + index))),
@@ -82,7 +82,7 @@ fn constants(scaler: &Scaler) -> Constants {
     Constants {
         format: scaler.format,
         method: scaler.method,
-        ..Constants::new(TARGET, ValueKind::F32)
+        ..Constants::new(TARGET, FloatType::F32)
     }
 }
 
@@ -91,7 +91,7 @@ pub fn amax_bits<T: Wide, const N: usize>(values: [T; N]) -> u32 {
     if const { N < OCTET } {
         return portable::amax_bits(values);
     }
-    let form = PeakForm::new(TARGET, T::VALUE_KIND);
+    let form = PeakForm::new(TARGET, T::FLOAT_TYPE);
     let mut peak = 0;
     for_each_index!(number < N.div_ceil(OCTET), {
         let of_octet = form.of_octet(octet(&values, number));
@@ -130,7 +130,7 @@ pub fn decode<F: Narrow, T: Wide, const N: usize, const WORDS: usize>(
 ) -> [T; N] {
     let (format, words) = (F::FORMAT.spec(), packed.to_words());
     let (constants, size) =
-        (Constants { format, ..Constants::new(TARGET, T::VALUE_KIND) }, size_of::<T>());
+        (Constants { format, ..Constants::new(TARGET, T::FLOAT_TYPE) }, size_of::<T>());
     let mut vectors = [[0; 4]; 8];
     for_each_index!(number < size_of::<[T; N]>().div_ceil(16), {
         // A vector's codes lie within two words.

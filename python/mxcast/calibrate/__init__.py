@@ -1,7 +1,7 @@
 """Records what a model's linear layers see, for `mxcast quantize --calibration`.
 
 `python -m mxcast.calibrate` does it for a language model, and `calibrate` for any other. They need
-torch and safetensors.
+PyTorch.
 """
 
 import os
@@ -45,7 +45,8 @@ def calibrate(
     """Runs a model on each batch, and writes its layers' statistics to the file at `path`.
 
     A batch that is a mapping gives the model's keyword arguments, a tuple or list its positional
-    ones, and anything else its one argument. Padding counts as tokens, so leave it out.
+    ones, and anything else its one argument. Tokens that a mapping's `attention_mask` or
+    `decoder_attention_mask` hides do not count.
 
     `loss` takes the model's output, and gives a sum over the batch. With it, a backward pass also
     records how much each layer's outputs matter, by which `--bits` spends its budget.
@@ -61,7 +62,7 @@ def calibrate(
     recorder = Recorder(model, wants_gradients=loss is not None)
     with _prepared(model), torch.set_grad_enabled(loss is not None):
         for batch in batches:
-            with recorder.watching():
+            with recorder.watching(batch):
                 output = _call(model, batch)
             if loss is not None:
                 recorder.backward(loss(output))

@@ -1,11 +1,11 @@
 """The calibration file, which docs/calibration.md defines."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import save
+
+from .. import _native
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Entry:
 
 def write(entries: dict[str, Entry], out: Path) -> None:
     """The file appears whole or not at all."""
-    tensors = {}
+    tensors = []
     for name, entry in entries.items():
         for field, tensor in vars(entry).items():
             if tensor is None:
@@ -31,10 +31,5 @@ def write(entries: dict[str, Entry], out: Path) -> None:
                     f"the {field} of {name} is not finite: the model met NaN or Inf. "
                     "If it runs in float16, try bfloat16 or float32"
                 )
-            tensors[f"{name}.{field}"] = tensor.clone(memory_format=torch.contiguous_format)
-    unfinished = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        unfinished.write_bytes(save(tensors, {"mxcast.calibration": "1"}))
-        unfinished.replace(out)
-    finally:
-        unfinished.unlink(missing_ok=True)
+            tensors.append((f"{name}.{field}", tensor.cpu()))
+    _native.save(out, tensors, {"mxcast.calibration": "1"}, None, None)

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ._padding import Padding
+
 # For each product: which argument is x, with the weights next, and their axis that meets x.
 _PRODUCTS: dict[Any, tuple[int, int]] = {
     torch.nn.functional.linear: (0, -1),
@@ -59,8 +61,9 @@ class Recorder(TorchFunctionMode):
         self._anchor = torch.zeros((), requires_grad=True) if wants_gradients else None
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, batch: Any) -> Iterator[None]:
         with ExitStack() as undo:
+            self._padding = Padding(self._model, batch, undo)
             for name, module in self._model.named_modules():
                 if any(each.dim() in (2, 3) for each in module.parameters(recurse=False)):
                     self._follow(f"{name}." if name else "", module, undo)
@@ -119,25 +122,26 @@ class Recorder(TorchFunctionMode):
                     along_rows = (parameter.shape[-1], parameter.stride(-1))
                     is_transposed = (weights.shape[axis], weights.stride(axis)) != along_rows
                     self._layers[prefix + name] = Layer(parameter, is_transposed)
-                return self._record(self._layers[prefix + name], experts, x, result)
+                return self._record(prefix, self._layers[prefix + name], experts, x, result)
         return result
 
     def _record(
-        self, layer: Layer, experts: range, x: torch.Tensor, y: torch.Tensor
+        self, prefix: str, layer: Layer, experts: range, x: torch.Tensor, y: torch.Tensor
     ) -> torch.Tensor:
+        if x.numel() == 0:
+            return y
+        tokens = self._padding.tokens_in(prefix, experts, x)
+
         def of_each(values: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
-            return zip(experts, values.reshape(len(experts), -1, values.shape[-1]), strict=True)
+            for place, rows in enumerate(values.reshape(len(experts), -1, values.shape[-1])):
+                yield experts[place], rows if tokens is None else rows[tokens[place]]
 
         def add_gradients(gradients: torch.Tensor) -> None:
             for expert, rows in of_each(gradients):
-                layer.add_gradients(expert, rows if routed is None else rows[routed[expert]])
+                layer.add_gradients(expert, rows)
 
-        if x.numel() == 0:
-            return y
-        # A product by all experts at once gives each every token, as zeros unless it is routed.
-        routed = (x != 0).any(-1) if len(experts) > 1 else None
         for expert, rows in of_each(x):
-            layer.add_inputs(expert, rows if routed is None else rows[routed[expert]])
+            layer.add_inputs(expert, rows)
         if self._anchor is not None and torch.is_grad_enabled():
             y = y + self._anchor.to(y)
             y.register_hook(add_gradients)

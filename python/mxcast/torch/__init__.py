@@ -3,11 +3,12 @@
 Importing this also lets `torch.load`, `torch.export` and `torch.utils._pytree` take a `Quantized`.
 """
 
-from . import _operators, _registration  # noqa: F401
+from .. import _pytorch  # noqa: F401
+from .._blocks import fake_quantize, quantize, quantize_both
+from .._cast import cast
 from ._models import load_model
 from ._packed import PackedWeight
 from ._packing import quantize_
-from ._random import cast, fake_quantize, quantize, quantize_both
 from ._torchao import from_torchao, narrow_views, to_torchao
 from ._training import TrainingLinear
 

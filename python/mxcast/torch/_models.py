@@ -1,7 +1,6 @@
 """Loading a transformers model whose weights stay packed."""
 
 import os
-import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import value_dtype
+from .. import _native
 from .._checkpoints import Entry, Reader
 from ._packed import PackedWeight
 from ._rearranging import Arrangement
@@ -40,9 +39,11 @@ def load_model(
         if refused in options:
             raise TypeError(f"load_model takes {instead}, not {refused}")
     if isinstance(dtype, str):
-        dtype = None if dtype == "auto" else getattr(torch, value_dtype(dtype))
-    folder = folder_of(folder_or_id)
-    reader = Reader(folder, "torch")
+        dtype = None if dtype == "auto" else getattr(torch, _native.value_dtype(dtype))
+    if Path(folder_or_id).is_file():
+        raise NotADirectoryError(f"{folder_or_id} is neither a model's folder nor an id")
+    reader = Reader(_native.Checkpoint(folder_or_id, isinstance(folder_or_id, str)), "torch")
+    folder = reader.checkpoint.path
     config = transformers.AutoConfig.from_pretrained(folder)
     for each in (config, config.get_text_config()):
         for key in ("quantization_config", "compression_config", "quantization"):
@@ -72,23 +73,6 @@ def load_model(
         freeze(model, weights.packed_elements)
         model.save_pretrained = partial(save_pretrained, model)
     return model.to(device)
-
-
-def folder_of(folder_or_id: str | os.PathLike[str]) -> Path:
-    import huggingface_hub
-
-    found = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", os.fspath(folder_or_id))
-    if Path(folder_or_id).is_dir():
-        return Path(folder_or_id)
-    if not found or not isinstance(folder_or_id, str) or Path(folder_or_id).exists():
-        raise NotADirectoryError(f"{folder_or_id} is neither a model's folder nor an id")
-    snapshot = huggingface_hub.snapshot_download(
-        found[1],
-        revision=found[2],
-        allow_patterns=["*.json", "*.safetensors"],
-        ignore_patterns=["*/*", "consolidated*"],
-    )
-    return Path(snapshot)
 
 
 def generation_config_in(folder: Path) -> Any:
@@ -121,8 +105,8 @@ class Weights:
         return with_stacked_experts(unread) if model_type == "llama4_text" else unread
 
     def read(self, entry: Entry) -> Tensor:
-        pieces = tuple(self.reader.read(entry).values())
-        if entry.scheme is None:
+        pieces = tuple(self.reader.read(entry))
+        if not entry.is_quantized:
             return pieces[0]
         if len(entry.shape) not in (2, 3):
             return pieces[0].dequantize("float32")

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.utils import _pytree
 
 from .._blocks import dequantize
+from .._checkpoints import joined
+from .._dispatch import is_traced
+from .._pytorch.registration import flatten, unflatten
 from .._quantized import Quantized
-from .._tracing import is_traced
 from ._products import PRODUCTS, VALUE_DTYPES, product
 from ._rearranging import REARRANGEMENTS, Arrangement
-from ._registration import flatten, unflatten
 
 
 class PackedWeight(Tensor):
@@ -49,6 +50,15 @@ class PackedWeight(Tensor):
     def dequantize(self) -> Tensor:
         """The plain weight."""
         return decoded(self._arrangement)
+
+    def _as_stored(self) -> Any:
+        """What `mxcast.save` writes."""
+        pieces, dtype, transposed, picks = self._arrangement
+        is_mixed = len({piece.scheme for piece in pieces}) > 1
+        if transposed and self.ndim == 2 or is_mixed or picks is not None:
+            return self.dequantize()
+        dtype = dtype if dtype in VALUE_DTYPES else torch.float32
+        return joined([piece.to(dtype) for piece in pieces], transposed)
 
     def __repr__(self) -> str:
         schemes = ", ".join(dict.fromkeys(piece.scheme for piece in self._arrangement.pieces))

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .. import _native
-from .._blocks import amax, quantize
-from ._operators import scheme_named
+from .._arguments import name_of
+from .._checkpoints import Reader
 from ._packed import PackedWeight, as_parameter
 from ._rearranging import Arrangement
 from ._saving import save_pretrained
@@ -25,49 +24,65 @@ def quantize_(
 ) -> None:
     """Gives a module's linear layers and stacks of experts `PackedWeight`s, in place.
 
-    Each gets the bits that `mxcast quantize` would: "nvfp4" is compressed-tensors' convention, the
+    They get the bits that `mxcast quantize` would: "nvfp4" is compressed-tensors' convention, the
     default rule is "search", and layers that engines join share a global scale.
 
     Args:
-        filter: Takes each such layer and its name, and says whether to pack it. By default all are
-            packed but the output head, routers, and layers that share their weight. The command
-            also keeps what engines need plain, such as a vision tower.
+        filter: Takes each such layer and its name, and says whether to pack it. By default a
+            transformers model has the layers packed that the command would take. Any other module
+            has all but heads, routers, and layers that share their weight.
     """
-    scheme = "nvfp4_compressed_tensors" if scheme == "nvfp4" else scheme_named(scheme)
-    if scale_rule is None and not scheme.startswith(("fp8", "nvfp4_transformer_engine")):
-        scale_rule = "search"
-    is_wanted = usual_filter(module) if filter is None else filter
-    layers = {
-        name: layer
-        for name, layer in module.named_modules()
-        if weight_names(layer, name) and is_wanted(layer, name)
+    is_model = hasattr(module, "all_tied_weights_keys")
+    # A layer by itself needs a name, since the choice goes by names.
+    layers = dict(
+        module.named_modules(
+            prefix="layer" if list(module.parameters(False)) and not is_model else ""
+        )
+    )
+    places = {
+        f"{name}.{key}".lstrip("."): (layer, key)
+        for name, layer in layers.items()
+        for key, weight in layer.named_parameters(recurse=False)
+        if weight.is_floating_point() and not isinstance(weight, PackedWeight)
     }
-    if not layers:
+    own_names = {layer: name for name, layer in module.named_modules()}
+    uses = Counter(id(weight) for layer in layers.values() for weight in layer.parameters(False))
+
+    def described(name: str) -> tuple[Any, ...]:
+        layer, key = places[name]
+        weight, own_name = layer.get_parameter(key), own_names[layer]
+        is_experts = weight.ndim == 3 and holds_experts(layer, own_name)
+        is_wanted = (
+            None if is_experts or isinstance(layer, nn.Linear) and key == "weight" else False
+        )
+        if is_wanted is None and (filter is not None or uses[id(weight)] > 1):
+            is_wanted = filter is not None and bool(filter(layer, own_name))
+        transposed = has_transposed_experts(layer) if is_experts else None
+        return name, weight.shape, name_of(weight.dtype), is_wanted, transposed
+
+    def fetch(name: str) -> Tensor:
+        layer, key = places[name]
+        return layer.get_parameter(key).detach().cpu()
+
+    def deliver(checkpoint: _native.Checkpoint) -> None:
+        reader = Reader(checkpoint, "torch")
+        for entry in reader.entries:
+            layer, key = places.pop(entry.name)
+            plain, pieces = layer.get_parameter(key), tuple(reader.read(entry))
+            packed = PackedWeight(Arrangement(pieces, plain.dtype, entry.transposed))
+            setattr(layer, key, as_parameter(packed.to(plain.device)))
+
+    count = len(places)
+    config = module.config.to_json_string() if is_model and filter is None else None
+    _native.pack(list(map(described, places)), scheme, scale_rule, config, fetch, deliver)
+    if len(places) == count:
         raise ValueError("nothing to quantize: no plain linear layer or experts were chosen")
-    shared = shared_amaxes(layers) if scheme.startswith("nvfp4") else {}
-    for name, layer in layers.items():
-        transposed = has_transposed_experts(layer)
-        for key in weight_names(layer, name):
-            weight = layer.get_parameter(key).detach()
-            options: Any = {"global_amax": shared.get(name), "stacked": weight.ndim == 3}
-            q = quantize(
-                weight.mT if transposed else weight, scheme, scale_rule=scale_rule, **options
-            )
-            packed = PackedWeight(Arrangement((q,), weight.dtype, transposed))
-            setattr(layer, key, as_parameter(packed))
-    if hasattr(module, "all_tied_weights_keys"):
+    if is_model:
         vars(module)["save_pretrained"] = partial(save_pretrained, module)
 
 
-def weight_names(layer: nn.Module, name: str) -> list[str]:
-    """Its parameters that can be packed, and are not yet."""
-    is_experts = name.endswith("experts") or type(layer).__name__.endswith("Experts")
-    return [
-        key
-        for key, weight in layer.named_parameters(recurse=False)
-        if (key == "weight" if isinstance(layer, nn.Linear) else is_experts and weight.ndim == 3)
-        and not isinstance(weight, PackedWeight)
-    ]
+def holds_experts(layer: nn.Module, name: str) -> bool:
+    return name.endswith("experts") or type(layer).__name__.endswith("Experts")
 
 
 def has_transposed_experts(layer: Any) -> bool:
@@ -75,27 +90,3 @@ def has_transposed_experts(layer: Any) -> bool:
         return bool(getattr(layer, "is_transposed", False))
     # With H hidden and I inner values, they are [2I, H] and [H, I], or else [H, 2I] and [I, H].
     return bool(layer.gate_up_proj.shape[1] == layer.down_proj.shape[2])
-
-
-def usual_filter(model: Any) -> Callable[[nn.Module, str], bool]:
-    uses = Counter(id(weight) for layer in model.modules() for weight in layer.parameters(False))
-    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
-    mixtures = {name for name, layer in model.named_modules() if hasattr(layer, "experts")}
-
-    def is_wanted(layer: nn.Module, name: str) -> bool:
-        parent, _, last = name.rpartition(".")
-        is_router = "router" in name.split(".") or parent in mixtures and last.endswith("gate")
-        is_shared = any(uses[id(weight)] > 1 for weight in layer.parameters(False))
-        return not (layer is head or is_router or is_shared)
-
-    return is_wanted
-
-
-def shared_amaxes(layers: dict[str, Any]) -> dict[str, Tensor]:
-    names = [name for name, layer in layers.items() if isinstance(layer, nn.Linear)]
-    shared = {}
-    for group in _native.fused_groups(names):
-        members = [names[index] for index in group]
-        largest = torch.stack([amax(layers[name].weight.detach()) for name in members]).max()
-        shared.update(dict.fromkeys(members, largest))
-    return shared

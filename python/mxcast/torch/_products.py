@@ -12,8 +12,8 @@ from torch import Tensor
 
 from .._blocks import dequantize
 from .._matmul import matmul
-from .._native import MULTIPLIED
-from ._operators import flat_parts, ops
+from .._pytorch.operators import decoded_product
+from .._schemes import FACTS
 from ._rearranging import Arrangement
 
 VALUE_DTYPES = torch.float32, torch.float16, torch.bfloat16
@@ -25,14 +25,12 @@ def product(x: Tensor, weight: Arrangement, experts: Any = None, bias: Any = Non
     if not weight.transposed:
         # The sum runs across the blocks, as it does for x's gradient.
         shares = zip(x.split([q.shape[-2] for q in pieces], -1), pieces, strict=True)
-        y: Any = sum(
-            ops.decoded_product(each, experts, False, *flat_parts(q)) for each, q in shares
-        )
+        y: Any = sum(decoded_product(each, q, experts, transposed=False) for each, q in shares)
         return y if bias is None else y + bias
     threads = torch.get_num_threads()
     for q in pieces:
-        if q.scheme not in MULTIPLIED or x.dtype not in VALUE_DTYPES:
-            results.append(ops.decoded_product(x, experts, True, *flat_parts(q)))
+        if not FACTS[q.scheme].has_matmul or x.dtype not in VALUE_DTYPES:
+            results.append(decoded_product(x, q, experts, transposed=True))
         elif len(pieces) == 1 and (bias is None or bias.shape == q.shape[:1]):
             return matmul(x, q, bias=bias, experts=experts, threads=threads)
         else:
@@ -77,7 +75,7 @@ def grouped_mm(x: Any, weight: Any, offs: Any = None, *rest: object) -> Tensor |
 
 def embedding(weight: Any, rows: Tensor, *_: object) -> Tensor | None:
     first, *others = weight.pieces
-    has_own_rows = not (others or weight.transposed or first.scheme.endswith("128x128"))
+    has_own_rows = not (others or weight.transposed) and FACTS[first.scheme].block_rows in (1, None)
     is_usual = has_own_rows and weight.dtype in VALUE_DTYPES
     return dequantize(first, weight.dtype, rows=rows) if is_usual else None
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+from .._blocks import stack as stack_of
 from .._quantized import Quantized
 
 
@@ -54,14 +55,6 @@ class Arrangement:
 
     def with_each(self, change: Callable[[Quantized[Tensor]], Quantized[Tensor]]) -> "Arrangement":
         return replace(self, pieces=tuple(map(change, self.pieces)))
-
-
-def stack_of(matrices: Sequence[Quantized[Tensor]]) -> Quantized[Tensor]:
-    first, arrays = matrices[0], [(q.codes, q.scales, q.global_scale) for q in matrices]
-    kinds = zip(*arrays, strict=True)
-    parts: Any = [None if each[0] is None else torch.stack(each) for each in kinds]
-    shape = (len(matrices), *first.shape)
-    return Quantized(first.scheme, shape, *parts, dtype=first.dtype, stacked=True)
 
 
 def same(weight: Arrangement, *_: object, **__: object) -> Arrangement:

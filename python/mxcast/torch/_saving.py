@@ -1,15 +1,15 @@
 """`save_pretrained` for a model with packed weights."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import Tensor
 
-from .._arguments import dtype_of
-from .._checkpoints import Bands, matrices_of, write
-from ._packed import PackedWeight
-from ._products import VALUE_DTYPES
+from .. import _native
+from .._checkpoints import as_stored
 
 
 def save_pretrained(
@@ -17,12 +17,14 @@ def save_pretrained(
     save_directory: str | os.PathLike[str],
     *,
     state_dict: dict[str, Tensor] | None = None,
+    engines: Sequence[str] | None = None,
     max_shard_size: object = None,
     safe_serialization: object = None,
 ) -> None:
     """Writes the folder that `mxcast quantize` would, with the weights in one safetensors file.
 
-    transformers' own callers pass the last two arguments, which change nothing here.
+    `engines` is the command's `--for`. transformers' own callers pass the last two arguments, which
+    change nothing here.
     """
     from transformers.core_model_loading import revert_weight_conversion
 
@@ -38,20 +40,17 @@ def save_pretrained(
 
     model.config.dtype, model.config.architectures = model.dtype, [type(model).__name__]
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = {name: stored(tensor.cpu()) for name, tensor in state.items()}
-    plain = model.config.to_json_string()
-    config = write(tensors, folder / "model.safetensors", {"format": "pt"}, plain) or plain
-    if model.can_generate():
-        model.generation_config.save_pretrained(folder)
-    (folder / "config.json").write_text(config, encoding="utf-8")
-
-
-def stored(tensor: Tensor) -> Any:
-    if not isinstance(tensor, PackedWeight):
-        return tensor
-    pieces, dtype, transposed, _ = tensor._arrangement
-    if transposed and tensor.ndim == 2 or len({piece.scheme for piece in pieces}) > 1:
-        return tensor.dequantize()
-    bands = [band for each in zip(*map(matrices_of, pieces), strict=True) for band in each]
-    name = dtype_of(tensor) if dtype in VALUE_DTYPES else "float32"
-    return Bands(tuple(tensor.shape), name, bands, transposed)
+    tensors = as_stored({name: tensor.cpu() for name, tensor in state.items()})
+    plain, engines = (
+        model.config.to_json_string(),
+        [engines] if isinstance(engines, str) else engines,
+    )
+    # Each file is moved into place, which replaces a link rather than writing through it.
+    with TemporaryDirectory(prefix=".mxcast-", dir=folder) as unfinished:
+        weights = Path(unfinished, "model.safetensors")
+        config = _native.save(weights, tensors, {"format": "pt"}, plain, engines)
+        Path(unfinished, "config.json").write_text(config or plain, encoding="utf-8")
+        if model.can_generate():
+            model.generation_config.save_pretrained(unfinished)
+        for file in Path(unfinished).iterdir():
+            file.replace(folder / file.name)

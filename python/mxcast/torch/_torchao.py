@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import PACKED_DTYPES
 from .._blocks import reorder_scales
-from .._quantized import Quantized, check_quantized
+from .._quantized import Quantized, codes_of
+from .._schemes import FACTS
 
+NVFP4 = "nvfp4_torchao"
 # torchao's `elem_dtype` for each MX scheme that it has.
 ELEMENTS: dict[str, Any] = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
@@ -18,6 +19,12 @@ ELEMENTS: dict[str, Any] = {
     "mxfp6_e3m2": "fp6_e3m2",
     "mxfp4": torch.float4_e2m1fn_x2,
 }
+# The schemes of a `Float8Tensor`, by the type of their codes and the shape of their blocks.
+SCALED = {
+    (getattr(torch, each.codes_dtype), each.block_rows, each.block_cols): each.name
+    for each in FACTS.values()
+    if each.scales_dtype == "float32"
+}
 
 
 def narrow_views(q: Quantized[Tensor]) -> tuple[Tensor, Tensor]:
@@ -25,13 +32,11 @@ def narrow_views(q: Quantized[Tensor]) -> tuple[Tensor, Tensor]:
 
     FP6 codes stay bytes, since PyTorch has no type for them.
     """
-    check_quantized(q, "q")
-
-    def viewed(array: Tensor, format: str | None) -> Tensor:
-        dtype = PACKED_DTYPES.get(format)
-        return array if dtype is None else array.view(getattr(torch, dtype))
-
-    return viewed(q.codes, q._layout.element_format), viewed(q.scales, q._layout.scale_format)
+    codes, facts = codes_of(q), FACTS[q.scheme]
+    return (
+        codes.view(getattr(torch, facts.codes_dtype)),
+        q.scales.view(getattr(torch, facts.scales_dtype)),
+    )
 
 
 def to_torchao(q: Quantized[Tensor]) -> Tensor:
@@ -41,10 +46,10 @@ def to_torchao(q: Quantized[Tensor]) -> Tensor:
     from torchao.quantization import Float8Tensor
     from torchao.quantization.quantize_.common import KernelPreference
 
-    check_quantized(q, "q")
+    codes_of(q)
     if q.rotation is not None or q.group_ends is not None or len(q.shape) < 2:
         raise ValueError("torchao's tensors need two axes or more, and no rotation or row groups")
-    if q.scheme not in ELEMENTS and q.scheme != "nvfp4" and not q.scheme.startswith("fp8"):
+    if q.scheme not in (NVFP4, *ELEMENTS, *SCALED.values()):
         raise ValueError(f"torchao has no tensor that decodes as {q.scheme} does")
     is_swizzled = q.scale_layout == "swizzled" and len(q.shape) == 2
     if q.scale_layout != "linear" and not is_swizzled:
@@ -56,13 +61,13 @@ def to_torchao(q: Quantized[Tensor]) -> Tensor:
     scales = scales.reshape((-(-q.shape[0] // 128) * 32, -1) if is_swizzled else counts)
     codes = codes.reshape(*q.shape[:-1], -1)
     result: Tensor
-    if q.scheme == "nvfp4" and q.global_scale is not None:
+    if q.global_scale is not None:
         global_scale = q.global_scale.reshape((-1, 1, 1) if q.stacked else ())
         codes = codes.view(torch.uint8)
         result = NVFP4Tensor(codes, scales, 16, dtype, global_scale, None, is_swizzled)
     elif q.scheme in ELEMENTS:
-        codes = codes if q.scheme.startswith("mxfp8") else codes.view(torch.uint8)
-        codes = regrouped(codes, 8, 6) if q.scheme.startswith("mxfp6") else codes
+        codes = codes.view(torch.uint8) if codes.dtype == torch.float4_e2m1fn_x2 else codes
+        codes = regrouped(codes, 8, 6) if is_fp6(q.scheme) else codes
         rest = dtype, KernelPreference.EMULATED, None, is_swizzled
         result = MXTensor(codes, scales, ELEMENTS[q.scheme], 32, *rest)
     else:
@@ -86,9 +91,9 @@ def from_torchao(tensor: Any) -> Quantized[Tensor]:
         raise ValueError(f"no scheme has this {kind}'s blocks of {tensor.block_size}")
     elif kind == "MXTensor":
         scheme = next(name for name, element in ELEMENTS.items() if element == tensor.elem_dtype)
-        codes = regrouped(codes, 6, 8) if scheme.startswith("mxfp6") else codes
+        codes = regrouped(codes, 6, 8) if is_fp6(scheme) else codes
     else:
-        scheme, given = "nvfp4", tensor.per_tensor_scale
+        scheme, given = NVFP4, tensor.per_tensor_scale
         global_scale = scales.new_ones((), dtype=torch.float32) if given is None else given
         stacked = global_scale.ndim > 0
         global_scale = global_scale.reshape(shape[:-2] if stacked else ())
@@ -103,7 +108,7 @@ def from_torchao(tensor: Any) -> Quantized[Tensor]:
 
 def block_of(q: Quantized[Tensor]) -> list[int]:
     """How many values along each axis share a scale."""
-    (rows, cols), leading = q._layout.block_shape, q.shape[:-2]
+    rows, cols, leading = FACTS[q.scheme].block_rows, FACTS[q.scheme].block_cols, q.shape[:-2]
     if rows is None and not q.stacked:
         return list(q.shape)
     return [*[1] * len(leading), rows or q.shape[-2], cols or q.shape[-1]]
@@ -111,19 +116,17 @@ def block_of(q: Quantized[Tensor]) -> list[int]:
 
 def fp8_scheme(tensor: Any) -> tuple[str, bool]:
     """Also whether it is a stack."""
-    prefix = {torch.float8_e4m3fn: "fp8_", torch.float8_e5m2: "fp8_e5m2_"}.get(tensor.qdata.dtype)
     *leading, rows, cols = block = list(tensor.block_size)
-    if prefix and block == list(tensor.shape):
-        return prefix + "tensor", False
-    names = {
-        (1, 128): "1x128",
-        (128, 128): "128x128",
-        (1, tensor.shape[-1]): "row",
-        tuple(tensor.shape[-2:]): "tensor",
-    }
-    if not prefix or math.prod(leading) != 1 or (rows, cols) not in names:
-        raise ValueError(f"no scheme has {tensor.qdata.dtype} in blocks of {block}")
-    return prefix + names[rows, cols], bool(leading)
+    dtype, is_whole = tensor.qdata.dtype, block == list(tensor.shape)
+    spanning = {(1, tensor.shape[-1]): (1, None), tuple(tensor.shape[-2:]): (None, None)}
+    scheme = SCALED.get((dtype, *spanning.get((rows, cols), (rows, cols))))
+    if scheme is None or math.prod(leading) != 1 and not is_whole:
+        raise ValueError(f"no scheme has {dtype} in blocks of {block}")
+    return scheme, bool(leading) and not is_whole
+
+
+def is_fp6(scheme: str) -> bool:
+    return FACTS[scheme].element_format in ("e2m3", "e3m2")
 
 
 def regrouped(array: Tensor, old_bits: int, new_bits: int) -> Tensor:

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from .._blocks import fake_quantize
 from .._hadamard import Hadamard
 from ._packed import PackedWeight
-from ._random import new_seed
 
 RECIPES = "nvfp4", "mxfp8"
 
@@ -26,7 +25,7 @@ def rounded(x: Tensor, recipe: str, operand: str, orientation: str = "rows") -> 
     return fake_quantize(
         x,
         "nvfp4_transformer_engine",
-        seed=new_seed(x.device) if operand == "gradient" else None,
+        rounding="sr" if operand == "gradient" else "rne",
         square_blocks=operand == "weight",
         rotation=rotation,
         orientation=orientation,

@@ -98,6 +98,27 @@ def test_a_worked_example(out):
     assert len(load_file(out)) == 4 and "0.weight.sensitivity" not in load_file(out)
 
 
+@pytest.mark.parametrize("model_type", ["llama", "qwen2_moe", "gpt_oss", "llama4_text"])
+def test_masked_tokens_do_not_count(tmp_path, model_type):
+    experts = {"qwen2_moe": {"num_experts": 4, "moe_intermediate_size": 16}, "llama": {}}
+    model = load(save(tmp_path, model_type, **experts.get(model_type, EXPERTS)))
+    for name, parameter in model.named_parameters():
+        parameter.data += name.endswith("proj_bias")
+    lengths = [11, 2, 7]
+    mask = torch.arange(11) < torch.tensor(lengths)[:, None]
+
+    def loss(output):
+        return output.logits[mask].square().sum() / 2
+
+    padded = [{"input_ids": IDS, "attention_mask": mask.long()}]
+    summary = calibrate(model, padded, tmp_path / "padded", loss=loss)
+    apart = [ids[None, :length] for ids, length in zip(IDS, lengths, strict=True)]
+    assert summary == calibrate(model, apart, tmp_path / "apart", loss=square_loss)
+    assert summary.tokens == sum(lengths)
+    found, expected = (load_file(tmp_path / name) for name in ("padded", "apart"))
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+
+
 def test_each_layer_of_a_language_model_has_what_hooks_see(llama, out):
     model, seen = load(llama), {}
     calibrate(model, [{"input_ids": IDS}], out, loss=square_loss)

@@ -31,6 +31,10 @@ def whole(sharded):
     return _pytree.tree_map(lambda each: each.full_tensor(), sharded)
 
 
+def as_bytes(result):
+    return [each.view(torch.uint8) for each in _pytree.tree_leaves(result)]
+
+
 def check_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     timeout = timedelta(seconds=60)
@@ -45,6 +49,14 @@ def check_rank(rank, folder):
         assert_same(whole(q.dequantize()), expected.dequantize())
         assert_same(whole(mxcast.fake_quantize(sharded, scheme, **options)), expected.dequantize())
 
+    spoilt = x.clone()
+    spoilt[3, 3] = torch.nan
+    for function in (mxcast.quantize, mxcast.fake_quantize):
+        found = whole(function(distribute_tensor(spoilt, mesh, [Shard(0)]), "fp8_tensor"))
+        assert_same(as_bytes(found), as_bytes(function(spoilt, "fp8_tensor")))
+    both = mxcast.quantize_both(distribute_tensor(x, mesh, [Shard(0)]), "nvfp4")
+    assert_same(whole(both), mxcast.quantize_both(x, "nvfp4"))
+
     uneven = distribute_tensor(x[:5], mesh, [Shard(0)]).requires_grad_()
     y = mxcast.fake_quantize(uneven, "nvfp4", seed=1)
     assert_same(whole(y.detach()), mxcast.fake_quantize(x[:5], "nvfp4", seed=1))
@@ -58,9 +70,9 @@ def check_rank(rank, folder):
     # Each rank has its own generator, and replicas must still agree.
     torch.manual_seed(rank)
     replicas = distribute_tensor(x, mesh, [Replicate()])
-    found = mxcast.torch.fake_quantize(replicas, "mxfp4", rounding="sr").to_local()
+    found = mxcast.fake_quantize(replicas, "mxfp4", rounding="sr").to_local()
     torch.manual_seed(0)
-    assert_same(found, mxcast.torch.fake_quantize(x, "mxfp4", rounding="sr"))
+    assert_same(found, mxcast.fake_quantize(x, "mxfp4", rounding="sr"))
 
     for scheme, cols in [("mxfp4", 96), ("fp8_row", 256)]:
         with pytest.raises(ValueError, match="sharded on whole blocks"):

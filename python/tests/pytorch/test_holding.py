@@ -62,19 +62,10 @@ def test_a_saved_file_loads_and_the_command_decodes_it(tmp_path, library):
         assert_same({name: torch.as_tensor(each[name]) for name in expected}, expected)
 
 
-def test_convert_takes_the_commands_flags(tmp_path):
-    source, output = tmp_path / "in", tmp_path / "out"
-    mxcast.save(dict.fromkeys("abc", X.cpu()), source)
-    flags = {"scale_rule": "even", "scheme_for": {"b": "mxfp8"}, "exclude": ["c", "d"]}
-    with pytest.warns(UserWarning, match="no tensor's name matches"):
-        assert mxcast.convert(source, output, "mxfp4", **flags)["quantized"] == ["a", "b"]
-    schemes = {"a": "mxfp4", "b": "mxfp8"}
-    expected = {name: mxcast.quantize(X, each, scale_rule="even") for name, each in schemes.items()}
-    assert_same(mxcast.load(output, "torch"), expected | {"c": X})
-    with pytest.raises(RuntimeError, match="--force"):
-        mxcast.convert(source, output, "mxfp4")
-    with pytest.raises(ValueError, match="fp5"):
-        mxcast.convert(source, output, "fp5", force=True)
+def test_parameters_and_lazy_views_are_saved_by_value(tmp_path):
+    tensors = {"w": torch.nn.Parameter(X.cpu()), "z": torch.tensor([1 + 2j]).conj()}
+    mxcast.save(tensors, tmp_path / "out")
+    assert_same(mxcast.load(tmp_path / "out", "torch"), {"w": X, "z": torch.tensor([1 - 2j])})
 
 
 def test_files_refuse_what_they_cannot_hold(tmp_path):

@@ -4,7 +4,6 @@ Results are compared with the plain calls' on the CPU, which the other tests hol
 """
 
 import io
-import warnings
 
 import mxcast
 import mxcast.torch
@@ -24,15 +23,27 @@ def integers(x, *numbers):
 
 def rebuilt(x):
     q = mxcast.quantize(x, "nvfp4")
-    return mxcast.Quantized("nvfp4", x.shape, q.codes, q.scales, 2.0, dtype="float16").dequantize()
+    return mxcast.Quantized(
+        "nvfp4_torchao", x.shape, q.codes, q.scales, 2.0, dtype="float16"
+    ).dequantize()
 
 
 def filled(x):
     cache, out = mxcast.quantize(x, "nvfp4"), torch.empty_like(x)
-    mxcast.quantize(x / 2, "nvfp4", out=cache)
+    mxcast.quantize(x / 2, "nvfp4", out=cache, global_amax=20.0)
     mxcast.quantize(x[:2] / 4, "nvfp4", out=cache, rows=integers(x, 5, -1))
     mxcast.dequantize(cache, out=out)
     return cache, mxcast.fake_quantize(out, "mxfp4", out=out)
+
+
+def filled_both(x):
+    both = mxcast.quantize_both(x, "nvfp4")
+    return mxcast.quantize_both(x / 3, "nvfp4", out=both)
+
+
+def concatenated(x):
+    halves = [mxcast.quantize(half, "nvfp4", global_amax=20.0) for half in x.chunk(2)]
+    return mxcast.stack(halves), mxcast.join(halves)
 
 
 def experts(x):
@@ -52,6 +63,8 @@ CALLS = {
     "rows": lambda x: mxcast.dequantize(mxcast.quantize(x, "fp8_row"), rows=integers(x, 7, -1)),
     "rebuilt": rebuilt,
     "filled": filled,
+    "filled both": filled_both,
+    "concatenated": concatenated,
     "fake": lambda x: mxcast.fake_quantize(x.bfloat16(), "nvfp4", rotation=ROTATION, seed=1),
     "columns": lambda x: mxcast.fake_quantize(x, "mxfp8", orientation="columns"),
     "cast": lambda x: mxcast.cast(mxcast.cast(x, "e2m1", seed=4), torch.float16, source="e2m1"),
@@ -127,13 +140,14 @@ def test_opcheck_passes_each_operator():
     with Noting() as noted:
         for name in ["groups", "reorder", "amax", "filled", "columns", "cast", "experts"]:
             CALLS[name](x)
+        filled_both(x), concatenated(x)
         mxcast.matmul(x.clone().requires_grad_(), mxcast.quantize(x, "mxfp4")).sum().backward()
-    for operator, (first, *rest) in reversed(noted.calls):
+    for operator, arguments in reversed(noted.calls):
         if (name := operator.name().removeprefix("mxcast::")) not in seen:
             seen.add(name)
             if name in ("fake_quantize", "matmul"):
-                first.requires_grad_()
-            torch.library.opcheck(operator, (first, *rest))
+                arguments[1][0].requires_grad_()
+            torch.library.opcheck(operator, arguments)
     assert seen == set(torch.ops.mxcast) - {"name"}
 
 
@@ -142,7 +156,8 @@ def test_a_new_batch_size_or_seed_needs_no_new_graph():
 
     def call(x, seed):
         y = mxcast.fake_quantize(mxcast.quantize(x, "mxfp8").dequantize(), "nvfp4", seed=seed)
-        return mxcast.matmul(y, weights)
+        swizzled = mxcast.quantize(y, "nvfp4", scale_layout="swizzled", global_amax=mxcast.amax(y))
+        return mxcast.matmul(y, weights), swizzled.scales, mxcast.cast(y, "e2m1", seed=seed)
 
     def backend(graph, _):
         graphs.append(graph)
@@ -176,24 +191,44 @@ def test_matmul_gives_the_gradients_of_the_decoded_product(stack):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_lost_gradient_is_warned_of_once(monkeypatch):
-    monkeypatch.setattr(mxcast._tracing, "has_warned_of_gradient", False)
-    x = values(2, 32).requires_grad_()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_gradient_reaches_its_tensor_or_the_call_raises(is_compiled):
+    x, scale = values(2, 32), torch.ones((), device=DEVICE)
+    q = mxcast.quantize(x, "fp8_tensor")
+    for needs_one, call in [
+        (x, lambda: mxcast.quantize(x, "mxfp4")),
+        (x, lambda: mxcast.quantize_both(x, "mxfp4")),
+        (x, lambda: mxcast.cast(x, "e2m1")),
+        (scale, lambda: mxcast.fake_quantize(x, "fp8_tensor", global_scale=scale)),
+        (q.scales, lambda: mxcast.dequantize(q)),
+    ]:
+        call = torch.compile(call, backend="aot_eager") if is_compiled else call
+        needs_one.requires_grad_()
         with torch.no_grad():
-            mxcast.quantize(x, "mxfp4")
-        assert not caught
-        mxcast.quantize(x, "mxfp4")
-        mxcast.cast(x, "e2m1")
-    (warning,) = caught
-    assert "will get none" in str(warning.message) and warning.filename == __file__
+            call()
+        with pytest.raises(ValueError, match="requires a gradient, and this call gives it none"):
+            call()
+        needs_one.requires_grad_(False)
+    x.requires_grad_()
+    mxcast.fake_quantize(x, "nvfp4", global_amax=mxcast.amax(x)).sum().backward()
+    assert (x.grad == 1).all()
+
+
+def test_traced_rows_are_written_only_under_a_scale_that_the_caller_chose():
+    x = values(4, 64)
+    cache, rows = mxcast.quantize(x, "nvfp4", global_amax=9.0), integers(x, 3, 2, 1, 0)
+    write = torch.compile(mxcast.quantize, fullgraph=True, backend="aot_eager")
+    write(x, "nvfp4", out=cache, rows=rows)
+    write(x, "nvfp4", out=cache)
+    for same in (cache, _pytree.tree_map(torch.clone, cache)):
+        with pytest.raises(ValueError, match="computed from earlier values"):
+            write(x, "nvfp4", out=same, rows=rows)
 
 
 @pytest.mark.parametrize("name", ["quantize", "quantize_both", "fake_quantize", "cast"])
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_pytorchs_generator_gives_the_seed(name, is_compiled):
-    x, function = values(32, 64), getattr(mxcast.torch, name)
+    x, function = values(32, 64), getattr(mxcast, name)
 
     def call():
         return _pytree.tree_leaves(
@@ -209,11 +244,10 @@ def test_pytorchs_generator_gives_the_seed(name, is_compiled):
 
 
 def test_calls_with_out_agree_with_those_without():
-    """With plain tensors they take a shorter way to the native code."""
     x, scale = values(2, 3, 64, dtype=torch.bfloat16), torch.tensor(0.01, device=DEVICE)
     for scheme, options in [
         ("mxfp4", {"scale_rule": "even"}),
-        ("nvfp4", {"global_scale": scale, "seed": 2**63, "seed_offset": 8}),
+        ("nvfp4_torchao", {"global_scale": scale, "seed": 2**63, "seed_offset": 8}),
         ("fp8_row", {}),
     ]:
         expected = mxcast.quantize(x, scheme, **options)

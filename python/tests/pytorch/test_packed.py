@@ -9,6 +9,7 @@ import torch
 import transformers
 from mxcast.torch import PackedWeight, TrainingLinear, load_model, quantize_
 from support import DEVICE, assert_same, distance, values
+from torch.utils import _pytree
 
 TEXT = {
     "vocab_size": 96,
@@ -116,13 +117,52 @@ def test_each_way_to_run_experts_keeps_them_packed(tmp_path, implementation, nev
     assert distance(logits(model), logits(expected)) < TOLERANCE
 
 
-@pytest.mark.parametrize(("model_type", "scheme"), [("llama", "nvfp4"), ("qwen3_moe", "mxfp4")])
-def test_quantize_gives_the_commands_bits(tmp_path, model_type, scheme):
+@pytest.mark.filterwarnings("ignore:.*(transformers|vLLM|SGLang|are kept)")
+@pytest.mark.parametrize(
+    ("model_type", "scheme"),
+    [
+        ("llama", "nvfp4"),
+        ("llama", "NVFP4"),
+        ("qwen3_moe", "mxfp4"),
+        ("qwen3_moe", "nvfp4"),
+        ("llama4_text", "nvfp4"),
+        ("gpt_oss", "mxfp4"),
+        ("gpt_oss", "fp8_row"),
+    ],
+)
+def test_quantize_gives_the_commands_bits_and_layers(tmp_path, model_type, scheme):
     model, expected = converted(tmp_path, model_type, scheme)
     quantize_(model, scheme)
     assert_same(plain_weights(model), dict(expected.state_dict()))
     model.save_pretrained(tmp_path / "saved")
     assert_same(logits(decoded(tmp_path / "saved")), logits(expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*(transformers|vLLM|SGLang|are kept)")
+@pytest.mark.parametrize(
+    ("model_type", "scheme"),
+    [("gpt_oss", "mxfp4"), ("llama4_text", "nvfp4"), ("llama4_text", "fp8_row")],
+)
+def test_saving_what_was_loaded_keeps_every_tensor(tmp_path, model_type, scheme):
+    converted(tmp_path, model_type, scheme)
+    loaded = mxcast.load(tmp_path / "packed", "torch")
+    mxcast.save(_pytree.tree_map(torch.clone, loaded), tmp_path / "again")
+    assert_same(mxcast.load(tmp_path / "again", "torch"), loaded)
+    mxcast.convert(tmp_path / "again", tmp_path / "decoded", None)
+    assert_same(*(mxcast.load(tmp_path / name, "torch") for name in ("decoded", "packed.decoded")))
+
+
+def test_saving_follows_the_commands_rule_and_replaces_links(tmp_path):
+    model = plain_model("llama")
+    quantize_(model, "nvfp4", filter=lambda _, name: name.endswith("q_proj"))
+    (tmp_path / "blob").write_text("a cache's file")
+    for name in ("config.json", "generation_config.json", "model.safetensors"):
+        (tmp_path / name).symlink_to("blob")
+    with pytest.raises(ValueError, match="q_proj"):
+        model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, engines=["transformers"])
+    assert (tmp_path / "blob").read_text() == "a cache's file"
+    assert [each.is_symlink() for each in tmp_path.iterdir()] == [False] * 4
 
 
 def test_a_packed_model_is_copied_loaded_and_compiled():
@@ -182,9 +222,11 @@ def test_options_are_honoured_or_refused(tmp_path):
 
 
 def test_what_is_no_model_is_refused(tmp_path):
-    with pytest.raises(NotADirectoryError, match="neither a model's folder nor an id"):
+    with pytest.raises(FileNotFoundError, match="missing"):
         load_model(tmp_path / "missing")
     plain_model("llama").save_pretrained(tmp_path)
+    with pytest.raises(NotADirectoryError, match="neither a model's folder nor an id"):
+        load_model(tmp_path / "model.safetensors")
     tensors = mxcast.load(tmp_path, "torch")
     del tensors["model.norm.weight"]
     mxcast.save(tensors, tmp_path / "model.safetensors")

@@ -67,6 +67,14 @@ unsafe fn write_text(buffer: *mut u8, capacity: usize, text: &str) {
     }
 }
 
+fn allocate(bytes: usize) -> Result<u64> {
+    let address = lock().allocate(bytes)?;
+    if CONTROLS.with_borrow(|controls| controls.skips_kernels) {
+        lock().memory()?.fill(address, bytes, 0)?;
+    }
+    Ok(address)
+}
+
 fn event_launches(event: Handle) -> Result<u64> {
     match lock().get(event)? {
         Object::Event { launches } => Ok(*launches),
@@ -90,10 +98,6 @@ functions! {
         let Some(known) = code::name(error) else { return fault(code::INVALID_VALUE, "an unknown code") };
         *name = known.as_ptr();
     }
-    fn cuGetProcAddress(name: *const c_char, function: *mut *const (), _version: i32, _flags: u64) {
-        let Some(found) = resolve(&CStr::from_ptr(name).to_string_lossy()) else { return fault(code::NOT_FOUND, "no such function") };
-        *function = found;
-    }
     fn cuDeviceGetCount(count: *mut i32) {
         *count = DEVICES.len() as i32;
     }
@@ -109,8 +113,8 @@ functions! {
         *value = match attribute {
             75 => capability(device)?.0,
             76 => capability(device)?.1,
-            // There are no memory pools.
-            115 => 0,
+            // Memory pools, which Turing goes without so that both ways of freeing are run.
+            115 => (capability(device)?.0 >= 8).into(),
             _ => return fault(code::INVALID_VALUE, "an unknown attribute"),
         };
     }
@@ -213,10 +217,15 @@ functions! {
     }
 
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize) {
-        *address = lock().allocate(bytes)?;
-        if CONTROLS.with_borrow(|controls| controls.skips_kernels) {
-            lock().memory()?.fill(*address, bytes, 0)?;
-        }
+        *address = allocate(bytes)?;
+    }
+    fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: Handle) {
+        lock().stream_device(stream)?;
+        *address = allocate(bytes)?;
+    }
+    fn cuMemFreeAsync(address: u64, stream: Handle) {
+        lock().stream_device(stream)?;
+        lock().free(address)?;
     }
     fn cuMemFree_v2(address: u64) {
         lock().free(address)?;
@@ -319,6 +328,11 @@ functions! {
         // A captured event has no time, and time is all that these are for.
         lock().memory_after(stream)?;
         *lock().get(event)? = Object::Event { launches: LAUNCHES.get() };
+    }
+    fn cuCtxRecordEvent(context: Handle, event: Handle) {
+        event_launches(event)?;
+        let device = lock().device_of(context)?;
+        lock().permit(Hazard::DeviceWait(device))?;
     }
     fn cuEventSynchronize(event: Handle) {
         event_launches(event)?;

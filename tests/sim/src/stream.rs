@@ -78,7 +78,7 @@ pub struct Capture {
 pub enum Hazard {
     /// Allocating, freeing or loading a module, which the driver's manual calls potentially unsafe.
     Allocation,
-    /// Waiting for all the streams of a device.
+    /// Waiting for all the streams of a device, or recording their work in an event.
     DeviceWait(usize),
     /// Waiting for one stream, or copying to or from pageable host memory on it.
     StreamWait(Handle),

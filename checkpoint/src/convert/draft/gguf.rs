@@ -1,10 +1,23 @@
-//! Placing tensors in a GGUF file.
+//! Placing tensors in a GGUF file, and what its metadata must then say to llama.cpp.
+
+use std::collections::BTreeMap;
+
+use mxcast::Scheme;
 
 use super::{Content, Draft, PlannedFile};
-use crate::Result;
-use crate::container::Entry;
-use crate::container::gguf::{Header, Metadata};
 use crate::convert::plan::Step;
+use crate::form::Form;
+use crate::read::container::Entry;
+use crate::read::container::gguf::{Header, Metadata};
+use crate::read::convention::ggml;
+use crate::{Activations, FloatType, Result};
+
+const FILE_TYPE: &str = "general.file_type";
+const QUANTIZATION_VERSION: &str = "general.quantization_version";
+/// Arrays of one length: tensors' names, and whether each may take 4-bit activations.
+const EXTRA: &str = "general.tensor_extra.";
+const EXTRA_NAMES: &str = "general.tensor_extra.name";
+const EXTRA_A4: &str = "general.tensor_extra.prec_a4";
 
 impl Draft {
     /// One file, with the tensors in the source's order.
@@ -28,4 +41,51 @@ impl Draft {
         self.files.push(PlannedFile { name: "".into(), bytes, content: Content::Gguf(header) });
         Ok(())
     }
+}
+
+/// The metadata of a file that is to hold these tensors, each with its number of elements.
+pub fn metadata_for<'a>(
+    source: &Metadata,
+    tensors: impl Iterator<Item = (&'a str, usize, &'a Form)> + Clone,
+    activations: Activations,
+) -> Metadata {
+    let mut metadata = source.clone();
+    let mut by_type = BTreeMap::<_, u128>::new();
+    for (_, elements, form) in tensors.clone() {
+        *by_type.entry(file_type(form)).or_default() += elements as u128;
+    }
+    // Any FP4 names the file, as in llama.cpp's own converter. Otherwise the commonest type does.
+    let is_fp4 = |number: &Option<u32>| matches!(number, Some(38 | 39));
+    let main = by_type.into_iter().max_by_key(|(number, elements)| (is_fp4(number), *elements));
+    if let Some((Some(number), _)) = main {
+        metadata.set_u32(FILE_TYPE, number);
+    }
+    ggml::record_sources(&mut metadata, tensors.clone().map(|(name, _, form)| (name, form)));
+
+    let quantized = tensors.filter(|(.., form)| form.scheme().is_some());
+    let quantized: Vec<_> = quantized.map(|(name, ..)| name).collect();
+    if !quantized.is_empty() && metadata.number(QUANTIZATION_VERSION).is_none() {
+        metadata.set_u32(QUANTIZATION_VERSION, 2);
+    }
+    // Another array would no longer line up with the names.
+    if source.keys().all(|key| !key.starts_with(EXTRA) || [EXTRA_NAMES, EXTRA_A4].contains(&key)) {
+        metadata.remove(EXTRA_NAMES);
+        metadata.remove(EXTRA_A4);
+        if !quantized.is_empty() && activations != Activations::Dynamic {
+            metadata.set_strings(EXTRA_NAMES, &quantized);
+            metadata.set_bools(EXTRA_A4, &vec![false; quantized.len()]);
+        }
+    }
+    metadata
+}
+
+/// llama.cpp's number for a file that is mostly of this form.
+fn file_type(form: &Form) -> Option<u32> {
+    Some(match (form.scheme(), form.float()?) {
+        (Some(Scheme::Mxfp4), _) => 38,
+        (Some(_), _) => 39,
+        (None, FloatType::F32) => 0,
+        (None, FloatType::F16) => 1,
+        (None, FloatType::Bf16) => 32,
+    })
 }

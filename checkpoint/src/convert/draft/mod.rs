@@ -9,16 +9,18 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use super::Activations;
+use super::job::Sink;
 use super::plan::{Action, Step};
 use super::workers::Workers;
-use crate::checkpoint::Checkpoint;
-use crate::container::{Entry, bytes_of, safetensors};
-use crate::convention::{FOREIGN_METADATA, record};
-use crate::error::{Context, Result, bail};
+use crate::Activations;
+use crate::config::Config;
+use crate::error::{Context, Result, bail, ensure};
 use crate::form::elements;
-use crate::model::{CONFIG, Config, Folder, SideFiles, llama_cpp};
 use crate::output::Output;
+use crate::read::Checkpoint;
+use crate::read::container::{Entry, bytes_of, safetensors};
+use crate::read::convention::{FOREIGN_METADATA, record};
+use crate::read::{CONFIG, Folder, SideFiles};
 use crate::rect::Runs;
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -90,17 +92,26 @@ impl Draft {
                 "tensors {first} and {second} of {file} would both be stored as {name}"
             );
         }
+        let is_reserved = |stored: &Stored| *stored.name == *safetensors::METADATA_KEY;
+        ensure!(
+            !draft.stored.iter().any(is_reserved),
+            NameTaken,
+            "two things would be stored as {}",
+            safetensors::METADATA_KEY
+        );
         if let Some(metadata) = &source.gguf {
             let written = steps.iter().filter(|step| step.action != Action::Drop);
             let tensors =
                 written.map(|step| (&*step.source.name, elements(&step.source.shape), &step.form));
-            draft.add_gguf(steps, llama_cpp::metadata_for(metadata, tensors, activations))?;
+            draft.add_gguf(steps, gguf::metadata_for(metadata, tensors, activations))?;
             return Ok(draft);
         }
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         for (index, stored) in draft.stored.iter().enumerate() {
             shards.entry(steps[stored.step].source.parts[0].shard).or_default().push(index);
         }
+        // A file with no tensor still has its metadata.
+        shards.extend(shards.is_empty().then(Default::default));
         for (shard, stored) in shards {
             draft.add_shard(source, steps, shard, stored)?;
         }
@@ -266,8 +277,8 @@ pub struct Writer<'a> {
     output: Output,
 }
 
-impl Writer<'_> {
-    pub fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
+impl Sink for Writer<'_> {
+    fn write(&self, step: usize, part: usize, runs: Runs, bytes: &[u8]) -> Result<()> {
         let (file, first_part) = self.draft.places[step];
         let header_bytes = match &self.draft.files[file].content {
             Content::Shard { header_bytes, .. } => *header_bytes,
@@ -279,7 +290,9 @@ impl Writer<'_> {
             self.output.write_at(file, start + (index * runs.stride) as u64, run)
         })
     }
+}
 
+impl Writer<'_> {
     /// Writes the rest, and makes the checkpoint appear. Until now no shard had a header, so none
     /// could be opened.
     pub fn finish(self, source: &Checkpoint, steps: &[Step<'_>], workers: &Workers) -> Result<()> {

@@ -1,10 +1,9 @@
 //! The stored tensors that a step writes. They are each unit's codes, scales and global scale, and then
 //! each unit's scale for activations; or in GGUF, the blocks alone.
 
-use crate::container::bytes_of;
-use crate::convention::ggml;
 use crate::convert::plan::{Action, Step};
 use crate::form::Form;
+use crate::read::container::bytes_of;
 use crate::{Dtype, Result};
 
 impl Step<'_> {
@@ -42,11 +41,11 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn part_type_and_shape(&self, part: usize) -> (Dtype, Vec<usize>) {
+    pub fn part_type_and_shape(&self, part: usize) -> (Dtype, Vec<usize>) {
         let shape = &self.source.shape;
         match &self.form {
             Form::Plain(dtype) => (*dtype, shape.to_vec()),
-            Form::Quantized(to) if to.is_gguf() => (ggml::dtype_of(to.scheme), shape.to_vec()),
+            Form::Quantized(to) if to.is_gguf() => (Dtype::in_ggml(to.scheme), shape.to_vec()),
             _ if self.input_scale.is_some() && self.input_scale_parts().contains(&part) => {
                 (Dtype::F32, vec![1])
             }

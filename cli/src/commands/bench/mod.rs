@@ -1,30 +1,28 @@
 //! `mxcast bench`
 
-mod cpu;
-#[cfg(feature = "cuda")]
-mod gpu;
 mod operation;
+mod subject;
 mod table;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use mxcast::call::{Buffer, Layer, Memory, Op, Output, Tensor};
 use mxcast::cpu::SimdLevel;
-use mxcast::{Codec, Format, Matrix, Rounding, Scheme, Seed, Value, packed_len};
+use mxcast::{Codec, FloatType, Format, Matrix, Recipe, Rounding, Scheme, Seed, bf16, f16};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
 use self::operation::{Job, Operation};
+use self::subject::{Subject, Timed};
 use self::table::{Report, Row, Table};
-use crate::dtype::{Float, Wide, with_type};
-use crate::engine::{self, Device, Engine};
+use crate::device::{self, Named};
 use crate::progress;
-use crate::report::Style;
+use crate::report::{Style, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,9 +35,9 @@ pub struct Args {
     /// Time only this operation; may be repeated
     #[arg(long)]
     operation: Vec<Operation>,
-    /// Time only this wide type; may be repeated
-    #[arg(long, ignore_case = true)]
-    dtype: Vec<Wide>,
+    /// Time only this type of values: f32, f16 or bf16; may be repeated
+    #[arg(long)]
+    dtype: Vec<FloatType>,
     /// The matrix's rows [default: 4096 on a CPU, 16384 on a GPU]
     #[arg(long, value_name = "N")]
     rows: Option<NonZeroUsize>,
@@ -56,7 +54,7 @@ pub struct Args {
     #[arg(long)]
     launch_shapes: bool,
     #[command(flatten)]
-    engine: engine::Options,
+    place: device::Options,
     #[command(flatten)]
     style: Style,
 }
@@ -77,153 +75,202 @@ fn simd_level(text: &str) -> Result<SimdLevel, String> {
     })
 }
 
-/// Runs an operation on buffers that it holds, and returns the time taken.
-trait Timed: FnMut() -> Result<Duration> {}
-
-impl<F: FnMut() -> Result<Duration>> Timed for F {}
-
-/// A device under test. Each method prepares one operation.
-trait Timer {
-    const DEFAULT_ROWS: usize;
-    /// Values in the device's memory.
-    type Input<T: Value>;
-
-    fn name(&self) -> String;
-    fn load<T: Value>(&self, values: Vec<T>) -> Result<Self::Input<T>>;
-    fn copy(&self, values: &[f32]) -> Result<impl Timed>;
-    fn quantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
-    /// Times the decoding of what the job gives.
-    fn dequantize<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
-    /// Times the product of x, which has whole rows, with what the job gives.
-    fn matmul<T: Value>(&self, job: Job, values: &Self::Input<T>, x: Vec<T>) -> Result<impl Timed>;
-    fn fake<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
-    /// Times the writing of the job's indexed rows, or else their reading.
-    fn rows<T: Value>(&self, job: Job, values: &Self::Input<T>, writes: bool)
-    -> Result<impl Timed>;
-    fn reorder<T: Value>(&self, job: Job, values: &Self::Input<T>) -> Result<impl Timed>;
-    fn encode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
-    /// Times the decoding of the values' codes.
-    fn decode<T: Value>(&self, codec: Codec, values: &Self::Input<T>) -> Result<impl Timed>;
-}
-
 pub fn run(args: &Args) -> Result<()> {
-    let mut tables = Vec::new();
-    match args.engine.open()? {
-        Engine::Cpu(cpu) => {
-            let cpu = args.simd.map_or(Ok(cpu), |level| cpu.simd(level))?;
-            tables.push(measure(args, &cpu::CpuTimer { cpu, threads: args.engine.threads() })?);
-        }
-        #[cfg(feature = "cuda")]
-        Engine::Gpu(gpu, _) => tables.extend(gpu::measure_all(args, gpu)?),
+    let (mut tables, named) = (Vec::new(), args.place.device);
+    if let Named::Auto | Named::Cpu = named {
+        let cpu = args.simd.map_or(Ok(args.place.cpu()), |level| args.place.cpu().simd(level))?;
+        tables.push(measure(args, &Subject::cpu(&cpu, args.place.threads()))?);
     }
-    if args.engine.device == Device::Auto {
-        #[cfg(feature = "cuda")]
-        match engine::open_gpu(0) {
-            Ok(gpu) => tables.extend(gpu::measure_all(args, gpu)?),
-            Err(error) => crate::report::warn(format_args!("no GPU is timed: {error}")),
-        }
-        #[cfg(not(feature = "cuda"))]
-        crate::report::warn("no GPU is timed: this mxcast was built without the `cuda` feature");
+    match named {
+        Named::Cpu => {}
+        Named::Cuda(ordinal) => tables.extend(open_gpu(args, ordinal)?()?),
+        Named::Auto => match open_gpu(args, 0) {
+            Ok(measure) => tables.extend(measure()?),
+            Err(error) => warn(format_args!("no GPU is timed: {error}")),
+        },
     }
     args.style.print(&Report { devices: tables })
 }
 
-fn measure<D: Timer>(args: &Args, timer: &D) -> Result<Table> {
-    let (rows, cols) = (args.rows.map_or(D::DEFAULT_ROWS, NonZeroUsize::get), args.cols.get());
-    let values = bell_curve(rows.checked_mul(cols).context("the shape overflows")?)?;
-    let mut session = Session {
-        args,
-        timer,
-        shape: [rows, cols],
-        values: &values,
-        copy: &mut timer.copy(&values)?,
-        rows: Vec::new(),
+/// Gives what makes a GPU's table, or one for each launch shape.
+#[cfg(feature = "cuda")]
+fn open_gpu(args: &Args, ordinal: usize) -> Result<impl FnOnce() -> Result<Vec<Table>>> {
+    let mut device = device::open_gpu(ordinal, &crate::Session::terminal())?;
+    let shapes = mxcast::cuda::Gpu::BLOCK_SIZES.map(Some);
+    let with_shape = move |&threads: &Option<u32>| {
+        threads.into_iter().for_each(|threads| device.gpu.set_block_threads(threads));
+        measure(args, &Subject::gpu(&device, threads))
     };
-    let table = Table { device: timer.name(), rows, cols, operations: Vec::new() };
+    Ok(move || {
+        if args.launch_shapes { &shapes[..] } else { &[None] }.iter().map(with_shape).collect()
+    })
+}
+
+#[cfg(not(feature = "cuda"))]
+fn open_gpu(_: &Args, _: usize) -> Result<fn() -> Result<Vec<Table>>> {
+    anyhow::bail!(device::NO_GPU_SUPPORT)
+}
+
+fn measure(args: &Args, subject: &Subject<'_>) -> Result<Table> {
+    let (rows, cols) = (args.rows.map_or(subject.default_rows, NonZeroUsize::get), args.cols.get());
+    let values = bell_curve(rows.checked_mul(cols).context("the shape overflows")?)?;
+    let copy = &mut subject.copy(&values)?;
+    let mut timings =
+        Timings { args, subject, shape: [rows, cols], values: &values, copy, rows: Vec::new() };
+    let table = Table { device: subject.name.clone(), rows, cols, operations: Vec::new() };
     args.show(table.heading())?;
-    for &dtype in or_all(&args.dtype, &Wide::ALL) {
-        with_type!(dtype, measure_type(&mut session, dtype))?;
-    }
+    or_all(&args.dtype, FloatType::ALL).iter().try_for_each(|&dtype| timings.add_type(dtype))?;
     args.show("")?;
-    Ok(Table { operations: session.rows, ..table })
+    Ok(Table { operations: timings.rows, ..table })
 }
 
 fn or_all<'a, T>(chosen: &'a [T], all: &'a [T]) -> &'a [T] {
     if chosen.is_empty() { all } else { chosen }
 }
 
-struct Session<'a, D> {
+/// One device's table, as it is made.
+struct Timings<'a> {
     args: &'a Args,
-    timer: &'a D,
+    subject: &'a Subject<'a>,
     shape: [usize; 2],
     values: &'a [f32],
     copy: &'a mut dyn Timed,
     rows: Vec<Row>,
 }
 
-fn measure_type<T: Float>(session: &mut Session<'_, impl Timer>, dtype: Wide) -> Result<()> {
-    let Session { args, timer, shape, .. } = *session;
-    let mut values = zeroed::<T>(session.values.len())?;
-    values.par_iter_mut().zip(session.values).for_each(|(to, &value)| *to = T::nearest(value));
-    let (len, amax) = (values.len(), mxcast::cpu::amax(Matrix::new(&values, shape[0], shape[1])?));
-    let (input, operations) =
-        (timer.load(values)?, or_all(&args.operation, Operation::value_variants()));
-    let everything = args.scheme.is_empty() && args.format.is_empty();
-
-    for &scheme in if everything { Scheme::ALL } else { &args.scheme } {
-        for &operation in operations {
-            let Some(job) = operation.job(scheme, amax, shape) else { continue };
-            let row = (operation, scheme.name(), dtype, job.bytes::<T>()?);
-            if let Some(rows) = operation.rows_of_x() {
-                let x = bell_curve(rows * job.cols)?.into_iter().map(T::nearest).collect();
-                let row = (operation, scheme.name(), dtype, job.matmul_bytes::<T>(rows)?);
-                session.add(row, timer.matmul(job, &input, x)?)?;
-            } else if operation == Operation::Fake {
-                session.add(
-                    (operation, scheme.name(), dtype, 2 * len * size_of::<T>()),
-                    timer.fake(job, &input)?,
-                )?;
-            } else if operation == Operation::Reorder {
-                let row = (operation, scheme.name(), dtype, 2 * job.reordered()?.scale_bytes());
-                session.add(row, timer.reorder(job, &input)?)?;
-            } else if matches!(operation, Operation::QuantizeRows | Operation::DequantizeRows) {
-                session.add(row, timer.rows(job, &input, operation == Operation::QuantizeRows)?)?;
-            } else if operation.dequantizes() {
-                session.add(row, timer.dequantize(job, &input)?)?;
-            } else {
-                session.add(row, timer.quantize(job, &input)?)?;
-            }
+impl Timings<'_> {
+    /// Rounds values to a type, in the device's memory. It gives their largest magnitude too.
+    fn load(&self, values: &[f32], dtype: FloatType) -> Result<(Buffer, f32)> {
+        fn narrowed<T: mxcast::Value>(
+            on: &Subject<'_>,
+            values: &[f32],
+            narrow: fn(f32) -> T,
+        ) -> Result<(Buffer, f32)> {
+            let mut all = zeroed(values.len())?;
+            all.par_iter_mut().zip(values).for_each(|(to, &value)| *to = narrow(value));
+            Ok((
+                on.device.upload(all[..].into())?,
+                mxcast::cpu::amax(Matrix::new(&all, 1, all.len())?),
+            ))
+        }
+        match dtype {
+            FloatType::F32 => narrowed(self.subject, values, |value| value),
+            FloatType::F16 => narrowed(self.subject, values, f16::from_f32),
+            FloatType::Bf16 => narrowed(self.subject, values, bf16::from_f32),
         }
     }
-    for &format in if everything { Format::ALL } else { &args.format } {
-        if everything && !format.is_narrow() {
-            continue;
+
+    fn add_type(&mut self, dtype: FloatType) -> Result<()> {
+        let (args, (values, amax)) = (self.args, self.load(self.values, dtype)?);
+        let operations = or_all(&args.operation, Operation::value_variants());
+        let everything = args.scheme.is_empty() && args.format.is_empty();
+        for &scheme in if everything { Scheme::ALL } else { &args.scheme } {
+            for &operation in operations {
+                let job = operation.job(scheme, amax, self.shape);
+                job.map_or(Ok(()), |job| self.add_job(operation, job, values.memory(), dtype))?;
+            }
         }
+        let narrow =
+            Vec::from_iter(Format::ALL.iter().copied().filter(|format| format.is_narrow()));
+        for &format in if everything { &narrow } else { &args.format } {
+            operations.iter().try_for_each(|&operation| {
+                self.add_cast(operation, format, values.memory(), dtype)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add_job(
+        &mut self,
+        operation: Operation,
+        job: Job,
+        values: Memory<'_>,
+        dtype: FloatType,
+    ) -> Result<()> {
+        let (subject, recipe) = (self.subject, job.recipe);
+        let ends = subject.device.upload(job.group_ends()[..].into())?;
+        let importance =
+            job.importance().map(|each| subject.device.upload(each[..].into())).transpose()?;
+        let indices = subject.device.upload(job.indices()[..].into())?;
+        let indices = mxcast::call::Indices::new(indices.memory(), mxcast::call::IndexKind::I64)?;
+        let input = Tensor::strided(values, dtype, job.rows, job.cols, job.stride)?;
+        let input = job.matrices.map_or(Ok(input), |count| input.stacked(count))?;
+        let input = if job.has_groups { input.group_ends(ends.memory())? } else { input };
+        let input =
+            importance.iter().try_fold(input, |input, each| input.importance(each.memory()))?;
+        let quantizing = match job.has_both_orientations {
+            true => Op::QuantizeBoth { recipe, input },
+            false => Op::Quantize { recipe, input },
+        };
+        let (quantized, size) = (subject.results(&quantizing)?, dtype.size());
+        let (x, _) =
+            self.load(&bell_curve(operation.rows_of_x().unwrap_or(0) * job.cols)?, dtype)?;
+
+        let row = |bytes| (operation, recipe.scheme().name(), dtype, bytes);
+        let (op, bytes) = match (operation, &quantized) {
+            (Operation::Fake, _) => (Op::Fake { recipe, input }, 2 * values.len()),
+            (Operation::QuantizeRows, Output::Quantized(cache)) => {
+                let (recipe, layout) = (Recipe::new(recipe.scheme()), cache.layout());
+                let op = Op::QuantizeRows { recipe, input, indices, layout };
+                return self.add(row(job.bytes(size)?), subject.timed(op, quantized)?);
+            }
+            (Operation::DequantizeRows, Output::Quantized(q)) => {
+                (Op::DequantizeRows { input: q.lend(), indices, dtype }, job.bytes(size)?)
+            }
+            (Operation::Reorder, Output::Quantized(q)) => {
+                let layout = job.reordered()?;
+                (
+                    Op::ReorderScales { input: q.lend(), scale_layout: layout.scale_layout() },
+                    2 * layout.scale_bytes(),
+                )
+            }
+            (_, Output::Quantized(q)) if operation.dequantizes() => {
+                (Op::Dequantize { input: q.lend(), dtype }, job.bytes(size)?)
+            }
+            (_, Output::Quantized(q)) if let Some(rows) = operation.rows_of_x() => {
+                let (x, layer) =
+                    (Tensor::new(x.memory(), dtype, rows, job.cols)?, Layer::new(q.lend(), dtype));
+                (Op::Matmul { x, layer }, job.matmul_bytes(rows, size)?)
+            }
+            _ => return self.add(row(job.bytes(size)?), subject.timed(quantizing, quantized)?),
+        };
+        let out = subject.results(&op)?;
+        self.add(row(bytes), subject.timed(op, out)?)
+    }
+
+    fn add_cast(
+        &mut self,
+        operation: Operation,
+        format: Format,
+        values: Memory<'_>,
+        dtype: FloatType,
+    ) -> Result<()> {
         // Scaling by the format's range keeps the codes varied.
         let codec = Codec::new(format).scale_exponent(-(format.max().log2() as i8).min(20) - 3);
-        let bytes = len * size_of::<T>() + packed_len(format, len)?;
-        for &operation in operations {
-            let row = (operation, format.name(), dtype, bytes);
-            match operation {
-                Operation::Encode => session.add(row, timer.encode(codec, &input)?)?,
-                Operation::EncodeSr => {
-                    let codec = codec.rounding(Rounding::Stochastic(Seed::new(0)))?;
-                    session.add(row, timer.encode(codec, &input)?)?;
-                }
-                Operation::Decode => session.add(row, timer.decode(codec, &input)?)?,
-                _ => {}
+        let codec = match operation {
+            Operation::Encode | Operation::Decode => codec,
+            Operation::EncodeSr => codec.rounding(Rounding::Stochastic(Seed::new(0)))?,
+            _ => return Ok(()),
+        };
+        let (subject, len, encoding) =
+            (self.subject, self.values.len(), Op::Encode { codec, values, dtype });
+        let row =
+            (operation, format.name(), dtype, values.len() + mxcast::packed_len(format, len)?);
+        match (operation, subject.results(&encoding)?) {
+            (Operation::Decode, Output::Plain(codes)) => {
+                let op = Op::Decode { codec, codes: codes.memory(), len, dtype };
+                let out = subject.results(&op)?;
+                self.add(row, subject.timed(op, out)?)
             }
+            (_, codes) => self.add(row, subject.timed(encoding, codes)?),
         }
     }
-    Ok(())
-}
 
-impl<D> Session<'_, D> {
     /// Alternates an operation with the copy, so that both meet the same load from elsewhere. The
-    /// first pair only warms buffers and loads kernels.
+    /// first pair only warms buffers.
     fn add(
         &mut self,
-        (operation, format, dtype, bytes): (Operation, &'static str, Wide, usize),
+        (operation, format, dtype, bytes): (Operation, &'static str, FloatType, usize),
         mut run: impl Timed,
     ) -> Result<()> {
         let operation = operation.to_string();

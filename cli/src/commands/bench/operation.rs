@@ -90,7 +90,7 @@ pub struct Job {
     pub matrices: Option<usize>,
     pub has_groups: bool,
     is_weighted: bool,
-    has_both_orientations: bool,
+    pub has_both_orientations: bool,
     passes: usize,
 }
 
@@ -215,19 +215,19 @@ impl Job {
     }
 
     /// The bytes that a product of so many rows with its output must read and write.
-    pub fn matmul_bytes<T>(self, rows_of_x: usize) -> mxcast::Result<usize> {
+    pub fn matmul_bytes(self, rows_of_x: usize, value_bytes: usize) -> mxcast::Result<usize> {
         let weights = self.recipe.layout(self.rows, self.cols)?;
         Ok(weights.code_bytes()
             + weights.scale_bytes()
-            + rows_of_x * (self.cols + self.rows) * size_of::<T>())
+            + rows_of_x * (self.cols + self.rows) * value_bytes)
     }
 
     /// The bytes that it must read and write.
-    pub fn bytes<T>(self) -> mxcast::Result<usize> {
+    pub fn bytes(self, value_bytes: usize) -> mxcast::Result<usize> {
         let written = self
             .layouts()
             .map(|layout| layout.map(|layout| layout.code_bytes() + layout.scale_bytes()));
-        Ok(self.passes * self.rows * self.cols * size_of::<T>()
+        Ok(self.passes * self.rows * self.cols * value_bytes
             + written.sum::<mxcast::Result<usize>>()?)
     }
 }

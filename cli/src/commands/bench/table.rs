@@ -2,15 +2,14 @@
 
 use std::fmt;
 
+use mxcast::FloatType;
 use serde::Serialize;
-
-use crate::dtype::Wide;
 
 #[derive(Serialize)]
 pub struct Row {
     pub operation: String,
     pub format: &'static str,
-    pub dtype: Wide,
+    pub dtype: FloatType,
     pub seconds: f64,
     pub gb_per_s: f64,
     pub copy_gb_per_s: f64,

@@ -7,17 +7,16 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use mxcast_checkpoint::internal::{Output, Target};
+use mxcast_checkpoint::internal::{Need, Output, Target};
 use mxcast_checkpoint::{Difference, Noise, compare};
 use serde::Serialize;
 
 use self::plot::Plot;
 use crate::names::{by_number, grouped_names};
-use crate::output::{Force, canceller};
-use crate::progress::Terminal;
+use crate::output::Force;
 use crate::report::{ErrorRow, Style, Summary, WIDEST_CELL, count, plain};
 use crate::selection;
-use crate::{engine, input};
+use crate::{Session, device};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     force: Force,
     #[command(flatten)]
-    engine: engine::Options,
+    place: device::Options,
     #[command(flatten)]
     style: Style,
 }
@@ -43,16 +42,18 @@ fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (a, b) = (&input::open(&args.a)?, &input::open(&args.b)?);
+    let session = &Session::terminal();
+    let (a, b) = (&session.open(&args.a, Need::Weights)?, &session.open(&args.b, Need::Weights)?);
     let selection =
         args.selection.among(a.tensors().chain(b.tensors()).map(|tensor| tensor.name()))?;
     let inputs: Vec<_> = a.files().chain(b.files()).map(|(path, _)| path.to_owned()).collect();
     let create = |path: &PathBuf| {
-        Output::create(Target::file(path, &inputs, args.force.existing())?, canceller())
+        Output::create(Target::file(path, &inputs, args.force.existing())?, &session.canceller)
     };
-    let (plot, workers) = (args.plot.as_ref().map(create).transpose()?, args.engine.workers()?);
+    let (plot, workers) =
+        (args.plot.as_ref().map(create).transpose()?, args.place.workers(session)?);
     let is_wanted = |name: &str| selection.takes(name);
-    let differences = compare(a, b, is_wanted, &workers, &Terminal::new("comparing"))?;
+    let differences = compare(a, b, is_wanted, &workers, &*(session.observe)("comparing"))?;
 
     let noise = |&(name, difference)| match difference {
         Difference::Measured(noise) => Some((name, noise)),
@@ -68,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let unmeasured: Vec<_> = names(Difference::Unmeasured);
     let of_both = unmeasured.iter().flat_map(|name| [a.tensor(name), b.tensor(name)]).flatten();
-    input::warn_of_undecodable(of_both, "are not measured");
+    session.warn_of_undecodable(of_both, "are not measured");
     args.style.print(&Report {
         pooled: measured.values().copied().sum::<Noise>().into(),
         tensors: measured

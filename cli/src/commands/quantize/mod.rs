@@ -4,6 +4,7 @@ mod budget;
 mod choices;
 mod report;
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
@@ -16,7 +17,7 @@ use self::choices::Choices;
 use self::report::Report;
 use super::rewrite;
 use crate::codec_options::usage_error;
-use crate::progress::Terminal;
+use crate::session::Session;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Activations {
@@ -58,10 +59,10 @@ pub struct Args {
     files: rewrite::Args,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args, session: &Session, out: &mut dyn Write) -> Result<()> {
     args.choices.check()?;
-    let options = args.options()?;
-    let source = args.files.open()?;
+    let options = args.options(session)?;
+    let source = args.files.open(session)?;
     let chooser = args.choices.chooser(&source)?;
     let choose = |tensor: Tensor<'_>| chooser(tensor.name());
     let explained = |error: Error| match error.kind() {
@@ -72,8 +73,8 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(bits) = args.bits {
         // Only the final plan's warnings count.
         let plan = Plan::quantize(&source, &options, choose, &()).map_err(explained)?;
-        let workers = args.files.prepare(&plan)?;
-        let observer = &Terminal::new("measuring");
+        let workers = args.files.prepare(&plan, session)?;
+        let observer = &*(session.observe)("measuring");
         moved = Some(plan.choose_for_budget(bits, &workers, observer).map_err(explained)?);
     }
     let choose = |tensor: Tensor<'_>| {
@@ -82,10 +83,10 @@ pub fn run(args: &Args) -> Result<()> {
             |scheme| Choice::Matrix(args.choices.with_scale_rule(TensorRecipe::new(scheme)));
         scheme.map_or_else(|| choose(tensor), wider)
     };
-    let plan =
-        Plan::quantize(&source, &options, choose, &Terminal::new("planning")).map_err(explained)?;
+    let plan = Plan::quantize(&source, &options, choose, &*(session.observe)("planning"))
+        .map_err(explained)?;
     let (files, outcome) =
-        args.files.carry_out(&plan).map_err(|error| match crate::hints::kind(&error) {
+        args.files.carry_out(&plan, session).map_err(|error| match crate::hints::kind(&error) {
             // The usual hint names a flag that GGUF refuses.
             Some(ErrorKind::NonFinite) if source.is_gguf() => {
                 anyhow!("{error:#}; leave it out with --exclude")
@@ -94,11 +95,13 @@ pub fn run(args: &Args) -> Result<()> {
         })?;
     let report =
         Report::new(files, args.choices.usual(), &plan, outcome.as_ref(), source.is_gguf());
-    args.files.style.print(&report.with_budget(moved.map(|moved| budget::globs(&moved, &source))))
+    args.files
+        .style
+        .write(&report.with_budget(moved.map(|moved| budget::globs(&moved, &source))), out)
 }
 
 impl Args {
-    fn options(&self) -> Result<QuantizeOptions> {
+    fn options(&self, session: &Session) -> Result<QuantizeOptions> {
         let activations = match self.activations {
             Activations::Auto => mxcast_checkpoint::Activations::Auto,
             Activations::None => mxcast_checkpoint::Activations::None,
@@ -113,7 +116,7 @@ impl Args {
         let options =
             QuantizeOptions::default().activations(activations).if_quantized(if_quantized);
         let options = options.allow_non_finite(self.allow_non_finite);
-        let options = options.workers(self.files.planning_workers());
+        let options = options.workers(self.files.planning_workers(session));
         let options = self.engines.iter().fold(options, |options, named| options.engines(named));
         Ok(match &self.calibration {
             Some(path) => options.calibration(&Calibration::open(path)?),

@@ -4,8 +4,8 @@ use mxcast::Scheme;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use super::bits::ValueBits;
 use super::sweep::Lane;
-use super::wide::Wide;
 
 /// A width for a scheme's matrices at which the elements that share a scale are consecutive.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Blocks {
     /// Puts `T`s of ascending magnitude in blocks, each with one larger value that fixes its scale. That
     /// is at least `headroom` bit patterns above the others, and by chance so much more that they fall
     /// anywhere in the element's range. NaN and Inf, which would hide the rest, have blocks of their own.
-    pub fn with_anchors<T: Wide>(self, bits: Vec<u32>, headroom: u32) -> Vec<Lane> {
+    pub fn with_anchors<T: ValueBits>(self, bits: Vec<u32>, headroom: u32) -> Vec<Lane> {
         let magnitude = |bits: u32| bits & !T::SIGN;
         let (finite, others): (Vec<_>, Vec<_>) =
             bits.into_iter().partition(|&bits| magnitude(bits) < T::INFINITY_BITS);
@@ -62,7 +62,7 @@ impl Blocks {
 
     /// Blocks whose largest magnitude is on or beside each number of seven mantissa bits, among which is
     /// every threshold of every scale rule: for subnormals, and in the lowest, a middle and the top binade.
-    pub fn thresholds<T: Wide>(self) -> Vec<T> {
+    pub fn thresholds<T: ValueBits>(self) -> Vec<T> {
         let top = (T::INFINITY_BITS >> T::MANTISSA_BITS) - 1;
         let mut largest: Vec<u32> = [0, 1, top / 2, top]
             .into_iter()
@@ -86,7 +86,7 @@ impl Blocks {
 }
 
 /// Finite values whose size changes from run to run, so that neighbouring blocks have different scales.
-pub fn sample<T: Wide>(len: usize) -> Vec<T> {
+pub fn sample<T: ValueBits>(len: usize) -> Vec<T> {
     const RUN: usize = 23;
     let (mut rng, mut values) = (Xoshiro256PlusPlus::seed_from_u64(2), Vec::new());
     while values.len() < len {

@@ -1,13 +1,14 @@
 //! The suites of slice casts: `encode/FORMAT/ROUNDING` and `decode/FORMAT`.
 
+use mxcast::call::{Device, Op};
 use mxcast::verify::{Inputs, Scalar, Tolerance};
 use mxcast::{Codec, Format, Overflow, Rounding, Seed, bf16, f16, packed_len};
 
-use super::backend::{Convert, JUNK, Reference};
+use super::backend::{JUNK, fill};
+use super::bits::ValueBits;
 use super::packing::{pack, unpack};
 use super::suite::{Effort, Outcomes, Runner, Suite};
 use super::sweep::{Cover, Lane, Sweep};
-use super::wide::Wide;
 
 /// Each batch starts the stream anew, so a case's random word is that of its place in its batch.
 pub const SEED: Seed = Seed::new(1);
@@ -47,11 +48,7 @@ fn encoding<C: Scalar + PartialEq>(mut suite: Suite, codec: Codec, effort: Effor
         let cover = if is_distinct { Cover::of(effort) } else { Cover::Boundaries };
         suite.add(format!("{cover}, {overflow}"), move |runner| {
             Sweep::new(runner, cover, |starts, _| starts.into_iter().map(Lane::Rising).collect())
-                .compare::<C>(
-                    runner,
-                    |values, codes| encode(&Reference, &codec, values, codes),
-                    |backend, values, codes| encode(backend, &codec, values, codes),
-                )
+                .compare::<C>(runner, |device, values, codes| encode(device, &codec, values, codes))
         });
         for exponent in SCALE_EXPONENTS {
             let codec = codec.scale_exponent(exponent);
@@ -72,31 +69,29 @@ fn encoding<C: Scalar + PartialEq>(mut suite: Suite, codec: Codec, effort: Effor
     suite
 }
 
-fn check_encoding<T: Wide, C: Scalar>(
+fn check_encoding<T: ValueBits, C: Scalar>(
     runner: &Runner<'_>,
     codec: Codec,
     inputs: Inputs<T>,
 ) -> Outcomes {
-    runner.compare::<T, C>(
-        inputs,
-        BATCH_LEN,
-        |values, codes| encode(&Reference, &codec, values, codes),
-        |backend, values, codes| encode(backend, &codec, values, codes),
-    )
+    runner.compare::<T, C>(inputs, BATCH_LEN, |device, values, codes| {
+        encode(device, &codec, values, codes)
+    })
 }
 
-fn encode<T: Wide, C: Scalar>(
-    on: &impl Convert,
+fn encode<T: ValueBits, C: Scalar>(
+    device: &dyn Device,
     codec: &Codec,
     values: &[T],
     codes: &mut [C],
 ) -> mxcast::Result<()> {
     let (format, codes) = (codec.format(), bytemuck::cast_slice_mut(codes));
+    let op = Op::Encode { codec: *codec, values: values.into(), dtype: T::TYPE };
     if format.storage_bits() >= 8 {
-        return on.encode(codec, values, codes);
+        return fill(device, &op, codes);
     }
     let mut stream = vec![JUNK; packed_len(format, values.len())?];
-    on.encode(codec, values, &mut stream).map(|()| unpack(format.bits(), &stream, codes))
+    fill(device, &op, &mut stream).map(|()| unpack(format.bits(), &stream, codes))
 }
 
 fn decoding(format: Format) -> Suite {
@@ -108,8 +103,8 @@ fn decoding(format: Format) -> Suite {
 }
 
 /// A case is a scale exponent and a code, and a batch has every code under one scale.
-fn add_decoding<T: Wide>(suite: &mut Suite, format: Format) {
-    suite.add(format!("(scale exponent, code) to {}", T::NAME), move |runner| {
+fn add_decoding<T: ValueBits>(suite: &mut Suite, format: Format) {
+    suite.add(format!("(scale exponent, code) to {}", T::TYPE), move |runner| {
         let exponents = match format {
             Format::Tf32 => Inputs::list(SCALE_EXPONENTS.map(i8::cast_unsigned)),
             _ => Inputs::all(),
@@ -120,18 +115,22 @@ fn add_decoding<T: Wide>(suite: &mut Suite, format: Format) {
         runner.compare::<_, T>(
             exponents.product(Inputs::list(codes))?,
             batch_len,
-            |cases, values| decode(&Reference, format, cases, values),
-            |backend, cases, values| decode(backend, format, cases, values),
+            |device, cases, values| decode(device, format, cases, values),
         )
     });
 }
 
-fn decode<T: Wide>(
-    on: &impl Convert,
+fn decode<T: ValueBits>(
+    device: &dyn Device,
     format: Format,
     cases: &[(u8, u32)],
     values: &mut [T],
 ) -> mxcast::Result<()> {
     let codec = Codec::new(format).scale_exponent(cases[0].0.cast_signed());
-    on.decode(&codec, &pack(format.storage_bits(), cases.iter().map(|&(_, code)| code)), values)
+    let codes = pack(format.storage_bits(), cases.iter().map(|&(_, code)| code));
+    fill(
+        device,
+        &Op::Decode { codec, codes: codes[..].into(), len: values.len(), dtype: T::TYPE },
+        values,
+    )
 }

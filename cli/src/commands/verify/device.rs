@@ -7,7 +7,7 @@ use mxcast::cpu::{Cpu, SimdLevel};
 
 use super::backend::Backend;
 use crate::codec_options::usage_error;
-use crate::engine::{Device, Options};
+use crate::device::{Named, Options};
 use crate::report::warn;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,10 +27,10 @@ pub struct Subject {
 /// `auto` is the CPU, and then the first GPU if one can run the kernels or `tiers` names any.
 pub fn open(options: &Options, tiers: &[String]) -> Result<Vec<Subject>> {
     Ok(match options.device {
-        Device::Cpu if tiers.is_empty() => vec![cpu()?],
-        Device::Cpu => return Err(usage_error("--tier chooses GPU kernels, but --device is cpu")),
-        Device::Cuda(ordinal) => vec![gpu::open(ordinal, tiers)?],
-        Device::Auto => match gpu::open(0, tiers) {
+        Named::Cpu if tiers.is_empty() => vec![cpu()?],
+        Named::Cpu => return Err(usage_error("--tier chooses GPU kernels, but --device is cpu")),
+        Named::Cuda(ordinal) => vec![gpu::open(ordinal, tiers)?],
+        Named::Auto => match gpu::open(0, tiers) {
             Ok(gpu) => vec![cpu()?, gpu],
             Err(error) if !tiers.is_empty() => return Err(error),
             Err(error) if means_no_gpu(&error) => {
@@ -63,14 +63,17 @@ fn cpu() -> Result<Subject> {
         Some((_, model)) => format!("the CPU ({})", model.trim()),
         None => format!("the CPU ({})", std::env::consts::ARCH),
     };
-    let backends = SimdLevel::available().map(|level| Ok(Backend::Cpu(one_thread().simd(level)?)));
+    let backend = |level: SimdLevel| {
+        Ok(Backend { name: level.to_string(), device: Box::new(one_thread().simd(level)?) })
+    };
+    let backends = SimdLevel::available().map(backend);
     Ok(Subject { kind: Kind::Cpu, name, driver: None, backends: backends.collect::<Result<_>>()? })
 }
 
 #[cfg(feature = "cuda")]
 mod gpu {
     use mxcast::Error;
-    use mxcast::cuda::{DeviceMatrix, Gpu, Tier, cust};
+    use mxcast::cuda::{DeviceMatrix, Gpu, OnStream, Tier};
 
     use super::{Backend, Kind, Result, Subject, usage_error, warn};
 
@@ -104,7 +107,13 @@ mod gpu {
         } else if !names.iter().any(|name| name == "all") {
             gpus.retain(|gpu| is_named(&gpu.tier()));
         }
-        let backends = gpus.into_iter().map(Backend::Gpu).collect();
+        let backend = |gpu: Gpu| {
+            Ok(Backend {
+                name: gpu.tier().to_string(),
+                device: Box::new(OnStream { stream: gpu.stream()?, gpu }),
+            })
+        };
+        let backends = gpus.into_iter().map(backend).collect::<Result<_>>()?;
         Ok(Subject { kind: Kind::Gpu, name, driver: Some(driver()), backends })
     }
 
@@ -118,8 +127,10 @@ mod gpu {
 
     /// The driver's API tells only which CUDA it supports. Linux also tells its release.
     fn driver() -> String {
-        let Ok(api) = cust::CudaApiVersion::get() else { return "of unknown version".to_owned() };
-        let cuda = format!("for CUDA {}.{}", api.major(), api.minor());
+        let Ok((major, minor)) = Gpu::driver_version() else {
+            return "of unknown version".to_owned();
+        };
+        let cuda = format!("for CUDA {major}.{minor}");
         match std::fs::read_to_string("/sys/module/nvidia/version") {
             Ok(release) => format!("{} {cuda}", release.trim()),
             Err(_) => cuda,
@@ -130,6 +141,6 @@ mod gpu {
 #[cfg(not(feature = "cuda"))]
 mod gpu {
     pub fn open(_: usize, _: &[String]) -> super::Result<super::Subject> {
-        anyhow::bail!("this mxcast was built without GPU support; build it with `--features cuda`")
+        anyhow::bail!(crate::device::NO_GPU_SUPPORT)
     }
 }

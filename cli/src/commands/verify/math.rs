@@ -1,12 +1,11 @@
 //! The suites of the math functions: `math/FUNCTION/TYPE`.
 
+use mxcast::call::{Device, Op, Output};
 use mxcast::math::Function;
 use mxcast::verify::{Input, Inputs, Scalar, Tolerance};
 use mxcast::{Codec, Format, Overflow, Result, f16, reference};
 
-#[cfg(feature = "cuda")]
-use super::backend::on_gpu;
-use super::backend::{Backend, JUNK};
+use super::backend::{JUNK, fill};
 use super::device::{Kind, one_thread};
 use super::exact;
 use super::packing::{pack, unpack};
@@ -27,7 +26,9 @@ pub fn suites(effort: Effort, device: Kind) -> anyhow::Result<Vec<Suite>> {
             move |values, out| {
                 out.iter_mut().zip(values).for_each(|(out, &x)| *out = exact(x.into()) as f32);
             },
-            move |backend, values, out| apply(backend, function, values, out),
+            move |device, values, out| {
+                fill(device, &Op::Apply { function, values: values.into() }, out)
+            },
         );
         suites.all.push(narrow(function, exact));
     }
@@ -51,7 +52,7 @@ impl Suites {
         ulps: u32,
         inputs: fn(Effort) -> Result<Inputs<I>>,
         exact: impl Fn(&[I], &mut [O]) + Send + Sync + 'static,
-        subject: impl Fn(&Backend, &[I], &mut [O]) -> Result<()> + Copy + Send + Sync + 'static,
+        subject: impl Fn(&dyn Device, &[I], &mut [O]) -> Result<()> + Copy + Send + Sync + 'static,
     ) {
         let exact = move |cases: &[I], out: &mut [O]| {
             exact(cases, out);
@@ -59,8 +60,7 @@ impl Suites {
         };
         self.add_one(name.clone(), Tolerance::Ulps(ulps), inputs, exact, subject);
         if self.device == Kind::Gpu {
-            let host =
-                move |cases: &[I], out: &mut [O]| subject(&Backend::Cpu(one_thread()), cases, out);
+            let host = move |cases: &[I], out: &mut [O]| subject(&one_thread(), cases, out);
             self.add_one(name + "/host-bits", Tolerance::EqualBits, inputs, host, subject);
         }
     }
@@ -71,7 +71,7 @@ impl Suites {
         tolerance: Tolerance,
         inputs: fn(Effort) -> Result<Inputs<I>>,
         reference: impl Fn(&[I], &mut [O]) -> Result<()> + Send + Sync + 'static,
-        subject: impl Fn(&Backend, &[I], &mut [O]) -> Result<()> + Send + Sync + 'static,
+        subject: impl Fn(&dyn Device, &[I], &mut [O]) -> Result<()> + Send + Sync + 'static,
     ) {
         let (mut suite, effort) = (Suite::new(name, tolerance), self.effort);
         let label = if effort == Effort::Exhaustive { "every input" } else { "edges and samples" };
@@ -141,60 +141,35 @@ fn narrow(function: Function, exact: fn(f64) -> f64) -> Suite {
             let rounded = reference::decode::<f32>(&codec, &rounded, codes.len())?;
             reference::encode(&codec, &rounded).map(|stream| unpack(bits, &stream, out))
         };
-        let subject = move |backend: &Backend, codes: &[u8], out: &mut [u8]| {
+        let subject = move |device: &dyn Device, codes: &[u8], out: &mut [u8]| {
             let (stream, len) = (packed(codes), codes.len());
             let mut results = vec![JUNK; stream.len()];
-            apply_codes(backend, function, format, &stream, len, &mut results)
-                .map(|()| unpack(bits, &results, out))
+            fill(
+                device,
+                &Op::ApplyCodes { function, format, codes: stream[..].into(), len },
+                &mut results,
+            )
+            .map(|()| unpack(bits, &results, out))
         };
         suite.add(format!("every {format}"), move |runner| {
-            runner.compare(Inputs::range(0..=u8::MAX >> (8 - bits)), 1 << bits, reference, subject)
+            runner.compare_with(
+                Inputs::range(0..=u8::MAX >> (8 - bits)),
+                1 << bits,
+                reference,
+                subject,
+            )
         });
     }
     suite
 }
 
-fn apply(backend: &Backend, function: Function, values: &[f32], out: &mut [f32]) -> Result<()> {
-    match backend {
-        Backend::Cpu(cpu) => cpu.apply_into(function, values, out),
-        #[cfg(feature = "cuda")]
-        Backend::Gpu(gpu) => on_gpu(gpu, out, |out, stream| {
-            gpu.apply_into(function, &gpu.upload(values, stream)?, out, stream)
-        }),
-    }
-}
-
-fn apply_codes(
-    backend: &Backend,
-    function: Function,
-    format: Format,
-    codes: &[u8],
-    len: usize,
-    out: &mut [u8],
-) -> Result<()> {
-    match backend {
-        Backend::Cpu(cpu) => cpu.apply_codes_into(function, format, codes, len, out),
-        #[cfg(feature = "cuda")]
-        Backend::Gpu(gpu) => on_gpu(gpu, out, |out, stream| {
-            gpu.apply_codes_into(function, format, &gpu.upload(codes, stream)?, len, out, stream)
-        }),
-    }
-}
-
-fn sincos(backend: &Backend, cases: &[(f32, u8)], out: &mut [f32]) -> Result<()> {
+fn sincos(device: &dyn Device, cases: &[(f32, u8)], out: &mut [f32]) -> Result<()> {
     let angles: Vec<f32> = cases.iter().step_by(2).map(|&(angle, _)| angle).collect();
     let parts = out.as_chunks_mut().0;
     let (mut sines, mut cosines): (Vec<_>, Vec<_>) =
         parts.iter().map(|&[sin, cos]| (sin, cos)).unzip();
-    match backend {
-        Backend::Cpu(cpu) => cpu.sincos_into(&angles, &mut sines, &mut cosines)?,
-        #[cfg(feature = "cuda")]
-        Backend::Gpu(gpu) => on_gpu(gpu, &mut sines, |sines, stream| {
-            let mut on_device = gpu.upload(&cosines, stream)?;
-            gpu.sincos_into(&gpu.upload(&angles, stream)?, sines, &mut on_device, stream)?;
-            gpu.download(&on_device, stream).map(|results| cosines = results)
-        })?,
-    }
+    let out = Output::Pair([(&mut sines[..]).into(), (&mut cosines[..]).into()]);
+    device.run_staged(&Op::Sincos { values: angles[..].into() }, out)?;
     parts
         .iter_mut()
         .zip(sines.into_iter().zip(cosines))
@@ -202,13 +177,7 @@ fn sincos(backend: &Backend, cases: &[(f32, u8)], out: &mut [f32]) -> Result<()>
     Ok(())
 }
 
-fn hypot(backend: &Backend, pairs: &[(f16, f16)], out: &mut [f16]) -> Result<()> {
+fn hypot(device: &dyn Device, pairs: &[(f16, f16)], out: &mut [f16]) -> Result<()> {
     let (x, y): (Vec<_>, Vec<_>) = pairs.iter().copied().unzip();
-    match backend {
-        Backend::Cpu(cpu) => cpu.hypot_f16_into(&x, &y, out),
-        #[cfg(feature = "cuda")]
-        Backend::Gpu(gpu) => on_gpu(gpu, out, |out, stream| {
-            gpu.hypot_f16_into(&gpu.upload(&x, stream)?, &gpu.upload(&y, stream)?, out, stream)
-        }),
-    }
+    fill(device, &Op::HypotF16 { x: x[..].into(), y: y[..].into() }, out)
 }

@@ -1,18 +1,15 @@
 //! The suites of the matrix product: `matmul/SCHEME`.
 
-#[cfg(feature = "cuda")]
-use mxcast::cuda::{DeviceLinear, DeviceMatrix, Gpu};
+use mxcast::call::{Layer, Op, Tensor};
 use mxcast::verify::{Inputs, Tolerance};
-use mxcast::{Layout, Linear, Matrix, Quantized, Result, Scheme, bf16, f16, reference};
+use mxcast::{Layout, Quantized, Result, Scheme, bf16, f16};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 
-#[cfg(feature = "cuda")]
-use super::backend::on_gpu;
-use super::backend::{Backend, assemble};
+use super::backend::{assemble, fill};
+use super::bits::ValueBits;
 use super::blocks::sample;
 use super::suite::Suite;
-use super::wide::Wide;
 
 /// Matrices are square, so that y has a value for each of x's. A GPU reads 1024 weights of a row at a
 /// time, and takes NVFP4's rows to another kernel if they have an odd number of blocks.
@@ -35,27 +32,24 @@ pub fn suites() -> impl Iterator<Item = Suite> {
     })
 }
 
-fn add<T: Wide>(suite: &mut Suite, scheme: Scheme, [rows, side]: [usize; 2], experts: usize) {
-    suite.add(format!("{rows}x{side} {}, a stack of {experts}", T::NAME), move |runner| {
+fn add<T: ValueBits>(suite: &mut Suite, scheme: Scheme, [rows, side]: [usize; 2], experts: usize) {
+    suite.add(format!("{rows}x{side} {}, a stack of {experts}", T::TYPE), move |runner| {
         let mut x = sample::<T>(rows * side);
         if let [.., _, last] = &mut x.chunks_mut(side).collect::<Vec<_>>()[..] {
             last[side / 2] = T::near(f32::INFINITY);
         }
-        let layer = Layer {
-            weights: weights(Layout::new(scheme, experts * side, side)?)?,
-            bias: sample(experts * side),
-            indices: (experts > 1)
-                .then(|| (0..rows).map(|row| (row * row % experts) as i32).collect()),
-            rows,
-        };
-        runner.compare(
-            Inputs::list(x),
-            rows * side,
-            |x, y| {
-                reference::matmul(layer.x(x)?, layer.linear()).map(|all| y.copy_from_slice(&all))
-            },
-            |backend, x, y| layer.multiply(backend, x, y),
-        )
+        let (weights, bias) =
+            (weights(Layout::new(scheme, experts * side, side)?)?, sample::<T>(experts * side));
+        let indices = Vec::from_iter((0..rows).map(|row| (row * row % experts) as i32));
+        let layer = Layer::new(weights.lend(), T::TYPE).bias(&bias[..]);
+        let layer = if experts > 1 { layer.experts(experts, indices[..].into()) } else { layer };
+        runner.compare::<T, T>(Inputs::list(x), rows * side, |device, x, y| {
+            fill(
+                device,
+                &Op::Matmul { x: Tensor::new(x, T::TYPE, rows, side)?, layer: layer.clone() },
+                y,
+            )
+        })
     });
 }
 
@@ -69,48 +63,5 @@ fn weights(layout: Layout) -> Result<Quantized> {
         _ => rng.random_range(small.clone()),
     };
     let scales = (0..layout.scale_bytes()).map(scale).collect();
-    assemble(layout, codes, scales, 0.37_f32.to_le_bytes())
-}
-
-struct Layer<T> {
-    weights: Quantized,
-    bias: Vec<T>,
-    indices: Option<Vec<i32>>,
-    rows: usize,
-}
-
-impl<T: Wide> Layer<T> {
-    fn x<'a>(&self, values: &'a [T]) -> Result<Matrix<'a, T>> {
-        Matrix::new(values, self.rows, self.weights.layout().cols())
-    }
-
-    fn linear(&self) -> Linear<'_, T> {
-        let linear = Linear::new(&self.weights).bias(&self.bias);
-        self.indices.iter().fold(linear, |linear, indices| linear.experts(EXPERTS, indices))
-    }
-
-    fn multiply(&self, backend: &Backend, x: &[T], y: &mut [T]) -> Result<()> {
-        match backend {
-            Backend::Cpu(cpu) => cpu.matmul_into(self.x(x)?, self.linear(), y),
-            #[cfg(feature = "cuda")]
-            Backend::Gpu(gpu) => on_gpu(gpu, y, |y, stream| {
-                let (x, cols) = (gpu.upload(x, stream)?, self.weights.layout().cols());
-                let (weights, bias) =
-                    (gpu.upload_quantized(&self.weights, stream)?, gpu.upload(&self.bias, stream)?);
-                let indices =
-                    self.indices.as_ref().map(|all| gpu.upload(all, stream)).transpose()?;
-                let linear = DeviceLinear::new(&weights).bias(&bias);
-                let linear =
-                    indices.iter().fold(linear, |linear, indices| linear.experts(EXPERTS, indices));
-                let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(self.rows, cols)?, stream)?;
-                gpu.matmul_into(
-                    DeviceMatrix::new(&x, self.rows, cols)?,
-                    linear,
-                    y,
-                    &mut scratch,
-                    stream,
-                )
-            }),
-        }
-    }
+    assemble(layout, codes, scales, 0.37)
 }

@@ -1,6 +1,7 @@
 //! `mxcast verify`
 
 mod backend;
+mod bits;
 mod blocks;
 mod casts;
 mod device;
@@ -13,7 +14,6 @@ mod schemes;
 mod suite;
 mod sweep;
 mod table;
-mod wide;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -28,7 +28,6 @@ use self::device::Subject;
 use self::suite::{Effort, Runner, Suite};
 use self::table::{Report, Table};
 use crate::codec_options::usage_error;
-use crate::engine;
 use crate::report::{Style, count};
 
 #[derive(clap::Args)]
@@ -51,7 +50,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     list: bool,
     #[command(flatten)]
-    engine: engine::Options,
+    place: crate::device::Options,
     #[command(flatten)]
     style: Style,
 }
@@ -77,7 +76,7 @@ impl FromStr for Part {
 
 pub fn run(args: &Args) -> Result<()> {
     let effort = if args.exhaustive { Effort::Exhaustive } else { Effort::Quick };
-    let subjects = device::open(&args.engine, &args.tier)?;
+    let subjects = device::open(&args.place, &args.tier)?;
     let plans = plan(args, effort, &subjects)?;
     if args.list {
         // A GPU, which comes last, has every suite that the CPU has.
@@ -86,7 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
         return Ok(io::stdout().write_all(names.as_bytes())?);
     }
 
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(args.engine.threads().get()).build()?;
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(args.place.threads().get()).build()?;
     // A reader that has gone away must not turn a failure into success, so its error comes last.
     let mut printed = Ok(());
     let mut show = |part: &dyn Display| {

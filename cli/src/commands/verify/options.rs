@@ -1,14 +1,10 @@
 //! The suites of the options of training and serving: `options/SCHEME`.
 
-#[cfg(feature = "cuda")]
-use mxcast::cuda::{DeviceMatrix, Gpu};
+use mxcast::call::{Device, Op, Output, Tensor};
 use mxcast::verify::{Inputs, Tolerance};
-use mxcast::{
-    Hadamard, Matrix, Orientation, Quantized, Recipe, Result, ScaleLayout, Scheme, bf16, cpu,
-    reference,
-};
+use mxcast::{FloatType, Hadamard, Orientation, Recipe, Result, ScaleLayout, Scheme, bf16};
 
-use super::backend::Backend;
+use super::backend::{fill, quantized};
 use super::blocks::sample;
 use super::casts::SEED;
 use super::suite::Suite;
@@ -67,21 +63,10 @@ pub fn suites() -> impl Iterator<Item = Suite> {
             cases.into_iter().filter(|(_, recipe, _)| recipe.layout(ROWS, COLS).is_ok())
         {
             suite.add(name.to_owned(), move |runner| {
-                runner.compare(
-                    Inputs::list(sample::<bf16>(ROWS * COLS)),
-                    ROWS * COLS,
-                    |values, results: &mut [bf16]| {
-                        on_reference(&recipe, way, values).map(|all| results.copy_from_slice(&all))
-                    },
-                    |backend, values, results| {
-                        let all = match backend {
-                            Backend::Cpu(cpu) => on_cpu(cpu, &recipe, way, values),
-                            #[cfg(feature = "cuda")]
-                            Backend::Gpu(gpu) => on_gpu(gpu, &recipe, way, values),
-                        };
-                        all.map(|all| results.copy_from_slice(&all))
-                    },
-                )
+                let values = Inputs::list(sample::<bf16>(ROWS * COLS));
+                runner.compare(values, ROWS * COLS, |device, values, results| {
+                    there_and_back(device, recipe, way, values, results)
+                })
             });
         }
         suite
@@ -93,67 +78,35 @@ fn indices() -> Vec<i32> {
     (0..ROWS as i32).map(|row| row * row % 101 - 1).collect()
 }
 
-fn matrix(way: Way, values: &[bf16]) -> Result<Matrix<'_, bf16>> {
-    let matrix = Matrix::new(values, ROWS, COLS)?;
-    match way {
-        Way::Stacked => matrix.stacked(2),
-        Way::Grouped => matrix.group_ends(&GROUP_ENDS),
-        _ => Ok(matrix),
-    }
-}
-
-fn on_reference(recipe: &Recipe, way: Way, values: &[bf16]) -> Result<Vec<bf16>> {
-    let mut q = reference::quantize(recipe, matrix(way, values)?)?;
-    if way != Way::Picked {
-        return reference::dequantize(&q);
-    }
-    reference::quantize_rows_into(recipe, matrix(way, values)?, &indices(), &mut q)?;
-    reference::dequantize_rows(&q, &indices())
-}
-
-fn on_cpu(cpu: &cpu::Cpu, recipe: &Recipe, way: Way, values: &[bf16]) -> Result<Vec<bf16>> {
-    let input = matrix(way, values)?;
-    let mut q: Quantized = cpu.quantize(recipe, input)?;
-    match way {
-        Way::Fake => cpu.fake_quantize(recipe, input),
-        Way::Reordered(order) => {
-            let scales = cpu::reorder_scales(&q, order)?;
-            cpu.dequantize(&q.with_scales(order, scales)?)
-        }
-        Way::Picked => {
-            cpu.quantize_rows_into(recipe, input, &indices(), &mut q)?;
-            cpu.dequantize_rows(&q, &indices())
-        }
-        _ => cpu.dequantize(&q),
-    }
-}
-
-#[cfg(feature = "cuda")]
-fn on_gpu(gpu: &Gpu, recipe: &Recipe, way: Way, values: &[bf16]) -> Result<Vec<bf16>> {
-    let stream = &gpu.stream()?;
-    let (values, ends, indices) = (
-        gpu.upload(values, stream)?,
-        gpu.upload(&GROUP_ENDS, stream)?,
-        gpu.upload(&indices(), stream)?,
-    );
-    let input = DeviceMatrix::new(&values, ROWS, COLS)?;
+fn there_and_back(
+    device: &dyn Device,
+    recipe: Recipe,
+    way: Way,
+    values: &[bf16],
+    results: &mut [bf16],
+) -> Result<()> {
+    let (dtype, indices) = (FloatType::Bf16, indices());
+    let input = Tensor::new(values, dtype, ROWS, COLS)?;
     let input = match way {
+        Way::Fake => return fill(device, &Op::Fake { recipe, input }, results),
         Way::Stacked => input.stacked(2)?,
-        Way::Grouped => input.group_ends(&ends),
+        Way::Grouped => input.group_ends(&GROUP_ENDS[..])?,
         _ => input,
     };
-    let mut q = gpu.quantize(recipe, input, stream)?;
-    let results = match way {
-        Way::Fake => gpu.fake_quantize(recipe, input, stream),
-        Way::Reordered(order) => {
-            let scales = gpu.reorder_scales(&q, order, stream)?;
-            gpu.dequantize(&q.with_scales(order, scales)?, stream)
-        }
-        Way::Picked => {
-            gpu.quantize_rows_into(recipe, input, &indices, &mut q, stream)?;
-            gpu.dequantize_rows(&q, &indices, stream)
-        }
-        _ => gpu.dequantize(&q, stream),
-    };
-    gpu.download(&results?, stream)
+    // Rows are written only under a global scale that the caller chose.
+    let given = Some(recipe.global_scale(0.37))
+        .filter(|given| way == Way::Picked && given.layout(1, 1).is_ok());
+    let mut q = quantized(device, &Op::Quantize { recipe: given.unwrap_or(recipe), input })?;
+    if let Way::Reordered(scale_layout) = way {
+        let scales = Op::ReorderScales { input: q.lend(), scale_layout }.values_on(device)?;
+        q = q.with_scales(scale_layout, scales)?;
+    } else if way == Way::Picked {
+        let (indices, layout) = (indices[..].into(), q.layout());
+        device.run_staged(
+            &Op::QuantizeRows { recipe, input, indices, layout },
+            Output::Quantized(q.lend_mut()),
+        )?;
+        return fill(device, &Op::DequantizeRows { input: q.lend(), indices, dtype }, results);
+    }
+    fill(device, &Op::Dequantize { input: q.lend(), dtype }, results)
 }

@@ -1,17 +1,18 @@
 //! The suites of the block schemes: `quantize/SCHEME/RULE` and `dequantize/SCHEME`.
 
+use mxcast::call::{Device, Op, Tensor};
 use mxcast::verify::{Inputs, Tolerance};
 use mxcast::{
     Format, Layout, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, bf16, f16,
 };
 
-use super::backend::{Convert, Reference, assemble};
+use super::backend::{assemble, fill, quantized};
+use super::bits::ValueBits;
 use super::blocks::{self, Blocks};
 use super::casts::SEED;
 use super::packing::{pack, unpack};
 use super::suite::{Effort, Outcomes, Runner, Suite};
 use super::sweep::{Cover, Sweep};
-use super::wide::Wide;
 
 /// It is no power of two, so that scaling rounds.
 const GLOBAL_SCALE: f32 = 0.37;
@@ -52,11 +53,9 @@ fn quantizing(name: String, recipe: Recipe, is_weighted: bool, cover: Option<Cov
     if let Some(cover) = cover {
         suite.add(format!("{cover}{note}"), move |runner| {
             Sweep::new(runner, cover, |starts, height| blocks.with_anchors::<f32>(starts, height))
-                .compare(
-                    runner,
-                    |values, results| request.quantize(&Reference, values, results),
-                    |backend, values, results| request.quantize(backend, values, results),
-                )
+                .compare(runner, |device, values, results| {
+                    request.quantize(device, values, results)
+                })
         });
     }
     add_every_value::<f16>(&mut suite, request, blocks, &note);
@@ -72,22 +71,22 @@ fn quantizing(name: String, recipe: Recipe, is_weighted: bool, cover: Option<Cov
     suite
 }
 
-fn add_every_value<T: Wide>(suite: &mut Suite, request: Request, blocks: Blocks, note: &str) {
-    suite.add(format!("every {}{note}", T::NAME), move |runner| {
+fn add_every_value<T: ValueBits>(suite: &mut Suite, request: Request, blocks: Blocks, note: &str) {
+    suite.add(format!("every {}{note}", T::TYPE), move |runner| {
         let ascending = (0..=u16::MAX).map(|index| index.rotate_right(1).into()).collect();
         let lanes = blocks.with_anchors::<T>(ascending, 0);
         request.check(runner, lanes.into_iter().map(|lane| T::of_bits(lane.start())).collect())
     });
 }
 
-fn add_thresholds<T: Wide>(suite: &mut Suite, request: Request, blocks: Blocks, note: &str) {
-    suite.add(format!("{} at the scale rules' thresholds{note}", T::NAME), move |runner| {
+fn add_thresholds<T: ValueBits>(suite: &mut Suite, request: Request, blocks: Blocks, note: &str) {
+    suite.add(format!("{} at the scale rules' thresholds{note}", T::TYPE), move |runner| {
         request.check(runner, blocks.thresholds::<T>())
     });
 }
 
 /// These find their own global scale, and have the shapes and layouts that a GPU has other kernels for.
-fn add_samples<T: Wide>(suite: &mut Suite, recipe: Recipe, is_weighted: bool) {
+fn add_samples<T: ValueBits>(suite: &mut Suite, recipe: Recipe, is_weighted: bool) {
     let swizzled = recipe.scale_layout(ScaleLayout::Swizzled);
     for (layout, recipe, orientation, [rows, cols]) in [
         ("by rows", recipe, Orientation::Rows, [16, 512]),
@@ -103,7 +102,7 @@ fn add_samples<T: Wide>(suite: &mut Suite, recipe: Recipe, is_weighted: bool) {
         let request =
             Request { recipe: recipe.orientation(orientation), cols, orientation, is_weighted };
         if request.recipe.layout(1, 1).is_ok() {
-            suite.add(format!("sampled {}, {rows}x{cols} {layout}", T::NAME), move |runner| {
+            suite.add(format!("sampled {}, {rows}x{cols} {layout}", T::TYPE), move |runner| {
                 request.check(runner, blocks::sample::<T>(rows * cols))
             });
         }
@@ -120,31 +119,32 @@ struct Request {
 }
 
 impl Request {
-    fn check<T: Wide>(self, runner: &Runner<'_>, matrix: Vec<T>) -> Outcomes {
+    fn check<T: ValueBits>(self, runner: &Runner<'_>, matrix: Vec<T>) -> Outcomes {
         let batch_len = matrix.len();
-        runner.compare(
-            Inputs::list(matrix),
-            batch_len,
-            |values, results| self.quantize(&Reference, values, results),
-            |backend, values, results| self.quantize(backend, values, results),
-        )
+        runner.compare(Inputs::list(matrix), batch_len, |device, values, results| {
+            self.quantize(device, values, results)
+        })
     }
 
-    fn quantize<T: Wide>(
+    fn quantize<T: ValueBits>(
         self,
-        on: &impl Convert,
+        device: &dyn Device,
         values: &[T],
         results: &mut [u64],
     ) -> mxcast::Result<()> {
-        let quantized = if self.orientation == Orientation::Columns {
-            let column = |col| values[col..].iter().step_by(self.cols).copied();
-            let transposed: Vec<T> = (0..self.cols).flat_map(column).collect();
-            on.quantize(&self.recipe, &transposed, values.len() / self.cols, None)
-        } else {
-            let importance = self.is_weighted.then(|| blocks::importance(self.cols));
-            on.quantize(&self.recipe, values, self.cols, importance.as_deref())
-        };
-        quantized.map(|quantized| by_element(&quantized, results))
+        let (rows, cols) = (values.len() / self.cols, self.cols);
+        let importance = blocks::importance(if self.is_weighted { cols } else { 0 });
+        let is_by_columns = self.orientation == Orientation::Columns;
+        let column = |col| values[col..].iter().step_by(cols).copied();
+        let transposed: Vec<T> =
+            if is_by_columns { (0..cols).flat_map(column).collect() } else { Vec::new() };
+        let input = match (is_by_columns, self.is_weighted) {
+            (true, _) => Tensor::new(&transposed[..], T::TYPE, cols, rows),
+            (_, true) => Tensor::new(values, T::TYPE, rows, cols)?.importance(&importance[..]),
+            _ => Tensor::new(values, T::TYPE, rows, cols),
+        }?;
+        quantized(device, &Op::Quantize { recipe: self.recipe, input })
+            .map(|out| by_element(&out, results))
     }
 }
 
@@ -191,13 +191,13 @@ fn dequantizing(scheme: Scheme) -> Suite {
 }
 
 /// A case is a scale and a code. Every code meets every scale of a byte, or a choice of `f32` scales.
-fn add_dequantizing<T: Wide>(suite: &mut Suite, scheme: Scheme, global: f32) {
+fn add_dequantizing<T: ValueBits>(suite: &mut Suite, scheme: Scheme, global: f32) {
     let note = if scheme.has_global_scale() {
         format!(", global scale {global:e}")
     } else {
         String::new()
     };
-    suite.add(format!("(scale, code) to {}{note}", T::NAME), move |runner| {
+    suite.add(format!("(scale, code) to {}{note}", T::TYPE), move |runner| {
         let (blocks, code_count) = (Blocks::of(scheme), 1 << scheme.element_bits());
         let per_scale = blocks.len.max(code_count);
         let scales = match scheme.scale_format() {
@@ -214,15 +214,12 @@ fn add_dequantizing<T: Wide>(suite: &mut Suite, scheme: Scheme, global: f32) {
                 Layout::new(scheme, cases.len() / blocks.cols, blocks.cols)?,
                 pack(scheme.element_bits(), cases.iter().map(|&(_, code)| code.into())),
                 pack(scheme.scale_format().bits(), scales),
-                global.to_le_bytes(),
+                global,
             )
         };
-        runner.compare::<_, T>(
-            cases,
-            batch_len,
-            |cases, values| Reference.dequantize(&matrix(cases)?, values),
-            |backend, cases, values| backend.dequantize(&matrix(cases)?, values),
-        )
+        runner.compare::<_, T>(cases, batch_len, |device, cases, values| {
+            fill(device, &Op::Dequantize { input: matrix(cases)?.lend(), dtype: T::TYPE }, values)
+        })
     });
 }
 

@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use glob::Pattern;
 use indicatif::ProgressBar;
+use mxcast::call::Device;
+use mxcast::reference::Reference;
 use mxcast::verify::{BoxError, Check, Input, Inputs, Outcome, Scalar, Tolerance};
 use rayon::iter::Either;
 use rayon::prelude::*;
@@ -77,13 +79,23 @@ impl Runner<'_> {
         if self.subject.kind == Kind::Cpu { 1 << 16 } else { 1 << 20 }
     }
 
-    /// Checks for equal bits on every back end.
+    /// Checks that every back end does some work with the reference's bits.
     pub fn compare<I: Input, O: Scalar>(
         &self,
         inputs: Inputs<I>,
         batch_len: usize,
+        work: impl Fn(&dyn Device, &[I], &mut [O]) -> mxcast::Result<()> + Sync,
+    ) -> Outcomes {
+        self.compare_with(inputs, batch_len, |inputs, out| work(&Reference, inputs, out), &work)
+    }
+
+    /// Checks every back end for the bits that `reference` gives.
+    pub fn compare_with<I: Input, O: Scalar>(
+        &self,
+        inputs: Inputs<I>,
+        batch_len: usize,
         reference: impl Fn(&[I], &mut [O]) -> mxcast::Result<()> + Sync,
-        subject: impl Fn(&Backend, &[I], &mut [O]) -> mxcast::Result<()> + Sync,
+        subject: impl Fn(&dyn Device, &[I], &mut [O]) -> mxcast::Result<()> + Sync,
     ) -> Outcomes {
         let backends = &self.subject.backends;
         self.compare_on(backends, Tolerance::EqualBits, inputs, batch_len, reference, subject)
@@ -96,7 +108,7 @@ impl Runner<'_> {
         inputs: Inputs<I>,
         batch_len: usize,
         reference: impl Fn(&[I], &mut [O]) -> mxcast::Result<()> + Sync,
-        subject: impl Fn(&Backend, &[I], &mut [O]) -> mxcast::Result<()> + Sync,
+        subject: impl Fn(&dyn Device, &[I], &mut [O]) -> mxcast::Result<()> + Sync,
     ) -> Outcomes {
         self.progress.inc_length(inputs.len());
         let counted = |inputs: &[I], out: &mut [O]| {
@@ -104,13 +116,14 @@ impl Runner<'_> {
             Ok(reference(inputs, out)?)
         };
         let subject = &subject;
-        let on = |backend| {
-            let named = move |error| format!("on {}, {error}", Backend::name(backend)).into();
-            move |inputs: &[I], out: &mut [O]| subject(backend, inputs, out).map_err(named)
+        let on = |number: usize| {
+            let Backend { name, device } = &backends[number];
+            let named = move |error| format!("on {name}, {error}").into();
+            move |inputs: &[I], out: &mut [O]| subject(&**device, inputs, out).map_err(named)
         };
         Check::new(inputs)
             .tolerance(tolerance)
             .batch_len(NonZeroUsize::try_from(batch_len)?)
-            .run_each(counted, &backends.iter().map(on).collect::<Vec<_>>())
+            .run_each(counted, &(0..backends.len()).map(on).collect::<Vec<_>>())
     }
 }

@@ -7,9 +7,10 @@
 
 use std::fmt;
 
+use mxcast::call::Device;
+use mxcast::reference::Reference;
 use mxcast::verify::{Inputs, Scalar};
 
-use super::backend::Backend;
 use super::suite::{Effort, Outcomes, Runner};
 
 /// Enough lanes that the values of one span no more than a step of bf16.
@@ -86,10 +87,10 @@ impl Sweep {
     pub fn compare<O: Scalar + PartialEq>(
         self,
         runner: &Runner<'_>,
-        reference: impl Fn(&[f32], &mut [O]) -> mxcast::Result<()>,
-        subject: impl Fn(&Backend, &[f32], &mut [O]) -> mxcast::Result<()> + Sync,
+        work: impl Fn(&dyn Device, &[f32], &mut [O]) -> mxcast::Result<()> + Sync,
     ) -> Outcomes {
-        let (mut stairs, batch_len) = (self.find_steps(reference)?, self.lanes.len());
+        let mut stairs = self.find_steps(|values, results| work(&Reference, values, results))?;
+        let batch_len = self.lanes.len();
         let inputs = match self.cover {
             Cover::Boundaries => Inputs::list(std::mem::take(&mut stairs.boundaries)),
             Cover::Everything => self.everything(),
@@ -98,7 +99,7 @@ impl Sweep {
             stairs.look_up(values, results);
             Ok(())
         };
-        runner.compare(inputs, batch_len, expected, subject)
+        runner.compare_with(inputs, batch_len, expected, work)
     }
 
     fn everything(self) -> Inputs<f32> {

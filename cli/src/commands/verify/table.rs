@@ -89,7 +89,7 @@ impl Report {
 
 impl Table {
     pub fn new(subject: &Subject) -> Self {
-        let back_ends = subject.backends.iter().map(Backend::name).collect();
+        let back_ends = subject.backends.iter().map(|backend| backend.name.clone()).collect();
         let (device, driver) = (subject.name.clone(), subject.driver.clone());
         Self { device, driver, back_ends, suites: Vec::new() }
     }
@@ -124,7 +124,7 @@ impl Row {
             let worst = cases.min_by_key(|(_, case)| Reverse(case.distance));
             let largest = worst.as_ref().map_or(Distance::Ulps(0), |(_, case)| case.distance);
             outcomes().next().map(|_| Tally {
-                back_end: backend.name(),
+                back_end: backend.name.clone(),
                 cases: outcomes().map(|(_, outcome)| outcome.cases).sum(),
                 failures: outcomes().map(|(_, outcome)| outcome.failures).sum(),
                 largest_ulp: tolerance_ulp.map(|_| largest),

@@ -1,6 +1,6 @@
 //! The kernels that dequantize. With no scales, the dense and general ones decode a slice.
 
-use crate::abi::{Constants, DequantizeArgs, Generation, UNIT, VECTOR_BYTES, ValueKind, WARP};
+use crate::abi::{Constants, DequantizeArgs, FloatType, Generation, UNIT, VECTOR_BYTES, WARP};
 use crate::device::isa::{memory, thread};
 use crate::device::lane::fp4_table::Fp4Table;
 use crate::device::lane::{decode, narrow};
@@ -26,7 +26,7 @@ pub unsafe fn dense(constants: &Constants, args: DequantizeArgs) {
     unsafe {
         let Some(args) = select::to_dequantize(constants, args) else { return };
         match constants.values {
-            ValueKind::F32 => dense_in::<8>(constants, args),
+            FloatType::F32 => dense_in::<8>(constants, args),
             _ => dense_in::<4>(constants, args),
         }
     }
@@ -56,7 +56,7 @@ unsafe fn dense_in<const VECTORS: usize>(constants: &Constants, args: Dequantize
     let own_piece =
         run.start(per_unit) + u64::from(lane % owners * (WARP / owners) + lane / owners);
     let has_table =
-        method.is_nvfp4() & (kind != ValueKind::F32) & (generation >= Generation::Ampere);
+        method.is_nvfp4() & (kind != FloatType::F32) & (generation >= Generation::Ampere);
 
     // SAFETY: by the launch's contract. No lane leaves, and all of a run's units exist.
     unsafe {
@@ -136,7 +136,7 @@ pub unsafe fn patches(constants: &Constants, args: DequantizeArgs) {
             );
             match (is_irregular, kind) {
                 (false, _) => memory::store128(address, vector, rest.has(place)),
-                (true, ValueKind::F32) => {
+                (true, FloatType::F32) => {
                     store::straddling::<4, 4>(address, vector, room, places.neighbours)
                 }
                 (true, _) => store::straddling::<4, 2>(address, vector, room, places.neighbours),

@@ -1,6 +1,6 @@
 //! The kernel that quantizes and dequantizes, with the codes only in registers.
 
-use crate::abi::{BlockShape, Constants, FakeArgs, OCTET, ValueKind};
+use crate::abi::{BlockShape, Constants, FakeArgs, FloatType, OCTET};
 use crate::device::lane::octet::Octet;
 use crate::device::lane::operand::Operand;
 use crate::device::lane::{decode, narrow};
@@ -69,10 +69,10 @@ unsafe fn decoded(constants: &Constants, rotation: Rotation, codes: u64, step: f
         return narrow::octet(generation, kind, unsafe { rotation.undo(rotated) });
     }
     let first = decode::vector(constants, codes, step);
-    if kind != ValueKind::F32 {
+    if kind != FloatType::F32 {
         return Octet::of_pairs(kind, first);
     }
-    let of_f32 = Constants { values: ValueKind::F32, ..*constants };
+    let of_f32 = Constants { values: FloatType::F32, ..*constants };
     let vectors = [first, decode::vector(&of_f32, codes >> (4 * format.bits), step)];
     Octet { kind, words: unrolled(|word| vectors[word / 4][word % 4]) }
 }

@@ -2,7 +2,7 @@
 //!
 //! A lane holds one octet, and neighbouring lanes hold one block.
 
-use crate::abi::{BLOCK_THREADS, Constants, LANES_ACROSS, Plane, QuantizeArgs, ValueKind};
+use crate::abi::{BLOCK_THREADS, Constants, FloatType, LANES_ACROSS, Plane, QuantizeArgs};
 use crate::device::isa::{shared, thread};
 use crate::device::lane::narrow;
 use crate::device::lane::octet::Octet;
@@ -63,7 +63,7 @@ pub unsafe fn columns(constants: &Constants, args: QuantizeArgs) {
             let octet = if is_transposed {
                 Octet::of_f32(unrolled(|index| {
                     let kept = Place { row: place.col + index as u32, col: place.row };
-                    f32::from_bits(shared::load32(transpose::offset(ValueKind::F32, kept))[0])
+                    f32::from_bits(shared::load32(transpose::offset(FloatType::F32, kept))[0])
                 }))
             } else {
                 let octet = load_as_f32(constants, &args, corner);

@@ -4,7 +4,7 @@ use super::class::with_encoding;
 use super::octet::{Pairs, constant_bf16x2, splat_bf16x2, widen_bf16, widen_f16};
 use super::{fp8, narrow};
 use crate::Scale;
-use crate::abi::{Constants, Generation, ValueKind};
+use crate::abi::{Constants, FloatType, Generation};
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::packed::mul_bf16x2;
 use crate::device::unroll::{OCTET, unrolled};
@@ -34,15 +34,15 @@ pub fn vector(constants: &Constants, codes: u64, step: f32) -> [u32; 4] {
     let has_pairs = generation >= Generation::Ampere;
     // Writing f32 needs each value alone, so decoding FP4 and FP6 in pairs would gain nothing.
     let is_short_float = (format.encoding == Encoding::Finite) & (format.bits < 8);
-    let values = if has_pairs & is_short_float & (kind != ValueKind::F32) {
+    let values = if has_pairs & is_short_float & (kind != FloatType::F32) {
         let pairs = match format.bits {
             4 => to_bf16(Spec { bits: 4, ..format }, codes),
             _ => to_bf16(Spec { bits: 6, ..format }, codes),
         };
-        if (kind == ValueKind::Bf16) & (method == Method::PowerOfTwo) {
+        if (kind == FloatType::Bf16) & (method == Method::PowerOfTwo) {
             // bf16 holds both factors, so this rounds their product once.
             let scaled = pairs.map(|pair| mul_bf16x2(pair, splat_bf16x2(step)));
-            return narrow::canonical_pairs(ValueKind::Bf16, scaled);
+            return narrow::canonical_pairs(FloatType::Bf16, scaled);
         }
         widen_bf16(pairs)
     } else if has_pairs & fp8::is_native(format) {

@@ -5,7 +5,7 @@ use super::octet::{Octet, constant_bf16x2, splat_bf16x2, widen_bf16};
 use super::pack::{join_words, pack, squeeze};
 use super::{fp4, fp8};
 use crate::Format;
-use crate::abi::{Generation, ValueKind};
+use crate::abi::{FloatType, Generation};
 use crate::device::isa::arithmetic::{clamp_f32, select_bits};
 use crate::device::isa::convert::{to_e2m1x8, to_e2m3x2, to_e3m2x2};
 use crate::device::isa::packed::{clamp_bf16x2, mul_bf16x2};
@@ -52,7 +52,7 @@ impl Way {
 #[inline(always)]
 pub fn nearest(generation: Generation, format: Spec, octet: Octet, factor: f32) -> u64 {
     // f16 lacks the range to hold a scale, so its arithmetic is f32 on every generation.
-    let is_packed = (generation >= Generation::Ampere) & (octet.kind == ValueKind::Bf16);
+    let is_packed = (generation >= Generation::Ampere) & (octet.kind == FloatType::Bf16);
     let values = octet.widen();
     let scaled_pairs = octet.pairs().map(|pair| mul_bf16x2(pair, splat_bf16x2(factor)));
     let scaled_f32 = values.map(|value| value * factor);

@@ -3,7 +3,7 @@
 
 use super::narrow;
 use crate::Format;
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 use crate::device::isa::arithmetic::permute;
 use crate::device::unroll::unrolled;
 
@@ -20,7 +20,7 @@ pub struct Fp4Table(pub [u32; 4]);
 const INTERLEAVE: [u32; 2] = [0x5140, 0x7362];
 
 impl Fp4Table {
-    pub fn new(kind: ValueKind, step: f32) -> Self {
+    pub fn new(kind: FloatType, step: f32) -> Self {
         let values = unrolled(|code| Format::E2m1.spec().finite_value(code as u32) * step);
         let pairs = narrow::pairs(kind, values);
         Self(unrolled(|word| {
@@ -29,7 +29,7 @@ impl Fp4Table {
     }
 
     /// The values of eight packed codes.
-    pub fn look_up(self, kind: ValueKind, codes: u32) -> [u32; 4] {
+    pub fn look_up(self, kind: FloatType, codes: u32) -> [u32; 4] {
         let Self([low, low_rest, high, high_rest]) = self;
         let fours: [(u32, u32); 2] = unrolled(|four| {
             // A magnitude is a selector. An even code's sign is a byte's top bit once it is moved up.

@@ -1,7 +1,7 @@
 //! Rounding decoded values to the output's type. Every NaN becomes the canonical one.
 
 use super::octet::{Octet, constant_bf16x2};
-use crate::abi::{Generation, ValueKind};
+use crate::abi::{FloatType, Generation};
 use crate::device::isa::convert::{f32_to_f16, to_bf16x2, to_f16x2};
 use crate::device::isa::packed::{max_or_nan_bf16x2, max_or_nan_f16x2};
 use crate::device::unroll::{OCTET, unrolled};
@@ -18,12 +18,12 @@ pub fn canonical_bits(value: f32) -> u32 {
 /// Rounds to nearest even the `f32`s with these bits, each to a word of its own. A NaN must be the
 /// canonical one.
 #[inline(always)]
-pub fn each(kind: ValueKind, bits: [u32; OCTET]) -> [u32; OCTET] {
+pub fn each(kind: FloatType, bits: [u32; OCTET]) -> [u32; OCTET] {
     let unless_nan = |narrow: fn(u32) -> u32, bits| if bits == NAN { NAN_16 } else { narrow(bits) };
     match kind {
-        ValueKind::F32 => bits,
-        ValueKind::F16 => bits.map(|bits| unless_nan(to_f16, bits)),
-        ValueKind::Bf16 => bits.map(|bits| unless_nan(to_bf16, bits)),
+        FloatType::F32 => bits,
+        FloatType::F16 => bits.map(|bits| unless_nan(to_f16, bits)),
+        FloatType::Bf16 => bits.map(|bits| unless_nan(to_bf16, bits)),
     }
 }
 
@@ -41,8 +41,8 @@ fn to_bf16(bits: u32) -> u32 {
 
 /// As many of the values as fill a vector: four of f32, or all eight.
 #[inline(always)]
-pub fn vector(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
-    if kind == ValueKind::F32 {
+pub fn vector(generation: Generation, kind: FloatType, values: [f32; OCTET]) -> [u32; 4] {
+    if kind == FloatType::F32 {
         unrolled(|index| canonical_bits(values[index]))
     } else if generation >= Generation::Ampere {
         canonical_pairs(kind, pairs(kind, values))
@@ -54,27 +54,27 @@ pub fn vector(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> 
 
 /// All eight values.
 #[inline(always)]
-pub fn octet(generation: Generation, kind: ValueKind, values: [f32; OCTET]) -> Octet {
+pub fn octet(generation: Generation, kind: FloatType, values: [f32; OCTET]) -> Octet {
     match kind {
-        ValueKind::F32 => Octet { kind, words: values.map(canonical_bits) },
+        FloatType::F32 => Octet { kind, words: values.map(canonical_bits) },
         _ => Octet::of_pairs(kind, vector(generation, kind, values)),
     }
 }
 
 /// Rounds to a 16-bit type, two values at a time. It needs Ampere, and a NaN may get any bits.
 #[inline(always)]
-pub fn pairs(kind: ValueKind, values: [f32; OCTET]) -> [u32; 4] {
+pub fn pairs(kind: FloatType, values: [f32; OCTET]) -> [u32; 4] {
     match kind {
-        ValueKind::Bf16 => unrolled(|pair| to_bf16x2(values[2 * pair + 1], values[2 * pair])),
+        FloatType::Bf16 => unrolled(|pair| to_bf16x2(values[2 * pair + 1], values[2 * pair])),
         _ => unrolled(|pair| to_f16x2(values[2 * pair + 1], values[2 * pair])),
     }
 }
 
 /// Makes each NaN the canonical one, by a maximum with -Inf, below which is nothing. It needs Ampere.
 #[inline(always)]
-pub fn canonical_pairs(kind: ValueKind, pairs: [u32; 4]) -> [u32; 4] {
+pub fn canonical_pairs(kind: FloatType, pairs: [u32; 4]) -> [u32; 4] {
     match kind {
-        ValueKind::Bf16 => {
+        FloatType::Bf16 => {
             pairs.map(|pair| max_or_nan_bf16x2(pair, constant_bf16x2(f32::NEG_INFINITY)))
         }
         _ => pairs.map(|pair| max_or_nan_f16x2(pair, 0xfc00_fc00)),

@@ -1,7 +1,7 @@
 //! The steps of NVFP4's formulas for scales, in the fewest instructions.
 
 use super::operand::quotient;
-use crate::abi::{Constants, Generation, ValueKind};
+use crate::abi::{Constants, FloatType, Generation};
 use crate::device::isa::convert::{f16_to_f32, from_e4m3x2, to_e4m3x2};
 use crate::f32_bits::{EXPONENT, MANTISSA};
 use crate::scaler::{ScaleArithmetic, Software};
@@ -11,7 +11,7 @@ impl ScaleArithmetic for &Constants {
     /// of 2^-149. No 16-bit value is.
     #[inline(always)]
     fn sixth(self, amax: f32) -> f32 {
-        if self.values == ValueKind::F32 { Software.sixth(amax) } else { self.normal_sixth(amax) }
+        if self.values == FloatType::F32 { Software.sixth(amax) } else { self.normal_sixth(amax) }
     }
 
     /// The remainder is a small multiple of the quotient's last bit, so it is exact even if subnormal.

@@ -1,6 +1,6 @@
 //! Eight neighbouring values, in registers.
 
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 use crate::device::isa::arithmetic::join_halves;
 use crate::device::isa::convert::f16_to_f32;
 use crate::device::unroll::{OCTET, unrolled};
@@ -15,7 +15,7 @@ use crate::device::unroll::{OCTET, unrolled};
 /// ```
 #[derive(Clone, Copy, Default)]
 pub struct Octet {
-    pub kind: ValueKind,
+    pub kind: FloatType,
     pub words: [u32; OCTET],
 }
 
@@ -25,11 +25,11 @@ pub type Pairs = [u32; OCTET / 2];
 impl Octet {
     #[inline(always)]
     pub fn of_f32(values: [f32; OCTET]) -> Self {
-        Self { kind: ValueKind::F32, words: values.map(f32::to_bits) }
+        Self { kind: FloatType::F32, words: values.map(f32::to_bits) }
     }
 
     #[inline(always)]
-    pub fn of_pairs(kind: ValueKind, [a, b, c, d]: Pairs) -> Self {
+    pub fn of_pairs(kind: FloatType, [a, b, c, d]: Pairs) -> Self {
         Self { kind, words: [a, b, c, d, 0, 0, 0, 0] }
     }
 
@@ -42,9 +42,9 @@ impl Octet {
     #[inline(always)]
     pub fn widen(self) -> [f32; OCTET] {
         match self.kind {
-            ValueKind::F32 => self.words.map(f32::from_bits),
-            ValueKind::F16 => widen_f16(self.pairs()),
-            ValueKind::Bf16 => widen_bf16(self.pairs()),
+            FloatType::F32 => self.words.map(f32::from_bits),
+            FloatType::F16 => widen_f16(self.pairs()),
+            FloatType::Bf16 => widen_bf16(self.pairs()),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Largest magnitudes. A *peak* is a partial one, in whatever form merges fastest. NaN outranks all.
 
 use super::octet::Octet;
-use crate::abi::{Generation, ValueKind};
+use crate::abi::{FloatType, Generation};
 use crate::device::isa::arithmetic::larger_magnitude_f32;
 use crate::device::isa::convert::f16_to_f32;
 use crate::device::isa::packed::{larger_magnitude_bf16x2, larger_magnitude_f16x2};
@@ -16,14 +16,14 @@ use crate::f32_bits::SIGN;
 /// | 16-bit | the magnitude in the top 15 bits, with junk below | a pair, of any signs |
 #[derive(Clone, Copy)]
 pub struct PeakForm {
-    kind: ValueKind,
+    kind: FloatType,
     by_hardware: bool,
 }
 
 impl PeakForm {
     #[inline(always)]
-    pub fn new(generation: Generation, kind: ValueKind) -> Self {
-        let first = if kind == ValueKind::F32 { Generation::Ada } else { Generation::Ampere };
+    pub fn new(generation: Generation, kind: FloatType) -> Self {
+        let first = if kind == FloatType::F32 { Generation::Ada } else { Generation::Ampere };
         Self { kind, by_hardware: generation >= first }
     }
 
@@ -33,12 +33,12 @@ impl PeakForm {
     fn specialized<T>(self, work: impl Fn(Self) -> T) -> T {
         let with = |kind, by_hardware| work(Self { kind, by_hardware });
         match (self.by_hardware, self.kind) {
-            (false, ValueKind::F32) => with(ValueKind::F32, false),
+            (false, FloatType::F32) => with(FloatType::F32, false),
             // Integers order the magnitudes of both 16-bit types alike.
-            (false, _) => with(ValueKind::Bf16, false),
-            (true, ValueKind::F32) => with(ValueKind::F32, true),
-            (true, ValueKind::F16) => with(ValueKind::F16, true),
-            (true, ValueKind::Bf16) => with(ValueKind::Bf16, true),
+            (false, _) => with(FloatType::Bf16, false),
+            (true, FloatType::F32) => with(FloatType::F32, true),
+            (true, FloatType::F16) => with(FloatType::F16, true),
+            (true, FloatType::Bf16) => with(FloatType::Bf16, true),
         }
     }
 
@@ -50,8 +50,8 @@ impl PeakForm {
     #[inline(always)]
     pub fn of_octet(self, Octet { words, .. }: Octet) -> u32 {
         self.merge_all::<4>(unrolled(|pair| match (self.kind, self.by_hardware) {
-            (ValueKind::F32, true) => self.merge(words[2 * pair], words[2 * pair + 1]),
-            (ValueKind::F32, false) => {
+            (FloatType::F32, true) => self.merge(words[2 * pair], words[2 * pair + 1]),
+            (FloatType::F32, false) => {
                 self.merge(words[2 * pair] & !SIGN, words[2 * pair + 1] & !SIGN)
             }
             (_, true) => words[pair],
@@ -65,9 +65,9 @@ impl PeakForm {
         match (self.by_hardware, self.kind) {
             // Magnitudes order as their bits do, and unlike `f32::max` this keeps NaN.
             (false, _) => peak.max(other),
-            (true, ValueKind::F32) => larger_magnitude_f32(peak, other),
-            (true, ValueKind::F16) => larger_magnitude_f16x2(peak, other),
-            (true, ValueKind::Bf16) => larger_magnitude_bf16x2(peak, other),
+            (true, FloatType::F32) => larger_magnitude_f32(peak, other),
+            (true, FloatType::F16) => larger_magnitude_f16x2(peak, other),
+            (true, FloatType::Bf16) => larger_magnitude_bf16x2(peak, other),
         }
     }
 
@@ -87,14 +87,14 @@ impl PeakForm {
     pub fn amax_bits(self, peak: u32) -> u32 {
         let (bf16, f16) = (|top: u32| top & 0x7fff_0000, |top: u32| f16_to_f32((top >> 16) as u16));
         match (self.kind, self.by_hardware) {
-            (ValueKind::F32, false) => peak,
-            (ValueKind::F32, true) => peak & !SIGN,
-            (ValueKind::F16, false) => f16(peak >> 1).to_bits(),
-            (ValueKind::F16, true) => {
+            (FloatType::F32, false) => peak,
+            (FloatType::F32, true) => peak & !SIGN,
+            (FloatType::F16, false) => f16(peak >> 1).to_bits(),
+            (FloatType::F16, true) => {
                 f16(larger_magnitude_f16x2(peak, peak << 16) & !SIGN).to_bits()
             }
-            (ValueKind::Bf16, false) => bf16(peak >> 1),
-            (ValueKind::Bf16, true) => bf16(larger_magnitude_bf16x2(peak, peak << 16)),
+            (FloatType::Bf16, false) => bf16(peak >> 1),
+            (FloatType::Bf16, true) => bf16(larger_magnitude_bf16x2(peak, peak << 16)),
         }
     }
 }

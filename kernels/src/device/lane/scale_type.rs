@@ -2,7 +2,7 @@
 
 use super::pack::join_words;
 use super::random::Halves;
-use crate::abi::{Constants, ValueKind};
+use crate::abi::{Constants, FloatType};
 use crate::device::isa::arithmetic::{mul_toward_zero, mul_up, permute};
 use crate::device::unroll::{OCTET, unrolled};
 use crate::encoder::Encoder;
@@ -15,7 +15,7 @@ use crate::spec::Encoding;
 /// A seeded word cannot carry into more, if they are truncated. A 16-bit value needs more only if it is
 /// far below half of the least step, and rounding it up then keeps all that counts: that it is not zero.
 pub fn applies(constants: &Constants) -> bool {
-    (constants.format.bits == 8) & (constants.is_stochastic | (constants.values != ValueKind::F32))
+    (constants.format.bits == 8) & (constants.is_stochastic | (constants.values != FloatType::F32))
 }
 
 /// The packed codes of finite values times `factor`, a power of two.

@@ -12,7 +12,7 @@
 //! In dequantizing, a slot has a vector of values, so f32 has eight slots of four elements.
 
 use super::window::Spans;
-use crate::abi::{UNIT, ValueKind, WARP};
+use crate::abi::{FloatType, UNIT, WARP};
 use crate::device::isa::arithmetic::mul_wide_add;
 use crate::device::isa::thread;
 use crate::device::unroll::{OCTET, SLOTS, unrolled};
@@ -56,7 +56,7 @@ impl Run {
     }
 
     /// `values` must be aligned to a vector.
-    pub fn spans(self, values: u64, kind: ValueKind) -> Spans<SLOTS> {
+    pub fn spans(self, values: u64, kind: FloatType) -> Spans<SLOTS> {
         Spans::Whole(unrolled(|slot| self.octet_in(values, (OCTET * kind.size()) as u32, slot)))
     }
 }

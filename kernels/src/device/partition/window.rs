@@ -1,6 +1,6 @@
 //! Positions in a matrix, and their addresses.
 
-use crate::abi::{LANES_ACROSS, Plane, ValueKind, Values};
+use crate::abi::{FloatType, LANES_ACROSS, Plane, Values};
 use crate::device::isa::thread;
 use crate::device::unroll::{OCTET, unrolled};
 
@@ -68,7 +68,7 @@ impl Corner {
     }
 
     /// The octet that starts here.
-    pub fn span(self, values: &Values, kind: ValueKind) -> Span {
+    pub fn span(self, values: &Values, kind: FloatType) -> Span {
         Window::of_values(values, kind, self.within(values.rows, values.cols))
             .span(Place::default())
     }
@@ -123,7 +123,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn of_values(values: &Values, kind: ValueKind, rest: Rest) -> Self {
+    pub fn of_values(values: &Values, kind: FloatType, rest: Rest) -> Self {
         let (size, Corner { row, col }) = (kind.size() as u64, rest.corner);
         let row_bytes = values.stride * size;
         let address = values.address + row * row_bytes + col * size;

@@ -1,6 +1,6 @@
 //! Loading values and codes from global memory. All of a lane's loads start before any is used.
 
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::memory;
 use crate::device::lane::octet::Octet;
@@ -13,11 +13,11 @@ use crate::device::unroll::{OCTET, unrolled};
 ///
 /// # Safety
 /// The spans must be of readable values.
-pub unsafe fn octets<const N: usize>(kind: ValueKind, spans: Spans<N>) -> [Octet; N] {
+pub unsafe fn octets<const N: usize>(kind: FloatType, spans: Spans<N>) -> [Octet; N] {
     // SAFETY: by the caller's promise.
     let words = unsafe {
         match kind {
-            ValueKind::F32 => words::<4, N>(spans),
+            FloatType::F32 => words::<4, N>(spans),
             _ => words::<2, N>(spans),
         }
     };
@@ -85,11 +85,11 @@ unsafe fn words<const SIZE: u64, const N: usize>(spans: Spans<N>) -> [[u32; OCTE
 /// # Safety
 /// The spans must be of readable values, in whole, aligned octets unless `is_irregular`.
 pub unsafe fn written_octets<const N: usize>(
-    kind: ValueKind,
+    kind: FloatType,
     spans: [Span; N],
     is_irregular: bool,
 ) -> [Octet; N] {
-    let (is_wide, size) = (kind == ValueKind::F32, kind.size() as u64);
+    let (is_wide, size) = (kind == FloatType::F32, kind.size() as u64);
     // SAFETY: each load is enabled only for values that exist.
     unrolled(|slot| unsafe {
         let Span { address, left, .. } = spans[slot];

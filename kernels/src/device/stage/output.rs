@@ -1,6 +1,6 @@
 //! From the sum of an output's chains to its value in y.
 
-use crate::abi::{Constants, MatmulArgs, ValueKind};
+use crate::abi::{Constants, FloatType, MatmulArgs};
 use crate::device::isa::arithmetic::fma;
 use crate::device::isa::memory;
 use crate::device::lane::narrow;
@@ -38,7 +38,7 @@ impl<'a> Output<'a> {
         // SAFETY: each load is enabled only for a value that exists.
         let ([global], [bias]) = unsafe {
             let bias = match kind {
-                ValueKind::F32 => memory::load32(bias, has_bias),
+                FloatType::F32 => memory::load32(bias, has_bias),
                 _ => memory::load16(bias, has_bias),
             };
             (memory::load32(global, exists & constants.method.is_nvfp4()), bias)
@@ -75,7 +75,7 @@ impl<'a> Output<'a> {
         // SAFETY: it is within y, and this thread's alone.
         unsafe {
             match kind {
-                ValueKind::F32 => memory::store32(address, [bits], true),
+                FloatType::F32 => memory::store32(address, [bits], true),
                 _ => memory::store16(address, [bits], true),
             }
         }

@@ -8,7 +8,7 @@
 //! distances 1, 2 and 4 are within a lane; 8 pairs lanes 0-1 and 2-3; 16 pairs lanes 0-2 and 1-3
 //! ```
 
-use crate::abi::{Constants, LANES_ACROSS, ValueKind, WARP};
+use crate::abi::{Constants, FloatType, LANES_ACROSS, WARP};
 use crate::device::isa::arithmetic::{fma, permute};
 use crate::device::isa::thread;
 use crate::device::lane::narrow;
@@ -83,7 +83,7 @@ impl Rotation {
     }
 
     fn negated(self, Octet { kind, words }: Octet) -> Octet {
-        if kind == ValueKind::F32 {
+        if kind == FloatType::F32 {
             return Octet {
                 kind,
                 words: unrolled(|at| words[at] ^ self.signs << (31 - at) & SIGN),

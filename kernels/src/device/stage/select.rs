@@ -3,7 +3,7 @@
 
 use crate::Seed;
 use crate::abi::{
-    Constants, Cut, DequantizeArgs, FakeArgs, QuantizeArgs, VECTOR_BYTES, ValueKind, Values,
+    Constants, Cut, DequantizeArgs, FakeArgs, FloatType, QuantizeArgs, VECTOR_BYTES, Values,
 };
 use crate::device::isa::{memory, thread};
 use crate::device::lane::pack::join_words;
@@ -87,7 +87,7 @@ unsafe fn has_codes(constants: &Constants, part: &Part, out: &Values) -> bool {
     let word = match (part.standing, constants.values) {
         (Standing::Present, _) => return true,
         (Standing::Absent, _) => 0,
-        (Standing::Astray, ValueKind::F32) => NAN,
+        (Standing::Astray, FloatType::F32) => NAN,
         (Standing::Astray, _) => 0x7fff_7fff,
     };
     let size = constants.values.size() as u64;

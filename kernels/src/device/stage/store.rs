@@ -1,6 +1,6 @@
 //! Storing codes and values in global memory.
 
-use crate::abi::ValueKind;
+use crate::abi::FloatType;
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{memory, thread};
 use crate::device::lane::narrow;
@@ -168,7 +168,7 @@ pub unsafe fn tf32_codes(address: u64, words: [u32; OCTET], count: u32) {
     // SAFETY: only words that exist are stored, and as words only if they are aligned.
     unsafe {
         if address.is_multiple_of(4) {
-            return values(ValueKind::F32, address, words, count);
+            return values(FloatType::F32, address, words, count);
         }
         unrolled::<(), 4>(|pair| {
             let both = u64::from(words[2 * pair]) | u64::from(words[2 * pair + 1]) << 32;
@@ -190,7 +190,7 @@ pub unsafe fn octet(
     Octet { kind, words }: Octet,
     is_irregular: bool,
 ) {
-    let is_wide = kind == ValueKind::F32;
+    let is_wide = kind == FloatType::F32;
     // SAFETY: each store is enabled only for values that exist.
     unsafe {
         if !is_irregular {
@@ -214,17 +214,17 @@ pub unsafe fn octet(
 ///
 /// # Safety
 /// `address` must be that of `count` writable values.
-pub unsafe fn values(kind: ValueKind, address: u64, bits: [u32; OCTET], count: u32) {
+pub unsafe fn values(kind: FloatType, address: u64, bits: [u32; OCTET], count: u32) {
     let narrowed = narrow::each(kind, bits);
     let exists = |index: usize| (index as u32) < count;
     // SAFETY: only values that exist are stored, and vectors only if they are aligned.
     unsafe {
         match (kind, count == OCTET as u32 && address.is_multiple_of(16)) {
-            (ValueKind::F32, true) => {
+            (FloatType::F32, true) => {
                 memory::store128(address, unrolled(|index| narrowed[index]), true);
                 memory::store128(address + 16, unrolled(|index| narrowed[index + 4]), true);
             }
-            (ValueKind::F32, false) => {
+            (FloatType::F32, false) => {
                 _ = unrolled::<(), OCTET>(|index| {
                     memory::store32(address + 4 * index as u64, [narrowed[index]], exists(index))
                 })

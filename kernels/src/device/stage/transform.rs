@@ -1,7 +1,7 @@
 //! What is done to loaded values before any scale is found. The amax pass and the kernels that quantize
 //! all come through here, so they see the same values.
 
-use crate::abi::{Constants, Transform, ValueKind};
+use crate::abi::{Constants, FloatType, Transform};
 use crate::device::isa::arithmetic::permute;
 use crate::device::lane::octet::Octet;
 use crate::device::lane::peak::PeakForm;
@@ -46,10 +46,10 @@ fn zero_non_finite(octet: Octet) -> Octet {
         Octet::of_pairs(octet.kind, octet.pairs().map(zeroed))
     };
     match octet.kind {
-        ValueKind::F32 => Octet::of_f32(
+        FloatType::F32 => Octet::of_f32(
             octet.widen().map(|value| if value.abs() < f32::INFINITY { value } else { 0.0 }),
         ),
-        ValueKind::F16 => in_pairs(0x7c00_7c00, 0x0400_0400),
-        ValueKind::Bf16 => in_pairs(0x7f80_7f80, 0x0080_0080),
+        FloatType::F16 => in_pairs(0x7c00_7c00, 0x0400_0400),
+        FloatType::Bf16 => in_pairs(0x7f80_7f80, 0x0080_0080),
     }
 }

@@ -2,7 +2,7 @@
 //! transposed. An element's random word belongs to its position in the input, so those are transposed too.
 
 use super::encode::halves_at;
-use crate::abi::{Constants, LANES_ACROSS, QuantizeArgs, ValueKind, WARP};
+use crate::abi::{Constants, FloatType, LANES_ACROSS, QuantizeArgs, WARP};
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{shared, thread};
 use crate::device::lane::octet::{Octet, Pairs};
@@ -13,7 +13,7 @@ use crate::device::unroll::{OCTET, SLOTS, unrolled};
 
 /// Where an element of the tile is kept. Lanes that read one column are eight rows apart, so moving
 /// the vectors of each eight rows spreads them over the banks.
-pub fn offset(kind: ValueKind, Place { row, col }: Place) -> u32 {
+pub fn offset(kind: FloatType, Place { row, col }: Place) -> u32 {
     let size = kind.size() as u32;
     row * SIDE * size + ((col * size) ^ (row / 8 % 8 * 16))
 }
@@ -26,7 +26,7 @@ const RANDOM_ROW: u32 = SIDE;
 pub unsafe fn keep_halves(place: Place, halves: Halves) {
     let place = Place { row: RANDOM_ROW + place.row, ..place };
     // SAFETY: by the caller's promise.
-    unsafe { keep(place, Octet::of_pairs(ValueKind::F16, halves)) }
+    unsafe { keep(place, Octet::of_pairs(FloatType::F16, halves)) }
 }
 
 /// # Safety
@@ -34,7 +34,7 @@ pub unsafe fn keep_halves(place: Place, halves: Halves) {
 pub unsafe fn load_halves(mut places: Places) -> [Halves; SLOTS] {
     places.first.col += RANDOM_ROW;
     // SAFETY: by the caller's promise.
-    unsafe { load(ValueKind::F16, places) }.map(Octet::pairs)
+    unsafe { load(FloatType::F16, places) }.map(Octet::pairs)
 }
 
 /// # Safety
@@ -43,7 +43,7 @@ pub unsafe fn keep(place: Place, Octet { kind, words }: Octet) {
     // SAFETY: by the caller's promise.
     unsafe {
         shared::store128(offset(kind, place), unrolled(|word| words[word]));
-        if kind == ValueKind::F32 {
+        if kind == FloatType::F32 {
             let rest = Place { col: place.col + 4, ..place };
             shared::store128(offset(kind, rest), unrolled(|word| words[word + 4]));
         }
@@ -54,17 +54,17 @@ pub unsafe fn keep(place: Place, Octet { kind, words }: Octet) {
 ///
 /// # Safety
 /// They must have been kept, and the places be from `tile::neighbouring_rows`.
-pub unsafe fn load(kind: ValueKind, places: Places) -> [Octet; SLOTS] {
+pub unsafe fn load(kind: FloatType, places: Places) -> [Octet; SLOTS] {
     let first = Place { row: places.first.col, col: places.first.row };
     let row =
-        |kind: ValueKind, down: usize| offset(kind, first) + (down * kind.size()) as u32 * SIDE;
+        |kind: FloatType, down: usize| offset(kind, first) + (down * kind.size()) as u32 * SIDE;
     // SAFETY: by the caller's promise.
     let words = unsafe {
-        if kind == ValueKind::F32 {
-            let rows: [_; OCTET] = unrolled(|down| shared::load128(row(ValueKind::F32, down)));
+        if kind == FloatType::F32 {
+            let rows: [_; OCTET] = unrolled(|down| shared::load128(row(FloatType::F32, down)));
             unrolled(|slot| unrolled(|down| rows[down][slot]))
         } else {
-            let rows = unrolled(|down| shared::load64(row(ValueKind::F16, down)));
+            let rows = unrolled(|down| shared::load64(row(FloatType::F16, down)));
             transpose_halves(rows).map(|pairs| Octet::of_pairs(kind, pairs).words)
         }
     };

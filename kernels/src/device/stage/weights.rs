@@ -1,7 +1,7 @@
 //! The weights of a lane's elements in a weighted search.
 
 use super::load;
-use crate::abi::{Constants, QuantizeArgs, ValueKind};
+use crate::abi::{Constants, FloatType, QuantizeArgs};
 use crate::device::isa::memory;
 use crate::device::partition::window::{Place, Rest, Spans};
 use crate::device::unroll::{OCTET, unrolled};
@@ -50,7 +50,7 @@ impl<const N: usize> Weights<N> {
                 })
             } else {
                 let spans = Spans::Regular(unrolled(|octet| at(OCTET * octet)));
-                load::octets(ValueKind::F32, spans).map(|octet| octet.words)
+                load::octets(FloatType::F32, spans).map(|octet| octet.words)
             }
         };
         // Adding zero clears the sign of -0 alone. Allowed values then order as their bits do, and all

@@ -4,8 +4,8 @@
 #
 # usage: check-release.sh [PART...]    (default: all of them)
 set -euo pipefail
-parts=(minimum_rust other_targets git_crate checkpoint_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip
-    rust_api python_api oldest_pytorch every_module old_ptxas)
+parts=(minimum_rust other_targets git_crate checkpoint_crate gpu_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip
+    candle released_rust released_python oldest_pytorch every_module old_ptxas)
 last_release=982b1ca
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 url=file://$checkout
@@ -82,6 +82,12 @@ checkpoint_crate() {
     cargo run
 }
 
+gpu_crate() {
+    new_crate docs/gpu.md mxcast --git "$url" --features gpu
+    cuda_folder
+    LD_LIBRARY_PATH=$PWD/cuda/lib64 cargo run
+}
+
 cuda_crate() {
     new_crate docs/gpu.md mxcast --git "$url" --features cuda
     cuda_folder
@@ -98,7 +104,7 @@ packages() {
         test -s "$crate-$version/LICENSE-MIT"
         patches+=(--config "patch.crates-io.$crate.path='$PWD/$crate-$version'")
     done
-    DOCS_RS=1 cargo install --debug --root . --path "mxcast-cli-$version" --features cuda "${patches[@]:0:8}"
+    cargo install --debug --root . --path "mxcast-cli-$version" --features cuda "${patches[@]:0:8}"
     cli_job cpu
 }
 
@@ -108,7 +114,7 @@ git_cli() {
 }
 
 git_cli_cuda() {
-    DOCS_RS=1 cargo install --debug --root . --locked --git "$url" mxcast-cli --features cuda
+    cargo install --debug --root . --locked --git "$url" mxcast-cli --features cuda
     cli_job cpu
     cuda_folder
     LD_LIBRARY_PATH=$PWD/cuda/lib64 cli_job cuda
@@ -125,33 +131,47 @@ git_pip() {
     python_job "git+$url#subdirectory=python"
 }
 
+candle() {
+    local mode
+    cargo install --debug --root . --locked --git "$url" mxcast-cli
+    bin/mxcast quantize HuggingFaceTB/SmolLM2-135M-Instruct smol-nvfp4 --scheme nvfp4
+    cargo clippy --manifest-path "$scratch/clone/examples/candle/Cargo.toml" -- -D warnings
+    for mode in "" --decoded; do
+        echo "What is the capital of France?" |
+            cargo run --manifest-path "$scratch/clone/examples/candle/Cargo.toml" -- smol-nvfp4 --tokens 10 $mode |
+            grep Paris
+    done
+}
+
 # A clone of the last release, here.
 released() {
     git clone --quiet --no-checkout "$url" released
     git -C released checkout --quiet "$last_release"
 }
 
-rust_api() {
-    local crate
-    # Its own profile optimizes its 400 dependencies, which takes far longer than it saves.
-    command -v cargo-semver-checks >/dev/null ||
-        cargo install --debug --locked --root . --config 'profile.dev.package."*".opt-level=0' cargo-semver-checks
+# The examples of the last release's manual, and its example programs, on today's crates.
+released_rust() {
+    local page
     released
-    for crate in kernels:mxcast-kernels driver:mxcast-driver .:mxcast checkpoint:mxcast-checkpoint; do
-        [ -d "released/${crate%:*}" ] || { echo "${crate#*:} is new, so it has no API to keep" && continue; }
-        # cudarc does not build until a program has chosen its features, and the others need a GPU target.
-        PATH=$PWD/bin:$PATH DOCS_RS=1 cargo semver-checks --manifest-path "$scratch/clone/Cargo.toml" \
-            --package "${crate#*:}" --baseline-root released --release-type minor --default-features \
-            --features "$(sed -n '/^\[features/,/^$/s/ = .*//p' "released/${crate%:*}/Cargo.toml" |
-                grep -v -e cudarc -e rebuild-ptx -e nvptx | paste -sd,)"
-    done
+    cargo init --vcs none --lib --name user
+    cargo add mxcast mxcast-checkpoint mxcast-driver mxcast-kernels --git "$url" \
+        --features mxcast/cuda,mxcast/cudarc,mxcast/verify
+    cargo add cudarc@0.19 --no-default-features --features std,driver,dynamic-loading,cuda-12000
+    for page in $(grep --files-with-matches '^```rust' released/{,docs/,checkpoint/}*.md); do
+        echo "#![doc = include_str!(\"../$page\")]"
+    done >src/lib.rs
+    mkdir examples
+    cp released/{,checkpoint/}examples/*.rs examples
+    DOCS_RS=1 cargo test
 }
 
-python_api() {
+# The release's own test runs the examples of its manual, after the steps of the changelog.
+released_python() {
     released
+    sed --in-place -E 's/(Quantized\(|scheme == )"nvfp4"/\1"nvfp4_torchao"/' released/docs/*.md
     python3 -m venv venv
     venv/bin/pip install "$scratch/clone/python" --requirement released/python/tests/requirements.txt
-    JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests
+    JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests/test_package.py -k manual
 }
 
 # The least versions that the package asks for.

@@ -34,7 +34,7 @@ maturin build --release --manifest-path python/Cargo.toml --out "$wheels"
 python3 -m zipfile --extract "$wheels"/*.whl "$bundle/python"
 cp python/tests/gpu.py "$bundle"
 mkdir "$bundle/pytorch-tests"
-cp python/tests/pytorch/*.py "$bundle/pytorch-tests"
+cp --recursive python/tests/pytorch/{*.py,released} "$bundle/pytorch-tests"
 python3 -m pip install --quiet --no-compile --target "$bundle/python" \
     $(grep ^pytest python/tests/requirements.txt)
 

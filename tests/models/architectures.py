@@ -28,8 +28,8 @@ LEAST_SHARE = 0.85
 NEEDLESS, WARNED, UNFORETOLD = "runs, warned", "fails, warned", "FAILS UNWARNED"
 VERDICTS = [RUNS, NEEDLESS, WARNED, UNFORETOLD, WRONG, NOTHING, UNTRIED]
 # One of each kind that a rule or a column of the table is for.
-SAMPLE = """bert gemma3 gpt_oss granitemoe llama llama4_text mamba mixtral nomic_bert phimoe
-qwen3_5_moe_text t5 vit whisper""".split()
+SAMPLE = """bert gemma3 gpt_oss granitemoe laguna llama llama4_text mamba mixtral nomic_bert
+phimoe qwen3_5_moe_text t5 vit whisper""".split()
 
 OTHER_SCHEMES = [
     Case("bf16", f"--scheme {scheme}")

@@ -39,6 +39,15 @@ def misplaces_weights(folder):
     return bool(report["missing_keys"] and report["unexpected_keys"])
 
 
+def is_repeatable(folder):
+    """Whether a model gives the same output each time. Some read memory that nothing wrote."""
+    try:
+        first, *others = (samples.run(load(folder)) for _ in range(8))
+    except ValueError:
+        return False
+    return all(torch.equal(first, other) for other in others)
+
+
 def passages(folder):
     """The ids of each, by that model's tokenizer."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)

@@ -97,4 +97,20 @@ def survey(model, stored):
     else:
         experts = ""
     linear = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear)]
-    return {"experts": experts, "modules": fates, "linear": linear}
+    return {"experts": experts, "modules": fates, "linear": linear, "astray": astray(model)}
+
+
+def astray(model):
+    """The linear layers that the loader renames to nothing, from a file with the model's own names.
+
+    It then takes a plain weight by its first name after all, but drops one that it has decoded.
+    """
+    transforms, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [entry for entry in transforms if isinstance(entry, WeightRenaming)]
+    return [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear)
+        and rename_source_key(f"{name}.weight", renamings, [], model.base_model_prefix, state)[0]
+        not in state
+    ]

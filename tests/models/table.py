@@ -13,6 +13,7 @@ conversions is loaded. The table has a row for each model type that could be run
 4. Endings of the modules that pass for linear layers and are none. `#` is any number, and a
    leading `^` asks for the whole name.
 5. Endings to add to `ignore`, for kept linear layers whose names only the loaded model has.
+6. Endings of the linear layers that the loader misplaces if they are quantized.
 """
 
 import glob
@@ -32,7 +33,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TABLE = ROOT / "checkpoint/src/policy/architectures.tsv"
 HEADING = f"""\
 # From `tests/models/architectures.py generate`, with transformers {transformers.__version__}.
-# tests/models/table.py describes the columns: type, experts, failures, plain, ignored.
+# tests/models/table.py describes the columns: type, experts, failures, plain, ignored, astray.
 """
 
 
@@ -74,7 +75,7 @@ def failures(trials):
 
 
 def corrections(mxcast, source, survey):
-    """The last three cells of a row, as far as they follow from the modules."""
+    """The last four cells of a row, as far as they follow from the modules."""
     modules = survey["modules"]
     chosen, _ = convert(mxcast, source, [])
     wrong = {
@@ -86,7 +87,7 @@ def corrections(mxcast, source, survey):
 
     chosen, ignore = convert(mxcast, source, wrong)
     if not chosen:
-        return [], plain, []
+        return [], plain, [], []
     fates = [modules[name] for name in chosen & modules.keys()]
     is_reshaped = any(fate["is_converted"] and not fate["is_merged"] for fate in fates)
     quantized = {part for fate in fates for part in fate["loaded"]}
@@ -97,7 +98,8 @@ def corrections(mxcast, source, survey):
     }
     # `ignore` cannot ask for a whole name that is a pattern's ending, so those are left out.
     ignored = [end for end in distinct_endings(missed, chosen | quantized) if end[0] != "^"]
-    return ["decoding"] * is_reshaped, plain, ignored
+    astray = set(survey["astray"])
+    return ["decoding"] * is_reshaped, plain, ignored, distinct_endings(astray, chosen - astray)
 
 
 def convert(mxcast, source, kept):

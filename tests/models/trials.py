@@ -113,6 +113,8 @@ def load_and_compare(mxcast, folder):
     except loading.Disagreement as error:
         if loading.misplaces_weights(decoded):
             return UNTRIED, "the loader misplaces weights of the plain model too"
+        if not loading.is_repeatable(decoded):
+            return UNTRIED, "the plain model's output differs from run to run"
         return WRONG, describe(error)
     except Exception as error:
         return FAILS, describe(error)

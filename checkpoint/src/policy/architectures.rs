@@ -40,6 +40,8 @@ pub struct Architecture {
     plain: Vec<&'static str>,
     /// Linear layers that are kept, under names that only the loaded model has.
     pub ignored: Vec<&'static str>,
+    /// Linear layers that transformers renames to nothing. It then finds a plain weight, but no quantized one.
+    astray: Vec<&'static str>,
 }
 
 impl Architecture {
@@ -62,12 +64,17 @@ impl Architecture {
             found.failures.extend(next().filter(|_| is_whole));
             found.plain.extend(next());
             found.ignored.extend(next());
+            found.astray.extend(next().filter(|_| is_whole));
         }
         Self { experts: experts.unwrap_or_default(), ..found }
     }
 
     pub fn is_plain(&self, module: &str) -> bool {
         self.plain.iter().any(|ending| ends_in(module, ending))
+    }
+
+    pub fn is_astray(&self, module: &str) -> bool {
+        self.astray.iter().any(|ending| ends_in(module, ending))
     }
 
     pub fn fails(&self, case: Failure) -> bool {

@@ -141,6 +141,13 @@ impl Model<'_> {
             fails_unpacked && has(|scheme| !is_packed(scheme)),
             "it cannot load this architecture in 8 bits; mxfp4 works"
         );
+        let mut weights = self.quantized().map(|(weight, _)| weight);
+        if let Some(weight) = weights.find(|weight| architecture.is_astray(weight.module())) {
+            return Err(format!(
+                "it misplaces layers like {}; it works if they are kept",
+                weight.name
+            ));
+        }
         self.experts_in_transformers()?;
         if self.is_decoded_on_loading() {
             return Ok(());

@@ -72,7 +72,10 @@ pub fn wrong_type<T>(value: &Object<'_>, what: &str, expected: impl Display) -> 
 }
 
 pub fn parse<T: FromStr<Err = UnknownName>>(name: &str) -> Result<T> {
-    name.parse().or_else(|error| refuse!(ValueError, "{name:?}: {error}"))
+    match name.parse() {
+        Ok(value) => Ok(value),
+        Err(error) => refuse!(ValueError, "{name:?}: {error}"),
+    }
 }
 
 pub fn choose<T: Copy>(key: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {

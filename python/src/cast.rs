@@ -139,10 +139,10 @@ pub fn decode_float<'py>(
     let codec =
         Codec::new(format).scale_exponent(integer(scale_exp, "scale_exp", i8::MIN..=i8::MAX)?);
     let code =
-        integer(code, "code", 0..=u64::MAX).map_err(PyErr::from).or_else(|error| {
+        integer(code, "code", 0..=u64::MAX).map_err(PyErr::from).map_err(|error| {
             match error.is_instance_of::<crate::error::OverflowError>(code.py()) {
-                true => Err(crate::error::Exception::from(CodecError::CodeTooWide(format))),
-                false => Err(error.into()),
+                true => crate::error::Exception::from(CodecError::CodeTooWide(format)),
+                false => error.into(),
             }
         })?;
     Ok(codec.try_decode(code)?)

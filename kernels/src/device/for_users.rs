@@ -3,8 +3,6 @@
 //!
 //! That code takes octets, so a group is cut into up to four, and padded with zeros.
 
-use core::hint::cold_path;
-
 use super::isa::arithmetic::opaque;
 use super::isa::generation::TARGET;
 use super::lane::encode::{self, Way};
@@ -176,3 +174,8 @@ pub fn with_nans<F: Narrow, T: Wide, const N: usize, const WORDS: usize>(
     cold_path();
     portable::with_nans(packed, afresh(&values))
 }
+
+/// Marks a branch as seldom taken. `core::hint`'s own is newer than the Rust that rust-cuda pins.
+#[cold]
+#[inline(always)]
+fn cold_path() {}

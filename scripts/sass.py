@@ -93,9 +93,11 @@ def main_path(code: list[Instruction], work: dict[str, int] | None = None) -> in
 
 
 def inner_loop(code: list[Instruction]) -> list[Instruction]:
-    """The one loop that multiplies bytes."""
+    """The one loop that multiplies."""
     loops = (code[last.target : at + 1] for at, last in enumerate(code) if last.target is not None)
-    (found,) = (loop for loop in loops if any(re.match("IDP|IMMA", each.opcode) for each in loop))
+    (found,) = (
+        loop for loop in loops if any(re.match("IDP|[IH]MMA", each.opcode) for each in loop)
+    )
     return found
 
 

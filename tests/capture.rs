@@ -132,20 +132,25 @@ fn a_graph_of_a_product_reads_x_and_the_experts_when_it_is_replayed() {
     let on_gpu = gpu.upload_quantized(&q, &stream).unwrap();
     let (mut x, mut indices) = (
         gpu.zeroed::<f32>(rows * cols, &stream).unwrap(),
-        gpu.zeroed::<i64>(rows, &stream).unwrap(),
+        gpu.zeroed::<i64>(2 * rows, &stream).unwrap(),
     );
+    let shares = [0.75_f32, 0.25, 0.5, 0.5, 0.125, 0.875];
+    let shares_on_gpu = gpu.upload(&shares, &stream).unwrap();
+    let linear =
+        DeviceLinear::<f32>::new(&on_gpu).experts(4, &indices).expert_weights(2, &shares_on_gpu);
+    let needed = linear.scratch_len(DeviceMatrix::new(&x, rows, cols).unwrap()).unwrap();
     let mut y = gpu.zeroed::<f32>(rows * stacked / 4, &stream).unwrap();
-    let mut scratch = gpu.zeroed(Gpu::matmul_scratch_len(rows, cols).unwrap(), &stream).unwrap();
+    let mut scratch = gpu.zeroed(needed, &stream).unwrap();
     let mut multiply = || {
         let (x, linear) = (
             DeviceMatrix::new(&x, rows, cols).unwrap(),
-            DeviceLinear::new(&on_gpu).experts(4, &indices),
+            DeviceLinear::new(&on_gpu).experts(4, &indices).expert_weights(2, &shares_on_gpu),
         );
         gpu.matmul_into(x, linear, &mut y, &mut scratch, &stream).unwrap();
     };
     multiply();
     let graph = Graph::capture(&stream, multiply).unwrap();
-    for (seed, experts) in [(2, [3, 0, 3]), (3, [1, 2, 0])] {
+    for (seed, experts) in [(2, [3, 0, 3, 1, 3, 2]), (3, [1, 2, 0, -1, 2, 1])] {
         let fresh = finite_sample::<f32>(&mut rng(seed), rows * cols);
         gpu.copy_into(&gpu.upload(&fresh, &stream).unwrap(), &mut x, &stream).unwrap();
         gpu.copy_into(&gpu.upload(&experts, &stream).unwrap(), &mut indices, &stream).unwrap();
@@ -153,7 +158,7 @@ fn a_graph_of_a_product_reads_x_and_the_experts_when_it_is_replayed() {
         unsafe { graph.replay(&stream) };
         let expected = reference::matmul(
             Matrix::new(&fresh, rows, cols).unwrap(),
-            Linear::new(&q).experts(4, &experts),
+            Linear::new(&q).experts(4, &experts).expert_weights(2, &shares),
         );
         assert_same(&gpu.download(&y, &stream).unwrap(), &expected.unwrap(), &experts);
     }

@@ -111,9 +111,14 @@ fn tensor_cores_that_differ_give_way_to_dp4a() {
     let sound = Gpu::new(0).unwrap();
     assert!(sound.uses_tensor_cores() && multiplies_with(&sound, "mma.sync"));
 
-    // Fragments that come in another order, and an instruction that the driver refuses.
+    // Fragments that come in another order, wrong sums of E4M3, and an instruction that the driver refuses.
     for [right, wrong, reason] in [
-        ["{r13,r14,r15,r16},[", "{r13,r15,r14,r16},[", "its tensor cores gave wrong sums"],
+        [
+            "ldmatrix.sync.aligned.m8n8.x4.shared.b16",
+            "ld.shared.v4.b32",
+            "its tensor cores gave wrong sums",
+        ],
+        ["add.rn.f32", "mul.rn.f32", "its tensor cores gave wrong sums"],
         ["m16n8k32", "m1n1k1", "the driver cannot load sm_90/try_mma"],
     ] {
         let gpu = sim::with_planted_fault(right, wrong, || Gpu::new(0)).unwrap();

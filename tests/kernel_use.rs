@@ -169,7 +169,9 @@ fn a_product_reads_each_weight_once_in_whole_sectors_and_has_no_bank_conflict() 
         let x = DeviceMatrix::new(&x, rows, cols).unwrap();
         let launches = mxcast_sim::record(|| _ = gpu.matmul(x, linear, &stream).unwrap()).launches;
         let launch = launches.last().unwrap();
-        for buffer in [q.codes(), q.scales()] {
+        // Several lanes share an FP8 scale.
+        let has_own_scales = scheme.scale_format() != Format::F32;
+        for buffer in [q.codes(), q.scales()].into_iter().take(1 + usize::from(has_own_scales)) {
             let own = buffer.view().address()..buffer.view().address() + buffer.len() as u64;
             let mut sectors: Vec<_> = launch
                 .sectors
@@ -185,4 +187,78 @@ fn a_product_reads_each_weight_once_in_whole_sectors_and_has_no_bank_conflict() 
         }
         assert_eq!(launch.bank_conflicts, 0, "{}", module_name(launch));
     }
+}
+
+/// Each lane loads a pass in at least eight loads, so a lead of that many is a turn of the loop.
+#[test]
+fn a_product_prefetches_each_line_a_turn_before_it_loads_it() {
+    let (gpu, [outputs, passes]) = (simulated_gpu(Tier::Sm90), [8, 4]);
+    let stream = gpu.stream().unwrap();
+    let zeros = gpu.zeroed::<f32>(outputs * passes * 1024, &stream).unwrap();
+    let of_rows = |rows| DeviceMatrix::strided(&zeros, rows, passes * 1024, passes * 1024).unwrap();
+    let by_rows = SCHEMES
+        .into_iter()
+        .filter(|scheme| scheme.block_shape().0 == Some(1) && scheme.block_shape().1.is_some());
+    for (scheme, rows) in by_rows.flat_map(|scheme| [(scheme, 1), (scheme, 8)]) {
+        let q = gpu.quantize(&Recipe::new(scheme), of_rows(outputs), &stream).unwrap();
+        let linear = DeviceLinear::<f32>::new(&q);
+        let launches =
+            mxcast_sim::record(|| _ = gpu.matmul(of_rows(rows), linear, &stream).unwrap()).launches;
+        for buffer in [q.codes(), q.scales()] {
+            let (start, pitch) = (buffer.view().address(), (buffer.len() / outputs) as u64);
+            let leads = launches[1]
+                .leads
+                .iter()
+                .filter(|(line, _)| (start..start + buffer.len() as u64).contains(line));
+            assert_eq!(leads.clone().count(), buffer.len() / 128);
+            for (line, lead) in leads {
+                let is_of_first_pass = (line - start) % pitch < pitch / passes as u64;
+                assert!(
+                    is_of_first_pass || lead.is_some_and(|loads| loads >= 8),
+                    "{}: {lead:?}",
+                    module_name(&launches[1])
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mixture_reads_an_expert_once_for_each_batch_of_its_rows_in_three_launches_and_no_wait() {
+    let (gpu, [count, outputs, cols, tokens]) = (simulated_gpu(Tier::Sm90), [8, 32, 512, 32]);
+    let stream = gpu.stream().unwrap();
+    let zeros = gpu.zeroed::<f32>(count * outputs * cols, &stream).unwrap();
+    let stack = DeviceMatrix::new(&zeros, count * outputs, cols).unwrap().stacked(count).unwrap();
+    let q = gpu.quantize(&Recipe::new(Scheme::Nvfp4), stack, &stream).unwrap();
+    // There are 8 routes to an expert on average, so a batch has 16.
+    let (routes, batches) = ([1, 0, 16, 17, 0, 27, 2, 1], [1, 0, 1, 2, 0, 2, 1, 1]);
+    let sorted = Vec::from_iter((0..count).flat_map(|expert| vec![expert as i32; routes[expert]]));
+    let indices = Vec::from_iter((0..sorted.len()).map(|at| sorted[at * 27 % sorted.len()]));
+    let (indices, weights) =
+        (gpu.upload(&indices, &stream).unwrap(), gpu.zeroed::<f32>(2 * tokens, &stream).unwrap());
+
+    let x = DeviceMatrix::strided(&zeros, tokens, cols, cols).unwrap();
+    let linear = DeviceLinear::new(&q).experts(count, &indices).expert_weights(2, &weights);
+    let mut scratch = gpu.zeroed(linear.scratch_len(x).unwrap(), &stream).unwrap();
+    let mut y = gpu.zeroed::<f32>(tokens * outputs, &stream).unwrap();
+    let mut multiply =
+        || gpu.matmul_into(x, linear.clone(), &mut y, &mut scratch, &stream).unwrap();
+    multiply();
+    let Record { launches, calls, .. } = mxcast_sim::record(multiply);
+    assert_eq!(launches.len(), 3);
+    assert!(launches[1].kernel.starts_with("matmul_mma"));
+    assert!(
+        !calls.iter().any(|call| call.contains("Synchronize") || call.contains("Mem")),
+        "{calls:?}"
+    );
+
+    let (start, bytes) = (q.codes().view().address(), (q.codes().len() / count) as u64);
+    let readings = std::array::from_fn(|expert| {
+        let own = start + expert as u64 * bytes..start + (expert as u64 + 1) * bytes;
+        launches[1].sectors.iter().flatten().filter(|(sector, _)| own.contains(sector)).count()
+            as u64
+            * 32
+            / bytes
+    });
+    assert_eq!(readings, batches);
 }

@@ -44,8 +44,14 @@ fn each_template_gives_the_cpus_bytes() {
             _ => true,
         };
         let due = KernelId::ALL.iter().filter(is_due).flat_map(|kernel| kernel.templates());
-        let missed: Vec<_> =
-            due.map(|each| each.name).filter(|name| !reached.contains(name)).collect();
+        // Tensor cores take E4M3 at any batch.
+        let is_fallback = |name: &str| {
+            gpu.uses_tensor_cores() && name.starts_with("matmul_dp4a") && name.ends_with("e4m3fn")
+        };
+        let missed: Vec<_> = due
+            .map(|each| each.name)
+            .filter(|name| !reached.contains(name) && !is_fallback(name))
+            .collect();
         assert_eq!(missed, [""; 0]);
         let counts = format!("{} templates in {} modules", reached.len(), keys.len());
         announce(&format!("{counts} gave the CPU's bytes on {}", describe(gpu)));

@@ -1,4 +1,4 @@
-"""Times mxcast's matrix product: on one CPU thread beside ggml, or on a GPU beside cuBLAS in bf16.
+"""Times the matrix product beside PyTorch in bf16: on a GPU, or on one CPU thread beside ggml too.
 
 Each time includes the rounding of x. It exits with 1 if a result is far from the product of x and
 the decoded weights. scripts/build-ggml.sh builds ggml.
@@ -28,7 +28,7 @@ SHAPES = {"cpu": [(65536, 8192)], "cuda": [(8192, 8192)]}
 LAYER = [(6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336)]
 # A GPU's graph repeats a run, with other matrices, until it has about so many weights.
 WEIGHTS_IN_A_GRAPH = 1 << 30
-BITS = {"mxfp4": 4, "nvfp4": 4, "mxfp6_e2m3": 6, "mxint8": 8}
+BITS = {"mxfp4": 4, "nvfp4": 4, "mxfp6_e2m3": 6, "mxint8": 8, "mxfp8_e4m3": 8, "fp8_row": 8}
 CHECKED_OUTPUTS, LARGEST_ERROR = 256, 0.012
 
 
@@ -46,6 +46,10 @@ class Weights:
         of_bytes = partial(torch.randint, dtype=torch.uint8, device=device)
         codes = of_bytes(256, (outputs, cols * BITS[scheme] // 8))
         scales = of_bytes(lowest, lowest + 3, (outputs, cols // block))
+        if scheme in ("mxfp8_e4m3", "fp8_row"):
+            codes &= 0xFE  # which leaves no NaN
+        if scheme == "fp8_row":
+            scales = torch.full((outputs, 1), 2**-4, device=device)
         global_scale = [torch.ones(1, device=device)] * (scheme == "nvfp4")
         return cls(scheme, outputs, cols, [codes, scales, *global_scale])
 
@@ -71,9 +75,8 @@ def measure(scheme: str, args: argparse.Namespace, engine: Engine, other: Cuda |
     last = matrices[-1]
     checked = last.decoded(engine, torch.float32, min(last.outputs, CHECKED_OUTPUTS))
     products: dict[str, list[Product]] = {}
-    if isinstance(other, Cuda):
-        plain = [each.decoded(engine, dtype, each.outputs) for each in matrices]
-    elif scheme in FORMATS:
+    plain = [each.decoded(engine, torch.bfloat16, each.outputs) for each in matrices]
+    if isinstance(other, GgmlCpu) and scheme in FORMATS:
 
         def in_ggml(each: Weights, repacks: bool) -> Product:
             blocks = FORMATS[scheme].from_ours(*each.parts[:2]).view(each.outputs, -1)
@@ -96,18 +99,21 @@ def measure(scheme: str, args: argparse.Namespace, engine: Engine, other: Cuda |
                 product.bind(x)
             contenders[name] = partial(in_turn, list(of_peer))
         clock: Callable[[Work], float] = wall_clock
+        calls: list[Work] = [
+            partial(torch.mm, x.bfloat16(), w.T, out=torch.empty_like(y, dtype=torch.bfloat16))
+            for x, w, y in zip(xs, plain, ys, strict=True)
+        ]
+        if not args.no_bf16:
+            contenders["cuBLAS" if isinstance(other, Cuda) else "PyTorch"] = partial(in_turn, calls)
         if isinstance(other, Cuda):
-            calls: list[Work] = [
-                partial(torch.mm, x, w.T, out=torch.empty_like(y))
-                for x, w, y in zip(xs, plain, ys, strict=True)
-            ]
-            contenders["cuBLAS"] = partial(in_turn, calls)
             in_turn(list(contenders.values()))
             contenders = {name: other.capture(work) for name, work in contenders.items()}
             clock = other.time_replay
         elif rows == 1:
             parts = [part for each in matrices for part in each.parts[:2]]
-            contenders["a read"] = partial(in_turn, [part.view(torch.int64).sum for part in parts])
+            contenders["a read"] = partial(
+                in_turn, [part.flatten().view(torch.int64).sum for part in parts]
+            )
 
         ys[-1].fill_(torch.nan)
         in_turn(list(contenders.values()))
@@ -149,6 +155,7 @@ def main() -> int:
         type=shapes_in,
         help="of W, as NxK in multiples of 64; or layer, for the four of a layer of Llama-3-8B",
     )
+    add("--no-bf16", action="store_true", help="leave out PyTorch, which may take long on a CPU")
     add("--rounds", type=int, default=7, help="timings to take the median of")
     add("--library", type=Path, help="default: beside this script, or in target/release")
     args = parser.parse_args()

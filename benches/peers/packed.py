@@ -20,7 +20,7 @@ def time_layers(device: str) -> None:
     plain = [torch.nn.Linear(SIDE, SIDE, bias=False, device=device) for _ in range(LAYERS)]
     stacks = {"float32": torch.nn.ModuleList(plain)}
     stacks["bfloat16"] = copy.deepcopy(stacks["float32"]).bfloat16()
-    for scheme in ["nvfp4", "mxfp4"]:
+    for scheme in ["nvfp4", "mxfp4", "fp8_row"]:
         mxcast.torch.quantize_(stacks.setdefault(scheme, copy.deepcopy(stacks["bfloat16"])), scheme)
 
     def each_layer(layers: Any, x: torch.Tensor) -> None:

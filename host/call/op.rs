@@ -115,7 +115,7 @@ impl<B: Storage> Op<B> {
             }
             Self::Matmul { x, layer } => {
                 layer.check(x.form())?;
-                plain(Some(layer.dtype), x.rows(), layer.outputs())
+                plain(Some(layer.dtype), layer.rows_of_y(x.rows()), layer.outputs())
             }
             #[cfg(feature = "math")]
             Self::Apply { values, .. } | Self::Sincos { values } => {
@@ -233,7 +233,7 @@ impl<'a> Op<Memory<'a>> {
             Op::Dequantize { input, .. } | Op::ReorderScales { input, .. } => {
                 drop(input.rows_of_parts()?)
             }
-            Op::Matmul { layer, .. } => layer.check_experts()?,
+            Op::Matmul { x, layer } => layer.check_routes(x.rows())?,
             _ => {}
         }
         Ok(op)

@@ -102,4 +102,28 @@ impl<'a, Y: Value> DeviceLinear<'a, Y> {
     pub fn experts<I: IndexType>(self, count: usize, indices: &'a impl AsDeviceView<I>) -> Self {
         Self::of(self.layer.experts(count, Indices::from(indices.view())))
     }
+
+    /// See [`Linear::group_ends`](crate::Linear::group_ends). An end that is before its group's start is taken
+    /// as that start, and one past the last row as that row's end.
+    #[must_use]
+    pub fn group_ends(self, ends: &'a impl AsDeviceView<i32>) -> Self {
+        Self::of(self.layer.group_ends(ends.view()))
+    }
+
+    /// See [`Linear::expert_weights`](crate::Linear::expert_weights).
+    #[must_use]
+    pub fn expert_weights<W: Value>(
+        self,
+        per_token: usize,
+        weights: &'a impl AsDeviceView<W>,
+    ) -> Self {
+        Self::of(self.layer.expert_weights(per_token, weights.view(), W::TYPE))
+    }
+
+    /// The bytes of scratch that [`Gpu::matmul_into`](super::Gpu::matmul_into) needs for this and x, however
+    /// many experts a row goes to.
+    pub fn scratch_len<X: Value>(&self, x: DeviceMatrix<'_, X>) -> Result<usize> {
+        self.layer.check(x.tensor.form())?;
+        super::matmul::scratch_len(&x.tensor, &self.layer)
+    }
 }

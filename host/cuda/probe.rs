@@ -1,11 +1,16 @@
 //! A small check that a tier's own instructions give the reference's bytes on this GPU.
 
+use std::ops::Range;
+
 use half::{bf16, f16};
 use mxcast_kernels::internal::{FloatType, STAGED_BYTES, TryMmaArgs, WARP, kernels};
 
 use super::plan::Launch;
 use super::{AsDeviceView, DeviceMatrix, DeviceVec, Gpu, Stream};
-use crate::{Error, Matrix, Quantized, Recipe, Result, Scheme, Value, reference};
+use crate::number::f8e4m3fn;
+use crate::{
+    Error, Matrix, Quantized, Recipe, Result, Scheme, Value, reference, with_default_float_mode,
+};
 
 /// Between them, these use each narrowing instruction of every tier.
 const SCHEMES: [Scheme; 5] =
@@ -47,22 +52,40 @@ pub fn conversions(gpu: &Gpu) -> Result<()> {
     Ok(())
 }
 
-/// Checks that `ldmatrix` and `mma` give each lane what the product's kernel takes them to.
+/// Checks that `ldmatrix` and `mma` give each lane what the product's kernel takes them to, and that sums of f16
+/// lose no bit.
 pub fn tensor_cores(gpu: &Gpu) -> Result<()> {
     // With no pattern in the bytes, a misplaced one changes the sums.
-    let byte =
-        |index: usize| ((index * index) as u32).wrapping_mul(0x9e37_79b9).to_le_bytes()[3] as i8;
-    let (groups, stream): (Vec<i8>, _) = ((0..(16 + 8) * 32).map(byte).collect(), gpu.stream()?);
-    let sums_over = |elements: std::ops::Range<usize>| {
+    let noise = |index: usize| ((index * index) as u32).wrapping_mul(0x9e37_79b9).to_le_bytes()[3];
+    // As E4M3, some groups have the largest of the large or of the small weights, and one least step among them.
+    // They meet x's largest, of one sign or both.
+    let byte = |index: usize| match (index / 32, index % 32) {
+        (group @ 0..4, at) if at == 9 * group => [0x41, 0x01][group % 2],
+        (group @ 0..4, _) => [0x7e, 0x3f][group % 2],
+        (16, _) | (17, ..16) => 127,
+        (17, _) => -127_i8 as u8,
+        _ => noise(index) - u8::from(noise(index) & 0x7f == 0x7f),
+    };
+    let (groups, stream): (Vec<u8>, _) = ((0..(16 + 8) * 32).map(byte).collect(), gpu.stream()?);
+    let sums = |elements: Range<usize>, weight: fn(u8) -> f64| {
         (0..16 * 8).map(move |sum| {
             let (weights, x) = (sum / 8 * 32, (16 + sum % 8) * 32);
             elements
                 .clone()
-                .map(|at| i32::from(byte(weights + at)) * i32::from(byte(x + at)))
-                .sum::<i32>()
+                .map(|at| weight(byte(weights + at)) * f64::from(byte(x + at) as i8))
+                .sum::<f64>()
         })
     };
-    let expected: Vec<i32> = [0..32, 0..16, 16..32].into_iter().flat_map(sums_over).collect();
+    let of_integers = [0..32, 0..16, 16..32]
+        .into_iter()
+        .flat_map(|elements| sums(elements, |code| (code as i8).into()));
+    let of_e4m3 = sums(0..32, |code| f8e4m3fn::from_bits(code).to_f64());
+    let expected: Vec<i32> = with_default_float_mode(|| {
+        of_integers
+            .map(|sum| sum as i32)
+            .chain(of_e4m3.map(|sum| (sum as f32).to_bits() as i32))
+            .collect()
+    });
 
     let (groups, sums) =
         (gpu.upload(&groups, &stream)?, gpu.zeroed::<i32>(expected.len(), &stream)?);

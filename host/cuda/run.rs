@@ -69,7 +69,7 @@ pub(super) fn scratch_len(op: &Op<Memory<'_>>) -> Result<usize> {
         Op::Fake { recipe, input } => {
             Ok(Gpu::fake_quantize_scratch_len(recipe, recipe.layout_of(input.form())?))
         }
-        Op::Matmul { x, .. } => Gpu::matmul_scratch_len(x.rows(), x.cols()),
+        Op::Matmul { x, layer } => op.outputs().and_then(|_| matmul::scratch_len(x, layer)),
         _ => Ok(0),
     }
 }

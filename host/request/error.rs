@@ -111,6 +111,15 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchExpert { row: usize, given: i64, count: usize },
 
+    /// A product has weights for its experts, and no indices of them.
+    #[error("expert_weights needs the experts' indices")]
+    NoExpertsToWeigh,
+
+    /// The indices of experts cannot be shared out equally among tokens.
+    #[error("{indices} indices of experts do not divide into tokens of {per_token} each")]
+    #[non_exhaustive]
+    UnevenTokens { indices: usize, per_token: usize },
+
     /// A matrix cannot be in ggml's layout.
     #[error("this does not fit ggml's layout: {reason}")]
     #[non_exhaustive]
@@ -210,7 +219,7 @@ pub enum Error {
     #[non_exhaustive]
     ProbeDiffers { tier: String, scheme: Scheme },
 
-    /// The integer tensor cores did not give the right sums when the GPU was opened.
+    /// The tensor cores did not give the right sums when the GPU was opened.
     #[error("its tensor cores gave wrong sums in a test")]
     TensorCoresDiffer,
 

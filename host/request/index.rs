@@ -89,11 +89,15 @@ impl<B: Storage> Indices<B> {
 impl Indices<&[u8]> {
     /// Fails unless each is one of so many rows, or picks none.
     pub(crate) fn check_rows(&self, rows: usize) -> Result<()> {
-        let is_astray = |&at: &usize| self.get(at) != NO_ROW && self.below(at, rows).is_none();
-        match (0..self.len()).find(is_astray) {
+        match self.first_astray(rows) {
             Some(position) => Err(Error::NoSuchRow { position, given: self.get(position), rows }),
             None => Ok(()),
         }
+    }
+
+    /// The position of the first that is neither below `count` nor -1.
+    pub(crate) fn first_astray(&self, count: usize) -> Option<usize> {
+        (0..self.len()).find(|&at| self.get(at) != NO_ROW && self.below(at, count).is_none())
     }
 
     pub(crate) fn get(&self, position: usize) -> i64 {

@@ -28,7 +28,7 @@ pub enum ScaleLayout {
 }
 
 impl ScaleLayout {
-    fn description(self) -> &'static str {
+    pub(crate) fn description(self) -> &'static str {
         match self {
             Self::Linear => "linear scales",
             Self::Swizzled => "swizzled scales",

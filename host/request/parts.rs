@@ -45,7 +45,7 @@ impl Parts {
     }
 }
 
-fn end_of(bytes: &[u8; 4]) -> i32 {
+pub(crate) fn end_of(bytes: &[u8; 4]) -> i32 {
     i32::from_le_bytes(*bytes)
 }
 

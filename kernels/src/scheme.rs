@@ -139,11 +139,11 @@ impl Scheme {
         self.method().is_nvfp4()
     }
 
-    /// Whether weights in this scheme can be multiplied by. Those whose elements are small integers times
-    /// a scale can: MXFP4, NVFP4, MXFP6 with E2M3, and MXINT8.
+    /// Whether weights in this scheme can be multiplied by. Those can whose products with int8 sum
+    /// exactly in an `i32`: all with elements of E2M1, E2M3 or E4M3, and MXINT8.
     #[inline]
     pub const fn has_matmul(self) -> bool {
-        matches!(self.element_format(), None | Some(Format::E2m1 | Format::E2m3))
+        matches!(self.element_format(), None | Some(Format::E2m1 | Format::E2m3 | Format::E4m3fn))
     }
 
     #[doc(hidden)]

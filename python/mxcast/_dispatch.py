@@ -25,7 +25,7 @@ def call(function: str, like: Any, arguments: dict[str, Any]) -> Any:
             or like.is_meta
             or type(like) is not torch.Tensor
             and type(like).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-            or (like.requires_grad or getattr(arguments.get("bias"), "requires_grad", False))
+            or (like.requires_grad or function == "matmul" and has_trained_operand(arguments))
             and torch.is_grad_enabled()
         )
     ):
@@ -33,6 +33,13 @@ def call(function: str, like: Any, arguments: dict[str, Any]) -> Any:
 
         return _pytorch.call(function, like, arguments)
     return _native.call(function, like, arguments)
+
+
+def has_trained_operand(arguments: dict[str, Any]) -> bool:
+    return bool(
+        getattr(arguments.get("bias"), "requires_grad", False)
+        or getattr(arguments.get("expert_weights"), "requires_grad", False)
+    )
 
 
 def is_traced(torch: Any) -> bool:

@@ -298,7 +298,8 @@ class PyTorch(SameBits, unittest.TestCase):
         x = self.upload(X[0, :2])
 
         def product(experts):
-            return mxcast._pytorch.operators.decoded_product(x + 1, stack, experts, True) + 1
+            arguments = {"x": x + 1, "q": stack, "experts": experts, "transposed": True}
+            return mxcast._pytorch.products.run("decoded_product", arguments) + 1
 
         compiled = self.torch.compile(product, fullgraph=True, mode="reduce-overhead")
         for experts in [[0, 1], [1, 1], [1, 0], [0, 0]]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kinds import DTYPES, KINDS, bits, weights
 
-LEAST_STEPS = {"mxfp4": 1 / 2, "mxfp6_e2m3": 1 / 8, "mxint8": 1 / 64}
+LEAST_STEPS = {"mxfp4": 1 / 2, "mxfp6_e2m3": 1 / 8, "mxint8": 1 / 64, "mxfp8_e4m3": 1 / 512}
 
 
 def fma(a, b, c):
@@ -27,7 +27,7 @@ def by_the_manual(x, q, bias):
     for row, offset in zip(decoded, bias, strict=True):
         c = [np.float32(0)] * 8
         for group, scaled_sum in enumerate((row / step * integers).sum(-1)):
-            c[group % 8] = fma(scaled_sum * 2**32, amaxes[group], c[group % 8])
+            c[group % 8] = fma(np.float32(scaled_sum) * 2.0**32, amaxes[group], c[group % 8])
         total = ((c[0] + c[4]) + (c[2] + c[6])) + ((c[1] + c[5]) + (c[3] + c[7]))
         yield fma(total, np.float32(step * 2**-32) / np.float32(127), offset)
 
@@ -66,6 +66,53 @@ def test_experts(index_type):
         mxcast.matmul(x, q, experts=experts + 1)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mixture(kind):
+    rng, of = np.random.default_rng(4), KINDS[kind].of
+    x, stack, shares = weights(rng, 2, 48), weights(rng, 3, 5, 48), weights(rng, 2, 3)
+    alone = [mxcast.quantize(matrix, "fp8_row") for matrix in stack]
+    q = mxcast.quantize(of(stack), "fp8_row", stacked=True)
+    experts = np.array([[2, 0, 1], [1, -1, 1]], np.int32)
+    routed = np.array(
+        [
+            [mxcast.matmul(row, alone[e]) if e >= 0 else np.zeros(5, "f4") for e in chosen]
+            for row, chosen in zip(x, experts, strict=True)
+        ]
+    )
+    mixed = np.zeros((2, 5), "f4")
+    for token, route, col in np.ndindex(routed.shape):
+        mixed[token, col] = fma(shares[token, route], routed[token, route, col], mixed[token, col])
+    for rows in (x, np.repeat(x[:, None], 3, 1)):
+        y = mxcast.matmul(of(rows), q, experts=of(experts))
+        assert (tuple(y.shape), bits(y)) == ((2, 3, 5), bits(routed))
+        y = mxcast.matmul(of(rows), q, experts=of(experts), expert_weights=of(shares))
+        assert (tuple(y.shape), bits(y)) == ((2, 5), bits(mixed))
+
+    y = mxcast.matmul(of(x[[0, 0, 1]]), q, group_ends=of(np.array([1, 1, 2], np.int32)))
+    assert bits(y) == bits([routed[0, 1], routed[0, 0], np.zeros(5, "f4")])
+
+
+@pytest.mark.parametrize(
+    ("routing", "message"),
+    [
+        ({"experts": (3,)}, r"x is \(4, 32\), so expected \(4,\) or that and one more axis"),
+        ({"experts": (4, 0)}, "wrong length for the experts' indices"),
+        ({"experts": (4, 2), "expert_weights": (4,)}, "wrong shape for expert_weights"),
+        ({"experts": (4,), "group_ends": (2,)}, "give one"),
+        ({"group_ends": (3,)}, "wrong shape for group_ends"),
+        ({"group_ends": (2,), "expert_weights": (4,)}, "needs the experts' indices"),
+    ],
+)
+def test_routing_that_does_not_fit_is_refused(routing, message):
+    q = mxcast.quantize(np.ones((2, 3, 32), "f4"), "mxfp4", stacked=True)
+    arrays = {
+        key: np.zeros(shape, "f4" if key == "expert_weights" else "i4")
+        for key, shape in routing.items()
+    }
+    with pytest.raises(ValueError, match=message):
+        mxcast.matmul(np.ones((4, 32), "f4"), q, **arrays)
+
+
 def test_the_result_may_be_of_another_type_or_empty():
     q = mxcast.quantize(np.full((2, 32), 6000, "f4"), "mxint8")
     assert mxcast.matmul(np.ones(32, "f2"), q, dtype="float32") == pytest.approx([32 * 6016] * 2)
@@ -80,7 +127,7 @@ ONES = np.ones((4, 32), "f4")
     ("changes", "error", "message"),
     [
         ({"q": ONES}, TypeError, "q must be a Quantized"),
-        ({"q": mxcast.quantize(ONES, "mxfp8")}, ValueError, "mxfp8_e4m3 does not support matmul"),
+        ({"q": mxcast.quantize(ONES, "mxfp8_e5m2")}, ValueError, "e5m2 does not support matmul"),
         ({"q": mxcast.quantize(ONES, "nvfp4", scale_layout="swizzled")}, ValueError, "swizzled"),
         ({"q": mxcast.quantize(ONES[None], "mxfp4")}, ValueError, "or with experts"),
         ({"experts": np.zeros(4, "i4")}, ValueError, "or with experts"),

@@ -3,6 +3,7 @@
 FILENAME ~ /templates.log$/ && sub(/^mxcast: /, "") && /modules/ { notes = notes "- " $0 ".\n" }
 FILENAME ~ /verify.log$/ && /^(Passed|FAILED):/ { notes = notes "- `mxcast verify`: " $0 "\n" }
 FILENAME ~ /pytorch.log$/ && /^=.* passed/ { gsub(/^=+ | =+$/, ""); notes = notes "- `mxcast.torch`: " $0 ".\n" }
+FILENAME ~ /serving.log$/ && /tokens:/ { notes = notes "- Speed over PyTorch in bf16, " $0 ".\n" }
 /^NOT TESTED/ { notes = notes "- " $0 ".\n" }
 
 # scheme, rows, microseconds, rate, and then "RATIO of cuBLAS"

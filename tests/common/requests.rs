@@ -188,6 +188,17 @@ fn products<T: Sample>(batches: &[usize]) -> Vec<Request> {
             }));
         }
     }
+    requests.push(request(("a mixture", T::NAME), |backend| {
+        let rng = &mut rng(3);
+        let (x, weights) = (finite_sample(rng, 3 * 64), any_weights(rng, Scheme::Nvfp4, 6, 64));
+        let (experts, expert_weights) =
+            (Some((3, vec![2, 0, 1, -1, 2, 1])), Some((2, finite_sample(rng, 6))));
+        vec![
+            Product::<T, T> { experts, expert_weights, ..Product::new(x, 3, weights) }
+                .on(backend)
+                .map(bytes),
+        ]
+    }));
     requests
 }
 

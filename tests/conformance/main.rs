@@ -15,6 +15,7 @@ mod kernels;
 mod layouts;
 mod matmul;
 mod mixes;
+mod mixtures;
 mod numbers;
 mod parts;
 mod requests;

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use mxcast::cpu::{self, Cpu};
 use mxcast::cuda::{AsDeviceView, AsDeviceViewMut, DeviceLinear, DeviceMatrix, Gpu};
 use mxcast::{
-    Buffers, Hadamard, Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme, bf16, f16,
-    reference,
+    Buffers, Format, Hadamard, Layout, Linear, Matrix, Quantized, Recipe, ScaleLayout, Scheme,
+    bf16, f16, reference,
 };
 use rand::RngExt;
 
@@ -15,12 +15,12 @@ use crate::common::machine::GPUS;
 use crate::common::product::{Product, SCHEMES, any_weights};
 use crate::common::{Rng, Sample, assert_same, finite_sample, message, rng};
 
-fn cpus() -> impl Iterator<Item = Backend> {
+pub fn cpus() -> impl Iterator<Item = Backend> {
     Backend::fast().filter(|backend| matches!(backend, Backend::Cpu(_)))
 }
 
 /// The shape is the rows of x, the rows of W, and their columns.
-fn any_product<X: Sample, Y: Sample>(
+pub fn any_product<X: Sample, Y: Sample>(
     rng: &mut Rng,
     scheme: Scheme,
     [rows, outputs, cols]: [usize; 3],
@@ -82,12 +82,14 @@ fn every_code_counts_as_its_value() {
             let at = (row * 32 + row % 31) * bits + bit;
             codes[at / 8] |= ((row >> bit & 1) as u8) << (at % 8);
         }
-        let one = if scheme.has_global_scale() { 0x38 } else { 127 };
-        let weights = assemble(
-            layout,
-            [codes, vec![one; layout.scale_bytes()], 1.0_f32.to_le_bytes().into()],
-        );
-        for rows in [1, 5] {
+        let one = match scheme.scale_format() {
+            Format::F32 => &1.0_f32.to_le_bytes()[..],
+            Format::E8m0fnu => &[127],
+            _ => &[0x38],
+        };
+        let scales = one.repeat(layout.scale_bytes() / one.len());
+        let weights = assemble(layout, [codes, scales, 1.0_f32.to_le_bytes().into()]);
+        for rows in [1, 7] {
             let x: Vec<f32> = (0..rows * 32)
                 .map(|at| if at % 32 == 31 { 127.0 } else { (at % 32 + 1) as f32 })
                 .collect();
@@ -95,7 +97,8 @@ fn every_code_counts_as_its_value() {
             let got = Product::<f32, f32>::new(x, rows, weights.clone()).everywhere();
             for (got, exact) in got.into_iter().zip(exact) {
                 assert!(
-                    (got - exact.to_f32()).abs() <= exact.to_f32().abs() / 1024.0,
+                    (got - exact.to_f32()).abs() <= exact.to_f32().abs() / 1024.0
+                        || got.is_nan() && exact.is_nan(),
                     "{scheme}: {got} for {exact}"
                 );
             }
@@ -121,15 +124,16 @@ fn every_back_end_agrees_at_any_shape() {
 #[test]
 fn the_cpu_agrees_at_many_more_shapes() {
     let rng = &mut rng(3);
-    for round in 0..60 {
+    for round in 0..88 {
         let [rows, outputs, cols] =
-            [[3, 200, 700], [40, 9, 1500], [150, 70, 60], [1, 5, 20_000]][round % 4];
+            [[6, 300, 700], [40, 9, 1500], [150, 70, 60], [1, 5, 20_000]][round % 4];
         let shape = [rows, outputs, cols].map(|most| rng.random_range(1..=most));
         let at = Offsets {
             gap: round % 3,
             ..if round % 7 < 3 { Offsets::UNALIGNED } else { Offsets::NONE }
         };
-        Product { at, ..any_product::<bf16, f32>(rng, SCHEMES[round % 5], shape) }.on_each(cpus());
+        Product { at, ..any_product::<bf16, f32>(rng, SCHEMES[round % SCHEMES.len()], shape) }
+            .on_each(cpus());
     }
 }
 
@@ -151,10 +155,10 @@ fn buffers_may_lie_anywhere_and_x_may_have_gaps() {
 fn the_largest_sums_are_exact() {
     for (scheme, sign) in SCHEMES.into_iter().flat_map(|scheme| [(scheme, 1.0), (scheme, -1.0)]) {
         let weights = quantized(scheme, &[[1.999; 32], [-1.999; 32]].concat(), 32);
-        let x = vec![sign; 5 * 32];
+        let x = vec![sign; 7 * 32];
         let exact = in_f64(&x, &weights);
         assert!(
-            relative_error(&Product::<f32, f32>::new(x, 5, weights).everywhere(), &exact) < 1e-6
+            relative_error(&Product::<f32, f32>::new(x, 7, weights).everywhere(), &exact) < 1e-6
         );
     }
 }
@@ -162,7 +166,7 @@ fn the_largest_sums_are_exact() {
 #[test]
 fn an_empty_side_gives_nothing_or_the_bias() {
     let rng = &mut rng(5);
-    for scheme in [Scheme::Mxfp4, Scheme::Nvfp4] {
+    for scheme in [Scheme::Mxfp4, Scheme::Nvfp4, Scheme::Fp8Row] {
         assert_eq!(any_product::<f32, f32>(rng, scheme, [0, 3, 40]).everywhere(), [0.0; 0]);
         assert_eq!(any_product::<f32, f32>(rng, scheme, [3, 0, 40]).everywhere(), [0.0; 0]);
         for rows in [2, 9] {
@@ -194,12 +198,19 @@ fn a_row_depends_on_neither_its_batch_nor_the_threads() {
 #[test]
 fn nan_and_inf_reach_the_outputs_that_they_touch_and_no_others() {
     let (rng, outputs, cols) = (&mut rng(7), 4, 300);
-    for (scheme, rows) in SCHEMES.into_iter().flat_map(|scheme| [(scheme, 3), (scheme, 5)]) {
+    for (scheme, rows) in SCHEMES.into_iter().flat_map(|scheme| [(scheme, 3), (scheme, 7)]) {
         let mut product = any_product::<f32, f32>(rng, scheme, [rows, outputs, cols]);
-        let (layout, Buffers { codes, mut scales, global_scale: global, .. }) =
+        let (layout, Buffers { mut codes, mut scales, global_scale: global, .. }) =
             (product.weights.layout(), product.weights.into_buffers());
-        // The row before a NaN scale must not see it, and it counts even where x is zero.
-        scales[2 * layout.scale_shape().1] = 0xff;
+        // The row before a NaN scale or code must not see it, and it counts even where x is zero.
+        match (scheme.element_format(), scheme.block_shape().0, rows) {
+            (Some(Format::E4m3fn), None | Some(128), _) | (Some(Format::E4m3fn), _, 3) => {
+                codes[2 * layout.code_bytes_per_row()] = 0xff
+            }
+            _ => scales[2 * layout.scale_bytes() / outputs..]
+                [..scheme.scale_format().bits() as usize / 8]
+                .fill(0xff),
+        }
         product.x[..32].fill(0.0);
         (product.x[cols + 299], product.x[2 * cols]) = (f32::NEG_INFINITY, -f32::NAN);
         product.bias = Some(vec![0.0, 1.0, 2.0, f32::INFINITY]);
@@ -238,7 +249,7 @@ fn extreme_scales_neither_overflow_nor_vanish_on_the_way() {
                 .map(|value| (f64::from(value) * 2.0_f64.powi(exponent)) as f32)
                 .collect()
         };
-        let rows = [2, 5][index % 2];
+        let rows = [2, 7][index % 2];
         let (x, weights) =
             (scaled(rows * cols, of_x), quantized(scheme, &scaled(8 * cols, of_weights), cols));
         let exact = in_f64(&x, &weights);
@@ -251,13 +262,13 @@ fn extreme_scales_neither_overflow_nor_vanish_on_the_way() {
 #[test]
 fn every_scale_byte_and_any_global_scale_agree() {
     let rng = &mut rng(9);
-    for scheme in [Scheme::Mxfp4, Scheme::Nvfp4] {
+    for scheme in [Scheme::Mxfp4, Scheme::Nvfp4, Scheme::Mxfp8E4m3, Scheme::Fp8Row] {
         let (layout, Buffers { codes, .. }) = (
             Layout::new(scheme, 256, 32).unwrap(),
             any_weights(rng, scheme, 256, 32).into_buffers(),
         );
         let scales =
-            (0..layout.scale_bytes()).map(|at| (at / layout.scale_shape().1) as u8).collect();
+            (0..layout.scale_bytes()).map(|at| (at * 256 / layout.scale_bytes()) as u8).collect();
         let weights = assemble(layout, [codes, scales, 3.0_f32.to_le_bytes().into()]);
         Product::<f32, f32>::new(finite_sample(rng, 32), 1, weights).everywhere();
     }
@@ -271,70 +282,29 @@ fn every_scale_byte_and_any_global_scale_agree() {
     }
 }
 
+/// The sum of a group's large weights has 23 bits, and its small ones add 7 more below those.
 #[test]
-fn each_row_gets_what_its_expert_alone_gives() {
-    let (rng, [count, outputs, cols], indices) =
-        (&mut rng(10), [4, 19, 80], [3_i64, 0, 3, 1, 3, 0]);
-    for scheme in SCHEMES {
-        let (x, bias) = (
-            finite_sample::<bf16>(rng, indices.len() * cols),
-            finite_sample::<f32>(rng, count * outputs),
-        );
-        let alone: Vec<_> = (1..=count)
-            .map(|size| {
-                let values: Vec<f32> =
-                    gaussian(rng, outputs * cols).iter().map(|value| value * size as f32).collect();
-                quantized(scheme, &values, cols)
-            })
-            .collect();
-        let joined =
-            |part: fn(&Quantized) -> &Vec<u8>| alone.iter().flat_map(part).copied().collect();
-        let globals = alone.iter().filter_map(Quantized::global_scale_buffer).flatten();
-        let stack = assemble(
-            Layout::new(scheme, outputs, cols).unwrap().stacked(count).unwrap(),
-            [joined(Quantized::codes), joined(Quantized::scales), globals.copied().collect()],
-        );
-        let product = Product {
-            bias: Some(bias.clone()),
-            experts: Some((count, indices.into())),
-            ..Product::new(x.clone(), indices.len(), stack)
+fn a_sum_of_e4m3_is_rounded_once() {
+    let (rng, layout) = (&mut rng(13), Layout::new(Scheme::Fp8Tensor, 64, 32).unwrap());
+    let code = |at: usize| {
+        if at % 32 < 24 { rng.random_range(0x78..0x7f) } else { rng.random_range(0..0x48) }
+    };
+    let weights =
+        assemble(layout, [(0..64 * 32).map(code).collect(), 127_f32.to_le_bytes().into(), vec![]]);
+    for rows in [1, 7] {
+        let x: Vec<f32> =
+            (0..rows * 32).map(|at| (127 - at % 32 * (at / 32 + 1) % 9) as f32).collect();
+        // The term is the sum times 127, the chain that times 127 again, and the factor has a 127th.
+        let finish = |sum: f64| (sum / 127.0) as f32 * 127.0 * 127.0 * (1.0 / 127.0);
+        let decoded = reference::dequantize::<f32>(&weights).unwrap();
+        let dot = |x: &[f32], w: &[f32]| {
+            x.iter().zip(w).map(|(&x, &w)| f64::from(x) * f64::from(w)).sum()
         };
-        let expected =
-            x.chunks(cols).zip(indices.map(|index| index as usize)).flat_map(|(x, expert)| {
-                let linear = Linear::new(&alone[expert]).bias(&bias[expert * outputs..][..outputs]);
-                reference::matmul(Matrix::new(x, 1, cols).unwrap(), linear).unwrap()
-            });
-        assert_same(&product.everywhere(), &expected.collect::<Vec<_>>(), &scheme);
+        let expected = Vec::from_iter(
+            x.chunks(32).flat_map(|x| decoded.chunks(32).map(move |w| finish(dot(x, w)))),
+        );
+        assert_eq!(Product::<f32, f32>::new(x, rows, weights.clone()).everywhere(), expected);
     }
-    let experts = Some((3, (0..400).map(|_| rng.random_range(0..3) & 2).collect()));
-    Product { experts, ..any_product::<f16, bf16>(rng, Scheme::Mxfp4, [400, 3 * 70, 40]) }
-        .on_each(cpus());
-}
-
-#[test]
-fn an_index_out_of_range_is_an_error_on_the_cpu_and_a_row_of_nan_on_a_gpu() {
-    fn check<I: mxcast::IndexType + From<i8> + std::fmt::Display>(wrong: I) {
-        let Product::<f32, f32> { x, weights, bias, .. } =
-            any_product(&mut rng(11), Scheme::Nvfp4, [2, 6, 32]);
-        let with = |index| Product {
-            bias: bias.clone(),
-            experts: Some((2, vec![1.into(), index])),
-            ..Product::new(x.clone(), 2, weights.clone())
-        };
-        let mut expected = with(0.into()).on(Backend::Reference).unwrap();
-        expected[3..].fill(f32::from_bits(0x7fff_ffff));
-        for backend in Backend::all() {
-            match (backend, with(wrong).on(backend)) {
-                (Backend::Gpu(_), got) => assert_same(&got.unwrap(), &expected, &backend),
-                (_, got) => assert_eq!(
-                    message(got),
-                    format!("row 1 of x asks for expert {wrong}, but there are 2")
-                ),
-            }
-        }
-    }
-    [2, -1, i32::MIN].into_iter().for_each(check);
-    [2, -1, 1 << 32, i64::MAX].into_iter().for_each(check);
 }
 
 #[test]
@@ -355,6 +325,33 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
         (
             Product { bias: Some(vec![0.0; 5]), ..good.clone() },
             "wrong length for the bias: expected 6, got 5".into(),
+        ),
+        (
+            Product {
+                weights: zeroed(Scheme::Fp8Tile1x128, ScaleLayout::DeepGemm),
+                ..good.clone()
+            },
+            "fp8_1x128 does not support matmul with DeepGEMM's scales".into(),
+        ),
+        (
+            Product { expert_weights: Some((1, vec![1.0; 2])), ..good.clone() },
+            "expert_weights needs the experts' indices".into(),
+        ),
+        (
+            Product {
+                experts: Some((2, vec![0; 4])),
+                expert_weights: Some((3, vec![1.0; 4])),
+                ..good.clone()
+            },
+            "4 indices of experts do not divide into tokens of 3 each".into(),
+        ),
+        (
+            Product {
+                experts: Some((2, vec![0; 4])),
+                expert_weights: Some((2, vec![1.0; 2])),
+                ..good.clone()
+            },
+            "wrong length for the experts' weights: expected 4, got 2".into(),
         ),
         (
             Product { experts: Some((4, vec![0; 2])), ..good.clone() },
@@ -385,7 +382,7 @@ fn a_request_that_does_not_fit_is_refused_by_name() {
         cases.push((
             product,
             format!(
-                "{scheme} does not support matmul, whose weights must be one of mxfp6_e2m3, mxfp4,"
+                "{scheme} does not support matmul, whose weights must be one of mxfp8_e4m3, mxfp6_e2m3,"
             ),
         ));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mxcast_kernels::Format;
-use mxcast_kernels::internal::product::GROUP;
+use mxcast_kernels::internal::product::{GROUP, is_e4m3};
 use mxcast_kernels::internal::{
     BLOCK_THREADS, Constants, Cut, FloatType, Generation, KernelId, Key, Method, OCTET, PASS_LAPS,
     SLOTS, TILE, UNIT, VECTOR_BYTES, WARP,
@@ -184,8 +184,11 @@ pub fn instructions(key: &Key) -> Option<f64> {
             }
         }
         (DequantizePatches, _) => 14.0,
-        (MatmulDp4a, _) if format.bits != 6 && key.constants.batch == 1 => 2.2,
-        (MatmulMma, _) if format.bits != 6 && key.constants.batch == 16 => 4.5,
+        (MatmulDp4a, _) if format.bits == 6 && key.constants.batch == 1 => 4.0,
+        (MatmulMma, _) if is_e4m3(format) && key.constants.batch == 8 => 4.5,
+        _ if is_e4m3(format) && loop_weights(key).is_some() => return None,
+        (MatmulDp4a, _) if key.constants.batch == 1 => 2.3,
+        (MatmulMma, _) if format.bits != 6 && key.constants.batch == 16 => 4.6,
         _ => return None,
     };
     Some(
@@ -271,7 +274,9 @@ pub fn spill_bytes(key: &Key) -> u32 {
     // Blackwell's `ptxas` gives up a few words to keep one more thread block resident.
     let is_blackwell = key.constants.generation == Generation::Blackwell;
     match (is_common(key), is_blackwell) {
-        (true, false) if key.kernel == KernelId::MatmulGeneral => 8,
+        // A product parks what it needs after its loop, and with many rows a few words within it.
+        (true, _) if key.kernel == KernelId::MatmulMma => 64,
+        (true, _) if matches!(key.kernel, KernelId::MatmulDp4a | KernelId::MatmulGeneral) => 16,
         (true, false) => 0,
         (true, true) => 16,
         (false, false) => 256,
@@ -289,16 +294,17 @@ pub fn stack_bytes(key: &Key) -> u32 {
     if is_function(key) { 1024 } else { 0 }
 }
 
-/// Patterns of opcodes that it must have: a 128-bit access, and on Blackwell the conversions of FP4 and FP6.
+/// Patterns of opcodes that it must have: a 128-bit access, a product's prefetch, and on Blackwell the conversions of FP4 and FP6.
 pub fn opcodes(key: &Key) -> Vec<String> {
     use KernelId::*;
     let (Constants { generation, format, .. }, mut needed) = (key.constants, Vec::new());
     if !is_function(key)
-        && !matches!(key.kernel, Scales | Reorder | LookUpFp6)
+        && !matches!(key.kernel, Scales | Reorder | LookUpFp6 | SumRoutes)
         && !(matches!(key.kernel, Fake | FakeRows) && key.constants.is_irregular)
     {
         needed.push(r"\.128".to_owned());
     }
+    needed.extend(loop_weights(key).map(|_| r"CCTL\.E\.PF2".to_owned()));
     let converts = generation == Generation::Blackwell
         && matches!(key.kernel, QuantizeDense | QuantizeTiles | QuantizeBlocks | EncodeDense)
         && !key.constants.is_stochastic;

@@ -62,6 +62,11 @@ fn there_is_a_suite_for_everything() {
         "nvfp4_transformer_engine",
         "mxfp6_e2m3",
         "mxint8",
+        "mxfp8_e4m3",
+        "fp8_tensor",
+        "fp8_row",
+        "fp8_1x128",
+        "fp8_128x128",
     ] {
         expected.push(format!("matmul/{scheme}"));
     }

@@ -1,28 +1,67 @@
 //! What the product needs of an instruction set, and a way that any processor has.
+//!
+//! A *quad* is 16 bytes, or four lanes, of a vector. Every processor shuffles within quads at little cost, so
+//! each quad holds a part of one group of weights.
 
-use fearless_simd::{f32x8, prelude::*, u32x8};
+use fearless_simd::{f32x8, i8x32, i16x16, i32x8, prelude::*, u8x16, u8x32, u16x16, u32x8};
+use mxcast_kernels::Format;
 use mxcast_kernels::internal::product::{CHAINS, weight_integer};
 
-/// A word of each of a lap's groups.
-pub type Column = [u32; CHAINS];
+use crate::cpu::bits::MANTISSA_BITS;
 
-/// The bits of an [`Isa`]'s floats.
-pub type Words<I> = <<I as Isa>::Floats as SimdFloat<<I as Isa>::Simd>>::Bits;
+/// Two quads.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(32))]
+pub struct Column(pub [u32; CHAINS]);
 
-/// An instruction set. A vector has a lane for each chain of one or two rows of weights, so a lane
-/// multiplies a whole group, four bytes at a time, and no sum crosses lanes.
-///
-/// ```text
-/// lane     0  1  2  3  4  5  6  7    8  9 10 11 12 13 14 15
-/// row      0  0  0  0  0  0  0  0    1  1  1  1  1  1  1  1     (only with AVX-512)
-/// group    0  1  2  3  4  5  6  7    0  1  2  3  4  5  6  7     of the lap
-/// ```
+/// A pick that gives a zero byte.
+pub const NO_BYTE: u8 = 0x80;
+
+/// Sums of products, one to a lane.
+#[derive(Clone, Copy)]
+pub struct Sums<I: Isa> {
+    pub wide: I::Words,
+    /// What has been added up in 16 bits since the last [`Isa::settle`].
+    pub narrow: I::Halves,
+}
+
+impl<I: Isa> Sums<I> {
+    #[inline(always)]
+    pub fn new(isa: I, start: I::Words) -> Self {
+        Self { wide: start, narrow: I::Halves::splat(isa.simd(), 0) }
+    }
+
+    /// [`Isa::unzip`].
+    #[inline(always)]
+    pub fn unzip(isa: I, a: Self, b: Self) -> [Self; 2] {
+        let (wide, narrow) =
+            (isa.unzip(a.wide, b.wide), isa.unzip(a.narrow.bitcast(), b.narrow.bitcast()));
+        [
+            Self { wide: wide[0], narrow: narrow[0].bitcast() },
+            Self { wide: wide[1], narrow: narrow[1].bitcast() },
+        ]
+    }
+
+    /// The result counts as having had the dot products of both.
+    #[inline(always)]
+    pub fn plus(self, other: Self) -> Self {
+        Self { wide: self.wide + other.wide, narrow: self.narrow + other.narrow }
+    }
+}
+
+/// An instruction set, whose vectors have two quads or four.
 pub trait Isa: Copy + Send + Sync {
     type Simd: Simd;
-    type Floats: SimdFloat<Self::Simd, Element = f32, Bits: SimdInt<Self::Simd, Element = u32>>;
+    type Bytes: SimdInt<Self::Simd, Element = u8, ByteVector = Self::Bytes>;
+    type Halves: SimdInt<Self::Simd, Element = i16, ByteVector = Self::Bytes>;
+    type Words: SimdInt<Self::Simd, Element = u32, ByteVector = Self::Bytes>;
+    type Floats: SimdFloat<Self::Simd, Element = f32, Bits = Self::Words>;
 
-    /// The rows of weights in a vector.
-    const ROWS: usize = Self::Floats::LEN / CHAINS;
+    /// The columns in a vector.
+    const COLUMNS: usize = Self::Words::LEN / CHAINS;
+
+    /// Whether FP4's products are added up in 16 bits.
+    const NARROWS_FP4: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -30,29 +69,121 @@ pub trait Isa: Copy + Send + Sync {
     /// one side as unsigned.
     fn offset(bits: u32) -> i32;
 
-    /// The four words that start at byte `at` of each group, which are `pitch` apart. Vector `i` has
-    /// word `i`.
-    fn columns(self, rows: [&[u8]; 2], pitch: usize, at: usize) -> [Words<Self>; 4];
+    /// As many of the quads as a vector has.
+    fn join_quads(self, quads: [&[u8; 16]; 4]) -> Self::Words;
 
-    /// Each group's one or two scale bytes.
-    fn scale_bytes(self, rows: [&[u8]; 2], per_group: usize) -> Words<Self>;
+    /// As many of the columns as a vector has.
+    fn join_columns(self, columns: [u32x8<Self::Simd>; 2]) -> Self::Words;
 
-    /// Turns the code in the low `BITS` of each byte into its integer plus the offset. Higher bits are junk.
-    fn integers<const BITS: u32>(self, codes: Words<Self>) -> Words<Self>;
+    /// A vector that has only this column.
+    fn repeat(self, column: &Column) -> Self::Words;
 
-    /// The same column for each row.
-    fn repeat(self, column: &Column) -> Words<Self>;
+    /// Within each quad, the even lanes of `a` and then of `b`; and the odd ones.
+    fn unzip(self, a: Self::Words, b: Self::Words) -> [Self::Words; 2];
 
-    /// Adds to each lane the products of its bytes. There are four or eight vectors on each side.
+    /// Within each quad, vector `i` of the result has lane `i` of each of these.
+    #[inline(always)]
+    fn transposed(self, [a, b, c, d]: [Self::Words; 4]) -> [Self::Words; 4] {
+        let (first, last) = (self.unzip(a, b), self.unzip(c, d));
+        let (even, odd) = (self.unzip(first[0], last[0]), self.unzip(first[1], last[1]));
+        [even[0], odd[0], even[1], odd[1]]
+    }
+
+    /// Negates each magnitude whose code has its top bit set. A code of zero must have a magnitude of zero.
+    fn with_signs(self, magnitudes: Self::Bytes, codes: Self::Bytes) -> Self::Bytes;
+
+    /// Rounds signed integers.
+    fn to_floats(self, integers: Self::Words) -> Self::Floats;
+
+    /// Adds to each lane the products of its bytes. The weights are integers of codes that have `BITS`, plus the
+    /// offset. Before they are settled, sums take four calls, or eight after a narrow start.
     fn dot<const BITS: u32>(
         self,
-        sums: Words<Self>,
-        weights: &[Words<Self>],
-        x: &[Column],
-    ) -> Words<Self>;
+        sums: Sums<Self>,
+        weights: Self::Words,
+        x: Self::Words,
+    ) -> Sums<Self>;
+
+    #[inline(always)]
+    fn settle(self, sums: Sums<Self>) -> Self::Words {
+        sums.wide
+    }
+
+    /// The same vector, which the compiler must have in a register by here. Left to itself, it reorders a tile's
+    /// sums until they no longer fit in the registers.
+    #[inline(always)]
+    fn pin(self, words: Self::Words) -> Self::Words {
+        words
+    }
+
+    /// Adds to each lane the products of its halves.
+    fn dot_halves(self, sums: Self::Words, a: Self::Halves, b: Self::Halves) -> Self::Words;
+
+    /// The bytes that the picks name, or [`NO_BYTE`].
+    #[inline(always)]
+    fn pick(self, bytes: &[u8; 16], picks: &[u8; 32]) -> u32x8<Self::Simd> {
+        let bytes = u8x16::load_array_ref(self.simd(), bytes);
+        let (first, last) = u8x32::load_array_ref(self.simd(), picks).split();
+        bytes.swizzle_dyn_precise(first).combine(bytes.swizzle_dyn_precise(last)).bitcast()
+    }
+
+    /// The values, over 2^8, of the E4M3 codes in the high bytes of sixteen halves. NaN may give Inf.
+    #[inline(always)]
+    fn widen_e4m3(self, halves: u32x8<Self::Simd>) -> [f32x8<Self::Simd>; 2] {
+        const SHIFT: u32 = MANTISSA_BITS - Format::E4m3fn.spec().mantissa_bits;
+        const EXPONENT: u32 = (127 - 7 - 8) << MANTISSA_BITS;
+        let (first, last) = halves.bitcast::<u16x16<_>>().widen();
+        let mut values = [f32x8::splat(self.simd(), f32::INFINITY); 2];
+        for (values, codes) in values.iter_mut().zip([first >> 8, last >> 8]) {
+            let as_if_normal = f32x8::from_bits(((codes & 0x7f) << SHIFT) + EXPONENT);
+            // As in `with_subnormals`.
+            let min_normal = f32::from_bits(EXPONENT + (1 << MANTISSA_BITS));
+            let magnitude = as_if_normal.min(as_if_normal.mul_add(2.0, -min_normal));
+            let magnitude = (codes & 0x7f).simd_eq(0x7f).select(*values, magnitude);
+            *values = f32x8::from_bits(magnitude.to_bits() | ((codes & 0x80) << 24));
+        }
+        values
+    }
+
+    /// Each byte's entry of a table. It must be below 16.
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16], indices: Self::Bytes) -> Self::Bytes {
+        self.join_quads([&table; 4]).to_bytes().swizzle_dyn_within_blocks(indices)
+    }
+
+    /// The integer of the FP4 code in each byte's low nibble, plus the offset.
+    #[inline(always)]
+    fn fp4_integers(self, codes: Self::Words) -> Self::Words {
+        self.look_up(table(4, Self::offset(4)), codes.to_bytes() & 0x0f).bitcast()
+    }
+
+    /// Gives a byte to each of the sixteen FP6 codes that start at byte `first` of each quad. Where in the byte
+    /// it lies is for [`Self::fp6_integers`] to know: here at the top.
+    #[inline(always)]
+    fn spread_fp6(self, quads: Self::Words, first: u8) -> Self::Words {
+        // Of three bytes, one half takes the first two, whose codes start at bit 0, and the next the last two,
+        // whose codes start at bit 4. A product then moves the former there too.
+        let picks = [0, 1, 1, 2, 3, 4, 4, 5, 6, 7, 7, 8, 9, 10, 10, 11];
+        let pairs: Self::Halves = quads
+            .swizzle_dyn_within_blocks(self.join_quads([&picks; 4]).to_bytes() + first)
+            .bitcast();
+        let pairs = pairs * Self::Words::splat(self.simd(), 0x0001_0010).bitcast::<Self::Halves>();
+        (((pairs >> 2) & 0x00fc) | (pairs & !0x03ff)).bitcast()
+    }
+
+    /// The integers of spread codes, plus the offset.
+    #[inline(always)]
+    fn fp6_integers(self, codes: Self::Words) -> Self::Words {
+        // A magnitude `m` stands for the largest of `m`, `2m - 16` and `4m - 64`.
+        let times_four = codes & 0x7c7c_7c7c;
+        let (once, times_four) = ((times_four >> 2).to_bytes(), times_four.to_bytes());
+        let magnitudes = (once + (once.max(16) - 16)).max(times_four.max(64) - 64);
+        (self.with_signs(magnitudes, codes.to_bytes()) + Self::offset(6) as u8).bitcast()
+    }
 }
 
-/// [`Isa::integers`] of each byte below `N`.
+/// The integer of each code below `N`, plus an offset.
+#[inline(always)]
 pub const fn table<const N: usize>(bits: u32, offset: i32) -> [u8; N] {
     let (mut table, mut code) = ([0; N], 0);
     while code < N {
@@ -62,62 +193,122 @@ pub const fn table<const N: usize>(bits: u32, offset: i32) -> [u8; N] {
     table
 }
 
-/// For levels with no instruction that multiplies bytes. It works a lane at a time, and leaves the
-/// rest to the compiler.
-#[derive(Clone, Copy)]
-pub struct Portable<S>(pub S);
+/// The signed dot products of vectors that have eight lanes.
+pub trait Multiplier: Copy + Send + Sync {
+    type Simd: Simd;
 
-impl<S: Simd> Isa for Portable<S> {
+    fn simd(self) -> Self::Simd;
+
+    fn dot_bytes(
+        self,
+        sums: i32x8<Self::Simd>,
+        a: i8x32<Self::Simd>,
+        b: i8x32<Self::Simd>,
+    ) -> i32x8<Self::Simd>;
+
+    fn dot_halves(
+        self,
+        sums: i32x8<Self::Simd>,
+        a: i16x16<Self::Simd>,
+        b: i16x16<Self::Simd>,
+    ) -> i32x8<Self::Simd>;
+}
+
+/// For levels with no instruction that multiplies bytes.
+#[derive(Clone, Copy)]
+pub struct ByShifts<S>(pub S);
+
+impl<S: Simd> Multiplier for ByShifts<S> {
     type Simd = S;
-    type Floats = f32x8<S>;
 
     #[inline(always)]
     fn simd(self) -> S {
         self.0
     }
 
+    #[inline(always)]
+    fn dot_bytes(self, sums: i32x8<S>, a: i8x32<S>, b: i8x32<S>) -> i32x8<S> {
+        let (a, b): (i16x16<S>, i16x16<S>) = (a.bitcast(), b.bitcast());
+        // No byte of x is -128, so two products fit in 16 bits.
+        let pairs: i32x8<S> = (((a << 8) >> 8) * ((b << 8) >> 8) + (a >> 8) * (b >> 8)).bitcast();
+        sums + ((pairs << 16) >> 16) + (pairs >> 16)
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, sums: i32x8<S>, a: i16x16<S>, b: i16x16<S>) -> i32x8<S> {
+        let (a, b): (i32x8<S>, i32x8<S>) = (a.bitcast(), b.bitcast());
+        sums + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
+    }
+}
+
+/// For processors whose registers hold one quad. A vector is two of them.
+#[derive(Clone, Copy)]
+pub struct Portable<M>(pub M);
+
+impl<S: Simd, M: Multiplier<Simd = S>> Isa for Portable<M> {
+    type Simd = S;
+    type Bytes = u8x32<S>;
+    type Halves = i16x16<S>;
+    type Words = u32x8<S>;
+    type Floats = f32x8<S>;
+
+    #[inline(always)]
+    fn simd(self) -> S {
+        self.0.simd()
+    }
+
+    #[inline(always)]
     fn offset(_: u32) -> i32 {
         0
     }
 
     #[inline(always)]
-    fn columns(self, [row, _]: [&[u8]; 2], pitch: usize, at: usize) -> [u32x8<S>; 4] {
-        let word = |byte: usize| u32::from_le(bytemuck::pod_read_unaligned(&row[byte..][..4]));
-        [0, 4, 8, 12].map(|byte| u32x8::from_fn(self.0, |group| word(group * pitch + at + byte)))
+    fn join_quads(self, [first, last, ..]: [&[u8; 16]; 4]) -> u32x8<S> {
+        u8x16::load_array_ref(self.simd(), first)
+            .combine(u8x16::load_array_ref(self.simd(), last))
+            .bitcast()
     }
 
     #[inline(always)]
-    fn scale_bytes(self, [row, _]: [&[u8]; 2], per_group: usize) -> u32x8<S> {
-        u32x8::from_fn(self.0, |group| match per_group {
-            1 => row[group].into(),
-            _ => u16::from_le_bytes([row[2 * group], row[2 * group + 1]]).into(),
-        })
-    }
-
-    #[inline(always)]
-    fn integers<const BITS: u32>(self, codes: u32x8<S>) -> u32x8<S> {
-        let table = &const { table::<256>(BITS, 0) };
-        let codes: [u8; 32] = bytemuck::cast(*codes);
-        u32x8::load_array(self.0, bytemuck::cast(codes.map(|code| table[usize::from(code)])))
+    fn join_columns(self, [column, _]: [u32x8<S>; 2]) -> u32x8<S> {
+        column
     }
 
     #[inline(always)]
     fn repeat(self, column: &Column) -> u32x8<S> {
-        u32x8::load_array_ref(self.0, column)
+        u32x8::load_array_ref(self.simd(), &column.0)
     }
 
     #[inline(always)]
-    fn dot<const BITS: u32>(self, sums: u32x8<S>, weights: &[u32x8<S>], x: &[Column]) -> u32x8<S> {
-        let mut sums = sums.cast_signed();
-        for (weights, x) in weights.iter().zip(x) {
-            let [w, x] = [*weights, self.repeat(x)].map(|words| {
-                let pairs: fearless_simd::i16x16<S> = words.bitcast();
-                [(pairs << 8) >> 8, pairs >> 8]
-            });
-            // No byte of x is -128, so two products fit in 16 bits.
-            let pairs: fearless_simd::i32x8<S> = (w[0] * x[0] + w[1] * x[1]).bitcast();
-            sums += ((pairs << 16) >> 16) + (pairs >> 16);
+    fn unzip(self, a: u32x8<S>, b: u32x8<S>) -> [u32x8<S>; 2] {
+        let (a, b) = (a.split(), b.split());
+        [
+            a.0.unzip_low(b.0).combine(a.1.unzip_low(b.1)),
+            a.0.unzip_high(b.0).combine(a.1.unzip_high(b.1)),
+        ]
+    }
+
+    #[inline(always)]
+    fn with_signs(self, magnitudes: u8x32<S>, codes: u8x32<S>) -> u8x32<S> {
+        let negative: u8x32<S> = (codes.bitcast::<i8x32<S>>() >> 7).bitcast();
+        (magnitudes ^ negative) - negative
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: u32x8<S>) -> f32x8<S> {
+        integers.cast_signed().to_float()
+    }
+
+    #[inline(always)]
+    fn dot<const BITS: u32>(self, sums: Sums<Self>, weights: u32x8<S>, x: u32x8<S>) -> Sums<Self> {
+        Sums {
+            wide: self.0.dot_bytes(sums.wide.bitcast(), weights.bitcast(), x.bitcast()).bitcast(),
+            ..sums
         }
-        sums.cast_unsigned()
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, sums: u32x8<S>, a: i16x16<S>, b: i16x16<S>) -> u32x8<S> {
+        self.0.dot_halves(sums.bitcast(), a, b).bitcast()
     }
 }

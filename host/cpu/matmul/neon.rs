@@ -2,10 +2,10 @@
 
 use std::arch::aarch64::*;
 
-use bytemuck::{cast, pod_read_unaligned};
-use fearless_simd::{Neon, f32x8, prelude::*, u32x8};
+use bytemuck::cast;
+use fearless_simd::{Neon, i8x32, i16x16, i32x8, prelude::*};
 
-use super::isa::{Column, Isa, Portable, table};
+use super::isa::Multiplier;
 
 /// Proof that the CPU has `sdot`, as most have since Armv8.2.
 #[derive(Clone, Copy)]
@@ -17,86 +17,43 @@ impl DotProduct {
     }
 }
 
-/// A vector of eight lanes is two registers: groups 0 to 3, and 4 to 7.
-impl Isa for DotProduct {
+impl Multiplier for DotProduct {
     type Simd = Neon;
-    type Floats = f32x8<Neon>;
 
     #[inline(always)]
     fn simd(self) -> Neon {
         self.0
     }
 
-    fn offset(_: u32) -> i32 {
-        0
-    }
-
     #[inline(always)]
-    fn columns(self, [row, _]: [&[u8]; 2], pitch: usize, at: usize) -> [u32x8<Neon>; 4] {
-        let [low, high] = [0, 4].map(|first| {
-            let [a, b, c, d]: [uint32x4_t; 4] = [0, 1, 2, 3]
-                .map(|group| pod_read_unaligned(&row[(first + group) * pitch + at..][..16]));
-            // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
+    fn dot_bytes(self, sums: i32x8<Neon>, a: i8x32<Neon>, b: i8x32<Neon>) -> i32x8<Neon> {
+        let (mut sums, [a, b]): ([int32x4_t; 2], [[int8x16_t; 2]; 2]) =
+            (cast(*sums), [cast(*a), cast(*b)]);
+        for quad in 0..2 {
+            // Stable Rust has no intrinsic for this.
+            // SAFETY: `self` proves that the CPU has the instruction, and it touches no memory.
             unsafe {
-                let (ac, bd) = (vzipq_u32(a, c), vzipq_u32(b, d));
-                let (first, last) = (vzipq_u32(ac.0, bd.0), vzipq_u32(ac.1, bd.1));
-                [first.0, first.1, last.0, last.1]
+                std::arch::asm!(
+                    ".arch_extension dotprod",
+                    "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+                    inout(vreg) sums[quad], in(vreg) a[quad], in(vreg) b[quad],
+                    options(pure, nomem, nostack, preserves_flags),
+                );
             }
-        });
-        [0, 1, 2, 3].map(|word| u32x8::load_array(self.0, cast([low[word], high[word]])))
-    }
-
-    #[inline(always)]
-    fn scale_bytes(self, rows: [&[u8]; 2], per_group: usize) -> u32x8<Neon> {
-        Portable(self.0).scale_bytes(rows, per_group)
-    }
-
-    #[inline(always)]
-    fn integers<const BITS: u32>(self, codes: u32x8<Neon>) -> u32x8<Neon> {
-        if BITS == 8 {
-            return codes;
         }
-        let [a, b, c, d] = cast(const { table::<64>(BITS, 0) });
-        let codes: [uint8x16_t; 2] = cast(*(codes & (((1 << BITS) - 1) * 0x0101_0101)));
+        i32x8::load_array(self.0, cast(sums))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, sums: i32x8<Neon>, a: i16x16<Neon>, b: i16x16<Neon>) -> i32x8<Neon> {
+        let [a, b]: [[int16x8_t; 2]; 2] = [cast(*a), cast(*b)];
         // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        let integers = codes.map(|codes| unsafe {
-            if BITS == 4 {
-                vqtbl1q_u8(a, codes)
-            } else {
-                vqtbl4q_u8(uint8x16x4_t(a, b, c, d), codes)
-            }
+        let pairs = [0, 1].map(|quad| unsafe {
+            vpaddq_s32(
+                vmull_s16(vget_low_s16(a[quad]), vget_low_s16(b[quad])),
+                vmull_high_s16(a[quad], b[quad]),
+            )
         });
-        u32x8::load_array(self.0, cast(integers))
-    }
-
-    #[inline(always)]
-    fn repeat(self, column: &Column) -> u32x8<Neon> {
-        u32x8::load_array_ref(self.0, column)
-    }
-
-    #[inline(always)]
-    fn dot<const BITS: u32>(
-        self,
-        sums: u32x8<Neon>,
-        weights: &[u32x8<Neon>],
-        x: &[Column],
-    ) -> u32x8<Neon> {
-        let mut sums: [int32x4_t; 2] = cast(*sums);
-        for (weights, &x) in weights.iter().zip(x) {
-            let [weights, x]: [[int8x16_t; 2]; 2] = [cast(**weights), cast(x)];
-            for half in 0..2 {
-                // Stable Rust has no intrinsic for this.
-                // SAFETY: `self` proves that the CPU has the instruction, and it touches no memory.
-                unsafe {
-                    std::arch::asm!(
-                        ".arch_extension dotprod",
-                        "sdot {:v}.4s, {:v}.16b, {:v}.16b",
-                        inout(vreg) sums[half], in(vreg) weights[half], in(vreg) x[half],
-                        options(pure, nomem, nostack, preserves_flags),
-                    );
-                }
-            }
-        }
-        u32x8::load_array(self.0, cast(sums))
+        sums + i32x8::load_array(self.0, cast(pairs))
     }
 }

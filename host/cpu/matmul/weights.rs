@@ -1,97 +1,190 @@
-//! From a lap of packed weights to vectors of integers and scales, with a group in each lane.
+//! From packed weights to what the processor multiplies, and from their sums to terms.
 
-use fearless_simd::prelude::*;
-use mxcast_kernels::Format;
-use mxcast_kernels::internal::product::{
-    E4M3_LIFT_BITS, GROUP, LEAST_INFINITE_SCALE, LIFT, SUM_START,
-};
+use std::marker::PhantomData;
 
-use super::isa::{Isa, Words};
-use super::rounding::Lap;
-use crate::cpu::bits::MANTISSA_BITS;
+use fearless_simd::{prelude::*, u32x8};
+use mxcast_kernels::internal::product::{GROUP, LAP, LIFT, SUM_START};
 
-/// A lap of a vector's rows of weights, whose codes have `BITS`, with `BLOCKS` in a group.
+use super::isa::{Isa, Sums};
+use super::panel::{Panel, Row, ScaleReader};
+use super::rounding::Arrangement;
+
+/// A kind of weights, for which the loops are compiled.
+pub trait Kind: Copy {
+    /// The width of a code.
+    const BITS: u32;
+    /// The terms in a group.
+    const TERMS: usize = 1;
+    const IS_E4M3: bool = false;
+    /// What a sum starts from, as an `f32`. A term is the rest of the sum times its lifted scale.
+    const START: f32 = SUM_START;
+
+    const ARRANGEMENT: Arrangement = Arrangement {
+        bits: Self::BITS,
+        terms: Self::TERMS,
+        is_e4m3: Self::IS_E4M3,
+        start: Self::START,
+    };
+    const LAP_BYTES: usize = LAP * Self::BITS as usize / 8;
+    /// The sheets of x that half a group's codes meet.
+    const SHEETS_IN_HALF: usize = Self::ARRANGEMENT.sheets() / 2;
+}
+
+macro_rules! kinds {
+    ($($name:ident { $($constants:item)+ })+) => {$(
+        #[derive(Clone, Copy)]
+        pub struct $name;
+
+        impl Kind for $name {
+            $($constants)+
+        }
+    )+};
+}
+
+kinds! {
+    Mxfp4 { const BITS: u32 = 4; }
+    // Its scales come widened over 2^8, and the start is lifted in their place.
+    Nvfp4 { const BITS: u32 = 4; const TERMS: usize = 2; const START: f32 = SUM_START * (1_u128 << (8 + LIFT)) as f32; }
+    Mxfp6 { const BITS: u32 = 6; }
+    Mxint8 { const BITS: u32 = 8; }
+    E4m3 { const BITS: u32 = 8; const IS_E4M3: bool = true; const START: f32 = 0.0; }
+}
+
+/// What multiplies a sheet of x: integers; or E4M3's signed significands and their powers of two, in 16 bits.
+pub type Factors<I> = [<I as Isa>::Words; 2];
+
+/// A lifted scale times `-START`, and that scale; or for E4M3 only the scale times 2^32, in the second place.
+pub type Scale<I> = [<I as Isa>::Floats; 2];
+
+/// The arithmetic on one kind of weights, in one instruction set.
 #[derive(Clone, Copy)]
-pub struct Decoded<I: Isa, const BITS: u32, const BLOCKS: usize> {
-    integers: [Words<I>; GROUP / 4],
-    /// Each block's lifted scale, and that times `-SUM_START`.
-    scales: [[I::Floats; 2]; BLOCKS],
+pub struct Decoder<'a, I: Isa, K> {
+    pub isa: I,
+    scales: ScaleReader<'a>,
+    /// The largest of E4M3's magnitudes so far.
+    largest: I::Bytes,
+    kind: PhantomData<K>,
 }
 
-impl<I: Isa, const BITS: u32, const BLOCKS: usize> Decoded<I, BITS, BLOCKS> {
-    /// `kept` has ones over the scale bytes that belong to the row. The others could be NaN; the codes
-    /// beside them do no harm, since x is zero there.
+impl<'a, I: Isa, K: Kind> Decoder<'a, I, K> {
     #[inline(always)]
-    pub fn new(isa: I, codes: [&[u8]; 2], scales: [&[u8]; 2], kept: Words<I>) -> Self {
-        let pitch = GROUP * BITS as usize / 8;
-        let [a, b, c, d] = isa.columns(codes, pitch, 0);
-        let mut integers = match BITS {
-            4 => [a, a >> 4, b, b >> 4, c, c >> 4, d, d >> 4],
-            6 => {
-                let [_, _, e, f] = isa.columns(codes, pitch, 8);
-                let ([s, t, u, v], [w, x, y, z]) =
-                    (unpack_fp6::<I>(a, b, c), unpack_fp6::<I>(d, e, f));
-                [s, t, u, v, w, x, y, z]
-            }
-            _ => {
-                let [e, f, g, h] = isa.columns(codes, pitch, 16);
-                [a, b, c, d, e, f, g, h]
-            }
+    pub fn new(isa: I, panel: &'a Panel<'_>) -> Self {
+        Self {
+            isa,
+            scales: panel.scale_reader(),
+            largest: I::Bytes::splat(isa.simd(), 0),
+            kind: PhantomData,
+        }
+    }
+
+    /// Whether a code was NaN. It has counted as 480, and may have lain past the end of its row.
+    #[inline(always)]
+    pub fn has_seen_nan(self) -> bool {
+        K::IS_E4M3 && self.largest.as_slice().contains(&0x7f)
+    }
+
+    /// A quad for the group `2 * pair` and the next, in each of a vector's rows, from their laps of codes. A byte has
+    /// a code of one half of the group, or one of each half of FP4's.
+    #[inline(always)]
+    pub fn codes(self, [upper, lower]: [&[u8]; 2], pair: usize, half: usize) -> I::Words {
+        let groups =
+            [(upper, 2 * pair), (upper, 2 * pair + 1), (lower, 2 * pair), (lower, 2 * pair + 1)];
+        let group_bytes = GROUP * K::BITS as usize / 8;
+        // The second half's quad ends with the group.
+        let (start, mut quads) = (half * (group_bytes - 16), [&[0; 16]; 4]);
+        for (quad, (lap, group)) in quads.iter_mut().zip(groups).take(2 * I::COLUMNS) {
+            *quad =
+                lap[group * group_bytes + start..].first_chunk().expect("the lap has the group");
+        }
+        let quads = self.isa.join_quads(quads);
+        if K::BITS == 6 { self.isa.spread_fp6(quads, 4 * half as u8) } else { quads }
+    }
+
+    /// What one half's codes give each of its sheets. No byte leaves its lane.
+    #[inline(always)]
+    pub fn factors(&mut self, codes: I::Words, half: usize) -> [Factors<I>; 2] {
+        let integers = match K::BITS {
+            4 => self.isa.fp4_integers(codes >> (4 * half as u32)),
+            6 => self.isa.fp6_integers(codes),
+            _ if K::IS_E4M3 => return self.e4m3_factors(codes.to_bytes()),
+            _ => (codes.to_bytes() ^ I::offset(8) as u8).bitcast(),
         };
-        for codes in &mut integers {
-            *codes = isa.integers::<BITS>(*codes);
-        }
-
-        let bytes = isa.scale_bytes(scales, BLOCKS) & kept;
-        let mut scales = [[I::Floats::from_bits(bytes); 2]; BLOCKS];
-        for (block, scales) in scales.iter_mut().enumerate() {
-            let lifted = match BLOCKS {
-                1 => {
-                    I::Floats::from_bits((bytes.min(LEAST_INFINITE_SCALE) + LIFT) << MANTISSA_BITS)
-                }
-                _ => lift_e4m3::<I>(isa, bytes >> (8 * block as u32)),
-            };
-            *scales = [lifted, lifted * -SUM_START];
-        }
-        Self { integers, scales }
+        [[integers; 2]; 2]
     }
 
-    /// Adds the lap's terms to the chains of one row of x.
+    /// With `e` the exponent's field less one, or zero for a subnormal, a magnitude `m` stands for the integer
+    /// `(m - 8e) · 2^e`.
     #[inline(always)]
-    pub fn add_terms(&self, isa: I, x: &Lap, mut chains: I::Floats) -> I::Floats {
-        let (amaxes, words) = (I::Floats::from_bits(isa.repeat(&x.amaxes)), GROUP / 4 / BLOCKS);
-        for (block, &[lifted, excess]) in self.scales.iter().enumerate() {
-            let (start, own) = (isa.repeat(&x.starts[block]), block * words..(block + 1) * words);
-            let sums = isa.dot::<BITS>(start, &self.integers[own.clone()], &x.integers[own]);
-            let terms = I::Floats::from_bits(sums).mul_add_precise(lifted, excess);
-            chains = terms.mul_add_precise(amaxes, chains);
+    fn e4m3_factors(&mut self, codes: I::Bytes) -> [Factors<I>; 2] {
+        const LOW_BYTES_OF_POWERS: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 0, 0, 0, 0, 0, 0, 0, 0];
+        const EVEN_BYTES_TWICE: [u8; 16] = [0, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10, 12, 12, 14, 14];
+        let (isa, magnitudes) = (self.isa, codes & 0x7f);
+        self.largest = self.largest.max(magnitudes);
+        let fields = (magnitudes.max(8) - 8) & 0x78;
+        let significands: I::Halves = isa.with_signs(magnitudes - fields, codes).bitcast();
+        let exponents = fields.bitcast::<I::Halves>() >> 3;
+        let mut factors =
+            [[((significands << 8) >> 8).bitcast(); 2], [(significands >> 8).bitcast(); 2]];
+        for (parity, [_, powers]) in factors.iter_mut().enumerate() {
+            let picks = isa.join_quads([&EVEN_BYTES_TWICE; 4]).to_bytes() + parity as u8;
+            // The high byte of 2^e is the low byte of 2^(e xor 8).
+            let indices = exponents.swizzle_dyn_within_blocks(picks) ^ 0x0800;
+            *powers = isa.look_up(LOW_BYTES_OF_POWERS, indices.to_bytes()).bitcast();
         }
-        chains
+        factors
     }
-}
 
-/// Sixteen codes from three words, each in the low six bits of a byte.
-#[inline(always)]
-fn unpack_fp6<I: Isa>(a: Words<I>, b: Words<I>, c: Words<I>) -> [Words<I>; 4] {
-    let mut fours = [a, (a >> 24) | (b << 8), (b >> 16) | (c << 16), c >> 8];
-    for four in &mut fours {
-        // Two codes to each half, and then one to each byte.
-        let twos = (*four & 0x0000_ffff) | ((*four << 4) & 0xffff_0000);
-        *four = (twos & 0x00ff_00ff) | ((twos << 2) & 0xff00_ff00);
+    /// Adds the products with a sheet of x.
+    #[inline(always)]
+    pub fn dot(self, sums: Sums<I>, [first, second]: Factors<I>, x: I::Words) -> Sums<I> {
+        match K::BITS {
+            4 => self.isa.dot::<4>(sums, first, x),
+            6 => self.isa.dot::<6>(sums, first, x),
+            _ if !K::IS_E4M3 => self.isa.dot::<8>(sums, first, x),
+            _ => {
+                let products = first.bitcast::<I::Halves>() * x.bitcast::<I::Halves>();
+                Sums {
+                    wide: self.isa.pin(self.isa.dot_halves(sums.wide, products, second.bitcast())),
+                    ..sums
+                }
+            }
+        }
     }
-    fours
-}
 
-/// The lifted value of the E4M3 code in each low byte. NaN gives Inf, which serves as well.
-#[inline(always)]
-fn lift_e4m3<I: Isa>(isa: I, codes: Words<I>) -> I::Floats {
-    const FIELDS_SHIFT: u32 = MANTISSA_BITS - Format::E4m3fn.spec().mantissa_bits;
-    let fields = (codes & 0x7f) << FIELDS_SHIFT;
-    let as_if_normal = I::Floats::from_bits(fields + E4M3_LIFT_BITS);
-    // As in `with_subnormals`.
-    let min_normal = f32::from_bits(E4M3_LIFT_BITS + (1 << MANTISSA_BITS));
-    let magnitude = as_if_normal.min(as_if_normal.mul_add(2.0, -min_normal));
-    let is_nan = as_if_normal.simd_eq(f32::from_bits(E4M3_LIFT_BITS + (0x7f << FIELDS_SHIFT)));
-    let magnitude = is_nan.select(I::Floats::splat(isa.simd(), f32::INFINITY), magnitude);
-    I::Floats::from_bits(magnitude.to_bits() | ((codes & 0x80) << 24))
+    /// For each of a group's terms, the scales of a vector's rows in a lap.
+    #[inline(always)]
+    pub fn scales(self, [upper, lower]: [Row<'_>; 2], lap: usize) -> [Scale<I>; 2] {
+        let upper = self.scales.lifted::<I, K>(self.isa, upper, lap);
+        let lower =
+            if I::COLUMNS == 2 { self.scales.lifted::<I, K>(self.isa, lower, lap) } else { upper };
+        [self.scale([upper[0], lower[0]]), self.scale([upper[1], lower[1]])]
+    }
+
+    #[inline(always)]
+    fn scale(self, lifted: [u32x8<I::Simd>; 2]) -> Scale<I> {
+        let lifted = I::Floats::from_bits(self.isa.join_columns(lifted));
+        [
+            lifted * -K::START,
+            if K::IS_E4M3 { lifted * (1.0 / (1 << (LIFT - 32)) as f32) } else { lifted },
+        ]
+    }
+
+    /// Adds to some chains the terms of sums that have had their starts. Unless the scale `is_shared` by rows of x,
+    /// a subtraction is cheaper than making its excess.
+    #[inline(always)]
+    pub fn add_terms(
+        self,
+        sums: I::Words,
+        [excess, scale]: Scale<I>,
+        is_shared: bool,
+        amaxes: I::Words,
+        chains: I::Floats,
+    ) -> I::Floats {
+        let terms = match K::IS_E4M3 {
+            true => self.isa.to_floats(sums) * scale,
+            false if is_shared => I::Floats::from_bits(sums).mul_add_precise(scale, excess),
+            false => (I::Floats::from_bits(sums) - K::START) * scale,
+        };
+        terms.mul_add_precise(I::Floats::from_bits(amaxes), chains)
+    }
 }

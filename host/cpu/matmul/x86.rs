@@ -2,10 +2,12 @@
 
 use std::arch::x86_64::*;
 
-use bytemuck::{cast, pod_read_unaligned};
-use fearless_simd::{Avx2, Avx512, f32x8, f32x16, prelude::*, u32x8, u32x16};
+use bytemuck::cast;
+use fearless_simd::{
+    Avx2, Avx512, f32x8, f32x16, i16x16, i16x32, prelude::*, u8x32, u8x64, u32x8, u32x16,
+};
 
-use super::isa::{Column, Isa, table};
+use super::isa::{Column, Isa, Sums, table};
 
 /// The least offset that leaves no integer negative.
 const fn unsigned_offset(bits: u32) -> i32 {
@@ -16,29 +18,67 @@ const fn unsigned_offset(bits: u32) -> i32 {
     }
 }
 
-#[inline(always)]
-fn read<T: bytemuck::Pod>(bytes: &[u8], at: usize) -> T {
-    pod_read_unaligned(&bytes[at..at + size_of::<T>()])
+/// Evaluates intrinsics that touch no memory, as a vector of the level that `$proof` shows the CPU to have.
+macro_rules! vector {
+    ($proof:ident, $intrinsics:expr) => {
+        // SAFETY: the proof is of a level that has these instructions, and they touch no memory.
+        unsafe { $intrinsics }.simd_into($proof)
+    };
 }
 
-/// Transposes the 4x4 words that four vectors have in each 16 bytes.
-macro_rules! transposed {
-    ($vectors:expr, $low32:ident, $high32:ident, $low64:ident, $high64:ident) => {{
-        let [a, b, c, d] = $vectors;
-        let (ab, cd) = ([$low32(a, b), $high32(a, b)], [$low32(c, d), $high32(c, d)]);
-        [$low64(ab[0], cd[0]), $high64(ab[0], cd[0]), $low64(ab[1], cd[1]), $high64(ab[1], cd[1])]
-    }};
+/// Defines [`Isa::pin`] for a level. Only a function that enables the feature may name its registers.
+macro_rules! pin_method {
+    ($feature:literal, $type:ty, $class:ident) => {
+        #[inline(always)]
+        fn pin(self, words: Self::Words) -> Self::Words {
+            #[target_feature(enable = $feature)]
+            #[inline]
+            fn in_register(mut vector: $type) -> $type {
+                // SAFETY: this is no instruction at all.
+                unsafe { std::arch::asm!("/* {} */", inout($class) vector, options(nomem, nostack, preserves_flags)) };
+                vector
+            }
+            vector!(self, in_register(words.into()))
+        }
+    };
 }
 
-/// Groups `first` and `first + 4`, which the transposition leaves in lanes of those numbers.
-#[inline(always)]
-fn two_groups(row: &[u8], pitch: usize, at: usize, first: usize) -> [__m128i; 2] {
-    [read(row, first * pitch + at), read(row, (first + 4) * pitch + at)]
+/// What both levels do to one row's scales, which fill only a column.
+macro_rules! scale_methods {
+    () => {
+        #[inline(always)]
+        fn pick(self, bytes: &[u8; 16], picks: &[u8; 32]) -> u32x8<Self> {
+            vector!(
+                self,
+                _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*bytes)), cast(*picks))
+            )
+        }
+
+        /// With its fields in an f16's, a code reads as its value over 2^8. Adding one to a magnitude carries
+        /// into the exponent's top bit only from NaN's, and setting that bit makes an f16 NaN.
+        #[inline(always)]
+        fn widen_e4m3(self, halves: u32x8<Self>) -> [f32x8<Self>; 2] {
+            let fields = (halves.bitcast::<i16x16<Self>>() >> 1) & !0x4000;
+            let (first, last) = (fields | ((fields + 0x0080) & 0x4000)).split();
+            [
+                vector!(self, _mm256_cvtph_ps(first.into())),
+                vector!(self, _mm256_cvtph_ps(last.into())),
+            ]
+        }
+    };
 }
 
 impl Isa for Avx2 {
     type Simd = Self;
+    type Bytes = u8x32<Self>;
+    type Halves = i16x16<Self>;
+    type Words = u32x8<Self>;
     type Floats = f32x8<Self>;
+
+    const NARROWS_FP4: bool = true;
+
+    pin_method!("avx", __m256i, ymm_reg);
+    scale_methods!();
 
     #[inline(always)]
     fn simd(self) -> Self {
@@ -46,200 +86,189 @@ impl Isa for Avx2 {
     }
 
     /// With an offset, two products of MXINT8's would saturate the 16 bits that hold them.
+    #[inline(always)]
     fn offset(bits: u32) -> i32 {
         if bits == 8 { 0 } else { unsigned_offset(bits) }
     }
 
     #[inline(always)]
-    fn columns(self, [row, _]: [&[u8]; 2], pitch: usize, at: usize) -> [u32x8<Self>; 4] {
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        let [a, b, c, d] = unsafe {
-            let mut pairs = [_mm256_setzero_si256(); 4];
-            for (first, pair) in pairs.iter_mut().enumerate() {
-                let [low, high] = two_groups(row, pitch, at, first);
-                *pair = _mm256_set_m128i(high, low);
-            }
-            transposed!(
-                pairs,
-                _mm256_unpacklo_epi32,
-                _mm256_unpackhi_epi32,
-                _mm256_unpacklo_epi64,
-                _mm256_unpackhi_epi64
-            )
-        };
-        [a.simd_into(self), b.simd_into(self), c.simd_into(self), d.simd_into(self)]
+    fn join_quads(self, [first, last, ..]: [&[u8; 16]; 4]) -> u32x8<Self> {
+        vector!(self, _mm256_set_m128i(cast(*last), cast(*first)))
     }
 
     #[inline(always)]
-    fn scale_bytes(self, [row, _]: [&[u8]; 2], per_group: usize) -> u32x8<Self> {
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        unsafe {
-            match per_group {
-                1 => _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read(row, 0))),
-                _ => _mm256_cvtepu16_epi32(read(row, 0)),
-            }
-        }
-        .simd_into(self)
-    }
-
-    #[inline(always)]
-    fn integers<const BITS: u32>(self, codes: u32x8<Self>) -> u32x8<Self> {
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        unsafe {
-            let nibbles = (codes & 0x0f0f_0f0f).into();
-            match BITS {
-                4 => _mm256_shuffle_epi8(cast(const { table::<32>(4, 12) }), nibbles),
-                6 => {
-                    // A shuffle picks from 16 bytes, and a blend by a byte's top bit picks between two.
-                    let tables: [__m128i; 4] = cast(const { table::<64>(6, 60) });
-                    let mut picked = [nibbles; 4];
-                    for (picked, table) in picked.iter_mut().zip(tables) {
-                        *picked = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), nibbles);
-                    }
-                    let (fifth_bit, sign) = ((codes << 3).into(), (codes << 2).into());
-                    let positive = _mm256_blendv_epi8(picked[0], picked[1], fifth_bit);
-                    let negative = _mm256_blendv_epi8(picked[2], picked[3], fifth_bit);
-                    _mm256_blendv_epi8(positive, negative, sign)
-                }
-                _ => codes.into(),
-            }
-        }
-        .simd_into(self)
+    fn join_columns(self, [column, _]: [u32x8<Self>; 2]) -> u32x8<Self> {
+        column
     }
 
     #[inline(always)]
     fn repeat(self, column: &Column) -> u32x8<Self> {
-        u32x8::load_array_ref(self, column)
+        u32x8::load_array_ref(self, &column.0)
+    }
+
+    #[inline(always)]
+    fn unzip(self, a: u32x8<Self>, b: u32x8<Self>) -> [u32x8<Self>; 2] {
+        let (a, b) = (f32x8::from_bits(a).into(), f32x8::from_bits(b).into());
+        let even: f32x8<Self> = vector!(self, _mm256_shuffle_ps::<0x88>(a, b));
+        let odd: f32x8<Self> = vector!(self, _mm256_shuffle_ps::<0xdd>(a, b));
+        [even.to_bits(), odd.to_bits()]
+    }
+
+    #[inline(always)]
+    fn with_signs(self, magnitudes: u8x32<Self>, codes: u8x32<Self>) -> u8x32<Self> {
+        vector!(self, _mm256_sign_epi8(magnitudes.into(), codes.into()))
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: u32x8<Self>) -> f32x8<Self> {
+        integers.cast_signed().to_float()
     }
 
     #[inline(always)]
     fn dot<const BITS: u32>(
         self,
-        sums: u32x8<Self>,
-        weights: &[u32x8<Self>],
-        x: &[Column],
-    ) -> u32x8<Self> {
-        // Two products of FP4's are within ±2 · 24 · 127, so 16 bits hold four such sums.
-        let together = if BITS == 4 { 4 } else { 1 };
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        unsafe {
-            let (mut sums, mut pairs) = (sums.into(), _mm256_setzero_si256());
-            for (index, (&weights, &x)) in weights.iter().zip(x).enumerate() {
-                let (weights, x) = (weights.into(), cast(x));
-                let products = match BITS {
-                    8 => {
-                        _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights))
-                    }
-                    _ => _mm256_maddubs_epi16(weights, x),
-                };
-                pairs = _mm256_add_epi16(pairs, products);
-                if index % together == together - 1 {
-                    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-                    pairs = _mm256_setzero_si256();
-                }
-            }
-            sums
+        sums: Sums<Self>,
+        weights: u32x8<Self>,
+        x: u32x8<Self>,
+    ) -> Sums<Self> {
+        let (weights, x) = (weights.into(), x.into());
+        let pairs: i16x16<Self> = match BITS {
+            8 => vector!(
+                self,
+                _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights))
+            ),
+            _ => vector!(self, _mm256_maddubs_epi16(weights, x)),
+        };
+        match BITS {
+            // Two products of FP4's are within ±2 · 24 · 127, so 16 bits hold four such sums.
+            4 => Sums { narrow: self.pin((sums.narrow + pairs).bitcast()).bitcast(), ..sums },
+            _ => Sums { wide: self.pin(self.settle(Sums { narrow: pairs, ..sums })), ..sums },
         }
-        .simd_into(self)
+    }
+
+    #[inline(always)]
+    fn settle(self, sums: Sums<Self>) -> u32x8<Self> {
+        self.dot_halves(sums.wide, sums.narrow, i16x16::splat(self, 1))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, sums: u32x8<Self>, a: i16x16<Self>, b: i16x16<Self>) -> u32x8<Self> {
+        vector!(self, _mm256_add_epi32(sums.into(), _mm256_madd_epi16(a.into(), b.into())))
     }
 }
 
 impl Isa for Avx512 {
     type Simd = Self;
+    type Bytes = u8x64<Self>;
+    type Halves = i16x32<Self>;
+    type Words = u32x16<Self>;
     type Floats = f32x16<Self>;
+
+    pin_method!("avx512f", __m512i, zmm_reg);
+    scale_methods!();
 
     #[inline(always)]
     fn simd(self) -> Self {
         self
     }
 
+    #[inline(always)]
     fn offset(bits: u32) -> i32 {
         unsigned_offset(bits)
     }
 
     #[inline(always)]
-    fn columns(self, rows: [&[u8]; 2], pitch: usize, at: usize) -> [u32x16<Self>; 4] {
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        let [a, b, c, d] = unsafe {
-            let mut vectors = [_mm512_setzero_si512(); 4];
-            if pitch == 16 {
-                // A row is two whole vectors. Each pick takes two of its columns, one to a half.
-                const PICKS: [[u32; 16]; 2] = [
-                    [0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29],
-                    [2, 6, 10, 14, 18, 22, 26, 30, 3, 7, 11, 15, 19, 23, 27, 31],
-                ];
-                for (pair, pick) in vectors.as_chunks_mut().0.iter_mut().zip(PICKS) {
-                    let [upper, lower] = rows;
-                    let upper =
-                        _mm512_permutex2var_epi32(read(upper, 0), cast(pick), read(upper, 64));
-                    let lower =
-                        _mm512_permutex2var_epi32(read(lower, 0), cast(pick), read(lower, 64));
-                    *pair = [
-                        _mm512_shuffle_i64x2::<0x44>(upper, lower),
-                        _mm512_shuffle_i64x2::<0xee>(upper, lower),
-                    ];
-                }
-                vectors
-            } else {
-                for (first, vector) in vectors.iter_mut().enumerate() {
-                    let [a, b] = two_groups(rows[0], pitch, at, first);
-                    let [c, d] = two_groups(rows[1], pitch, at, first);
-                    let upper = _mm512_castsi256_si512(_mm256_set_m128i(b, a));
-                    *vector = _mm512_inserti64x4::<1>(upper, _mm256_set_m128i(d, c));
-                }
-                transposed!(
-                    vectors,
-                    _mm512_unpacklo_epi32,
-                    _mm512_unpackhi_epi32,
-                    _mm512_unpacklo_epi64,
-                    _mm512_unpackhi_epi64
-                )
-            }
-        };
-        [a.simd_into(self), b.simd_into(self), c.simd_into(self), d.simd_into(self)]
+    fn join_quads(self, [a, b, c, d]: [&[u8; 16]; 4]) -> u32x16<Self> {
+        let first = vector!(self, _mm256_set_m128i(cast(*b), cast(*a)));
+        let last = vector!(self, _mm256_set_m128i(cast(*d), cast(*c)));
+        self.join_columns([first, last])
     }
 
     #[inline(always)]
-    fn scale_bytes(self, [upper, lower]: [&[u8]; 2], per_group: usize) -> u32x16<Self> {
-        // SAFETY: `self` proves that the CPU has these instructions, and they touch no memory.
-        unsafe {
-            match per_group {
-                1 => _mm512_cvtepu8_epi32(_mm_set_epi64x(read(lower, 0), read(upper, 0))),
-                _ => _mm512_cvtepu16_epi32(_mm256_set_m128i(read(lower, 0), read(upper, 0))),
-            }
-        }
-        .simd_into(self)
-    }
-
-    #[inline(always)]
-    fn integers<const BITS: u32>(self, codes: u32x16<Self>) -> u32x16<Self> {
-        if BITS == 8 {
-            return codes ^ 0x8080_8080;
-        }
-        let table = cast(const { table::<64>(BITS, unsigned_offset(BITS)) });
-        // SAFETY: `self` proves that the CPU has this instruction, and it touches no memory.
-        unsafe { _mm512_permutexvar_epi8(codes.into(), table) }.simd_into(self)
+    fn join_columns(self, [first, last]: [u32x8<Self>; 2]) -> u32x16<Self> {
+        first.combine(last)
     }
 
     #[inline(always)]
     fn repeat(self, column: &Column) -> u32x16<Self> {
-        // SAFETY: `self` proves that the CPU has this instruction, and it touches no memory.
-        unsafe { _mm512_broadcast_i64x4(cast(*column)) }.simd_into(self)
+        vector!(self, _mm512_broadcast_i64x4(cast(column.0)))
+    }
+
+    #[inline(always)]
+    fn unzip(self, a: u32x16<Self>, b: u32x16<Self>) -> [u32x16<Self>; 2] {
+        let (a, b) = (f32x16::from_bits(a).into(), f32x16::from_bits(b).into());
+        let even: f32x16<Self> = vector!(self, _mm512_shuffle_ps::<0x88>(a, b));
+        let odd: f32x16<Self> = vector!(self, _mm512_shuffle_ps::<0xdd>(a, b));
+        [even.to_bits(), odd.to_bits()]
+    }
+
+    #[inline(always)]
+    fn with_signs(self, magnitudes: u8x64<Self>, codes: u8x64<Self>) -> u8x64<Self> {
+        let (magnitudes, codes) = (magnitudes.into(), codes.into());
+        vector!(
+            self,
+            _mm512_mask_sub_epi8(
+                magnitudes,
+                _mm512_movepi8_mask(codes),
+                _mm512_setzero_si512(),
+                magnitudes
+            )
+        )
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: u32x16<Self>) -> f32x16<Self> {
+        integers.cast_signed().to_float()
     }
 
     #[inline(always)]
     fn dot<const BITS: u32>(
         self,
-        mut sums: u32x16<Self>,
-        weights: &[u32x16<Self>],
-        x: &[Column],
-    ) -> u32x16<Self> {
-        for (&weights, x) in weights.iter().zip(x) {
-            // SAFETY: `self` proves that the CPU has this instruction, and it touches no memory.
-            sums =
-                unsafe { _mm512_dpbusd_epi32(sums.into(), weights.into(), self.repeat(x).into()) }
-                    .simd_into(self);
+        sums: Sums<Self>,
+        weights: u32x16<Self>,
+        x: u32x16<Self>,
+    ) -> Sums<Self> {
+        Sums {
+            wide: vector!(self, _mm512_dpbusd_epi32(sums.wide.into(), weights.into(), x.into())),
+            ..sums
         }
-        sums
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, sums: u32x16<Self>, a: i16x32<Self>, b: i16x32<Self>) -> u32x16<Self> {
+        vector!(self, _mm512_dpwssd_epi32(sums.into(), a.into(), b.into()))
+    }
+
+    /// The look-up takes six bits, so the table repeats.
+    #[inline(always)]
+    fn fp4_integers(self, codes: u32x16<Self>) -> u32x16<Self> {
+        vector!(
+            self,
+            _mm512_permutexvar_epi8(
+                codes.into(),
+                cast(const { table::<64>(4, unsigned_offset(4)) })
+            )
+        )
+    }
+
+    /// Each eight bytes take six of codes, and then each byte the bits that start at its own code.
+    #[inline(always)]
+    fn spread_fp6(self, quads: u32x16<Self>, first: u8) -> u32x16<Self> {
+        let picks = [0, 1, 2, 3, 4, 5, 5, 5, 6, 7, 8, 9, 10, 11, 11, 11];
+        let sixes =
+            quads.swizzle_dyn_within_blocks(self.join_quads([&picks; 4]).to_bytes() + first);
+        let starts = i64::from_le_bytes([0, 6, 12, 18, 24, 30, 36, 42]);
+        vector!(self, _mm512_multishift_epi64_epi8(_mm512_set1_epi64(starts), sixes.into()))
+    }
+
+    #[inline(always)]
+    fn fp6_integers(self, codes: u32x16<Self>) -> u32x16<Self> {
+        vector!(
+            self,
+            _mm512_permutexvar_epi8(
+                codes.into(),
+                cast(const { table::<64>(6, unsigned_offset(6)) })
+            )
+        )
     }
 }

@@ -15,7 +15,7 @@ mod scales;
 
 pub use fake::LONGEST_FAKE_ROW;
 pub use launch::{Launch, NoKernel};
-pub use matmul::{MatmulRequest, scratch_bytes};
+pub use matmul::{Choices, MatmulRequest, ScratchShape};
 use mxcast_kernels::internal::{Constants, Cut, FloatType, Generation, PartTable};
 pub use quantize::{Importance, QuantizeRequest};
 pub use scales::{AmaxPass, GlobalScale, GlobalScalePlan};

@@ -5,7 +5,7 @@ use core::marker::PhantomData;
 
 use super::arguments::*;
 use super::constants::{BlockShape, Constants, Generation, PatchShape, Transform};
-use super::matmul::{MMA_X_ROWS, MatmulArgs, RoundArgs, STAGED_BYTES, TryMmaArgs};
+use super::matmul::{MMA_X_ROWS, MatmulArgs, RoundArgs, STAGED_BYTES, SumRoutesArgs, TryMmaArgs};
 use super::parts::Cut;
 use super::sizes::{REDUCTION_BYTES, SEARCH_BYTES, SQUARE_BYTES, TABLE_BYTES, TILE_BYTES};
 use super::specialize;
@@ -13,6 +13,7 @@ use super::table::with_kernels;
 use crate::FloatType;
 use crate::Format;
 use crate::geometry::Geometry;
+use crate::product::is_e4m3;
 use crate::scaler::Method;
 use crate::spec::Spec;
 
@@ -167,13 +168,16 @@ impl Key {
         match self.kernel {
             KernelId::MatmulMma => {
                 // Two thread blocks share a multiprocessor only where 128 registers a thread spill nothing.
-                let is_lean =
-                    generation >= Generation::Hopper && !method.is_nvfp4() && format.bits != 6;
+                let is_lean = generation >= Generation::Hopper
+                    && !method.is_nvfp4()
+                    && format.bits != 6
+                    && !is_e4m3(format);
                 let fits_twice = batch <= MMA_X_ROWS * if is_lean { 2 } else { 1 };
                 return Some(if fits_twice { 2 } else { 1 });
             }
             // Left to choose, `ptxas` spills in this loop to fit one more thread block.
             KernelId::MatmulDp4a if batch == 1 && format.bits == 4 => return Some(8),
+            KernelId::MatmulDp4a if is_e4m3(format) => return Some(4),
             // Left to choose, it takes 165 registers, and so leaves room for only one.
             KernelId::QuantizeBlocks
                 if !method.is_nvfp4() && self.constants.scaler(0).is_weighted() =>

@@ -87,6 +87,7 @@ macro_rules! one_format {
 one_format! {
     e2m1 = Format::E2m1.spec();
     e2m3 = Format::E2m3.spec();
+    e4m3fn = Format::E4m3fn.spec();
     int8 = Spec::MXINT8;
     e8m0fnu = Format::E8m0fnu.spec();
     e5m3fnu = Format::E5m3fnu.spec();

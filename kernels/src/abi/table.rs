@@ -84,11 +84,12 @@ macro_rules! with_kernels {
 
                 RoundX ROUND_X round_x: RoundArgs => round::x, 128, 0, () [];
                 MatmulDp4a MATMUL_DP4A matmul_dp4a: MatmulArgs => matmul_dp4a::regular,
-                    128, 0, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8];
+                    128, 0, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8] [mx e4m3fn] [scaled_fp8 e4m3fn];
                 MatmulGeneral MATMUL_GENERAL matmul_general: MatmulArgs => matmul_dp4a::general,
-                    128, 0, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8];
+                    128, 0, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8] [mx e4m3fn] [scaled_fp8 e4m3fn];
                 MatmulMma MATMUL_MMA matmul_mma: MatmulArgs => matmul_mma::multiply,
-                    256, STAGED_BYTES, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8];
+                    256, STAGED_BYTES, () [mx e2m1] [nvfp4_weights] [mx e2m3] [mx int8] [mx e4m3fn] [scaled_fp8 e4m3fn];
+                SumRoutes SUM_ROUTES sum_routes: SumRoutesArgs => sum_routes::by_weight, 256, 0, () [];
                 TryMma TRY_MMA try_mma: TryMmaArgs => matmul_mma::try_out, 32, STAGED_BYTES, () [];
 
                 Sincos SINCOS math_sincos: MathArgs => math::sincos, 256, 0, () [];

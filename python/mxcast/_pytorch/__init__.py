@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from . import operators, registration  # noqa: F401
+from . import operators, products, registration  # noqa: F401
 
 
 def call(function: str, like: Tensor, arguments: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ All take a call's flattened arguments, and give the arrays of its results in tur
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,11 @@ from .. import _native
 from .._arguments import Shape
 from .._quantized import Quantized, arrays_of, changed
 from .._schemes import FACTS
-from .flattening import flatten, parsed, unflatten
+from .flattening import parsed, unflatten
 
 FLAT = "str settings, Tensor[] tensors, SymInt[] integers"
 # The arguments that get a gradient. Their tensors come first.
-DIFFERENTIABLE = {"fake_quantize": ("x",), "matmul": ("x", "bias")}
+DIFFERENTIABLE = {"fake_quantize": ("x",), "matmul": ("x", "bias", "expert_weights")}
 # The native code is asked about this many rows in place of a symbolic number, which would
 # otherwise compile a graph for each value. It is one tile of swizzled scales.
 SOME_ROWS = 128
@@ -74,6 +74,8 @@ def outputs(function: str, arguments: Arguments) -> Any:
         leading = () if subject is None else subject.shape[:-1]
     if not any(isinstance(length, SymInt) for length in leading):
         return native(function, arguments, runs=False)
+    if "experts" in arguments:
+        leading = arguments["experts"].shape[: -1 if "expert_weights" in arguments else None]
     if x is not None and function == "fake_quantize":
         orientation, stacked = arguments.get("orientation", "rows"), bool(arguments.get("stacked"))
         return x.new_empty(result_shape(tuple(x.shape), orientation, stacked))
@@ -114,6 +116,10 @@ def with_some_rows(arguments: Arguments) -> Arguments:
     changes: Arguments = {
         key: arguments[key].new_empty(SOME_ROWS) for key in ("rows", "experts") if key in arguments
     }
+    if "experts" in arguments and "expert_weights" in arguments:
+        changes |= {
+            key: arguments[key].new_empty((SOME_ROWS, 1)) for key in ("experts", "expert_weights")
+        }
     if "x" in arguments:
         changes["x"] = arguments["x"].new_empty((SOME_ROWS, arguments["x"].shape[-1]))
     elif "rows" not in arguments:
@@ -143,65 +149,26 @@ def quantize_into(function: str, *flat: Any) -> None:
     native(function, unflatten(*flat))
 
 
-def decoded_product(arguments: Arguments) -> Tensor:
-    """`x @ W` or `x @ W.T` by PyTorch, with one matrix decoded at a time. Experts cost a wait."""
-    x, q, experts, transposed = (arguments[key] for key in ("x", "q", "experts", "transposed"))
-
-    def product(rows: Tensor, matrix: Quantized[Tensor]) -> Tensor:
-        dtype = torch.float32 if x.dtype == torch.float64 else x.dtype
-        weights: Tensor = native("dequantize", {"q": matrix, "dtype": dtype}).to(x.dtype)
-        return rows @ (weights.T if transposed else weights)
-
-    with torch.autocast(x.device.type, enabled=False):
-        if experts is None:
-            return product(x, q)
-        y = empty_product(arguments)
-        for expert in set(experts.flatten().tolist()):
-            y[experts == expert] = product(x[experts == expert], q[expert])
-        return y
-
-
-def empty_product(arguments: Arguments) -> Tensor:
-    x, width = arguments["x"], arguments["q"].shape[-2 if arguments["transposed"] else -1]
-    return x.new_empty((*x.shape[:-1], width))
-
-
-define("decoded_product", decoded_product, empty_product, waits=True)
-
-
 def note_inputs(function: str, ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
     ctx.settings, tensors, ctx.integers = inputs
-    ctx.count = sum(key in DIFFERENTIABLE[function] for key, _ in parsed(ctx.settings))
-    ctx.shape, ctx.dtype, ctx.others = tensors[0].shape, tensors[0].dtype, len(tensors) - ctx.count
+    ctx.keys = [key for key, _ in parsed(ctx.settings) if key in DIFFERENTIABLE[function]]
+    ctx.shape, ctx.dtype, ctx.count = tensors[0].shape, tensors[0].dtype, len(tensors)
     if function == "matmul":
-        ctx.save_for_backward(*tensors[ctx.count :])
+        # Only the experts' weights need x, which is large, for their gradient.
+        ctx.save_for_backward(tensors[0] if "expert_weights" in ctx.keys else None, *tensors[1:])
 
 
-def gradients(ctx: Any, of_first: Sequence[Tensor | None]) -> tuple[Any, ...]:
+def gradients(ctx: Any, found: dict[str, Tensor]) -> tuple[Any, ...]:
+    of_tensors = [found.get(key) for key in ctx.keys] + [None] * (ctx.count - len(ctx.keys))
     # Autograd takes an empty list for one of tensors.
-    return None, [*of_first[: ctx.count], *[None] * ctx.others], None if ctx.integers else []
+    return None, of_tensors, None if ctx.integers else []
 
 
 def straight_through(ctx: Any, results: list[Tensor]) -> tuple[Any, ...]:
     is_turned = dict(parsed(ctx.settings)).get("orientation") == "columns"
-    return gradients(ctx, [results[0].mT.reshape(ctx.shape) if is_turned else results[0]])
+    return gradients(ctx, {"x": results[0].mT.reshape(ctx.shape) if is_turned else results[0]})
 
 
-def matmul_gradients(ctx: Any, results: list[Tensor]) -> tuple[Any, ...]:
-    arguments = unflatten(ctx.settings, [None] * ctx.count + list(ctx.saved_tensors), ctx.integers)
-    (gradient,), q, experts = results, arguments["q"], arguments.get("experts")
-    of_x = of_bias = None
-    if ctx.needs_input_grad[1][0]:
-        product = {"x": gradient, "q": q, "experts": experts, "transposed": False}
-        of_x = torch.ops.mxcast.decoded_product(*flatten(product, gradient))[0].to(ctx.dtype)
-    if ctx.count == 2 and ctx.needs_input_grad[1][1]:
-        rows = gradient.reshape(math.prod(gradient.shape[:-1]), gradient.shape[-1])
-        if experts is None:
-            of_bias = rows.sum(0)
-        else:
-            of_bias = rows.new_zeros(q.shape[:2]).index_add(0, experts.reshape(-1), rows)
-    return gradients(ctx, [of_x, of_bias])
-
-
-for function, backward in {"fake_quantize": straight_through, "matmul": matmul_gradients}.items():
-    OPERATORS[function].register_autograd(backward, setup_context=partial(note_inputs, function))
+OPERATORS["fake_quantize"].register_autograd(
+    straight_through, setup_context=partial(note_inputs, "fake_quantize")
+)

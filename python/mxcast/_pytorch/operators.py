@@ -120,9 +120,3 @@ def filled(out: Tensor | None, result: Tensor) -> Tensor:
         raise TypeError(f"out must be {format_named(result.dtype)}, not {format_named(out.dtype)}")
     target.copy_(result)
     return out
-
-
-def decoded_product(x: Tensor, q: Quantized[Tensor], experts: Any, transposed: bool) -> Tensor:
-    arguments = {"x": x, "q": q, "experts": experts, "transposed": transposed}
-    result: Tensor = ops.decoded_product(*flatten(arguments, x))[0]
-    return result

@@ -6,6 +6,7 @@ Importing this also lets `torch.load`, `torch.export` and `torch.utils._pytree` 
 from .. import _pytorch  # noqa: F401
 from .._blocks import fake_quantize, quantize, quantize_both
 from .._cast import cast
+from .._pytorch.products import use_defined_bits
 from ._models import load_model
 from ._packed import PackedWeight
 from ._packing import quantize_
@@ -24,4 +25,5 @@ __all__ = [
     "quantize_",
     "quantize_both",
     "to_torchao",
+    "use_defined_bits",
 ]

@@ -5,38 +5,52 @@ weight. It returns `None` if the weight must be decoded for it.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._blocks import dequantize
-from .._matmul import matmul
-from .._pytorch.operators import decoded_product
+from .._dispatch import is_traced
+from .._pytorch.products import layer_product, run
 from .._schemes import FACTS
 from ._rearranging import Arrangement
 
 VALUE_DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
-def product(x: Tensor, weight: Arrangement, experts: Any = None, bias: Any = None) -> Tensor:
-    """`x @ weight + bias`, where `experts` gives each row of x its matrix of a stack."""
+def product(x: Tensor, weight: Arrangement, bias: Any = None, **routing: Tensor) -> Tensor:
+    """`x @ weight + bias`. For a stack, `routing` is `matmul`'s `experts` or `group_ends`."""
     pieces, results = weight.pieces, []
     if not weight.transposed:
         # The sum runs across the blocks, as it does for x's gradient.
         shares = zip(x.split([q.shape[-2] for q in pieces], -1), pieces, strict=True)
-        y: Any = sum(decoded_product(each, q, experts, transposed=False) for each, q in shares)
+        y: Any = sum(
+            run("decoded_product", dict(routing, x=each, q=q, transposed=False))
+            for each, q in shares
+        )
         return y if bias is None else y + bias
-    threads = torch.get_num_threads()
     for q in pieces:
+        arguments = dict(routing, x=x, q=q)
         if not FACTS[q.scheme].has_matmul or x.dtype not in VALUE_DTYPES:
-            results.append(decoded_product(x, q, experts, transposed=True))
-        elif len(pieces) == 1 and (bias is None or bias.shape == q.shape[:1]):
-            return matmul(x, q, bias=bias, experts=experts, threads=threads)
+            results.append(run("decoded_product", dict(arguments, transposed=True)))
+        elif len(pieces) == 1 and bias is not None and bias.shape == q.shape[:1]:
+            return packed_product(dict(arguments, bias=bias))
         else:
-            results.append(matmul(x, q, experts=experts, threads=threads))
+            results.append(packed_product(arguments))
     y = results[0] if len(results) == 1 else torch.cat(results, -1)
     return y if bias is None else y + bias
+
+
+def packed_product(arguments: dict[str, Any]) -> Any:
+    """The operator takes longer than a small layer does, so only a call that needs it takes it."""
+    x, arguments["threads"] = arguments["x"], torch.get_num_threads()
+    if type(x) is not Tensor or x.is_meta or is_traced(torch):
+        return run("layer_product", arguments)
+    # Autograd has seen the product already, as an operator of ATen's.
+    with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
+        return layer_product(arguments)
 
 
 def is_packed(*operands: object) -> tuple[bool, ...]:
@@ -55,7 +69,7 @@ def mm(left: Any, right: Any, *out_dtype: object) -> Tensor | None:
     if right.ndim == 2:
         return product(left, right)
     matrices = torch.arange(len(left), device=left.device) if right.picks is None else right.picks
-    return product(left, right, matrices[:, None].expand(left.shape[:2]))
+    return product(left, right, experts=matrices[:, None].expand(left.shape[:2]))
 
 
 def addmm(bias: Any, x: Any, weight: Any, *out_dtype: object, beta: Any = 1, alpha: Any = 1) -> Any:
@@ -68,9 +82,7 @@ def grouped_mm(x: Any, weight: Any, offs: Any = None, *rest: object) -> Tensor |
     is_usual = is_packed(x, weight) == (False, True) and (x.ndim, weight.ndim) == (2, 3)
     if not is_usual or weight.picks is not None or any(each is not None for each in rest):
         return None
-    rows = torch.arange(x.shape[0], device=x.device, dtype=offs.dtype)
-    # PyTorch leaves the rows after the last group undefined, so any matrix will do for them.
-    return product(x, weight, torch.bucketize(rows, offs[:-1], right=True))
+    return product(x, weight, group_ends=offs.int())
 
 
 def embedding(weight: Any, rows: Tensor, *_: object) -> Tensor | None:

@@ -192,6 +192,37 @@ def test_matmul_gives_the_gradients_of_the_decoded_product(stack):
 
 
 @pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("x_has_axis", [False, True])
+def test_a_mixture_gives_its_gradients_for_any_number_of_tokens(x_has_axis, is_compiled):
+    q, bias = mxcast.quantize(values(3, 8, 70), "fp8_row", stacked=True), values(3, 8)
+
+    def mix(x, bias, experts, shares):
+        return mxcast.matmul(x, q, bias=bias, experts=experts, expert_weights=shares)
+
+    if is_compiled:
+        mix = torch.compile(mix, backend="aot_eager", fullgraph=True, dynamic=True)
+    for tokens in (4, 5):
+        experts = (torch.arange(2 * tokens, device=DEVICE) * 3 % 4 - 1).view(tokens, 2)
+        x, shares = values(tokens, *[2] * x_has_axis, 70, seed=1), values(tokens, 2, seed=3)
+        inputs = [each.requires_grad_() for each in (x, bias, shares)]
+        routed = (q.dequantize()[experts] @ x.view(tokens, -1, 70, 1))[..., 0] + bias[experts]
+        plain = (routed * (shares * (experts >= 0))[..., None]).sum(1)
+        y, gradient = mix(x, bias, experts, shares), values(tokens, 8, seed=2)
+        assert distance(y, plain) < 0.02
+        found, expected = (torch.autograd.grad(each, inputs, gradient) for each in (y, plain))
+        torch.testing.assert_close(found[:2], expected[:2], rtol=1e-4, atol=1e-4)
+        assert distance(found[2], expected[2]) < 0.02
+
+
+def test_sorted_rows_give_their_gradients():
+    q, x = mxcast.quantize(values(3, 8, 64), "nvfp4", stacked=True), values(4, 64).requires_grad_()
+    y = mxcast.matmul(x, q, group_ends=integers(x, 1, 1, 3).int())
+    y.backward(gradient := values(4, 8, seed=2))
+    expected = (gradient[:3, None] @ q.dequantize()[[0, 2, 2]])[:, 0]
+    torch.testing.assert_close(x.grad, torch.cat([expected, x.new_zeros(1, 64)]))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_gradient_reaches_its_tensor_or_the_call_raises(is_compiled):
     x, scale = values(2, 32), torch.ones((), device=DEVICE)
     q = mxcast.quantize(x, "fp8_tensor")

@@ -179,6 +179,7 @@ fn integer(name: &[&str], inputs: usize, kind: Integer) -> Option<Operation> {
         (["mad", "lo"], 3) => modular!(|a, b, c| a.wrapping_mul(b).wrapping_add(c)),
         // Division by zero gives an unspecified value.
         (["div"], 2) => exact!(|a, b, _| a.checked_div(b).unwrap_or(0x5a5a_5a5a_5a5a_5a5a)),
+        (["rem"], 2) => exact!(|a, b, _| a.checked_rem(b).unwrap_or(0x5a5a_5a5a_5a5a_5a5a)),
         (["mul", "wide"], 2) if bits < 64 => {
             each_lane(move |a, b, _| low_bits((kind.read(a) * kind.read(b)) as u64, 2 * bits))
         }

@@ -1,6 +1,7 @@
 //! The instructions that span a warp: each lane's results depend on other lanes' registers.
 
 use crate::alu::{LANES, Lanes, lanes};
+use crate::float::{F16, F32};
 use crate::{Result, code, fault};
 
 #[derive(Clone, Copy)]
@@ -14,6 +15,8 @@ pub enum Collective {
     MultiplyBytes {
         depth: usize,
     },
+    /// `mma` on f16, of 16 rows and 8 columns, with `f32` sums of 16 terms.
+    MultiplyHalves,
 }
 
 #[derive(Clone, Copy)]
@@ -42,13 +45,20 @@ impl Collective {
                     _ => return None,
                 }
             }
+            ["mma", "sync", "aligned", "m16n8k16", "row", "col", "f32", "f16", "f16", "f32"] => {
+                (Self::MultiplyHalves, 4, 10)
+            }
             _ => return None,
         })
     }
 
     /// The lanes that a lane waits for, given its last input.
     pub fn members(self, last_input: u64) -> u32 {
-        if matches!(self, Self::MultiplyBytes { .. }) { u32::MAX } else { last_input as u32 }
+        if matches!(self, Self::MultiplyBytes { .. } | Self::MultiplyHalves) {
+            u32::MAX
+        } else {
+            last_input as u32
+        }
     }
 
     /// The value of output number `output`, in each of the `active` lanes.
@@ -65,6 +75,7 @@ impl Collective {
                 }
                 Self::Reduce(combine) => firsts.map(|(_, value)| value).fold(0, combine).into(),
                 Self::MultiplyBytes { depth } => multiply_bytes(inputs, depth, lane, output).into(),
+                Self::MultiplyHalves => multiply_halves(inputs, lane, output),
             };
         }
         Ok(out)
@@ -117,4 +128,23 @@ fn multiply_bytes(inputs: &[&Lanes], depth: usize, lane: usize, output: usize) -
     let terms =
         (0..depth).map(|k| byte(a[k / 16 * 2 + output / 2], lane / 4, k) * byte(b[k / 16], col, k));
     (c[output][lane] as u32).wrapping_add_signed(terms.sum())
+}
+
+/// One element of `A * B + C`. Registers are as for bytes, with two elements along `k`: from 2t, or 8+2t.
+///
+/// The ISA leaves the rounding open. This does the worst that still keeps single precision: it cuts each term
+/// to the 24 bits of the largest, and the sum toward zero.
+fn multiply_halves(inputs: &[&Lanes], lane: usize, output: usize) -> u64 {
+    let ([a, b, c], col) = ([&inputs[..4], &inputs[4..6], &inputs[6..]], lane % 4 * 2 + output % 2);
+    let half = |register: &Lanes, group: usize, k: usize| {
+        F16.value(register[4 * group + k % 8 / 2] >> (k % 2 * 16) & 0xffff)
+    };
+    let terms: [f64; 17] = std::array::from_fn(|k| match k {
+        16 => F32.value(c[output][lane] & 0xffff_ffff),
+        _ => half(a[k / 8 * 2 + output / 2], lane / 4, k) * half(b[k / 8], col, k),
+    });
+    let largest =
+        terms.iter().fold(f64::from(f32::MIN_POSITIVE), |largest, term| term.abs().max(largest));
+    let step = f64::from_bits(largest.to_bits() >> 52 << 52) * f64::from(f32::EPSILON);
+    F32.toward_zero(terms.iter().fold(0.0, |sum, term| sum + (term / step).trunc() * step))
 }

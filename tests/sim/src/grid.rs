@@ -88,6 +88,7 @@ fn run_to_barrier<'a>(
                 if let Some(launch) = record.launches.last_mut() {
                     launch.sectors.push(used);
                     launch.loaded_again.extend(warp.touched_again);
+                    launch.leads.extend(warp.leads);
                     launch.bank_conflicts += warp.bank_conflicts;
                 }
             });

@@ -81,6 +81,9 @@ pub struct Launch {
     pub sectors: Vec<Vec<(u64, u32)>>,
     /// The sectors of which some warp touched a byte more than once.
     pub loaded_again: BTreeSet<u64>,
+    /// For each warp, each 128-byte line that it loaded, and how many of its loads before that it had prefetched
+    /// the line, if it had.
+    pub leads: Vec<(u64, Option<usize>)>,
     /// The turns that its accesses to shared memory took beyond the least.
     pub bank_conflicts: usize,
 }

@@ -59,6 +59,10 @@ pub enum Action {
         input: Slot,
         half_bits: u32,
     },
+    Prefetch {
+        base: Slot,
+        offset: u64,
+    },
     LoadParameter {
         outs: Vec<Slot>,
         bytes: usize,
@@ -441,6 +445,10 @@ impl Scope {
                 let (outs, (base, offset)) = (self.vector(outs)?, address(from)?);
                 let fits = count[1..].parse() == Ok(outs.len());
                 fits.then_some(Action::LoadMatrices { outs, base: self.slot(base)?, offset })?
+            }
+            (["prefetch", "global", "L2"], [from]) => {
+                let (base, offset) = address(from)?;
+                Action::Prefetch { base: self.slot(base)?, offset }
             }
             (["ret"], []) => Action::Return,
             (["bra"] | ["bra", "uni"], [label]) => Action::Branch(*self.labels.get(*label)?),

@@ -20,6 +20,7 @@ use crate::{Fault, Result, banks, code, fault, note};
 const MAX_STEPS: usize = 1_000_000;
 
 const SECTOR: u64 = 32;
+const LINE: u64 = 128;
 
 /// Memory that several threads reach, and their accesses so far.
 pub struct Watched {
@@ -49,6 +50,12 @@ pub struct Warp<'a> {
     /// While recording, the sectors of which it used a byte twice.
     pub touched_again: BTreeSet<u64>,
     pub bank_conflicts: usize,
+    /// Its loads of global memory so far.
+    loads: usize,
+    /// While recording, each line that it has prefetched, and its `loads` when it first did.
+    prefetched: BTreeMap<u64, usize>,
+    /// While recording, each line that it has loaded, and how many loads after its prefetch that first was.
+    pub leads: BTreeMap<u64, Option<usize>>,
 }
 
 impl<'a> Warp<'a> {
@@ -76,6 +83,9 @@ impl<'a> Warp<'a> {
             sectors,
             touched_again: BTreeSet::new(),
             bank_conflicts: 0,
+            loads: 0,
+            prefetched: BTreeMap::new(),
+            leads: BTreeMap::new(),
         }
     }
 
@@ -254,10 +264,26 @@ impl<'a> Warp<'a> {
                 for lane in lanes(active) {
                     let address = self.access(space, (base, offset), lane, buffer.len(), access)?;
                     self.space(space, lane).read(address, buffer)?;
+                    if self.sectors.is_some() && space == Space::Global {
+                        let line = address - address % LINE;
+                        self.leads
+                            .entry(line)
+                            .or_insert(self.prefetched.get(&line).map(|then| self.loads - then));
+                    }
                     for (&out, field) in outs.iter().zip(buffer.chunks(bytes)) {
                         let spare = if signed { 64 - 8 * bytes } else { 0 };
                         self.registers[out][lane] =
                             ((little_endian(field) << spare) as i64 >> spare) as u64;
+                    }
+                }
+                self.loads += usize::from(space == Space::Global);
+            }
+            Action::Prefetch { base, offset } => {
+                for lane in lanes(active) {
+                    let address = self.registers[base][lane].wrapping_add(offset);
+                    self.global.memory.read(address, &mut buffer[..1])?;
+                    if self.sectors.is_some() {
+                        self.prefetched.entry(address - address % LINE).or_insert(self.loads);
                     }
                 }
             }

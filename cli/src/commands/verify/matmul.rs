@@ -2,7 +2,7 @@
 
 use mxcast::call::{Layer, Op, Tensor};
 use mxcast::verify::{Inputs, Tolerance};
-use mxcast::{Layout, Quantized, Result, Scheme, bf16, f16};
+use mxcast::{FloatType, Format, Layout, Quantized, Result, Scheme, bf16, f16};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, RngExt, SeedableRng};
 
@@ -28,6 +28,7 @@ pub fn suites() -> impl Iterator<Item = Suite> {
             add::<f16>(&mut suite, scheme, [9, ragged], experts);
             add::<f32>(&mut suite, scheme, [9, ragged], experts);
         }
+        add_mixture(&mut suite, scheme);
         suite
     })
 }
@@ -53,15 +54,64 @@ fn add<T: ValueBits>(suite: &mut Suite, scheme: Scheme, [rows, side]: [usize; 2]
     });
 }
 
-/// Any codes. The first rows have any scale, NaN and huge ones too, and the rest have small ones.
+/// Tokens that each go to two experts, or to one and none, in batches for tensor cores; and rows that come sorted.
+fn add_mixture(suite: &mut Suite, scheme: Scheme) {
+    const ROWS: usize = 12;
+    const SIDE: usize = 64;
+    for is_sorted in [false, true] {
+        let routing = if is_sorted { "sorted rows" } else { "a weighted mixture" };
+        suite.add(format!("{ROWS}x{SIDE} bf16, {routing} of {EXPERTS}"), move |runner| {
+            let (weights, shares) =
+                (weights(Layout::new(scheme, EXPERTS * SIDE, SIDE)?)?, sample::<f32>(2 * ROWS));
+            let indices = Vec::from_iter(
+                (0..2 * ROWS).map(|route| (route * route / 3 % (EXPERTS + 1)) as i32 - 1),
+            );
+            let (layer, ends) = (Layer::new(weights.lend(), FloatType::Bf16), [9_i32, 9, 11]);
+            let layer = match is_sorted {
+                true => layer.group_ends(&ends[..]),
+                false => layer.experts(EXPERTS, indices[..].into()).expert_weights(
+                    2,
+                    &shares[..],
+                    FloatType::F32,
+                ),
+            };
+            runner.compare::<bf16, bf16>(
+                Inputs::list(sample(ROWS * SIDE)),
+                ROWS * SIDE,
+                |device, x, y| {
+                    fill(
+                        device,
+                        &Op::Matmul {
+                            x: Tensor::new(x, FloatType::Bf16, ROWS, SIDE)?,
+                            layer: layer.clone(),
+                        },
+                        y,
+                    )
+                },
+            )
+        });
+    }
+}
+
+/// The first rows have any codes and scales, NaN and huge ones too. The rest have finite codes and small scales.
 fn weights(layout: Layout) -> Result<Quantized> {
+    const WILD_ROWS: usize = 8;
     let (mut rng, mut codes) = (Xoshiro256PlusPlus::seed_from_u64(3), vec![0; layout.code_bytes()]);
     rng.fill_bytes(&mut codes);
-    let small = if layout.scheme().has_global_scale() { 0..48 } else { 116..124 };
-    let scale = |index| match index / layout.scale_shape().1 {
-        ..8 => rng.random(),
-        _ => rng.random_range(small.clone()),
-    };
-    let scales = (0..layout.scale_bytes()).map(scale).collect();
+    let (scheme, (scale_rows, scale_cols)) = (layout.scheme(), layout.scale_shape());
+    if scheme.element_format() == Some(Format::E4m3fn) {
+        let tame = &mut codes[WILD_ROWS / 2 * layout.code_bytes_per_row()..];
+        tame.iter_mut().for_each(|code| *code -= u8::from(*code & 0x7f == 0x7f));
+    }
+    let mut scales = Vec::new();
+    for row in (0..scale_rows * scale_cols).map(|index| index / scale_cols) {
+        let bits: u32 = match scheme.scale_format() {
+            _ if row < WILD_ROWS && scale_rows == layout.rows() => rng.random(),
+            Format::F32 => rng.random_range(0.001..0.01_f32).to_bits(),
+            Format::E8m0fnu => rng.random_range(116..124),
+            _ => rng.random_range(0..48),
+        };
+        scales.extend(&bits.to_le_bytes()[..scheme.scale_format().bits() as usize / 8]);
+    }
     assemble(layout, codes, scales, 0.37)
 }

@@ -1,21 +1,24 @@
-//! The kernel that multiplies on integer tensor cores, and one that tries them.
+//! The kernel that multiplies on tensor cores, and one that tries them.
 //!
 //! A thread block has 32 outputs. Its threads read and decode a pass of their weights into shared memory.
-//! Warp `i` then keeps chain `i` of all of them, for each row of the batch. `isa::matrix` draws which
+//! Warp `i` then keeps chain `i` of all of them, for each route of the batch. `isa::matrix` draws which
 //! lane has which.
 
 use crate::abi::{
-    Constants, MMA_BATCH, MMA_THREADS, MMA_X_ROWS, MatmulArgs, PASS_LAPS, TryMmaArgs, WARP,
+    Constants, MMA_BATCH, MMA_THREADS, MMA_X_ROWS, MatmulArgs, PASS_LAPS, ROUNDED_PASS_BYTES,
+    Rounded, TryMmaArgs, WARP,
 };
+use crate::device::isa::arithmetic::mul_wide_add;
 use crate::device::isa::matrix::{mma_16, mma_32};
 use crate::device::isa::{memory, shared, thread};
+use crate::device::lane::e4m3_sums::Split;
 use crate::device::lane::integers::{DoubledFp4, Lifted, sum_start};
 use crate::device::partition::product::{Share, hidden_zero, output_and_chain};
 use crate::device::stage::load_weights::WeightReader;
 use crate::device::stage::output::Output;
 use crate::device::stage::shared_weights::{MMA_OUTPUTS, Record};
 use crate::device::unroll::unrolled;
-use crate::product::{CHAINS, GROUP, LAP, fold_chains};
+use crate::product::{CHAINS, GROUP, fold_chains, is_e4m3};
 
 /// The `mma`s side by side along the outputs, and the most along the rows of x.
 const ACROSS: usize = (WARP / MMA_OUTPUTS) as usize;
@@ -47,31 +50,54 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
         (constants.batch.max(MMA_X_ROWS), thread::lane(), thread::thread_in_block() / WARP);
     let (output, chain) = output_and_chain();
     let has = |down: usize| (down as u32 * MMA_X_ROWS) < batch;
-    // SAFETY: by the launch's contract. x has whole batches and passes, and no lane leaves early. One
-    // barrier parts a pass's stores from its loads, and the other those from the next stores.
+    // SAFETY: by the launch's contract. x has whole passes, and no lane leaves before its thread block does.
+    // One barrier parts a pass's stores from its loads, and the other those from the next stores.
     unsafe {
         let share = Share::of_thread_block(&args, batch, MMA_THREADS);
-        let row = share.row_of_weights(&args, output);
-        let mut reader = WeightReader::<true>::new(constants, &args.weights, row, chain);
-        let mut integers =
-            args.x.word(batch, share.first_row + u64::from(lane / 4), warp, lane % 4);
-        let mut amaxes = args.x.amax(batch, share.first_row + u64::from(place_of_sum(0).1), warp);
+        if share.routes == 0 {
+            return;
+        }
+        let row = share.weights(constants, &args, output);
+        let mut reader = WeightReader::<true>::new(constants, &args, row, chain);
         let (mut groups, mut chains) = (reader.next_pass(), Chains::default());
+        let own_output = Output::new(constants, &args, share, lane);
+        // The passes of x before the row whose integers this lane loads, and the two that it has sums for.
+        let rows: [[u32; 3]; DOWN] = unrolled(|down| {
+            [lane / 4, place_of_sum(0).1, place_of_sum(1).1].map(|row| match has(down) {
+                true => share.route(&args, down as u32 * MMA_X_ROWS + row).row_of_x * args.x.passes,
+                false => 0,
+            })
+        });
+        let mut integers = args.x.address + Rounded::word(MMA_X_ROWS, warp, lane % 4);
+        let mut amaxes = args.x.address + Rounded::amax(warp);
         let fp4 = DoubledFp4::new(hidden_zero(&args));
-        for _ in 0..args.x.passes {
-            let fragment = |lap: usize, down: usize| {
-                let groups_on = u64::from((lap * CHAINS) as u32 * batch + down as u32 * MMA_X_ROWS);
-                match has(down) {
-                    true => Fragment {
-                        integers: memory::load64(integers + groups_on * GROUP as u64, true),
-                        amaxes: memory::load64(amaxes + groups_on * 4, true),
-                    },
-                    false => Fragment::default(),
+        for _ in 0..share.passes(&args) {
+            let two_laps = |pair: usize, down: usize| -> [Fragment; 2] {
+                if !has(down) {
+                    return Default::default();
                 }
+                let in_row = |row: usize, first: u64| {
+                    mul_wide_add(rows[down][row], ROUNDED_PASS_BYTES, first)
+                };
+                let group = (2 * pair * CHAINS) as u32;
+                let words = memory::load128(
+                    in_row(0, integers) + Rounded::word(MMA_X_ROWS, group, 0),
+                    true,
+                );
+                let [first, second] = [1, 2].map(|row| {
+                    memory::load64(
+                        in_row(row, amaxes) + Rounded::amax(group) - Rounded::amax(0),
+                        true,
+                    )
+                });
+                unrolled(|lap| Fragment {
+                    integers: [words[2 * lap], words[2 * lap + 1]],
+                    amaxes: [first[lap], second[lap]],
+                })
             };
             // A load that hits the cache can wait behind one that misses, so x goes before the next weights.
-            let early: [[Fragment; EARLY]; PASS_LAPS] =
-                unrolled(|lap| unrolled(|down| fragment(lap, down)));
+            let early: [[[Fragment; 2]; EARLY]; PASS_LAPS / 2] =
+                unrolled(|pair| unrolled(|down| two_laps(pair, down)));
             unrolled::<(), PASS_LAPS>(|lap| {
                 let record = Record::new(lap, chain);
                 record.store_integers(output, groups[lap].integers(constants, fp4));
@@ -79,34 +105,44 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
             });
             groups = reader.next_pass();
             thread::barrier();
-            unrolled::<(), PASS_LAPS>(|lap| {
-                let x: [Fragment; DOWN] = unrolled(|down| {
-                    early[lap].get(down).copied().unwrap_or_else(|| fragment(lap, down))
+            unrolled::<(), { PASS_LAPS / 2 }>(|pair| {
+                let x: [[Fragment; 2]; DOWN] = unrolled(|down| {
+                    early[pair].get(down).copied().unwrap_or_else(|| two_laps(pair, down))
                 });
-                unrolled::<(), ACROSS>(|across| {
-                    let (record, first) = (Record::new(lap, warp), across as u32 * MMA_OUTPUTS);
+                unrolled::<(), { 2 * ACROSS }>(|index| {
+                    let (lap, across) = (index / ACROSS, index % ACROSS);
+                    let (record, first) =
+                        (Record::new(2 * pair + lap, warp), across as u32 * MMA_OUTPUTS);
                     let weights = record.load_integers(first);
-                    let lifted = unrolled(|half| {
+                    let split = is_e4m3(constants.format)
+                        .then(|| Split::new(constants.generation, weights));
+                    let lifted: [_; 2] = unrolled(|half| {
                         record.load_scales(constants, first + place_of_sum(2 * half).0)
                     });
                     unrolled::<(), DOWN>(|down| {
-                        if has(down) {
-                            add_terms(
-                                constants,
-                                weights,
-                                lifted,
-                                x[down],
-                                &mut chains[down][across],
-                            );
+                        let (x, chains) = (x[down][lap], &mut chains[down][across]);
+                        match &split {
+                            _ if !has(down) => {}
+                            None => add_terms(constants, weights, lifted, x, chains),
+                            Some(split) => {
+                                let sums = split.sums(x.integers);
+                                *chains = unrolled(|at| {
+                                    lifted[at / 2][0].add_e4m3_term(
+                                        sums[at],
+                                        x.amaxes[at % 2],
+                                        chains[at],
+                                    )
+                                });
+                            }
                         }
                     });
                 });
             });
             thread::barrier();
-            integers += u64::from(batch) * (PASS_LAPS * LAP) as u64;
-            amaxes += u64::from(batch) * (PASS_LAPS * 4 * CHAINS) as u64;
+            integers += u64::from(ROUNDED_PASS_BYTES);
+            amaxes += u64::from(ROUNDED_PASS_BYTES);
         }
-        store_outputs(constants, &args, &share, chains);
+        store_outputs(constants, &own_output, chains);
     }
 }
 
@@ -143,7 +179,7 @@ unsafe fn add_terms(
 ///
 /// # Safety
 /// As for [`multiply`]. All of the thread block must make the call, and be done with shared memory.
-unsafe fn store_outputs(constants: &Constants, args: &MatmulArgs, share: &Share, chains: Chains) {
+unsafe fn store_outputs(constants: &Constants, output: &Output<'_>, chains: Chains) {
     /// The words in a row. The four to spare put the rows that a warp stores at once in different banks.
     const PITCH: u32 = WARP + 4;
     let offset =
@@ -165,22 +201,22 @@ unsafe fn store_outputs(constants: &Constants, args: &MatmulArgs, share: &Share,
             }
         });
         thread::barrier();
-        let (output, mut row) = (Output::new(constants, args, share, lane), warp);
+        let mut row = warp;
         while row < constants.batch {
             let chains = unrolled(|chain| {
                 f32::from_bits(shared::load32(offset(chain as u32, row, lane))[0])
             });
-            output.store(share.first_row + u64::from(row), fold_chains(chains));
+            output.store(row, fold_chains(chains));
             row += CHAINS as u32;
         }
     }
 }
 
-/// Takes one group's integers the way that [`multiply`] does, through both forms of `mma`.
+/// Takes one group's integers the way that [`multiply`] does, through each form of `mma`.
 ///
 /// # Safety
 /// The launch must keep the contract of [`TryMmaArgs`], on Ampere or later.
-pub unsafe fn try_out(_: &Constants, TryMmaArgs { groups, sums }: TryMmaArgs) {
+pub unsafe fn try_out(constants: &Constants, TryMmaArgs { groups, sums }: TryMmaArgs) {
     let (lane, record) = (thread::lane(), Record::new(0, 0));
     let word = |group: u32, word: u32| groups + u64::from(group * GROUP as u32 + 4 * word);
     // SAFETY: by the launch's contract. The whole warp takes part.
@@ -192,8 +228,10 @@ pub unsafe fn try_out(_: &Constants, TryMmaArgs { groups, sums }: TryMmaArgs) {
         let x = unrolled(|half| {
             memory::load32(word(MMA_OUTPUTS + lane / 4, lane % 4 + 4 * half as u32), true)[0]
         });
-        let all = [mma_32([a, b, c, d], x, 0), mma_16([a, b], x[0], 0), mma_16([c, d], x[1], 0)];
-        unrolled::<(), 3>(|array| {
+        let of_e4m3 = Split::new(constants.generation, [a, b, c, d]).sums(x).map(f32::to_bits);
+        let all =
+            [mma_32([a, b, c, d], x, 0), mma_16([a, b], x[0], 0), mma_16([c, d], x[1], 0), of_e4m3];
+        unrolled::<(), 4>(|array| {
             unrolled::<(), 4>(|index| {
                 let (output, row) = place_of_sum(index);
                 let at = (array as u32 * MMA_OUTPUTS + output) * MMA_X_ROWS + row;

@@ -14,6 +14,7 @@ mod quantize_squares;
 mod round;
 mod scales;
 mod search;
+mod sum_routes;
 
 use crate::abi::{for_device, *};
 use crate::device::isa::bound;

@@ -1,10 +1,11 @@
-//! The kernel that rounds x to int8 for a product. Four neighbouring lanes hold a group, an octet each.
+//! The kernel that prepares a product: it sorts the routes, and rounds x to int8. Four neighbouring lanes
+//! hold a group of x, an octet each.
 
-use crate::abi::{Constants, RoundArgs};
+use crate::abi::{Constants, PASS, ROUND_THREADS, RoundArgs, Rounded, WARP};
 use crate::device::isa::arithmetic::permute;
 use crate::device::isa::{memory, thread};
 use crate::device::partition::window::{Corner, Spans};
-use crate::device::stage::load;
+use crate::device::stage::{load, sort};
 use crate::device::unroll::{OCTET, unrolled};
 use crate::f32_bits::{EXPONENT, NAN, SIGN};
 use crate::product::{GROUP, INTEGER_ROUNDER, LARGEST_INTEGER};
@@ -13,8 +14,20 @@ const GROUP_LANES: u32 = (GROUP / OCTET) as u32;
 
 /// # Safety
 /// The launch must keep the contract of [`RoundArgs`].
-pub unsafe fn x(constants: &Constants, RoundArgs { values, rounded }: RoundArgs) {
-    let (corner, batch) = (Corner::of_thread(&values), constants.batch);
+pub unsafe fn x(constants: &Constants, RoundArgs { values, rounded, sorting }: RoundArgs) {
+    let Some(block) =
+        thread::block_index().checked_sub(sorting.warps.div_ceil(ROUND_THREADS / WARP))
+    else {
+        let warp = (thread::thread_index() / u64::from(WARP)) as u32;
+        if warp < sorting.warps {
+            // SAFETY: a warp's lanes all have its number.
+            unsafe { sort::by_warp(&sorting, warp) };
+        }
+        return;
+    };
+    let (row, pass) = (block / rounded.passes.max(1), block % rounded.passes.max(1));
+    let col = u64::from(pass) * PASS + u64::from(thread::thread_in_block() * OCTET as u32);
+    let (corner, address) = (Corner { row: row.into(), col }, rounded.row(row));
     // SAFETY: the span has only values that exist, every lane shuffles, and each has its own two words.
     unsafe {
         let [octet] =
@@ -37,12 +50,12 @@ pub unsafe fn x(constants: &Constants, RoundArgs { values, rounded }: RoundArgs)
                 |first: usize| permute(bytes[4 * word + first], bytes[4 * word + first + 1], 0x40);
             let four = if has_integers { permute(two(0), two(2), 0x5410) } else { 0 };
             memory::store32(
-                rounded.word(batch, corner.row, group, first_word + word as u32),
+                address + Rounded::word(constants.batch, group, first_word + word as u32),
                 [four],
                 true,
             );
         });
         let amax = if amax < EXPONENT { amax } else { NAN };
-        memory::store32(rounded.amax(batch, corner.row, group), [amax], first_word == 0);
+        memory::store32(address + Rounded::amax(group), [amax], first_word == 0);
     }
 }

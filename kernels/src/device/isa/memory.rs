@@ -122,3 +122,18 @@ macro_rules! ordered_atomic {
 
 ordered_atomic!(fetch_add, "add");
 ordered_atomic!(fetch_max, "max");
+
+/// Asks for an address's line to be brought into the L2 cache, and does not wait for it.
+///
+/// # Safety
+/// If `enabled`, the address must be readable.
+pub unsafe fn prefetch(address: u64, enabled: bool) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+            "@p prefetch.global.L2 [{}]; }}",
+            in(reg32) u32::from(enabled), in(reg64) address, options(nostack),
+        )
+    };
+}

@@ -33,6 +33,8 @@ instruction! {
 
     fn mul_f16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32, "mul.rn.f16x2 {}, {}, {};";
 
+    fn fma_f16x2(a: u32 = reg32, b: u32 = reg32, c: u32 = reg32) -> u32 = reg32, "fma.rn.f16x2 {}, {}, {}, {};";
+
     /// Before Hopper it adds -0, which changes no product, not even the sign of a zero.
     fn mul_bf16x2(a: u32 = reg32, b: u32 = reg32) -> u32 = reg32,
     from!(90, "mul.rn.bf16x2 {0}, {1}, {2};"),

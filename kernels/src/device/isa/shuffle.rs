@@ -41,6 +41,24 @@ shuffle! {
     lane_above, "down"
 }
 
+/// A bit for each lane whose condition holds.
+///
+/// # Safety
+/// All 32 lanes of the warp must make the same call.
+#[cfg(mxcast_ptx)]
+pub unsafe fn ballot(condition: bool) -> u32 {
+    let lanes;
+    // SAFETY: every lane that the mask names takes part, by the caller's promise.
+    unsafe {
+        asm!(
+            "{{ .reg .pred p; setp.ne.b32 p, {}, 0;",
+            "vote.sync.ballot.b32 {}, p, 0xffffffff; }}",
+            in(reg32) u32::from(condition), out(reg32) lanes, options(nostack),
+        )
+    };
+    lanes
+}
+
 /// Combines a value across each aligned set of `lanes`, nearest first. Each gets the result. Sets
 /// of `done` lanes must agree already.
 ///

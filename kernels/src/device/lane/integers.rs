@@ -3,17 +3,19 @@
 use super::fp8;
 use super::octet::widen_f16;
 use crate::Format;
-use crate::abi::Constants;
+use crate::abi::{Constants, Generation};
 use crate::device::isa::arithmetic::{fma, permute, select_bits};
+use crate::device::isa::packed::fma_f16x2;
 use crate::device::unroll::unrolled;
 use crate::f32_bits::{MANTISSA_BITS, power_of_two};
-use crate::product::{LEAST_INFINITE_SCALE, LIFT, SUM_START};
+use crate::product::{LEAST_INFINITE_SCALE, LIFT, SUM_START, is_e4m3};
+use crate::scaler::Method;
 
 /// A group as it lies in memory. Codes narrower than a byte fill only the first words.
 #[derive(Clone, Copy, Default)]
 pub struct PackedGroup {
     pub codes: [u32; 8],
-    /// One byte, or NVFP4's two.
+    /// One byte, NVFP4's two, or an `f32`.
     pub scales: u32,
 }
 
@@ -30,6 +32,11 @@ impl Lifted {
     pub fn add_term(self, sum: u32, amax: u32, chain: f32) -> f32 {
         fma(fma(f32::from_bits(sum), self.scale, self.excess), f32::from_bits(amax), chain)
     }
+
+    /// Adds the term of a sum of E4M3 values to a chain.
+    pub fn add_e4m3_term(self, sum: f32, amax: u32, chain: f32) -> f32 {
+        fma(sum * self.scale, f32::from_bits(amax), chain)
+    }
 }
 
 /// What a block's sum starts from. FP4's integers are doubled here, so its start is halved, and then the
@@ -39,10 +46,17 @@ pub fn sum_start(constants: &Constants) -> f32 {
 }
 
 impl PackedGroup {
-    /// The 32 integers, in order.
+    /// The 32 integers, in order; or E4M3's codes.
     pub fn integers(&self, constants: &Constants, fp4: DoubledFp4) -> [u32; 8] {
         match constants.format.bits {
             4 => unrolled(|word| fp4.look_up(self.codes[word / 2], word % 2)),
+            6 if constants.generation >= Generation::Ada => {
+                let eights: [[u32; 2]; 4] = unrolled(|eight| {
+                    let first = eight * 6 / 4;
+                    fp6_by_f16([self.codes[first], self.codes[first + 1]], eight as u32 % 2 * 2)
+                });
+                unrolled(|word| eights[word / 2][word % 2])
+            }
             6 => unrolled(|word| {
                 let (first, shift) = (word * 24 / 32, word * 24 % 32);
                 let pair = u64::from(self.codes[first]) | u64::from(self.codes[first + 1]) << 32;
@@ -52,16 +66,23 @@ impl PackedGroup {
         }
     }
 
-    /// For each half of the group. MX has one block, and uses only the first.
+    /// For each half of the group. All but NVFP4 have one term, and use only the first.
     pub fn lifted(&self, constants: &Constants) -> [Lifted; 2] {
         let scales = if constants.method.is_nvfp4() {
             let halves =
                 fp8::decode(constants.generation, Format::E4m3fn.spec(), self.scales.into());
             let [first, second, ..] = widen_f16(halves);
             [first, second].map(|scale| scale * power_of_two(LIFT as i32))
+        } else if constants.method == Method::Float {
+            [f32::from_bits(self.scales) * power_of_two(LIFT as i32); 2]
         } else {
             [f32::from_bits((self.scales.min(LEAST_INFINITE_SCALE) + LIFT) << MANTISSA_BITS); 2]
         };
+        if is_e4m3(constants.format) {
+            // A value is its integer times 2^-9, and the term has 2^32. A scale that is too large stays Inf.
+            let scale = scales[0] * power_of_two(9 + 32 - LIFT as i32);
+            return [Lifted { scale, excess: 0.0 }; 2];
+        }
         scales.map(|scale| Lifted { scale, excess: scale * -sum_start(constants) })
     }
 }
@@ -96,6 +117,26 @@ impl DoubledFp4 {
         let pick = |[low, high]: [u32; 2], codes: u32| permute(low, high, codes >> (16 * half));
         pick(self.positive, codes) + 2 * pick(self.half_of_negative, codes ^ 0x8888_8888)
     }
+}
+
+/// The integers of the eight E2M3 codes that start at a byte of two words, by Ada's conversion of FP8.
+///
+/// As the E4M3 code `s 00 ee mmm`, a code reads as its integer over 2^9. An f16 from 1024 to 2048 counts in
+/// ones, so adding 1536 leaves the integer in its low byte, in two's complement.
+fn fp6_by_f16([low, high]: [u32; 2], first_byte: u32) -> [u32; 2] {
+    const TWO_TO_THE_9: u32 = 0x6000_6000;
+    const ROUNDER: u32 = 0x6600_6600;
+    // Each half takes two codes of a three-byte run: the first two at its bit 0, or the last two at bit 4.
+    let [firsts, lasts] =
+        [0x4310, 0x5421].map(|bytes| permute(low, high, bytes + first_byte * 0x1111));
+    let [firsts, lasts] =
+        [(firsts << 2, firsts), (lasts >> 2, lasts >> 4)].map(|(upper, lower)| {
+            let codes = select_bits(0xff00_ff00, upper, lower);
+            u64::from(select_bits(0x8080_8080, codes << 2, codes & 0x1f1f_1f1f))
+        });
+    let pairs = fp8::decode(Generation::Ada, Format::E4m3fn.spec(), firsts | lasts << 32);
+    let [a, b, c, d] = pairs.map(|pair| fma_f16x2(pair, TWO_TO_THE_9, ROUNDER));
+    [permute(a, c, 0x6420), permute(b, d, 0x6420)]
 }
 
 /// The integers of the four E2M3 codes in the low 24 bits.

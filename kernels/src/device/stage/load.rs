@@ -148,7 +148,7 @@ impl Codes {
     }
 }
 
-/// Loads up to eight bytes, at once if they allow it. Higher bytes are junk.
+/// Loads up to eight bytes, at once if they allow it. Higher bytes are zeros.
 ///
 /// # Safety
 /// The bytes must be readable.

@@ -1,37 +1,49 @@
 //! Loading one chain's groups from a row of weights, a pass at a time.
 
 use super::load;
-use crate::abi::{Constants, PASS_LAPS, Plane};
+use crate::abi::{Constants, MatmulArgs, PASS, PASS_LAPS};
 use crate::device::isa::memory;
 use crate::device::lane::integers::PackedGroup;
+use crate::device::partition::product::{WeightRow, scale_offset};
 use crate::device::unroll::unrolled;
-use crate::product::{CHAINS, GROUP};
+use crate::product::{GROUP, LAP, term_len};
+use crate::scaler::Method;
 
 /// With `IS_REGULAR`, it needs what all but the general kernel need of a `MatmulArgs`.
-pub struct WeightReader<const IS_REGULAR: bool> {
+pub struct WeightReader<'a, const IS_REGULAR: bool> {
+    constants: &'a Constants,
+    /// The column of this lane's first group in a pass.
+    first_col: u32,
     codes: u64,
     scales: u64,
-    /// The blocks from this lane's next group to the end of the row.
-    blocks_left: i32,
-    group_bytes: u64,
-    blocks_in_group: i32,
+    /// The columns from this lane's next group to the end of the row.
+    cols_left: u32,
 }
 
-impl<const IS_REGULAR: bool> WeightReader<IS_REGULAR> {
+impl<'a, const IS_REGULAR: bool> WeightReader<'a, IS_REGULAR> {
     /// With no row, it reads nothing.
-    pub fn new(constants: &Constants, weights: &Plane, row: Option<u64>, chain: u32) -> Self {
-        let (geometry, blocks_in_group) =
-            (weights.geometry, 1 + i32::from(constants.method.is_nvfp4()));
-        let (group_bytes, first_block) =
-            (GROUP as u64 * u64::from(constants.format.bits) / 8, chain as i32 * blocks_in_group);
-        let (blocks, row) = row.map_or((0, 0), |row| (geometry.scale_cols as i32, row));
-        Self {
-            codes: weights.codes + row * geometry.code_row_bytes + u64::from(chain) * group_bytes,
-            scales: weights.scales + row * geometry.scale_cols + first_block as u64,
-            blocks_left: blocks - first_block,
-            group_bytes,
-            blocks_in_group,
-        }
+    pub fn new(
+        constants: &'a Constants,
+        args: &MatmulArgs,
+        row: Option<WeightRow>,
+        chain: u32,
+    ) -> Self {
+        let cols_left = row.map_or(0, |_| args.weights.geometry.cols as u32);
+        let (WeightRow { codes, scales, .. }, first_col) =
+            (row.unwrap_or_default(), chain * GROUP as u32);
+        let mut reader = Self { constants, first_col, codes, scales, cols_left };
+        reader.advance(first_col);
+        reader
+    }
+
+    fn code_bytes(&self, cols: u32) -> u32 {
+        cols * self.constants.format.bits / 8
+    }
+
+    fn advance(&mut self, cols: u32) {
+        self.codes += u64::from(self.code_bytes(cols));
+        self.scales += scale_offset(self.constants, cols.into());
+        self.cols_left = self.cols_left.saturating_sub(cols);
     }
 
     /// Past the end of the row it gives zeros, which add nothing to a chain.
@@ -40,40 +52,67 @@ impl<const IS_REGULAR: bool> WeightReader<IS_REGULAR> {
     /// The row must be readable.
     pub unsafe fn next_pass(&mut self) -> [PackedGroup; PASS_LAPS] {
         // SAFETY: by the caller's promise.
-        let groups = unrolled(|lap| unsafe { self.group(lap * CHAINS) });
-        const GROUPS: usize = PASS_LAPS * CHAINS;
-        self.codes += GROUPS as u64 * self.group_bytes;
-        self.scales += GROUPS as u64 * self.blocks_in_group as u64;
-        self.blocks_left -= GROUPS as i32 * self.blocks_in_group;
+        let groups = unsafe {
+            if IS_REGULAR {
+                self.prefetch_following_pass();
+            }
+            unrolled(|lap| self.group((lap * LAP) as u32))
+        };
+        self.advance(PASS as u32);
         groups
     }
 
+    /// `ptxas` moves a turn's loads to its end, to save registers, so they would wait for the memory itself.
+    /// A prefetch needs no register. Each of a row's eight lanes takes an eighth of the pass, which is at
+    /// most a line, and names its last byte: if that starts in another line, so did the eighth before end.
+    ///
+    /// # Safety
+    /// As for [`Self::next_pass`], and the row must be of whole groups.
+    unsafe fn prefetch_following_pass(&self) {
+        let last_group =
+            PASS as u32 + PASS_LAPS as u32 * self.first_col + ((PASS_LAPS - 1) * GROUP) as u32;
+        let ahead = last_group - self.first_col;
+        let offset = |col: u32| scale_offset(self.constants, col.into());
+        let codes = self.codes + u64::from(self.code_bytes(ahead + GROUP as u32) - 1);
+        // SAFETY: both are enabled only for a group that exists.
+        unsafe {
+            memory::prefetch(codes, self.cols_left > ahead);
+            memory::prefetch(
+                self.scales + (offset(last_group) - offset(self.first_col)),
+                self.cols_left > ahead,
+            );
+        }
+    }
+
+    /// The group that starts so many columns on.
+    ///
     /// # Safety
     /// As for [`Self::next_pass`].
-    unsafe fn group(&self, later: usize) -> PackedGroup {
-        let (codes, blocks_before) =
-            (self.codes + later as u64 * self.group_bytes, later as i32 * self.blocks_in_group);
-        let (scales, exists) =
-            (self.scales + blocks_before as u64, self.blocks_left > blocks_before);
+    unsafe fn group(&self, ahead: u32) -> PackedGroup {
+        let Constants { format, method, .. } = *self.constants;
+        let (codes, exists) =
+            (self.codes + u64::from(self.code_bytes(ahead)), self.cols_left > ahead);
+        let scales = self.scales + scale_offset(self.constants, ahead.into());
+        let cols = self.cols_left.saturating_sub(ahead).min(GROUP as u32);
         // SAFETY: only blocks that exist are loaded. A regular group is whole and aligned: to 16 bytes,
         // or with FP6's 24 to 8.
         unsafe {
-            if !IS_REGULAR {
-                let blocks =
-                    (self.blocks_left - blocks_before).clamp(0, self.blocks_in_group) as u32;
-                let bytes = blocks * (self.group_bytes as u32 / self.blocks_in_group as u32);
-                let pairs: [u64; 4] = unrolled(|pair| match 8 * pair as u64 {
-                    offset if offset >= self.group_bytes => 0,
-                    offset => {
-                        load::bytes(codes + offset, if bytes > offset as u32 { 8 } else { 0 })
-                    }
+            let codes = if !IS_REGULAR {
+                // Narrow codes come in whole blocks. FP8 has no padding, or may have NaN there.
+                let cols = if format.bits == 8 {
+                    cols
+                } else {
+                    cols.next_multiple_of(term_len(method) as u32)
+                };
+                let pairs: [u64; 4] = unrolled(|pair| match 8 * pair as u32 {
+                    at if at >= self.code_bytes(GROUP as u32) => 0,
+                    at => load::bytes(
+                        codes + u64::from(at),
+                        self.code_bytes(cols).saturating_sub(at).min(8),
+                    ),
                 });
-                let ([first], [second]) =
-                    (memory::load8(scales, exists), memory::load8(scales + 1, blocks == 2));
-                let codes = unrolled(|word| (pairs[word / 2] >> (word % 2 * 32)) as u32);
-                return PackedGroup { codes, scales: first | second << 8 };
-            }
-            let codes = if self.group_bytes == 24 {
+                unrolled(|word| (pairs[word / 2] >> (word % 2 * 32)) as u32)
+            } else if format.bits == 6 {
                 let pairs: [[u32; 2]; 3] =
                     unrolled(|pair| memory::load64(codes + 8 * pair as u64, exists));
                 unrolled(|word| pairs.get(word / 2).map_or(0, |pair| pair[word % 2]))
@@ -81,17 +120,16 @@ impl<const IS_REGULAR: bool> WeightReader<IS_REGULAR> {
                 let first = memory::load128(codes, exists);
                 let vectors = [
                     first,
-                    if self.group_bytes == 32 {
-                        memory::load128(codes + 16, exists)
-                    } else {
-                        [0; 4]
-                    },
+                    if format.bits == 8 { memory::load128(codes + 16, exists) } else { [0; 4] },
                 ];
                 unrolled(|word| vectors[word / 4][word % 4])
             };
-            let [scales] = match self.blocks_in_group {
-                1 => memory::load8(scales, exists),
-                _ => memory::load16(scales, exists),
+            let [scales] = match method {
+                Method::PowerOfTwo => memory::load8(scales, exists),
+                Method::Float => memory::load32(scales, exists),
+                _ if IS_REGULAR => memory::load16(scales, exists),
+                _ => [memory::load8(scales, exists)[0]
+                    | memory::load8(scales + 1, cols > GROUP as u32 / 2)[0] << 8],
             };
             PackedGroup { codes, scales }
         }

@@ -22,6 +22,7 @@ pub mod search;
 pub mod search_across;
 pub mod select;
 pub mod shared_weights;
+pub mod sort;
 pub mod squares;
 pub mod store;
 pub mod transform;

@@ -1,22 +1,56 @@
-//! From the sum of an output's chains to its value in y.
+//! From the sum of an output's chains to its value.
 
-use crate::abi::{Constants, FloatType, MatmulArgs};
+use crate::abi::{Constants, FloatType, MatmulArgs, Rounded};
 use crate::device::isa::arithmetic::fma;
 use crate::device::isa::memory;
 use crate::device::lane::narrow;
 use crate::device::lane::octet::Octet;
-use crate::device::partition::product::Share;
-use crate::product::{Finish, GROUP, weight_integer};
+use crate::device::partition::product::{Share, WeightRow, scale_offset};
+use crate::product::{Finish, GROUP, Operands};
+use crate::scaler::Method;
 
-/// What one output has in common in all the rows of a batch.
+/// The bits of an array's value, or zeros unless `enabled`.
+///
+/// # Safety
+/// If `enabled`, the value must be readable.
+pub unsafe fn load_value(kind: FloatType, array: u64, index: u64, enabled: bool) -> u32 {
+    let address = array + index * kind.size() as u64;
+    // SAFETY: by the caller's promise.
+    let [bits] = unsafe {
+        match kind {
+            FloatType::F32 => memory::load32(address, enabled),
+            _ => memory::load16(address, enabled),
+        }
+    };
+    bits
+}
+
+pub fn widen(kind: FloatType, bits: u32) -> f32 {
+    Octet { kind, words: [bits; 8] }.widen()[0]
+}
+
+/// # Safety
+/// The array's value must be writable, and no other thread may store it.
+pub unsafe fn store_value(kind: FloatType, array: u64, index: u64, value: f32) {
+    let [bits, ..] = narrow::each(kind, [narrow::canonical_bits(value); 8]);
+    let address = array + index * kind.size() as u64;
+    // SAFETY: by the caller's promise.
+    unsafe {
+        match kind {
+            FloatType::F32 => memory::store32(address, [bits], true),
+            _ => memory::store16(address, [bits], true),
+        }
+    }
+}
+
+/// One of a share's outputs, in all its routes. Made before the loop, it has its loads done by the end.
 pub struct Output<'a> {
     constants: &'a Constants,
     args: &'a MatmulArgs,
-    col: u64,
-    /// `None` for an expert that does not exist.
-    row_of_weights: Option<u64>,
-    finish: Finish,
-    bias: f32,
+    share: Share,
+    output: u32,
+    global_scale: u32,
+    bias: u32,
 }
 
 impl<'a> Output<'a> {
@@ -25,99 +59,92 @@ impl<'a> Output<'a> {
     pub unsafe fn new(
         constants: &'a Constants,
         args: &'a MatmulArgs,
-        share: &Share,
+        share: Share,
         output: u32,
     ) -> Self {
-        let (kind, row_of_weights) = (constants.values, share.row_of_weights(args, output));
-        let (exists, row) = (row_of_weights.is_some(), row_of_weights.unwrap_or(0));
-        let global = args
-            .weights
-            .global_scale
-            .wrapping_add(share.expert.wrapping_mul(args.global_pitch.into()));
-        let (bias, has_bias) = (args.bias + row * kind.size() as u64, exists & (args.bias != 0));
+        let weights = share.weights(constants, args, output);
+        let (exists, row) = (weights.is_some(), weights.unwrap_or_default().number);
+        let global = args.weights.global_scale + 4 * u64::from(share.expert * args.is_stack);
         // SAFETY: each load is enabled only for a value that exists.
-        let ([global], [bias]) = unsafe {
-            let bias = match kind {
-                FloatType::F32 => memory::load32(bias, has_bias),
-                _ => memory::load16(bias, has_bias),
-            };
+        let ([global_scale], bias) = unsafe {
+            let bias = load_value(constants.values, args.bias, row, exists & (args.bias != 0));
             (memory::load32(global, exists & constants.method.is_nvfp4()), bias)
         };
-        Self {
-            constants,
-            args,
-            col: share.first_output + u64::from(output),
-            row_of_weights,
-            finish: Finish::new(constants.format, constants.method, f32::from_bits(global)),
-            bias: Octet { kind, words: [bias; 8] }.widen()[0] + 0.0,
-        }
+        Self { constants, args, share, output, global_scale, bias }
     }
 
-    /// Stores the output in a row of y, if y has both.
+    /// Stores the output in one of the batch's routes, if both exist.
     ///
     /// # Safety
     /// No other thread may store it.
-    pub unsafe fn store(&self, row: u64, sum: f32) {
-        let (kind, args) = (self.constants.values, self.args);
-        if (row >= args.rows) | (self.col >= args.outputs) {
+    pub unsafe fn store(&self, index: u32, sum: f32) {
+        let Self { constants, args, share, .. } = *self;
+        let col = share.first_output + u64::from(self.output);
+        if (index >= share.routes) | (col >= args.outputs) {
             return;
         }
-        let value = match self.row_of_weights {
+        let finish =
+            Finish::new(constants.format, constants.method, f32::from_bits(self.global_scale));
+        // SAFETY: the share has this route.
+        let (route, bias) =
+            (unsafe { share.route(args, index) }, widen(constants.values, self.bias) + 0.0);
+        let value = match share.weights(constants, args, self.output) {
+            None if share.expert == args.experts => 0.0,
             None => f32::NAN,
-            Some(_) if self.finish.takes(sum) => fma(sum, self.finish.factor(), self.bias),
+            Some(_) if finish.takes(sum) => fma(sum, finish.factor(), bias),
             Some(weights) => {
-                // SAFETY: both rows exist.
-                self.finish.in_f64(unsafe { self.total_in_f64(row, weights) }, self.bias)
+                let rows = Rows { constants, weights, x: args.x.row(route.row_of_x) };
+                finish.in_f64(&rows, args.weights.geometry.cols, bias)
             }
         };
-        let [bits, ..] = narrow::each(kind, [narrow::canonical_bits(value); 8]);
-        let address = args.out + (row * args.outputs + self.col) * kind.size() as u64;
-        // SAFETY: it is within y, and this thread's alone.
+        // SAFETY: it is within the outputs, and this thread's alone.
         unsafe {
-            match kind {
-                FloatType::F32 => memory::store32(address, [bits], true),
-                _ => memory::store16(address, [bits], true),
+            store_value(
+                args.out_kind,
+                args.out,
+                u64::from(route.number) * args.outputs + col,
+                value,
+            )
+        }
+    }
+}
+
+/// A row of weights and the address of a row of x, both of which exist. [`Finish::in_f64`] asks only for what
+/// they have.
+struct Rows<'a> {
+    constants: &'a Constants,
+    weights: WeightRow,
+    x: u64,
+}
+
+impl Operands for Rows<'_> {
+    fn code_byte(&self, index: u64) -> u32 {
+        // SAFETY: it is in the row.
+        unsafe { memory::load8(self.weights.codes + index, true)[0] }
+    }
+
+    fn scale(&self, col: u64) -> u32 {
+        let address = self.weights.scales + scale_offset(self.constants, col);
+        // SAFETY: it is in the row, and an `f32` scale is aligned.
+        unsafe {
+            match self.constants.method {
+                Method::Float => memory::load32(address, true)[0],
+                _ => memory::load8(address, true)[0],
             }
         }
     }
 
-    /// One thread works through the whole row, a byte at a time, since this is seldom needed.
-    ///
-    /// # Safety
-    /// The rows must exist.
-    unsafe fn total_in_f64(&self, row: u64, row_of_weights: u64) -> f64 {
-        let (Constants { format, block, batch, .. }, MatmulArgs { x, weights, .. }) =
-            (*self.constants, self.args);
-        let (block_len, blocks) = (1 << block.col_shift, weights.geometry.scale_cols);
-        let codes = weights.codes + row_of_weights * weights.geometry.code_row_bytes;
-        let group_of = |element: u64| (element / GROUP as u64) as u32;
-        // SAFETY: every element of a block has a code, and a byte of x.
-        unsafe {
-            let byte = |address: u64| memory::load8(address, true)[0];
-            let amax = |block: u64| {
-                f32::from_bits(
-                    memory::load32(x.amax(batch, row, group_of(block * block_len)), true)[0],
-                )
-            };
-            // One NaN in x spoils a whole row of y, which should not then take a thousand times as long.
-            if (0..blocks).any(|block| amax(block).is_nan()) {
-                return f64::NAN;
-            }
-            let product = |element: u64| {
-                let first = element * u64::from(format.bits);
-                let pair = byte(codes + first / 8)
-                    | byte(codes + (first + u64::from(format.bits) - 1) / 8) << 8;
-                let word = x.word(batch, row, group_of(element), element as u32 % GROUP as u32 / 4);
-                weight_integer(format.bits, pair >> (first % 8))
-                    * i32::from(byte(word + element % 4) as i8)
-            };
-            let mut total = 0.0;
-            for block in 0..blocks {
-                let sum = (block * block_len..(block + 1) * block_len).map(product).sum();
-                let scale = byte(weights.scales + row_of_weights * blocks + block);
-                total += self.finish.term_in_f64(sum, scale, amax(block));
-            }
-            total
-        }
+    fn integer(&self, col: u64) -> i8 {
+        let (group, word) = (col as u32 / GROUP as u32, col as u32 % GROUP as u32 / 4);
+        let address = self.x + Rounded::word(self.constants.batch, group, word) + col % 4;
+        // SAFETY: it is in the row.
+        unsafe { memory::load8(address, true)[0] as i8 }
+    }
+
+    fn amax(&self, col: u64) -> f32 {
+        // SAFETY: it is in the row.
+        f32::from_bits(unsafe {
+            memory::load32(self.x + Rounded::amax(col as u32 / GROUP as u32), true)[0]
+        })
     }
 }

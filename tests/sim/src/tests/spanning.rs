@@ -6,6 +6,7 @@ use super::kernels::{START, run_on};
 use crate::alu::Lanes;
 use crate::banks::conflicts;
 use crate::collective::Collective;
+use crate::float::{F16, F32};
 
 fn words<const N: usize>(body: &str, input: &[u8], from: usize) -> [u32; N] {
     let mut bytes = vec![0; 4 * N];
@@ -52,15 +53,52 @@ fn a_matrix_multiply_gives_the_plain_product() {
 
 /// CUTLASS's `cute/atom/mma_traits_sm80.hpp` gives each operand's place in its matrix as strides over
 /// the digits of a lane's number and of a value's. Matrices are column-major there.
+fn place(lane: usize, value: usize, [low, high]: [usize; 2], digits: &[(usize, usize)]) -> usize {
+    let start = (lane % 4 * low + lane / 4 * high, value);
+    digits
+        .iter()
+        .fold(start, |(at, rest), (base, stride)| (at + rest % base * stride, rest / base))
+        .0
+}
+
+/// Each element of `A * B`, at its place in column-major order, for matrices that are given likewise.
+fn product_of_halves(a: impl Fn(usize) -> f64, b: impl Fn(usize) -> f64) -> [f64; 128] {
+    let register = |value: &dyn Fn(usize, usize) -> f64, index: usize| -> Lanes {
+        from_fn(|lane| {
+            F16.nearest(value(lane, 2 * index)) | F16.nearest(value(lane, 2 * index + 1)) << 16
+        })
+    };
+    let in_a = |lane, value| a(place(lane, value, [32, 1], &[(2, 16), (2, 8), (2, 128)]));
+    let in_b = |lane, value| b(place(lane, value, [16, 1], &[(2, 8), (2, 64)]));
+    let factors = (0..4)
+        .map(|index| register(&in_a, index))
+        .chain((0..2).map(|index| register(&in_b, index)));
+    let (inputs, mut product): (Vec<Lanes>, _) =
+        (factors.chain([[0; 32]; 4]).collect(), [0.0; 128]);
+    for output in 0..4 {
+        let sums =
+            Collective::MultiplyHalves.compute(&Vec::from_iter(&inputs), output, u32::MAX).unwrap();
+        for (lane, sum) in sums.into_iter().enumerate() {
+            product[place(lane, output, [32, 1], &[(2, 16), (2, 8)])] = F32.value(sum);
+        }
+    }
+    product
+}
+
+#[test]
+fn a_multiply_of_halves_has_the_layouts_of_cutlass_and_keeps_only_single_precision() {
+    let (a, b) =
+        (|at: usize| (at * at / 5 % 99) as f64, |at: usize| (at * at / 3 % 77) as f64 - 30.0);
+    let expected = from_fn(|at| (0..16).map(|k| a(at % 16 + 16 * k) * b(at / 16 + 8 * k)).sum());
+    assert_eq!(product_of_halves(a, b), expected);
+
+    // The terms are 2^24, -2^24, 3 and zeros.
+    let a = |at: usize| [4096.0, -4096.0, 3.0, 0.0][(at / 16).min(3)];
+    assert_eq!(product_of_halves(a, |at| if at < 16 { 4096.0 } else { 1.0 }), [2.0; 128]);
+}
+
 #[test]
 fn a_matrix_multiply_has_the_layouts_of_cutlass() {
-    let place = |lane: usize, value: usize, [low, high]: [usize; 2], digits: &[(usize, usize)]| {
-        let start = (lane % 4 * low + lane / 4 * high, value);
-        digits
-            .iter()
-            .fold(start, |(at, rest), (base, stride)| (at + rest % base * stride, rest / base))
-            .0
-    };
     let (a, b) = (|at: usize| (at * at / 5) as i8, |at: usize| (at * at / 3 + 77) as i8);
     for depth in [16, 32] {
         let register = |byte: &dyn Fn(usize, usize) -> i8, index: usize| -> Lanes {

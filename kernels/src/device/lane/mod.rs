@@ -3,6 +3,7 @@
 
 pub mod class;
 pub mod decode;
+#[cfg(mxcast_ptx)]
 pub mod e4m3_sums;
 pub mod encode;
 pub mod error;

@@ -9,6 +9,7 @@ import mxcast
 import mxcast.torch
 import pytest
 import torch
+from mxcast._pytorch.products import run
 from support import DEVICE, assert_same, distance, values
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree
@@ -142,6 +143,7 @@ def test_opcheck_passes_each_operator():
             CALLS[name](x)
         filled_both(x), concatenated(x)
         mxcast.matmul(x.clone().requires_grad_(), mxcast.quantize(x, "mxfp4")).sum().backward()
+        run("layer_product", {"x": x, "q": mxcast.quantize(x, "fp8_row")})
     for operator, arguments in reversed(noted.calls):
         if (name := operator.name().removeprefix("mxcast::")) not in seen:
             seen.add(name)

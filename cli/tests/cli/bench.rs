@@ -78,6 +78,20 @@ fn launch_shapes_and_the_bytes_of_each_pass() {
 }
 
 #[test]
+fn a_mixture_reads_each_expert_and_writes_one_row_for_each_of_x() {
+    let mut folder = Folder::new();
+    use_simulator(&mut folder);
+    let report = folder.json(
+        "bench --rows 32 --cols 64 --runs 1 --dtype f32 --scheme fp8_row --operation mixture",
+    );
+    let (weights, x_and_y) = (2048.0 + 128.0, 32.0 * (64.0 + 4.0) * 4.0);
+    for device in 0..2 {
+        let figure = |key: &str| report["devices"][device]["operations"][0][key].as_f64().unwrap();
+        assert!((figure("gb_per_s") * figure("seconds") * 1e9 - weights - x_and_y).abs() < 0.5);
+    }
+}
+
+#[test]
 fn impossible_requests() {
     let folder = Folder::new();
     folder.refuses(2, "bench --simd mmx", "this CPU has");

@@ -10,14 +10,14 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use mxcast::call::{Buffer, Layer, Memory, Op, Output, Tensor};
+use mxcast::call::{Buffer, IndexKind, Indices, Layer, Memory, Op, Output, Tensor};
 use mxcast::cpu::SimdLevel;
 use mxcast::{Codec, FloatType, Format, Matrix, Recipe, Rounding, Scheme, Seed, bf16, f16};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use self::operation::{Job, Operation};
+use self::operation::{Job, Operation, PARTS, ROUTES};
 use self::subject::{Subject, Timed};
 use self::table::{Report, Row, Table};
 use crate::device::{self, Named};
@@ -192,7 +192,7 @@ impl Timings<'_> {
         let importance =
             job.importance().map(|each| subject.device.upload(each[..].into())).transpose()?;
         let indices = subject.device.upload(job.indices()[..].into())?;
-        let indices = mxcast::call::Indices::new(indices.memory(), mxcast::call::IndexKind::I64)?;
+        let indices = Indices::new(indices.memory(), IndexKind::I64)?;
         let input = Tensor::strided(values, dtype, job.rows, job.cols, job.stride)?;
         let input = job.matrices.map_or(Ok(input), |count| input.stacked(count))?;
         let input = if job.has_groups { input.group_ends(ends.memory())? } else { input };
@@ -203,8 +203,12 @@ impl Timings<'_> {
             false => Op::Quantize { recipe, input },
         };
         let (quantized, size) = (subject.results(&quantizing)?, dtype.size());
-        let (x, _) =
-            self.load(&bell_curve(operation.rows_of_x().unwrap_or(0) * job.cols)?, dtype)?;
+        let rows_of_x = operation.rows_of_x().unwrap_or(0);
+        let (x, _) = self.load(&bell_curve(rows_of_x * job.cols)?, dtype)?;
+        let experts =
+            Vec::from_iter((0..(rows_of_x * ROUTES) as i64).map(|n| n * 3 % PARTS as i64));
+        let (shares, _) = self.load(&bell_curve(experts.len())?, dtype)?;
+        let experts = subject.device.upload(experts[..].into())?;
 
         let row = |bytes| (operation, recipe.scheme().name(), dtype, bytes);
         let (op, bytes) = match (operation, &quantized) {
@@ -230,6 +234,12 @@ impl Timings<'_> {
             (_, Output::Quantized(q)) if let Some(rows) = operation.rows_of_x() => {
                 let (x, layer) =
                     (Tensor::new(x.memory(), dtype, rows, job.cols)?, Layer::new(q.lend(), dtype));
+                let layer = match job.matrices {
+                    Some(count) => layer
+                        .experts(count, Indices::new(experts.memory(), IndexKind::I64)?)
+                        .expert_weights(ROUTES, shares.memory(), dtype),
+                    None => layer,
+                };
                 (Op::Matmul { x, layer }, job.matmul_bytes(rows, size)?)
             }
             _ => return self.add(row(job.bytes(size)?), subject.timed(quantizing, quantized)?),

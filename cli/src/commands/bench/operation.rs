@@ -57,12 +57,14 @@ pub enum Operation {
     DequantizeRagged,
     /// The product of one row with what `quantize` gives
     Matmul,
-    /// The same for 16 rows
+    /// The product of 16 rows
     #[value(name = "matmul-16")]
     Matmul16,
-    /// The same for 128 rows
+    /// The product of 128 rows
     #[value(name = "matmul-128")]
     Matmul128,
+    /// The product of 32 rows, each with 2 of 8 experts, whose results are summed
+    Mixture,
     /// A cast to a narrow format
     Encode,
     /// The same, stochastic
@@ -78,7 +80,9 @@ impl fmt::Display for Operation {
 }
 
 /// The matrices of a stack, and the row groups.
-const PARTS: usize = 8;
+pub const PARTS: usize = 8;
+/// The experts that a row of a mixture goes to.
+pub const ROUTES: usize = 2;
 
 /// A quantization of some of the benchmark's values.
 #[derive(Clone, Copy)]
@@ -105,6 +109,7 @@ impl Operation {
             Self::Matmul => Some(1),
             Self::Matmul16 => Some(16),
             Self::Matmul128 => Some(128),
+            Self::Mixture => Some(32),
             _ => None,
         }
     }
@@ -168,6 +173,8 @@ impl Operation {
             Self::Matmul | Self::Matmul16 | Self::Matmul128 => {
                 scheme.has_matmul().then_some(plain)?
             }
+            Self::Mixture => (scheme.has_matmul() && rows.is_multiple_of(PARTS))
+                .then_some(Job { matrices: Some(PARTS), ..plain })?,
             Self::Encode | Self::EncodeSr | Self::Decode => return None,
         };
         (job.cols > 0 && job.layouts().all(|layout| layout.is_ok())).then_some(job)
@@ -219,7 +226,7 @@ impl Job {
         let weights = self.recipe.layout(self.rows, self.cols)?;
         Ok(weights.code_bytes()
             + weights.scale_bytes()
-            + rows_of_x * (self.cols + self.rows) * value_bytes)
+            + rows_of_x * (self.cols + self.rows / self.matrices.unwrap_or(1)) * value_bytes)
     }
 
     /// The bytes that it must read and write.

@@ -158,7 +158,7 @@ pub fn encode<T: Value>(codec: &Codec, input: &[T]) -> Result<Vec<u8>> {
     Cpu::new().encode(codec, input)
 }
 
-/// Encodes a slice into one of exactly [`packed_len`] bytes.
+/// Encodes a slice into one of exactly [`packed_len`](crate::packed_len) bytes.
 pub fn encode_into<T: Value>(codec: &Codec, input: &[T], out: &mut [u8]) -> Result<()> {
     Cpu::new().encode_into(codec, input, out)
 }

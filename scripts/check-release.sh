@@ -180,7 +180,7 @@ oldest_pytorch() {
     venv/bin/pip install "$scratch/clone/python[torch]" pytest \
         $(grep --only-matching -E '(torch|transformers)>=[0-9.]+' "$scratch/clone/python/pyproject.toml" | tr '>' =)
     cp --recursive "$scratch/clone/python/tests/pytorch" tests
-    venv/bin/python -m pytest --quiet tests --ignore tests/test_torchao.py
+    venv/bin/python -m pytest --quiet tests --ignore tests/test_torchao.py --ignore tests/test_fine_tuning.py
 }
 
 # Runs scripts/check_ptx.py on the modules that match, and shows only those that fail.

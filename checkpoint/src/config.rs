@@ -11,6 +11,8 @@ use crate::json::{for_each_member, parse};
 const QUANTIZATION: &str = "quantization_config";
 /// The second is the older name in compressed-tensors, and the third is MLX's.
 const QUANTIZATION_KEYS: [&str; 3] = [QUANTIZATION, "compression_config", "quantization"];
+/// The member in which the `quantization_config` of a model that only mxcast loads keeps the one that it came with.
+pub const EARLIER_QUANTIZATION: &str = "earlier_quantization_config";
 const DTYPE_KEYS: [&str; 2] = ["dtype", "torch_dtype"];
 /// Where a model of several parts keeps its language model's config.
 const TEXT_CONFIG: &str = "text_config";

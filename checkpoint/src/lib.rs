@@ -36,7 +36,10 @@ pub use crate::read::{Checkpoint, Tensor, Window};
 /// What the `mxcast` command and the Python package share with this crate. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::convert::{Candidate, Content, Held, Packing, leftovers, save};
+    pub use crate::convert::{
+        Candidate, Content, Held, Member, PackOptions, Packing, StoredModel, StoredTensor,
+        leftovers, model_card, save, store_model,
+    };
     pub use crate::output::{Output, Target, check_may_fill};
     pub use crate::prose::{count, list};
     pub use crate::read::store::Stamp;

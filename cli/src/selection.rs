@@ -29,6 +29,12 @@ impl Flags {
         })
     }
 
+    /// Each flag's name and values.
+    pub fn globs(&self) -> [(&'static str, Vec<String>); 2] {
+        [("include", &self.include), ("exclude", &self.exclude)]
+            .map(|(flag, globs)| (flag, globs.iter().map(Pattern::to_string).collect()))
+    }
+
     pub fn has_includes(&self) -> bool {
         !self.include.is_empty()
     }

@@ -24,7 +24,7 @@ def load(path: str | os.PathLike[str], library: str = "numpy") -> dict[str, Any]
     """
     if library not in ("numpy", "torch"):
         raise ValueError(f'library must be "numpy" or "torch", not {library!r}')
-    reader, tensors = Reader(_native.Checkpoint(path, takes_id=False), library), {}
+    reader, tensors = Reader(_native.Checkpoint(path), library), {}
     for entry in reader.entries:
         names = tuple(entry.projections) or (entry.name,)
         for name, value in zip(names, reader.read(entry), strict=True):
@@ -46,7 +46,7 @@ def save(
     for key in metadata:
         if key.startswith("mxcast."):
             raise ValueError(f"the metadata key {key} is kept for mxcast's own use")
-    _native.save(path, as_stored(tensors), dict(metadata), None, None)
+    _native.save(path, as_stored(tensors), dict(metadata))
 
 
 class Entry(NamedTuple):
@@ -55,7 +55,7 @@ class Entry(NamedTuple):
     name: str
     shape: list[int]
     dtype: str
-    is_quantized: bool
+    scheme: str | None
     projections: list[str]
     """The name of each stack that it is split into, if it is a stack."""
     transposed: bool

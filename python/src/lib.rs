@@ -15,9 +15,13 @@ mod files;
 mod form;
 mod helpers;
 mod matmul;
+#[cfg(unix)]
+mod packing;
 mod quantized;
 mod recipe;
 mod rounding;
+#[cfg(unix)]
+mod saving;
 mod shape;
 #[cfg(unix)]
 mod watch;
@@ -43,11 +47,17 @@ mod _native {
     use crate::error::{Result, refuse};
     #[cfg(unix)]
     #[pymodule_export]
-    use crate::files::{Checkpoint, pack, save};
+    use crate::files::Checkpoint;
     use crate::form::dtypes_for;
     use crate::helpers::Object;
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::packing::{Packing, packing_recipe};
     #[pymodule_export]
     use crate::quantized::{check_rotation, scheme_named, shapes_of, starts_of_rows};
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::saving::{check_engines, model_card, save, store_model};
     use crate::{blocks, cast, matmul};
 
     /// Does a public function's work, on arrays of `like`'s library and device. Unless it `runs`, it only

@@ -1,5 +1,7 @@
 //! Planning with a calibration file.
 
+use std::collections::HashMap;
+
 use mxcast::{Matrix, Recipe, Scheme};
 
 use super::plan::Step;
@@ -11,10 +13,12 @@ use crate::prose::{count, list};
 use crate::read::Checkpoint;
 use crate::read::calibration::{Calibration, Matcher};
 
-/// Gives each step that quantizes its statistics, where there are any.
+/// Gives each step that quantizes its statistics, where there are any. `stored_as` has the names that the
+/// file knows a weight by, for those that a loader has rearranged.
 pub fn add_statistics(
     calibration: &Calibration,
     source: &Checkpoint,
+    stored_as: &HashMap<String, Vec<String>>,
     steps: &mut [Step<'_>],
     observer: &dyn Observer,
 ) -> Result<()> {
@@ -26,7 +30,11 @@ pub fn add_statistics(
         if step.form.encoding().is_some_and(|to| to.is_transposed()) {
             (rows, cols) = (cols, rows);
         }
-        let found = matcher.find(name, [elements(shape) / (rows * cols), rows, cols])?;
+        let shape = [elements(shape) / (rows * cols), rows, cols];
+        let found = match stored_as.get(name).filter(|names| !names.is_empty()) {
+            Some(names) => matcher.find_inputs(names, shape)?,
+            None => matcher.find(name, shape)?,
+        };
         match found.as_ref().map(|found| found.matrices.iter().filter(|at| at.is_none()).count()) {
             None => missing.push(name),
             Some(0) => {}

@@ -39,7 +39,7 @@ impl<'a> Plan<'a> {
 
 /// The steps that give the plain checkpoint.
 pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<Vec<Step<'_>>> {
-    let is_foreign = source.has_foreign_tensors();
+    let is_foreign = source.has_foreign_tensors() || source.declared.has_foreign_scales;
     let mut steps = Vec::with_capacity(source.tensors.len());
     for tensor in &source.tensors {
         let (form, action) = match &tensor.form {
@@ -59,7 +59,7 @@ pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<V
     Ok(steps)
 }
 
-/// The tensors of another tool's that a plain model has no use for.
+/// The tensors that a plain model has no use for, such as the scales of activations.
 pub fn leftovers(checkpoint: &Checkpoint) -> Result<Vec<&str>> {
     let steps = decoding_steps(checkpoint, None)?;
     Ok(steps

@@ -7,6 +7,7 @@
 
 mod budget;
 mod calibrated;
+mod card;
 mod compare;
 mod dequantize;
 mod draft;
@@ -18,18 +19,22 @@ mod options;
 mod pack;
 mod pieces;
 mod plan;
+mod provenance;
 mod quantize;
 mod rounding;
 mod save;
+mod store_model;
 mod unscaled;
 mod workers;
 
 pub use self::budget::BudgetChoice;
+pub use self::card::model_card;
 pub use self::compare::{Difference, compare};
 pub use self::dequantize::leftovers;
 pub use self::noise::Noise;
 pub use self::options::{IfQuantized, QuantizeOptions};
-pub use self::pack::{Candidate, Packing};
+pub use self::pack::{Candidate, Member, PackOptions, Packing};
 pub use self::plan::{Fate, Outcome, Plan};
 pub use self::save::{Content, Held, save};
+pub use self::store_model::{StoredModel, StoredTensor, store_model};
 pub use self::workers::Workers;

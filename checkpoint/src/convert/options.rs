@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::Workers;
 use crate::{Activations, Calibration, Engine};
 
@@ -26,6 +28,7 @@ pub struct QuantizeOptions {
     pub(super) allows_non_finite: bool,
     pub(super) calibration: Option<Calibration>,
     pub(super) engines: Option<Vec<Engine>>,
+    pub(super) recorded: Map<String, Value>,
     pub(super) workers: Arc<Workers>,
 }
 
@@ -49,6 +52,14 @@ impl QuantizeOptions {
     #[must_use]
     pub fn engines(self, engines: &[Engine]) -> Self {
         Self { engines: Some(engines.to_vec()), ..self }
+    }
+
+    /// Adds an option of the caller's to those that a model's config records. This is not public API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn record(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.recorded.insert(name.to_owned(), value.into());
+        self
     }
 
     /// Sets the threads that read weights during planning, and what cancels them. By default there is

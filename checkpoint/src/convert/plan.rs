@@ -45,6 +45,10 @@ impl<'a> Step<'a> {
         Self { source, form, action, kept: None, statistics: None, input_scale: None }
     }
 
+    pub fn copy(source: &'a Located) -> Self {
+        Self::new(source, source.form.clone(), Action::Copy)
+    }
+
     pub fn is_quantized_anew(&self) -> bool {
         matches!(self.action, Action::Quantize { .. })
     }

@@ -1,6 +1,6 @@
 //! Planning to quantize a checkpoint.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use mxcast::Scheme;
 
@@ -8,6 +8,7 @@ use super::calibrated::{add_input_scales, add_statistics};
 use super::dequantize::decoding_steps;
 use super::options::{IfQuantized, QuantizeOptions};
 use super::plan::{Action, Plan, Step};
+use super::provenance::Provenance;
 use super::unscaled;
 use crate::config::Config;
 use crate::error::{Context, Result, bail, ensure, error};
@@ -62,7 +63,9 @@ impl<'a> Plan<'a> {
         let side_files = SideFiles::of(source)?;
         let add_statistics = |steps: &mut [Step<'_>]| {
             let calibration = options.calibration.as_ref();
-            calibration.map_or(Ok(()), |file| add_statistics(file, source, steps, observer))
+            calibration.map_or(Ok(()), |file| {
+                add_statistics(file, source, &HashMap::new(), steps, observer)
+            })
         };
         let (new_config, verdicts, movable) = if let Some(config) = config {
             let model = Model::select(config, weights, options.activations);
@@ -71,7 +74,15 @@ impl<'a> Plan<'a> {
             if let (Activations::Static, Some(file)) = (options.activations, &options.calibration) {
                 add_input_scales(file, &model, &places, &mut steps)?;
             }
-            let quantization = model.quantization_config(&side_files.matrices);
+            let mut quantization = model.quantization_config(&side_files.matrices);
+            let provenance = Provenance {
+                source: &source.path,
+                earlier: config.quantization(),
+                activations: options.activations,
+                calibration: options.calibration.as_ref(),
+                options: &options.recorded,
+            };
+            provenance.put(&steps, &mut quantization)?;
             let verdicts = model.judge(options.engines.as_deref(), observer)?;
             warn_if_much_is_kept(&model.weights, observer);
             let movable = movable(model.units_of_choice(), &model.weights, &places);
@@ -210,8 +221,7 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
         let (file, Located { name, form, .. }) = (source.file_of(tensor).display(), tensor);
         bail!(AlreadyQuantized, "{file} is already quantized: tensor {name} is {form}");
     }
-    let tensors = source.tensors.iter();
-    Ok(tensors.map(|source| Step::new(source, source.form.clone(), Action::Copy)).collect())
+    Ok(source.tensors.iter().map(Step::copy).collect())
 }
 
 pub fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kept> {

@@ -6,17 +6,15 @@ use std::path::Path;
 use bytes::Bytes;
 use mxcast::{Buffers, Quantized, Scheme};
 
-use super::plan::{Action, Plan, Step};
-use crate::config::Config;
+use super::plan::{Plan, Step};
 use crate::error::{Context, bail, ensure};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking};
 use crate::output::{Existing, Target};
-use crate::policy::describe_held;
 use crate::read::SideFiles;
 use crate::read::container::bytes_of;
 use crate::read::convention::Located;
 use crate::read::memory::Assembly;
-use crate::{Activations, Dtype, Engine, Observer, Result, Workers};
+use crate::{Activations, Checkpoint, Dtype, Observer, Result, Workers};
 
 /// A tensor to save.
 pub struct Held {
@@ -46,43 +44,36 @@ pub enum Content {
 }
 
 impl Held {
-    fn scheme(&self) -> Option<Scheme> {
+    pub(super) fn scheme(&self) -> Option<Scheme> {
         let Content::Matrices { matrices, .. } = &self.content else { return None };
         Some(matrices.first()?.layout().scheme())
     }
 }
 
-/// Writes a safetensors file, which appears whole or not at all. Given the text of a model's config, it
-/// stores experts as engines want them, and returns that text with the right `quantization_config`.
+/// Writes a safetensors file, which appears whole or not at all.
 pub fn save(
     path: &Path,
     mut tensors: Vec<Held>,
     metadata: BTreeMap<String, String>,
-    config: Option<&str>,
-    engines: Option<&[Engine]>,
     observer: &dyn Observer,
-) -> Result<Option<String>> {
+) -> Result<()> {
     tensors.sort_by(|a, b| a.name.cmp(&b.name));
-    let (config, stackings) = match config.map(Config::parse).transpose()? {
-        Some(config) => {
-            let listed = Vec::from_iter(
-                tensors.iter().map(|held| (&*held.name, &*held.shape, held.scheme())),
-            );
-            let (quantization, stackings) = describe_held(&config, &listed, engines, observer)?;
-            (Some(config.with_quantization(quantization.as_ref())?.to_string()), stackings)
-        }
-        None => (None, vec![Stacking::Tall; tensors.len()]),
-    };
+    let source = assemble(tensors.iter().map(|tensor| (tensor, Stacking::Tall)), metadata)?;
+    let steps = source.tensors.iter().map(Step::copy).collect();
+    let plan = Plan::new(&source, steps, SideFiles::default(), None, Activations::None)?;
+    plan.write_to(Target::file(path, &[], Existing::Replace)?, &Workers::cpu(), observer).map(drop)
+}
+
+/// A checkpoint of tensors, each with the stacking that its model wants.
+pub(super) fn assemble<'a>(
+    tensors: impl Iterator<Item = (&'a Held, Stacking)>,
+    metadata: BTreeMap<String, String>,
+) -> Result<Checkpoint> {
     let mut assembly = Assembly::default();
-    for (tensor, stacking) in tensors.iter().zip(stackings) {
+    for (tensor, stacking) in tensors {
         add(tensor, stacking, &mut assembly).in_tensor(&tensor.name)?;
     }
-    let source = assembly.finish(metadata);
-    let steps =
-        source.tensors.iter().map(|tensor| Step::new(tensor, tensor.form.clone(), Action::Copy));
-    let plan = Plan::new(&source, steps.collect(), SideFiles::default(), None, Activations::None)?;
-    plan.write_to(Target::file(path, &[], Existing::Replace)?, &Workers::cpu(), observer)?;
-    Ok(config)
+    Ok(assembly.finish(metadata))
 }
 
 /// `wanted` is how the tensor's model would have it stacked.

@@ -18,7 +18,7 @@ mod verdicts;
 
 pub use self::choice::{Activations, Choice, TensorRecipe};
 pub use self::engines::{Engine, Verdict};
-pub use self::held::describe_held;
+pub use self::held::{Described, PROVENANCE, describe_held};
 pub use self::kept::Kept;
 pub use self::quantization_config::check_describable;
 pub use self::selection::{Model, Weight};

@@ -35,6 +35,17 @@ fn description(scheme: Scheme) -> Option<(&'static str, Value, Value)> {
     })
 }
 
+/// The groups of a `quantization_config` whose weights are in this scheme.
+pub fn declared_groups(quantization: &Value, scheme: Scheme) -> impl Iterator<Item = &Value> {
+    let strategy = description(scheme).map(|(_, weights, _)| weights["strategy"].clone());
+    let groups = quantization["config_groups"].as_object().into_iter().flatten();
+    groups.map(|(_, group)| group).filter(move |group| {
+        let weights = &group["weights"];
+        weights["num_bits"] == scheme.element_bits()
+            && Some(&weights["strategy"]) == strategy.as_ref()
+    })
+}
+
 /// The config of a model that compressed-tensors cannot describe; the record in its files does. Engines
 /// pass over a `quant_method` that they do not know and run on random weights, but each of them refuses
 /// a type of weights that it does not know.

@@ -89,13 +89,10 @@ impl Checkpoint {
         self.unknown.as_ref().map_or(Ok(()), |why| Err(error!(UnknownConvention, "{why}")))
     }
 
-    /// If it is on the Hub, brings its weights and these files into the cache, as far as it has them. This is
-    /// not public API.
+    /// The text of its config's `quantization_config`, if it has one. This is not public API.
     #[doc(hidden)]
-    pub fn fetch(&self, others: &[&str]) -> Result<()> {
-        let others = others.iter().map(|name| self.path.join(name));
-        let listed = others.filter(|path| self.store.size(path).is_ok());
-        self.store.expect_contents(&Vec::from_iter(self.shard_paths().chain(listed)))
+    pub fn quantization_config(&self) -> Option<String> {
+        self.config()?.quantization().map(ToString::to_string)
     }
 
     /// The config, if it is a model that has one.

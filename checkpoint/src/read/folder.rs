@@ -46,13 +46,7 @@ impl Folder {
         observer: &dyn Observer,
     ) -> Result<(Self, Option<Index>)> {
         let entries = store.list(path)?;
-        ensure!(
-            entries.iter().all(|(name, _)| name != UNFINISHED),
-            Unfinished,
-            "{} is half of one model and half of another, because writing it was cut off; \
-             write it again",
-            path.display()
-        );
+        check_finished(path, &entries)?;
         let mut names: Vec<_> = entries.iter().filter_map(|(name, _)| name.to_str()).collect();
         names.retain(|name| !is_hidden(name.as_ref()));
         names.sort_unstable();
@@ -89,10 +83,34 @@ impl Folder {
         Ok((folder, index))
     }
 
+    /// A folder on a disk, whose weights are known to be these.
+    pub fn of_shards(store: &dyn Store, path: &Path, shards: Vec<String>) -> Result<Self> {
+        check_finished(path, &store.list(path)?)?;
+        let config = Some(path.join(CONFIG)).filter(|file| file.exists());
+        Ok(Self {
+            path: path.to_owned(),
+            config: config.map(|file| read_config(store, &file)).transpose()?,
+            index: None,
+            shards,
+            has_modelopt_config: path.join(MODELOPT_CONFIG).exists(),
+        })
+    }
+
     /// The shards and their index.
     pub fn weight_files(&self) -> impl Iterator<Item = &str> {
         self.shards.iter().chain(self.index.as_ref().map(|index| &index.name)).map(String::as_str)
     }
+}
+
+fn check_finished(path: &Path, entries: &[(PathBuf, Node)]) -> Result<()> {
+    ensure!(
+        entries.iter().all(|(name, _)| name != UNFINISHED),
+        Unfinished,
+        "{} is half of one model and half of another, because writing it was cut off; \
+         write it again",
+        path.display()
+    );
+    Ok(())
 }
 
 pub fn is_hidden(path: &Path) -> bool {

@@ -24,7 +24,7 @@ use self::folder::is_hidden;
 pub use self::folder::{CONFIG, ENTRY_POINTS, Folder};
 use self::index::{Index, IndexHead};
 pub use self::side_files::SideFiles;
-pub use self::source_name::{Need, Opener};
+pub use self::source_name::{Need, Opener, hub_id, snapshot_of};
 pub use self::tensor::Tensor;
 pub use self::window::Window;
 use crate::config::Config;

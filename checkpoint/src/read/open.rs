@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Checkpoint;
-use super::{CONFIG, Folder};
+use super::{CONFIG, Folder, Index};
 use crate::error::{Context, bail};
 use crate::read::container::{Header, gguf};
 use crate::read::convention::{self, Declared, Recognized, Shard, Unclaimed};
@@ -24,6 +24,14 @@ impl Checkpoint {
         Self::open_in(Arc::new(Disk::default()), path.as_ref(), node, observer)
     }
 
+    /// Opens the safetensors files that a loader has chosen from a model's folder. This is not public API.
+    #[doc(hidden)]
+    pub fn open_shards(folder: &Path, shards: Vec<String>) -> Result<Self> {
+        let store = Arc::new(Disk::default());
+        let chosen = Folder::of_shards(&*store, folder, shards)?;
+        Self::open_safetensors(store, folder, Some(chosen), None)
+    }
+
     pub(super) fn open_in(
         store: Arc<dyn Store>,
         path: &Path,
@@ -38,6 +46,15 @@ impl Checkpoint {
             _ => Folder::open(&*store, path, observer)
                 .map(|(folder, index)| (Some(folder), index))?,
         };
+        Self::open_safetensors(store, path, folder, index)
+    }
+
+    fn open_safetensors(
+        store: Arc<dyn Store>,
+        path: &Path,
+        folder: Option<Folder>,
+        index: Option<Index>,
+    ) -> Result<Self> {
         let paths = match &folder {
             Some(folder) => folder.shards.iter().map(|name| path.join(name)).collect(),
             None => vec![path.to_owned()],

@@ -21,7 +21,7 @@ impl Checkpoint {
         self.read_runs_into(tensor, part, runs, &mut bytes).map(|()| bytes)
     }
 
-    fn read_runs_into(
+    pub(super) fn read_runs_into(
         &self,
         tensor: &Located,
         part: usize,

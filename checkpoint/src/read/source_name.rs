@@ -52,7 +52,7 @@ impl Opener {
 
 /// The id and revision of the model on the Hub that a name stands for, if it is not a path here. A
 /// folder with the owner's name makes it a mistyped path, unless it has a revision.
-fn hub_id(name: &Path) -> Option<(&str, &str)> {
+pub fn hub_id(name: &Path) -> Option<(&str, &str)> {
     let is_local = |path: &Path| path.symlink_metadata().is_ok();
     let is_word = |word: &str| {
         word.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -65,4 +65,15 @@ fn hub_id(name: &Path) -> Option<(&str, &str)> {
     let is_id = [owner, model].into_iter().chain(revision.split('/')).all(is_word);
     let is_path = is_local(if id == text { owner.as_ref() } else { name });
     (is_id && !is_path).then_some((id, revision))
+}
+
+/// The id, commit and subfolder of a folder that is in the Hub's cache, as `models--OWNER--NAME/snapshots/COMMIT`.
+pub fn snapshot_of(folder: &Path) -> Option<(String, String, String)> {
+    let folder = std::path::absolute(folder).ok()?;
+    let names = Vec::from_iter(folder.iter().map(|name| name.to_string_lossy()));
+    let start = names
+        .array_windows()
+        .rposition(|[model, kind, _]| model.starts_with("models--") && kind == "snapshots")?;
+    let id = names[start]["models--".len()..].replacen("--", "/", 1);
+    Some((id, names[start + 2].to_string(), names[start + 3..].join("/")))
 }

@@ -104,12 +104,22 @@ impl<'a> Tensor<'a> {
 
     /// Reads the little-endian bytes of a tensor that is not quantized.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (Form::Plain(_), [part]) = (&self.located.form, &*self.located.parts) else {
-            bail!(InvalidRequest, "tensor {} is quantized, so it is stored in parts", self.name());
+        let mut bytes = vec![0; self.located.bytes() as usize];
+        self.read_bytes_into(&mut bytes).map(|()| bytes)
+    }
+
+    /// [`Tensor::to_bytes`], into memory of just that size. This is not public API.
+    #[doc(hidden)]
+    pub fn read_bytes_into(&self, bytes: &mut [u8]) -> Result<()> {
+        let (name, needed) = (self.name(), self.located.bytes());
+        let (Form::Plain(_), [_]) = (&self.located.form, &*self.located.parts) else {
+            bail!(InvalidRequest, "tensor {name} is quantized, so it is stored in parts");
         };
-        let all = Runs::one(0, part.bytes as usize);
-        let bytes = self.checkpoint.read_runs(self.located, 0, all)?;
-        self.check_unchanged().map(|()| bytes)
+        if bytes.len() as u64 != needed {
+            bail!(InvalidRequest, "tensor {name} has {needed} bytes, not {}", bytes.len());
+        }
+        self.checkpoint.read_runs_into(self.located, 0, Runs::one(0, bytes.len()), bytes)?;
+        self.check_unchanged()
     }
 
     /// If it is a quantized stack: the [window](Checkpoint::window) of each projection's experts, and

@@ -188,11 +188,18 @@ fn a_budget_moves_whole_groups_and_prints_flags_that_repeat_it() {
         let spent = 8.0 * bytes as f64 / (5 * ROWS * COLS) as f64;
         assert!(spent <= bits && report["bits_per_weight"] == spent, "{spent}");
 
-        let (files, text) = (case.folder.tree("out"), format!("{QUANTIZE} --bits {bits}"));
+        // The config records how the layers were chosen, so only that may differ.
+        let output = || {
+            let mut config = case.folder.parse("out/config.json");
+            let options = config["quantization_config"]["mxcast"]["options"].take();
+            ((case.folder.bytes("out/model.safetensors"), config), options)
+        };
+        let ((files, options), text) = (output(), format!("{QUANTIZE} --bits {bits}"));
+        assert_eq!(options["bits"], bits);
         let text = case.folder.run(&text).replace(['\'', '\\'], "");
         let flags: String = text.lines().filter(|line| line.starts_with("  --")).collect();
         case.folder.run(&format!("{QUANTIZE} {flags}"));
-        assert!(case.folder.tree("out") == files, "{flags}");
+        assert!(output().0 == files, "{flags}");
     }
     case.folder.refuses(2, &format!("{QUANTIZE} --bits 4.4"), "is too small");
 

@@ -35,6 +35,7 @@ fn each_scheme_has_the_config_that_loaders_expect() {
         weights.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
         let mut config = folder.parse(&format!("{scheme}/config.json"));
         let ignore = config["quantization_config"].as_object_mut().unwrap().remove("ignore");
+        config["quantization_config"].as_object_mut().unwrap().remove("mxcast");
         let quantization = json!({
             "quant_method": "compressed-tensors", "format": format, "quantization_status": "compressed",
             "dequantize": true,

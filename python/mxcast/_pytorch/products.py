@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _native
 from .._quantized import Quantized
 from .flattening import flatten, unflatten
 from .kernels import OPERATORS, Arguments, define, gradients, native, note_inputs, outputs
@@ -54,7 +55,7 @@ def layer_product(arguments: Arguments) -> Any:
         pays = len(x) >= of_experts * q.shape[0] and 2 * math.prod(q.shape) <= MOST_DECODED_BYTES
         if "group_ends" in arguments and is_groupable and pays:
             return torch._grouped_mm(x.contiguous(), decoded(q, x).mT, arguments["group_ends"])
-    return native("matmul", arguments)
+    return _native.call("matmul", x, arguments)
 
 
 define("layer_product", layer_product, partial(outputs, "matmul"))

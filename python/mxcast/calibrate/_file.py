@@ -32,4 +32,4 @@ def write(entries: dict[str, Entry], out: Path) -> None:
                     "If it runs in float16, try bfloat16 or float32"
                 )
             tensors.append((f"{name}.{field}", tensor.cpu()))
-    _native.save(out, tensors, {"mxcast.calibration": "1"}, None, None)
+    _native.save(out, tensors, {"mxcast.calibration": "1"})

@@ -1,148 +1,85 @@
 """Loading a transformers model whose weights stay packed."""
 
 import os
-import warnings
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _native
-from .._checkpoints import Entry, Reader
-from ._packed import PackedWeight
-from ._rearranging import Arrangement
-from ._saving import save_pretrained
+
+# The options of `from_pretrained` that say where the config is.
+FINDING = "cache_dir force_download local_files_only proxies revision subfolder token".split()
 
 
 def load_model(
     folder_or_id: str | os.PathLike[str],
     *,
-    device: torch.device | str = "cpu",
+    device: torch.device | str | None = None,
     dtype: torch.dtype | str | None = None,
     packed: bool = True,
     **options: Any,
 ) -> Any:
-    """A transformers model from any checkpoint that mxcast reads, with `PackedWeight`s.
+    """`from_pretrained` with an `MxcastConfig`, on the class that the model's config names.
 
     Args:
         folder_or_id: A folder, or a Hugging Face id such as OWNER/NAME[@REVISION].
+        device: Where all of it goes, in place of a `device_map`. By default, the CPU.
         dtype: That of the activations and the plain weights: by default the config's.
         packed: If false, every weight is decoded, and the model is a plain one.
         options: For `from_pretrained`, such as `attn_implementation`.
     """
-    import transformers
+    from ._transformers import MxcastConfig
 
-    for refused, instead in {"device_map": "device", "torch_dtype": "dtype"}.items():
-        if refused in options:
-            raise TypeError(f"load_model takes {instead}, not {refused}")
-    if isinstance(dtype, str):
-        dtype = None if dtype == "auto" else getattr(torch, _native.value_dtype(dtype))
-    if Path(folder_or_id).is_file():
-        raise NotADirectoryError(f"{folder_or_id} is neither a model's folder nor an id")
-    reader = Reader(_native.Checkpoint(folder_or_id, isinstance(folder_or_id, str)), "torch")
-    folder = reader.checkpoint.path
-    config = transformers.AutoConfig.from_pretrained(folder)
-    for each in (config, config.get_text_config()):
-        for key in ("quantization_config", "compression_config", "quantization"):
-            vars(each).pop(key, None)
-    name = (config.architectures or ["no architecture"])[0]
-    if not hasattr(transformers, name):
-        raise ValueError(f"the config of {folder_or_id} names {name}, which transformers lacks")
-    floats = (entry.dtype for entry in reader.entries if "float" in entry.dtype)
-    dtype = dtype or config.dtype or getattr(torch, next(floats, "float32"))
+    name = os.fspath(folder_or_id)
+    if Path(name).is_file():
+        raise NotADirectoryError(f"{name} is neither a model's folder nor an id")
+    if not Path(name).exists():
+        if isinstance(folder_or_id, os.PathLike) or name.startswith((".", os.sep)):
+            raise FileNotFoundError(f"there is no folder {name}")
+        name, _, revision = name.partition("@")
+        if revision and options.setdefault("revision", revision) != revision:
+            raise TypeError(f"{folder_or_id} names another revision than {options['revision']}")
+    if device is not None and options.setdefault("device_map", device) != device:
+        raise TypeError("give load_model a device or a device_map, not both")
+    if not packed and "quantization_config" in options:
+        raise TypeError("with a quantization_config, say dequantize=True in it, not packed=False")
+    if isinstance(dtype, str) and dtype != "auto":
+        dtype = getattr(torch, _native.value_dtype(dtype))
+    options.setdefault("quantization_config", MxcastConfig(dequantize=not packed))
+    wants_report = options.pop("output_loading_info", False)
 
-    weights = Weights(reader, dtype, packed)
-    model, report = getattr(transformers, name).from_pretrained(
-        None,
-        config=config,
-        state_dict=weights.by_name(config.get_text_config().model_type),
-        dtype=dtype,
-        output_loading_info=True,
-        **options,
+    model_class = class_of(name, options)
+    model, report = model_class.from_pretrained(
+        name, dtype=dtype, output_loading_info=True, **options
     )
     # transformers would go on with random weights in their place.
     if missing := report["missing_keys"]:
-        raise ValueError(f"{folder_or_id} does not fit {name}: it has no {min(missing)}")
-    model.name_or_path = model.config.name_or_path = os.fspath(folder_or_id)
-    if model.can_generate() and "generation_config" not in options:
-        model.generation_config = generation_config_in(folder)
-    if packed and weights.packed_elements:
-        freeze(model, weights.packed_elements)
-        model.save_pretrained = partial(save_pretrained, model)
-    return model.to(device)
+        raise ValueError(f"{name} does not fit {type(model).__name__}: it has no {min(missing)}")
+    return (model, report) if wants_report else model
 
 
-def generation_config_in(folder: Path) -> Any:
-    from transformers import GenerationConfig
+def class_of(name: str, options: dict[str, Any]) -> Any:
+    import transformers
 
-    if (folder / "generation_config.json").exists():
-        return GenerationConfig.from_pretrained(folder)
-    return GenerationConfig.from_pretrained(folder, "config.json", _from_model_config=True)
-
-
-class Unread:
-    """transformers reads a weight by slicing it, and lets it go once it has been merged."""
-
-    def __init__(self, read: Callable[[], Tensor]) -> None:
-        self.read = read
-
-    def __getitem__(self, everything: object) -> Tensor:
-        return self.read()
-
-
-class Weights:
-    def __init__(self, reader: Reader, dtype: torch.dtype, packed: bool) -> None:
-        self.reader, self.dtype, self.packed = reader, dtype, packed
-        self.packed_elements: dict[str, int] = {}
-
-    def by_name(self, model_type: str) -> dict[str, Unread]:
-        leftovers = set(self.reader.checkpoint.leftovers())
-        entries = (entry for entry in self.reader.entries if entry.name not in leftovers)
-        unread = {entry.name: Unread(partial(self.read, entry)) for entry in entries}
-        return with_stacked_experts(unread) if model_type == "llama4_text" else unread
-
-    def read(self, entry: Entry) -> Tensor:
-        pieces = tuple(self.reader.read(entry))
-        if not entry.is_quantized:
-            return pieces[0]
-        if len(entry.shape) not in (2, 3):
-            return pieces[0].dequantize("float32")
-        weight = PackedWeight(Arrangement(pieces, self.dtype, entry.transposed))
-        self.packed_elements[entry.name] = weight.numel()
-        return weight if self.packed else weight.dequantize()
-
-
-def with_stacked_experts(unread: dict[str, Unread]) -> dict[str, Unread]:
-    """Other tools store Llama 4's experts as linear layers, which transformers does not merge."""
-
-    def stacked(*projections: list[Unread]) -> Tensor:
-        stacks = [torch.stack([each.read() for each in experts]) for experts in projections]
-        return torch.cat(stacks, 1).mT.contiguous()
-
-    for first in [name for name in unread if name.endswith(".experts.0.down_proj.weight")]:
-        module, count = first.removesuffix(".0.down_proj.weight"), 0
-        while f"{module}.{count}.down_proj.weight" in unread:
-            count += 1
-        gate, up, down = (
-            [unread.pop(f"{module}.{expert}.{name}_proj.weight") for expert in range(count)]
-            for name in ("gate", "up", "down")
-        )
-        unread[f"{module}.gate_up_proj"] = Unread(partial(stacked, gate, up))
-        unread[f"{module}.down_proj"] = Unread(partial(stacked, down))
-    return unread
-
-
-def freeze(model: torch.nn.Module, elements_read: dict[str, int]) -> None:
-    packed = [weight for weight in model.parameters() if isinstance(weight, PackedWeight)]
-    for weight in packed:
-        weight.requires_grad_(False)
-    read, kept = sum(elements_read.values()), sum(weight.numel() for weight in packed)
-    if kept < read:
-        warnings.warn(
-            f"{1 - kept / read:.1%} of the quantized weights are held decoded, because "
-            "transformers reorders or merges them in a way that their blocks do not allow",
-            stacklevel=3,
-        )
+    finding = {key: options[key] for key in FINDING if key in options}
+    config, _ = transformers.PreTrainedConfig.get_config_dict(name, **finding)
+    wanted = (config.get("architectures") or ["no architecture"])[0]
+    remote = [
+        auto
+        for auto, code in config.get("auto_map", {}).items()
+        if str(code).endswith(f".{wanted}")
+    ]
+    if remote and (options.get("trust_remote_code") or not hasattr(transformers, wanted)):
+        wanted = remote[0]
+    if not hasattr(transformers, wanted):
+        raise ValueError(f"the config of {name} names {wanted}, which transformers lacks")
+    model_class, model_type = getattr(transformers, wanted), config.get("model_type")
+    if remote or model_class.config_class.model_type == model_type:
+        return model_class
+    # The type runs on another's class, with its own config, which only an Auto class then finds.
+    autos = vars(transformers.models.auto.modeling_auto).items()
+    for auto in (auto for key, auto in autos if key.startswith("AutoModel")):
+        if auto._model_mapping._model_mapping.get(model_type) == wanted:
+            return auto
+    return model_class

@@ -15,9 +15,7 @@ from .._blocks import dequantize
 from .._dispatch import is_traced
 from .._pytorch.products import layer_product, run
 from .._schemes import FACTS
-from ._rearranging import Arrangement
-
-VALUE_DTYPES = torch.float32, torch.float16, torch.bfloat16
+from ._rearranging import VALUE_DTYPES, Arrangement
 
 
 def product(x: Tensor, weight: Arrangement, bias: Any = None, **routing: Tensor) -> Tensor:
@@ -41,6 +39,16 @@ def product(x: Tensor, weight: Arrangement, bias: Any = None, **routing: Tensor)
             results.append(packed_product(arguments))
     y = results[0] if len(results) == 1 else torch.cat(results, -1)
     return y if bias is None else y + bias
+
+
+def untracked_linear(x: Tensor, weight: Arrangement, bias: Tensor | None) -> Any:
+    """`x @ weight.T + bias` for a call that nothing traces or differentiates, as in decoding."""
+    q = weight.pieces[0]
+    is_one_call = len(weight.pieces) == 1 and not weight.transposed and FACTS[q.scheme].has_matmul
+    is_usual = x.dtype in VALUE_DTYPES and (bias is None or bias.shape == q.shape[:1])
+    if is_one_call and is_usual and not x.is_meta:
+        return layer_product({"x": x, "q": q, "bias": bias, "threads": torch.get_num_threads()})
+    return product(x, weight.turned(), bias=bias)
 
 
 def packed_product(arguments: dict[str, Any]) -> Any:

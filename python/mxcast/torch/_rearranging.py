@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+from .._blocks import dequantize
 from .._blocks import stack as stack_of
-from .._quantized import Quantized
+from .._quantized import Quantized, arrays_of
+
+VALUE_DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Arrangement:
     """Whether the weight has its last two axes the other way round."""
     picks: Tensor | None = None
     """If given, the weight is a stack of the pieces' matrices with these numbers."""
+    is_view: bool = False
+    """Whether it is some of another weight, or its transpose. Scales tie it to the rest."""
+    shard_length: int | None = None
+    """If FSDP made it: how long each rank's first axis is once it is padded."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,8 +60,22 @@ class Arrangement:
     def is_stack_axis(self, axis: int) -> bool:
         return self.ndim == 3 and axis % 3 == 0 and self.picks is None
 
+    def view_of_each(self, part: Callable[[Quantized[Tensor]], Quantized[Tensor]]) -> "Arrangement":
+        return replace(self, pieces=tuple(map(part, self.pieces)), is_view=True)
+
     def with_each(self, change: Callable[[Quantized[Tensor]], Quantized[Tensor]]) -> "Arrangement":
-        return replace(self, pieces=tuple(map(change, self.pieces)))
+        return replace(self, pieces=tuple(map(change, self.pieces)), is_view=False)
+
+    def arrays(self) -> list[Tensor]:
+        arrays = [array for piece in self.pieces for array in arrays_of(piece).values()]
+        return arrays if self.picks is None else [*arrays, self.picks]
+
+    def decoded(self) -> Tensor:
+        dtype = self.dtype if self.dtype in VALUE_DTYPES else torch.float32
+        parts = [dequantize(piece, dtype) for piece in self.pieces]
+        values = parts[0] if len(parts) == 1 else torch.cat(parts, -2)
+        values = values if self.picks is None else values[self.picks]
+        return (values.mT if self.transposed else values).to(self.dtype).contiguous()
 
 
 def same(weight: Arrangement, *_: object, **__: object) -> Arrangement:
@@ -65,9 +86,8 @@ def copy(weight: Arrangement, dtype: Any = None, device: Any = None, **_: object
     if dtype is not None and not dtype.is_floating_point:
         return None
     weight = replace(weight, dtype=dtype or weight.dtype)
-    # A change of type alone shares the codes, which nothing but `copy_` changes.
     if device is None or device == weight.device:
-        return weight
+        return clone(weight)
     picks = None if weight.picks is None else weight.picks.to(device)
     return replace(weight.with_each(lambda piece: piece.to(device)), picks=picks)
 
@@ -76,13 +96,22 @@ def clone(weight: Arrangement, **_: object) -> Arrangement:
     return weight.with_each(lambda piece: _pytree.tree_map(torch.clone, piece))
 
 
-def view(weight: Arrangement, shape: Sequence[int]) -> Arrangement | None:
-    return weight if tuple(shape) == weight.shape else None
+def view(weight: Arrangement, shape: Sequence[int] | torch.dtype) -> Arrangement | None:
+    is_same = shape == weight.dtype if isinstance(shape, torch.dtype) else (*shape,) == weight.shape
+    return weight if is_same else None
+
+
+def as_strided(weight: Arrangement, shape: Any, strides: Any, offset: Any = None) -> Any:
+    """FSDP drops a gathered weight's padding with this."""
+    dense = torch.empty(weight.shape, device="meta").stride()
+    is_start = tuple(shape[1:]) == weight.shape[1:] and tuple(strides) == dense and not offset
+    return cut(weight, 0, 0, shape[0]) if is_start and shape[0] <= weight.shape[0] else None
 
 
 def transpose(weight: Arrangement, first: int = 0, second: int = 1) -> Arrangement | None:
     axes = {first % weight.ndim, second % weight.ndim}
-    return weight.turned() if axes == {weight.ndim - 2, weight.ndim - 1} else None
+    is_of_matrices = axes == {weight.ndim - 2, weight.ndim - 1}
+    return replace(weight.turned(), is_view=True) if is_of_matrices else None
 
 
 def permute(weight: Arrangement, axes: Sequence[int]) -> Arrangement | None:
@@ -92,7 +121,7 @@ def permute(weight: Arrangement, axes: Sequence[int]) -> Arrangement | None:
 
 def select(weight: Arrangement, axis: int, index: int) -> Arrangement | None:
     try:
-        return weight.with_each(lambda piece: piece[index]) if weight.is_stack_axis(axis) else None
+        return weight.view_of_each(lambda q: q[index]) if weight.is_stack_axis(axis) else None
     except ValueError:  # Tiles span its matrices.
         return None
 
@@ -110,20 +139,23 @@ def index(weight: Any, indices: Sequence[Any]) -> Arrangement | None:
         return select(weight, 0, int(picks))
     picks = picks.to(weight.device)
     picks = torch.where(picks < 0, picks + weight.shape[0], picks)
-    return replace(weight, picks=picks) if weight.is_stack_axis(0) else None
+    return replace(weight, picks=picks, is_view=True) if weight.is_stack_axis(0) else None
 
 
 def cut(
     weight: Arrangement, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Any:
     start, end, _ = slice(start, end).indices(weight.shape[axis])
-    if step != 1 or start >= end:
+    if step != 1 or start > end:
         return None
     if end - start == weight.shape[axis]:
         return weight
     try:
         if weight.is_stack_axis(axis):
-            return weight.with_each(lambda piece: piece[start:end])
+            return weight.view_of_each(lambda piece: piece[start:end])
+        if start == end:
+            is_matrix = weight.ndim == 2 and weight.is_row_axis(axis)
+            return weight.view_of_each(lambda piece: piece[:0]) if is_matrix else None
         return rows_of(weight, start, end) if weight.is_row_axis(axis) else None
     except ValueError:  # The cut is inside a tile.
         return None
@@ -141,7 +173,7 @@ def rows_of(weight: Arrangement, start: int, end: int) -> Arrangement:
             pieces.append(piece[rows])
         elif rows.stop > rows.start:
             pieces.append(stack_of([piece[matrix][rows] for matrix in range(piece.shape[0])]))
-    return replace(weight, pieces=tuple(pieces))
+    return replace(weight, pieces=tuple(pieces), is_view=True)
 
 
 def split(weight: Arrangement, sizes: int | Sequence[int], axis: int = 0) -> list[Any] | None:
@@ -178,7 +210,7 @@ def join(weights: Sequence[Any], axis: int = 0) -> Arrangement | None:
     if not are_alike(weights, other_axes) or not weights[0].is_row_axis(axis):
         return None
     pieces = tuple(piece for weight in weights for piece in weight.pieces)
-    return Arrangement(pieces, weights[0].dtype, weights[0].transposed)
+    return clone(Arrangement(pieces, weights[0].dtype, weights[0].transposed))
 
 
 REARRANGEMENTS: dict[str, Callable[..., Any]] = {
@@ -189,6 +221,7 @@ REARRANGEMENTS: dict[str, Callable[..., Any]] = {
     "aten::view": view,
     "aten::_unsafe_view": view,
     "aten::expand": view,
+    "aten::as_strided": as_strided,
     "aten::t": transpose,
     "aten::transpose": transpose,
     "aten::permute": permute,

@@ -7,65 +7,19 @@ import mxcast
 import pytest
 import torch
 import transformers
+from models import (
+    IDS,
+    TOLERANCE,
+    converted,
+    decoded,
+    logits,
+    packed_names,
+    plain_model,
+    plain_weights,
+)
 from mxcast.torch import PackedWeight, TrainingLinear, load_model, quantize_
 from support import DEVICE, assert_same, distance, values
 from torch.utils import _pytree
-
-TEXT = {
-    "vocab_size": 96,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "head_dim": 32,
-    "initializer_range": 0.1,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-# With every expert chosen, rounding cannot change a token's route.
-MODELS = {
-    "llama": {"tie_word_embeddings": True, "attention_bias": True},
-    "qwen3_moe": {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 32},
-    "llama4_text": {"num_local_experts": 3, "num_experts_per_tok": 3, "intermediate_size_mlp": 96},
-    "gpt_oss": {"num_local_experts": 3, "num_experts_per_tok": 3},
-}
-IDS = torch.randint(3, 96, (2, 9), generator=torch.Generator().manual_seed(0)).to(DEVICE)
-# Rounding x to int8 moves a product by about 0.6%, and quantizing the weights by 10%.
-TOLERANCE = 0.03
-
-
-def plain_model(model_type):
-    config = transformers.AutoConfig.for_model(model_type, **TEXT | MODELS[model_type])
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
-
-
-def converted(folder, model_type, scheme, **flags):
-    """The plain model, and the one that its conversion in `folder / "packed"` decodes to."""
-    (plain := plain_model(model_type)).save_pretrained(folder / "plain")
-    mxcast.convert(folder / "plain", folder / "packed", scheme, **flags)
-    return plain.to(DEVICE), decoded(folder / "packed")
-
-
-def decoded(folder):
-    mxcast.convert(folder, folder.with_suffix(".decoded"), None)
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder.with_suffix(".decoded"))
-    return model.to(DEVICE)
-
-
-@torch.no_grad()
-def logits(model):
-    return model(IDS).logits
-
-
-def packed_names(model):
-    return {name for name, each in model.named_parameters() if isinstance(each, PackedWeight)}
-
-
-def plain_weights(model):
-    state = model.state_dict().items()
-    return {name: x.dequantize() if isinstance(x, PackedWeight) else x for name, x in state}
 
 
 @pytest.fixture
@@ -158,9 +112,10 @@ def test_saving_follows_the_commands_rule_and_replaces_links(tmp_path):
     (tmp_path / "blob").write_text("a cache's file")
     for name in ("config.json", "generation_config.json", "model.safetensors"):
         (tmp_path / name).symlink_to("blob")
-    with pytest.raises(ValueError, match="q_proj"):
+    with pytest.raises(ValueError, match="q_proj.*name its engines"):
         model.save_pretrained(tmp_path)
-    model.save_pretrained(tmp_path, engines=["transformers"])
+    model.config.quantization_config.engines = ["transformers"]
+    model.save_pretrained(tmp_path)
     assert (tmp_path / "blob").read_text() == "a cache's file"
     assert [each.is_symlink() for each in tmp_path.iterdir()] == [False] * 4
 
@@ -179,7 +134,7 @@ def test_a_packed_model_is_copied_loaded_and_compiled():
     assert moved.is_meta and moved._arrangement.pieces[0].codes.is_meta
 
 
-def test_a_packed_layer_passes_gradients_to_its_input_and_cannot_change():
+def test_a_packed_layer_passes_gradients_to_its_input():
     layer, x = torch.nn.Linear(70, 8, device=DEVICE), values(2, 3, 70).requires_grad_()
     quantize_(layer, "mxint8")
     assert layer.weight.nbytes == 8 * 3 * 33 and not layer.weight.requires_grad
@@ -187,15 +142,6 @@ def test_a_packed_layer_passes_gradients_to_its_input_and_cannot_change():
     torch.testing.assert_close(x.grad, gradient @ layer.weight.dequantize())
     torch.testing.assert_close(layer.bias.grad, gradient.sum((0, 1)))
     assert_same(layer.weight.sum(0), layer.weight.dequantize().sum(0))
-    for change in [
-        lambda weight: weight.mul_(2),
-        lambda weight: weight.__setitem__(3, 0),
-        lambda weight: setattr(weight, "data", weight.data + 1),
-        lambda weight: torch.add(weight, 1, out=weight),
-        lambda weight: torch._foreach_add_([weight], 1),
-    ]:
-        with pytest.raises(RuntimeError, match="cannot be changed in place"):
-            change(layer.weight)
     with pytest.raises(ValueError, match="nothing to quantize"):
         quantize_(layer, "mxfp4")
 
@@ -217,8 +163,8 @@ def test_options_are_honoured_or_refused(tmp_path):
     folder, config = tmp_path / "packed", transformers.GenerationConfig(max_new_tokens=7)
     model = load_model(folder, dtype="bfloat16", generation_config=config)
     assert (model.dtype, model.generation_config.max_new_tokens) == (torch.bfloat16, 7)
-    with pytest.raises(TypeError, match="takes device, not device_map"):
-        load_model(folder, device_map="auto")
+    with pytest.raises(TypeError, match="a device or a device_map"):
+        load_model(folder, device="cpu", device_map="auto")
 
 
 def test_what_is_no_model_is_refused(tmp_path):

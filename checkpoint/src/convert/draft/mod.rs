@@ -9,8 +9,10 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::card::{CARD, card_in};
 use super::job::Sink;
 use super::plan::{Action, Step};
+use super::provenance::base_model;
 use super::workers::Workers;
 use crate::Activations;
 use crate::config::Config;
@@ -20,6 +22,7 @@ use crate::output::Output;
 use crate::read::Checkpoint;
 use crate::read::container::{Entry, bytes_of, safetensors};
 use crate::read::convention::{FOREIGN_METADATA, record};
+use crate::read::memory::InMemory;
 use crate::read::{CONFIG, Folder, SideFiles};
 use crate::rect::Runs;
 
@@ -35,7 +38,7 @@ enum Content {
     /// With its header.
     Gguf(Vec<u8>),
     Index,
-    Config(String),
+    Text(String),
     CopyOf(PathBuf),
 }
 
@@ -191,17 +194,27 @@ impl Draft {
             .iter()
             .map(|name| (&**name, Content::CopyOf(folder.path.join(name))))
             .collect();
+        if let Some(base) = config.and_then(Config::quantization).and_then(base_model) {
+            others.retain(|(name, _)| *name != CARD);
+            // A card that is left out may be a link that leads out of the model.
+            let is_left_out = side_files.left_out.iter().any(|name| name == CARD);
+            let store = if is_left_out { &InMemory::default() } else { &*source.store };
+            others.push((Path::new(CARD), Content::Text(card_in(store, &folder.path, base)?)));
+        }
         others.extend(folder.index.as_ref().map(|index| (Path::new(&index.name), Content::Index)));
         // Last, because a folder without it does not look finished.
-        others
-            .extend(config.map(|config| (Path::new(CONFIG), Content::Config(config.to_string()))));
+        others.extend(config.map(|config| (Path::new(CONFIG), Content::Text(config.to_string()))));
         for (name, content) in others {
             let path = folder.path.join(name);
-            let old_bytes = source.store.size(&path).reading(&path)?;
+            let old_bytes = match name == CARD && !side_files.carried.iter().any(|old| old == CARD)
+            {
+                true => 0,
+                false => source.store.size(&path).reading(&path)?,
+            };
             self.source_bytes += old_bytes;
             let bytes = match &content {
                 Content::Index => counted(|out| self.write_index(out, folder))?,
-                Content::Config(text) => text.len() as u64,
+                Content::Text(text) => text.len() as u64,
                 _ => old_bytes,
             };
             self.files.push(PlannedFile { name: name.to_owned(), bytes, content });
@@ -321,7 +334,7 @@ impl Writer<'_> {
                         .write_index(&mut out, source.folder.as_ref().expect("it has an index"))?;
                     out.flush()
                 })?,
-                Content::Config(text) => output.write_at(index, 0, text.as_bytes())?,
+                Content::Text(text) => output.write_at(index, 0, text.as_bytes())?,
                 Content::CopyOf(path) => {
                     workers.map(chunks(planned.bytes), |Runs { start, len, .. }| {
                         let mut bytes = vec![0; len];

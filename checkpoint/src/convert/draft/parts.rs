@@ -25,7 +25,7 @@ impl Step<'_> {
         of_weights..of_weights + self.input_scale.map_or(0, |_| units)
     }
 
-    pub(super) fn part_name(&self, part: usize) -> String {
+    pub fn part_name(&self, part: usize) -> String {
         let name = &*self.source.name;
         match (&self.form, part.checked_sub(self.input_scale_parts().start)) {
             (Form::Plain(_), _) => name.to_owned(),

@@ -13,6 +13,7 @@ const TOLERANCE: f64 = 0.01;
 const DECODED_TOLERANCE: f64 = 0.1;
 
 /// What is known of the matrices of one weight, each of which has a row for each output.
+#[derive(Clone)]
 pub struct Statistics {
     /// Of each matrix.
     pub rows: usize,
@@ -29,6 +30,9 @@ pub struct Channels {
     /// What turns the importance into a sum over tokens, so that an expert counts by its use.
     pub to_sum: f64,
 }
+
+/// A weight's matrices, and its record if that is of this weight and no other.
+type Found<'a> = (Vec<Option<Channels>>, Option<&'a Record>);
 
 /// A calibration file, and the checkpoint that it is meant for.
 pub struct Matcher<'a> {
@@ -62,8 +66,37 @@ impl<'a> Matcher<'a> {
 
     /// The statistics of a weight that has so many matrices of this shape, if there are any.
     pub fn find(&self, name: &str, shape: [usize; 3]) -> Result<Option<Statistics>> {
-        let records = &self.calibration.0.records;
         let [count, rows, cols] = shape;
+        let Some((matrices, whole)) = self.look_up(name, count, cols)? else { return Ok(None) };
+        for outputs in matrices.iter().flatten().filter_map(|channels| channels.sensitivity) {
+            ensure!(
+                outputs.len == rows,
+                OtherModel,
+                "{}: it has {} outputs for {name}, which has {rows}",
+                self.misfit(),
+                outputs.len
+            );
+        }
+        let input_amax = whole.and_then(|record| record.input_amax);
+        let fingerprint = whole.and_then(|record| record.fingerprint);
+        Ok(Some(Statistics { rows, matrices, input_amax, fingerprint }))
+    }
+
+    /// For a weight that is stored rearranged: the statistics of its inputs alone. They are those of the
+    /// stored weight of this name, or for a stack, of one for each matrix.
+    pub fn find_inputs(&self, names: &[String], shape: [usize; 3]) -> Result<Option<Statistics>> {
+        let ([count, rows, cols], mut matrices) = (shape, Vec::new());
+        let each = count / names.len();
+        for name in names {
+            matrices.extend(self.look_up(name, each, cols)?.map_or(vec![None; each], |of| of.0));
+        }
+        matrices.iter_mut().flatten().for_each(|channels| channels.sensitivity = None);
+        let is_found = matrices.len() == count && matrices.iter().any(Option::is_some);
+        Ok(is_found.then_some(Statistics { rows, matrices, input_amax: None, fingerprint: None }))
+    }
+
+    fn look_up(&self, name: &str, count: usize, cols: usize) -> Result<Option<Found<'a>>> {
+        let records = &self.calibration.0.records;
         let alike = names::with_same_inputs(name);
         let (matrices, whole) = if let Some(record) = alike.iter().find_map(|at| records.get(at)) {
             (self.matrices(name, record, Some(count), cols)?, Some(record))
@@ -95,18 +128,7 @@ impl<'a> Matcher<'a> {
             "{}: it has another number of experts for {name}",
             self.misfit()
         );
-        for outputs in matrices.iter().flatten().filter_map(|channels| channels.sensitivity) {
-            ensure!(
-                outputs.len == rows,
-                OtherModel,
-                "{}: it has {} outputs for {name}, which has {rows}",
-                self.misfit(),
-                outputs.len
-            );
-        }
-        let input_amax = whole.and_then(|record| record.input_amax);
-        let fingerprint = whole.and_then(|record| record.fingerprint);
-        Ok(Some(Statistics { rows, matrices, input_amax, fingerprint }))
+        Ok(Some((matrices, whole)))
     }
 
     /// A record's matrices, which must have `cols` inputs each, and be `count` if that is given.

@@ -7,9 +7,12 @@ mod norms;
 mod own;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, fs, io};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 pub use self::matching::{Matcher, Statistics};
 use crate::Result;
@@ -75,6 +78,16 @@ impl Calibration {
     /// Whether it has the layers' largest activations.
     pub(crate) fn has_input_amax(&self) -> bool {
         !self.0.is_imatrix
+    }
+
+    /// What tells it from any other, wherever it lies.
+    pub(crate) fn summary(&self) -> Result<Value> {
+        let (File { path, is_imatrix, .. }, mut digest) = (&*self.0, Sha256::new());
+        fs::File::open(path).and_then(|mut file| io::copy(&mut file, &mut digest)).reading(path)?;
+        Ok(json!({
+            "kind": if *is_imatrix { "imatrix" } else { "mxcast" },
+            "sha256": format!("{:x}", digest.finalize()),
+        }))
     }
 
     pub(crate) fn read(&self, floats: Floats) -> Result<Vec<f32>> {

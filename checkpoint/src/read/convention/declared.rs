@@ -4,7 +4,7 @@ use mxcast::Scheme;
 use serde_json::Value;
 
 use crate::FloatType;
-use crate::config::Config;
+use crate::config::{Config, EARLIER_QUANTIZATION};
 use crate::form::Convention;
 use crate::read::{CONFIG, Folder};
 
@@ -21,6 +21,8 @@ pub struct Declared {
     pub is_model: bool,
     pub is_quantized: bool,
     pub quantizes_cache: bool,
+    /// Whether it has another tool's scales for activations or the cache, though mxcast may have saved it.
+    pub has_foreign_scales: bool,
     granularities: Option<Vec<Granularity>>,
 }
 
@@ -35,7 +37,14 @@ impl Declared {
                 _ => None,
             });
         let unknown = folder.zip(quantization.and_then(unknown));
+        let has_foreign_scales = quantization.is_some_and(|settings| {
+            let mut groups = settings["config_groups"].as_object().into_iter().flatten();
+            !settings["kv_cache_scheme"].is_null()
+                || !settings[EARLIER_QUANTIZATION].is_null()
+                || groups.any(|(_, group)| group["input_activations"]["dynamic"] == false)
+        });
         Self {
+            has_foreign_scales,
             original: config.and_then(Config::dtype).unwrap_or(FloatType::Bf16),
             tool,
             unknown: unknown
@@ -44,7 +53,11 @@ impl Declared {
             is_quantized: quantization.is_some(),
             quantizes_cache: tool.is_some()
                 || folder.is_some_and(|folder| folder.has_modelopt_config)
-                || quantization.is_some_and(|settings| !settings["kv_cache_scheme"].is_null()),
+                || quantization.is_some_and(|settings| {
+                    ["kv_cache_scheme", EARLIER_QUANTIZATION]
+                        .iter()
+                        .any(|key| !settings[key].is_null())
+                }),
             granularities: quantization.and_then(granularities),
         }
     }

@@ -64,9 +64,9 @@ pub fn recognize(
     mut unclaimed: Unclaimed,
     declared: &Declared,
 ) -> Result<Recognized> {
-    let mut tensors = Vec::new();
+    let (mut tensors, mut last_record) = (Vec::new(), String::new());
     for Shard { path, metadata, .. } in shards.iter_mut() {
-        record::claim(metadata, &mut unclaimed, &mut tensors).reading(path)?;
+        record::claim(metadata, &mut last_record, &mut unclaimed, &mut tensors).reading(path)?;
     }
     let recorded = tensors.len();
 

@@ -62,8 +62,10 @@ pub fn put<'a>(
 }
 
 /// Takes the record out of a header's metadata, and claims the parts of the tensors that it lists.
+/// transformers gives every shard the same metadata, so a record that repeats the `last` adds nothing.
 pub fn claim(
     metadata: &mut BTreeMap<String, String>,
+    last: &mut String,
     unclaimed: &mut Unclaimed,
     tensors: &mut Vec<Located>,
 ) -> Result<()> {
@@ -74,10 +76,12 @@ pub fn claim(
             "it has mxcast format version {version}, and this mxcast reads versions {}; a newer mxcast may open it",
             VERSIONS.join(" and ")
         ),
+        (Some(_), Some(text)) if text == *last => return Ok(()),
         (Some(_), Some(text)) => text,
         _ => bail!(Malformed, "its metadata has only one of {VERSION_KEY} and {TENSORS_KEY}"),
     };
-    json::for_each_member(TENSORS_KEY, &text, |name, entry| {
+    *last = text;
+    json::for_each_member(TENSORS_KEY, last, |name, entry| {
         let Entry { scheme, scale_rule, shape, dtype, stacking } = json::parse(TENSORS_KEY, entry)?;
         let encoding = Encoding {
             scheme: named(&name, &scheme)?,

@@ -68,6 +68,16 @@ impl Choices {
         self.selection.has_includes() || self.scheme.0.is_none()
     }
 
+    /// Each flag that chooses tensors by name, if it is given, with its values.
+    pub fn globs(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
+        let scheme_for = self.scheme_for.iter().map(|(glob, scheme)| {
+            format!("{glob}={}", scheme.0.map_or("keep", |recipe| recipe.scheme().name()))
+        });
+        let flags =
+            self.selection.globs().into_iter().chain([("scheme_for", scheme_for.collect())]);
+        flags.filter(|(_, values)| !values.is_empty())
+    }
+
     /// What becomes of a tensor of this name. Fails if a glob matches none of the source's.
     pub fn chooser(&self, source: &Checkpoint) -> Result<impl Fn(&str) -> Choice + use<'_>> {
         let names = source.tensors().map(|tensor| tensor.name());

@@ -116,6 +116,12 @@ impl Args {
         let options =
             QuantizeOptions::default().activations(activations).if_quantized(if_quantized);
         let options = options.allow_non_finite(self.allow_non_finite);
+        let options =
+            self.bits.into_iter().fold(options, |options, bits| options.record("bits", bits));
+        let options = self
+            .choices
+            .globs()
+            .fold(options, |options, (flag, globs)| options.record(flag, globs));
         let options = options.workers(self.files.planning_workers(session));
         let options = self.engines.iter().fold(options, |options, named| options.engines(named));
         Ok(match &self.calibration {

@@ -1,6 +1,7 @@
 //! Models by their id.
 
 mod faults;
+mod publishing;
 mod server;
 
 use std::fs::{self, File};
@@ -14,6 +15,11 @@ const QUANTIZE: &str = "quantize owner/name out --scheme mxfp4 --force";
 const TEMPLATE: &str = "additional_chat_templates/my template.jinja";
 const CACHE: &str = "home/hub/models--owner--name";
 
+/// Where another cache holds the model, whose output therefore names the same source.
+fn downloaded() -> String {
+    format!("downloaded/models--owner--name/snapshots/{COMMIT}")
+}
+
 /// A folder whose commands use a Hub that has its `model` as `owner/name`.
 fn with_hub() -> (Folder, Server) {
     let mut folder = Folder::with_model();
@@ -21,7 +27,10 @@ fn with_hub() -> (Folder, Server) {
         folder.write(&format!("model/{name}"), name);
     }
     folder.write("model/merges.txt", "");
-    folder.run("quantize model local --scheme mxfp4");
+    for (name, bytes) in folder.tree("model") {
+        folder.write(&format!("{}/{name}", downloaded()), bytes);
+    }
+    folder.run(&format!("quantize {} local --scheme mxfp4", downloaded()));
     let hub = Server::start(folder.tree("model"));
     let unset = [
         "HF_HUB_OFFLINE",
@@ -122,7 +131,9 @@ fn a_revision_tells_an_id_from_a_path() {
 fn a_renamed_model_is_followed() {
     let (folder, _hub) = with_hub();
     folder.run("quantize owner/old out --scheme mxfp4");
-    assert!(folder.tree("out") == folder.tree("local"));
+    for shard in SHARDS {
+        assert!(folder.bytes(&format!("out/{shard}")) == folder.bytes(&format!("local/{shard}")));
+    }
 }
 
 #[test]
@@ -137,8 +148,9 @@ fn what_needs_no_weights_fetches_none() {
         }
     };
     assert_eq!(folder.run("inspect owner/name"), folder.run("inspect model"));
-    let dry_run = |model| folder.json(&format!("quantize {model} out --scheme nvfp4 --dry-run"));
-    assert_eq!(dry_run("owner/name"), dry_run("model"));
+    let dry_run =
+        |model: &str| folder.json(&format!("quantize {model} out --scheme nvfp4 --dry-run"));
+    assert_eq!(dry_run("owner/name"), dry_run(&downloaded()));
     folder.refuses(1, "quantize owner/name local --scheme mxfp4", "is not empty");
     folder.refuses(
         1,

@@ -28,6 +28,7 @@ from models import (
 )
 from mxcast.calibrate import calibrate
 from mxcast.torch import MxcastConfig, PackedWeight, load_model, quantize_
+from packaging.version import Version
 from safetensors.torch import load_file, save_file
 from support import DEVICE, assert_same, distance
 
@@ -94,8 +95,14 @@ def test_the_options_of_from_pretrained_are_honoured(tmp_path):
 
     with pytest.raises(RuntimeError, match="mismatch"):
         load(tmp_path / "packed", intermediate_size=32)
-    resized = load(tmp_path / "packed", intermediate_size=32, ignore_mismatched_sizes=True)
-    assert len(packed_names(resized)) == 8 and logits(resized.to(DEVICE)).isfinite().all()
+    try:
+        resized = load(tmp_path / "packed", intermediate_size=32, ignore_mismatched_sizes=True)
+        assert len(packed_names(resized)) == 8 and logits(resized.to(DEVICE)).isfinite().all()
+    except RuntimeError as refusal:
+        # Older versions of transformers make no new weights for a quantized model.
+        assert "size mismatch" in str(refusal) and Version(transformers.__version__) < Version(
+            "5.27"
+        )
     with pytest.raises(ValueError, match="already in nvfp4_compressed_tensors"):
         load(tmp_path / "packed", "mxfp4")
     for wrong in [{"scheme": "fp5"}, {"calibration": "file"}, {"engines": ["ollama"]}]:

@@ -30,7 +30,8 @@ class MxcastQuantizer(HfQuantizer):
         super().__init__(copy.copy(quantization_config), pre_quantized=False)
         self.quantization_config.declared = None
         self.weights_only = True
-        # These three live while the model loads.
+        # These four live while the model loads.
+        self.shapes: dict[str, torch.Size] = {}
         self.source: Source | None = None
         self.offloading: Offloading | None = None
         self.element_sizes: dict[str, float] | None = None
@@ -44,6 +45,7 @@ class MxcastQuantizer(HfQuantizer):
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
         forget_quantization(model.config)
+        self.shapes = {name: weight.shape for name, weight in model.named_parameters()}
         self.source = Source(self.quantization_config, model.config.dtype)
         if options["checkpoint_files"]:
             self.source.add_files(options["checkpoint_files"], self.weights_only)
@@ -96,6 +98,8 @@ class MxcastQuantizer(HfQuantizer):
         if source is None or offloading is None:
             raise NotImplementedError("mxcast cannot load a distributed checkpoint")
         offloading.hand_over(model)
+        check_shapes(model, self.shapes)
+        self.shapes = {}
         self.conversions = vars(model).get("_weight_conversions")
         if not source.schemes or self.quantization_config.dequantize:
             self.remove_quantization_config(model)
@@ -147,6 +151,14 @@ class MxcastQuantizer(HfQuantizer):
     @property
     def is_compileable(self) -> bool:
         return True
+
+
+def check_shapes(model: torch.nn.Module, shapes: dict[str, torch.Size]) -> None:
+    """Some versions of transformers take a weight of any shape if there is a quantizer."""
+    for name, weight in model.named_parameters():
+        if weight.shape != shapes.get(name, weight.shape):
+            found, wanted = tuple(weight.shape), tuple(shapes[name])
+            raise RuntimeError(f"size mismatch: {name} is {found}, and the model needs {wanted}")
 
 
 def forget_quantization(config: Any) -> None:

@@ -1,6 +1,7 @@
 """A checkpoint as transformers sees it: a plain one, whose weights are packed as they are read."""
 
 import json
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -44,6 +45,8 @@ class Source:
         self.declared: dict[str, Any] | None = None
         self.folder = ""
         self.packed_elements = 0
+        # Some versions of transformers read on several threads.
+        self.lock = threading.RLock()
 
     def add_files(self, files: list[str], weights_only: bool) -> None:
         self.folder = str(Path(files[0]).parent)
@@ -115,15 +118,17 @@ class Source:
     def pack(
         self, packer: Packer, group: int, name: str, waiting: dict[str, Arrangement]
     ) -> Tensor:
-        if name not in waiting:
-            waiting |= packer.pack(group, self.dtype)
-        return self.weight(waiting.pop(name))
+        with self.lock:
+            if name not in waiting:
+                waiting |= packer.pack(group, self.dtype)
+            return self.weight(waiting.pop(name))
 
     def weight(self, arrangement: Arrangement) -> Tensor:
         if self.config.dequantize:
             return arrangement.decoded()
         weight = PackedWeight(arrangement)
-        self.packed_elements += weight.numel()
+        with self.lock:
+            self.packed_elements += weight.numel()
         return weight
 
 

@@ -21,7 +21,7 @@ KERNELS = {
     "mxfp8_e4m3": "quantize_dense-{}-e4m3fn-1x32",
     "mxfp6_e2m3": "quantize_dense-{}-e2m3-1x32",
     "mxfp4": "quantize_dense-{}-e2m1-1x32",
-    "nvfp4": "quantize_dense-{}-e2m1-nvfp4_torchao-1x16",
+    "nvfp4_torchao": "quantize_dense-{}-e2m1-nvfp4_torchao-1x16",
     "nvfp4_compressed_tensors": "quantize_dense-{}-e2m1-nvfp4_compressed_tensors-1x16",
     "fp8_tensor": "quantize_dense-{}-e4m3fn-scaled",
     "from_mxfp8_e4m3": "dequantize_dense-{}-e4m3fn-1x32",

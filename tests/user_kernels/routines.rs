@@ -174,7 +174,7 @@ fn a_given_scale_that_is_not_finite_and_positive_is_nan() {
     let (values, given) =
         (blocks::<bf16>(), [0.0, -1.0, f32::INFINITY, f32::NAN].repeat(BLOCKS / 4));
     for_each_build("tests", |build| {
-        for name in ["nvfp4", "nvfp4_compressed_tensors"] {
+        for name in ["nvfp4_torchao", "nvfp4_compressed_tensors"] {
             let got = run::<bf16>(build, name, &values, &given, [16 * BLOCKS, 2 * BLOCKS]);
             assert_eq!(got, [vec![0; 16 * BLOCKS], vec![0x7f; 2 * BLOCKS]]);
         }

@@ -125,7 +125,7 @@ kernels! {
         (Aligned(codes.decode(scale)), ())
     }
 
-    nvfp4: |Aligned([a, b]) = Aligned<[[[T; 8]; 2]; 2]>, global = f32| -> (Aligned<[[Fp4x8<E2m1>; 2]; 2]>, [u8; 2]) {
+    nvfp4_torchao: |Aligned([a, b]) = Aligned<[[[T; 8]; 2]; 2]>, global = f32| -> (Aligned<[[Fp4x8<E2m1>; 2]; 2]>, [u8; 2]) {
         let scale = |amax| Nvfp4Scale::torchao(amax, global);
         let (a, b) = (nvfp4(a, scale), nvfp4(b, scale));
         (Aligned([a.0, b.0]), [a.1, b.1])

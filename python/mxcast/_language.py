@@ -1,6 +1,7 @@
 """What `calibrate` and `evaluate` share: loading a language model, and the tokens to run it on."""
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,9 @@ from typing import Any
 import torch
 import transformers
 from tqdm import tqdm
+
+# A text, or each conversation's messages.
+Text = str | list[list[Any]]
 
 # A model's own text drifts as it grows, and many short runs are drawn faster than a few long ones.
 _SAMPLED_RUN = 128
@@ -23,7 +27,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--text",
         metavar="FILE",
         type=Path,
-        help="UTF-8 text to run on; without it, the model samples its own, from a fixed seed",
+        help="UTF-8 text to run on, or a .jsonl file of chats; without it, the model samples its "
+        "own, from a fixed seed",
     )
     parser.add_argument(
         "--tokens", metavar="N", type=_count, default=4096, help="at most so many (default: 4096)"
@@ -70,18 +75,40 @@ def errors_as_exit() -> Iterator[None]:
         sys.exit("error: the device is out of memory: try --device auto, or --dtype bfloat16")
 
 
-def read(path: Path | None) -> str | None:
+def read(path: Path | None) -> Text | None:
+    if path is None:
+        return None
     try:
-        return None if path is None else path.read_text(encoding="utf-8")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: {error}") from error
+    if path.suffix.lower() != ".jsonl":
+        return text
+    lines = enumerate(text.split("\n"), 1)
+    return [_messages(line, f"line {number} of {path}") for number, line in lines if line.strip()]
 
 
-def load(source: str, device: str, dtype: str | None) -> Any:
-    """A plain causal language model, with every weight from its checkpoint."""
-    config = transformers.AutoConfig.from_pretrained(source)
+def _messages(line: str, place: str) -> list[Any]:
+    try:
+        chat = json.loads(line)
+    except ValueError as error:
+        raise ValueError(f"{place} is not JSON: {error}") from error
+    messages = chat.get("messages") if isinstance(chat, dict) else chat
+    if not (isinstance(messages, list) and messages) or not all(
+        isinstance(each, dict) and "role" in each for each in messages
+    ):
+        raise ValueError(f'{place} is no chat: it needs "messages", each with a "role"')
+    return messages
+
+
+def load(source: str, device: str, dtype: str | None, decoding: object) -> Any:
+    """A plain causal language model, with every weight from its checkpoint.
+
+    `decoding` is the `quantization_config` for one that is quantized.
+    """
+    config, options = transformers.AutoConfig.from_pretrained(source), {}
     if getattr(config, "quantization_config", None):
-        raise ValueError(f"{source} is quantized: give the plain model, or `mxcast dequantize` it")
+        options["quantization_config"] = decoding
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or not _generates(config):
         raise ValueError(
             f"{source} is not a causal language model: "
@@ -94,6 +121,7 @@ def load(source: str, device: str, dtype: str | None) -> Any:
         dtype=dtype or ("float32" if is_on_cpu else "auto"),
         device_map=None if device == "cpu" else device,
         output_loading_info=True,
+        **options,
     )
     if missing := sorted(loading["missing_keys"]):
         raise ValueError(
@@ -110,7 +138,7 @@ def _generates(config: Any) -> bool:
 
 
 def batches(
-    model: Any, source: str, text: str | None, tokens: int, seed: int
+    model: Any, source: str, text: Text | None, tokens: int, seed: int
 ) -> list[torch.Tensor]:
     """Matrices of token ids with no padding, on the model's device: at most `tokens` in all."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
@@ -130,7 +158,13 @@ def batches(
         )
         runs = _continued(model, prompts.to(device), length, generator)
     else:
+        if not isinstance(text, str):
+            if not tokenizer.chat_template:
+                raise ValueError(f"{source} has no chat template: give it plain text")
+            text = "".join(tokenizer.apply_chat_template(chat, tokenize=False) for chat in text)
         ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        # A template may begin with the first token, which each run is given anyway.
+        ids = ids[len(start) :] if ids[: len(start)] == start else ids
         if len(start) + len(ids) < 2:
             raise ValueError("the text has fewer than 2 tokens")
         runs = [torch.tensor(run, device=device) for run in _cut(ids, start, longest, tokens)]

@@ -25,11 +25,12 @@ pub(super) fn card_in(store: &dyn Store, folder: &Path, base: &str) -> Result<St
         read => read.reading(&path)?,
     };
     let (settings, body) = split(&old).unwrap_or(("", &old));
+    let is_key = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let first = settings.lines().find(is_key).unwrap_or_default();
+    let indent = &first[..first.len() - first.trim_start().len()];
+    let (others, [model, relation]) = (without_base(settings, indent), KEYS);
     Ok(format!(
-        "{FENCE}\n{}{}: {base}\n{}: quantized\n{FENCE}\n{body}",
-        without_base(settings),
-        KEYS[0],
-        KEYS[1]
+        "{FENCE}\n{others}{indent}{model}: {base}\n{indent}{relation}: quantized\n{FENCE}\n{body}"
     ))
 }
 
@@ -41,13 +42,17 @@ fn split(card: &str) -> Option<(&str, &str)> {
     let (settings, rest) = rest.split_at(length);
     let is_mapping = !settings.trim_start().starts_with('{');
     let body = rest.split_once('\n').map_or("", |(_, body)| body);
+    // Three dots end a YAML document.
+    let settings =
+        settings.strip_suffix("...\n").filter(|kept| kept.ends_with('\n')).unwrap_or(settings);
     (first.trim_end() == FENCE && !rest.is_empty() && is_mapping).then_some((settings, body))
 }
 
 /// The other keys keep their text, with their comments. A key's value goes on until a line starts another key.
-fn without_base(settings: &str) -> String {
+fn without_base(settings: &str, indent: &str) -> String {
     let mut is_kept = true;
     let lines = settings.split_inclusive('\n').filter(|line| {
+        let line = line.strip_prefix(indent).unwrap_or(line);
         if !line.starts_with([' ', '\t', '-', '#', ']', '\n']) {
             let key = line.split(':').next().unwrap_or(line);
             is_kept = !KEYS.contains(&key.trim_matches(['"', '\'', ' ']));

@@ -14,13 +14,12 @@ from typing import Any
 import torch
 
 from ..torch import PackedWeight
+from ..torch._watching import experts_run_singly
 from ._file import write
 from ._names import by_checkpoint_name
 from ._recorder import Recorder
 
 __all__ = ["Summary", "calibrate"]
-
-_EXPERTS = "_experts_implementation"
 
 
 @dataclass(frozen=True)
@@ -95,14 +94,7 @@ def _prepared(model: torch.nn.Module) -> Iterator[None]:
             if parameter.requires_grad:
                 undo.callback(_unfreeze, model, name)
                 parameter.requires_grad_(False)
-        # transformers' other ways to run experts multiply by all of them in one call. Setting a
-        # config's way sets that of the configs within it, so the outermost is put back first.
-        configs = [getattr(module, "config", None) for module in model.modules()]
-        configs = [each for each in configs if getattr(each, _EXPERTS, None)]
-        for config in reversed(configs):
-            undo.callback(setattr, config, _EXPERTS, getattr(config, _EXPERTS))
-        for config in configs:
-            setattr(config, _EXPERTS, "eager")
+        undo.enter_context(experts_run_singly(model))
         yield
 
 

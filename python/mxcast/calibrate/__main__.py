@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from .. import _language
+from ..torch import MxcastConfig
 from . import calibrate
 
 _SEED = 0
@@ -38,7 +39,7 @@ def _run(args: argparse.Namespace) -> None:
     if not args.out.parent.is_dir():
         raise ValueError(f"cannot write {args.out}: there is no folder {args.out.parent}")
     text = _language.read(args.text)
-    model = _language.load(args.model, args.device, args.dtype)
+    model = _language.load(args.model, args.device, args.dtype, MxcastConfig(dequantize=True))
     wants_gradients = not args.no_sensitivity
     if wants_gradients and any(parameter.is_meta for parameter in model.parameters()):
         # A backward pass would hold every weight at once.

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
+from .. import _native
 from ._file import Entry
 from ._recorder import Layer
 
@@ -122,6 +123,8 @@ def _stored_shapes(model: Any) -> dict[str, list[int]]:
     for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}
+    if shapes and "quantization_config" in (folder / "config.json").read_text(encoding="utf-8"):
+        return {name: shape for name, shape, *_ in _native.Checkpoint(folder).tensors()}
     return shapes
 
 

@@ -11,15 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ..torch._watching import PRODUCTS
 from ._padding import Padding
-
-# For each product: which argument is x, with the weights next, and their axis that meets x.
-_PRODUCTS: dict[Any, tuple[int, int]] = {
-    torch.nn.functional.linear: (0, -1),
-    torch.addmm: (1, -2),
-    **dict.fromkeys([torch.matmul, torch.mm, torch.bmm], (0, -2)),
-    **dict.fromkeys([torch.Tensor.matmul, torch.Tensor.__matmul__], (0, -2)),
-}
 
 
 class Layer:
@@ -107,9 +100,9 @@ class Recorder(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         result = function(*args, **(kwargs or {}))
-        if function not in _PRODUCTS or not self._running:
+        if function not in PRODUCTS or not self._running:
             return result
-        place, axis = _PRODUCTS[function]
+        place, axis = PRODUCTS[function]
         if len(args) < place + 2:
             return result
         x, weights = args[place : place + 2]

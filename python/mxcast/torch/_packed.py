@@ -265,7 +265,11 @@ def write(name: str, target: Any, *operands: Any, alpha: Any = 1, **_: object) -
         _writing.check_unchanged(target._arrangement, plain(operands[0]))
     elif name in ("aten::add_", "aten::sub_") and len(operands) == 1:
         sign = 1 if name == "aten::add_" else -1
-        _writing.add(target._arrangement, plain(operands[0]).float() * (sign * alpha))
+        try:
+            _writing.add(target._arrangement, plain(operands[0]).float() * (sign * alpha))
+        except TypeError as error:
+            # PyTorch would take this for `NotImplemented`, and `w += x` would become `w = w + x`.
+            raise RuntimeError(f"cannot add to a packed weight: {error}") from error
     else:
         _writing.refuse_change(name)
     writes += 1

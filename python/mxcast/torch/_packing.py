@@ -1,6 +1,7 @@
 """Packing the weights of a model that is in memory."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -38,9 +39,10 @@ def quantize_(
     plans = packers(module, Options(scheme, scale_rule, calibration, activations), filter)
     _qat.check_is_what_was_trained(module, plans, calibration)
     scales = [_qat.activation_scales(part) for part, _ in plans]
-    if any(part.model is not None for part, _ in plans):
+    if "transformers.modeling_utils" in sys.modules:
+        # Also for a module that is only a part of a model, which may then be saved.
         from ._transformers import MxcastConfig, attach
-
+    if any(part.model is not None for part, _ in plans):
         config = MxcastConfig(
             scheme, scale_rule=scale_rule, calibration=calibration, engines=engines
         )

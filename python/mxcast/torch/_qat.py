@@ -15,21 +15,12 @@ from torch.utils.hooks import RemovableHandle
 from .. import _native
 from .._blocks import amax, fake_quantize, quantize
 from .._schemes import FACTS
+from ._activations import ACTIVATIONS
 from ._packer import Member, Options, Packer
 from ._parts import Filter, Part, Place, packers
 from ._training import TrainingLinear
 
 ROUNDING, HOOKS = "_mxcast_rounding", "_mxcast_hooks"
-# How engines round the activations of each scheme that a model's config can describe.
-ACTIVATIONS = {
-    "nvfp4_compressed_tensors": ("nvfp4_compressed_tensors", "amax"),
-    "mxfp4": ("mxfp4", "even"),
-    "mxfp6_e2m3": ("mxfp8_e4m3", "even"),
-    "mxfp8_e4m3": ("mxfp8_e4m3", "even"),
-    "fp8_tensor": ("fp8_tensor", "amax"),
-    "fp8_row": ("fp8_row", "amax"),
-    "fp8_128x128": ("fp8_1x128", "amax"),
-}
 
 
 @dataclass
@@ -168,12 +159,12 @@ def check_is_what_was_trained(
     module: nn.Module, plans: list[tuple[Part, Packer]], calibration: object
 ) -> None:
     trained = {
-        (layer, key): member[1:]
+        (layer, key): (*member[1:], len(group.places))
         for layer, rounding in roundings_in(module).items()
-        for key, (member, _) in rounding.weights.items()
+        for key, (member, group) in rounding.weights.items()
     }
     planned = {
-        part.places[member.name][:2]: member[1:]
+        part.places[member.name][:2]: (*member[1:], len(group))
         for part, packer in plans
         for group in packer.groups
         for member in group

@@ -60,10 +60,22 @@ def add(weight: Arrangement, change: Tensor) -> None:
     olds = [q.dequantize(torch.float32) for q in weight.pieces]
     scales = global_scales(weight.pieces, list(map(torch.add, olds, changes)))
     for q, old, each, scale in zip(weight.pieces, olds, changes, scales, strict=True):
-        if each.any():
-            new = arrays_of(rounded_sum(q, old, each.contiguous(), scale))
-            for name, array in arrays_of(q).items():
-                array.copy_(new[name].view(array.dtype).reshape(array.shape))
+        if not q.stacked:
+            add_to_matrix(q, old, each, scale)
+        for index in range(len(old) if q.stacked else 0):
+            add_to_matrix(
+                q[index], old[index], each[index], None if scale is None else scale[index]
+            )
+
+
+def add_to_matrix(
+    q: Quantized[Tensor], old: Tensor, change: Tensor, global_scale: Tensor | None
+) -> None:
+    is_rescaled = q.global_scale is not None and not q.global_scale.eq(global_scale).all()
+    if is_rescaled or change.any():
+        new = arrays_of(rounded_sum(q, old, change.contiguous(), global_scale))
+        for name, array in arrays_of(q).items():
+            array.copy_(new[name].view(array.dtype).reshape(array.shape))
 
 
 def global_scales(pieces: tuple[Quantized[Tensor], ...], sums: list[Tensor]) -> list[Tensor | None]:
@@ -99,10 +111,10 @@ def rounded_sum(
     is nearly all of a fine-tune. Stochastic rounding keeps it on average, with more noise.
     """
     _, rule = _native.packing_recipe(q.scheme, None)
-    options: Any = {"scale_rule": rule, "stacked": q.stacked, "global_scale": global_scale}
+    options: Any = {"scale_rule": rule, "global_scale": global_scale}
     nearest = quantize(exact := old + change, q.scheme, **options)
     moved = nearest.dequantize(torch.float32).sub_(old)
-    if abs((moved * change).sum() / change.square().sum() - 1) <= 1 - LEAST_SHARE:
+    if ((moved - change) * change).sum().abs() <= (1 - LEAST_SHARE) * change.square().sum():
         return nearest
     # An integer sum of the operands' bits, which is the same on every rank and device.
     seed = sum(int(each.view(torch.int32).sum()) for each in (old, change)) % 2**63

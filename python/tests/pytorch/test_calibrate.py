@@ -3,6 +3,7 @@
 import json
 import math
 
+import mxcast
 import numpy as np
 import pytest
 import tokenizers
@@ -265,6 +266,27 @@ def test_the_command_runs_on_a_text(llama, tmp_path, out):
     torch.testing.assert_close(load_file(out), load_file(tmp_path / "expected"))
 
 
+def test_chats_go_through_the_template_and_a_byte_order_mark_is_no_text(tmp_path, out):
+    model = save(tmp_path / "model")
+    template = "{% for x in messages %}{{ 8 - (x.role == 'user') }} {{ x.content }} {% endfor %}"
+    (tmp_path / "model/chat_template.jinja").write_text(template)
+    turns = [{"role": "user", "content": "5 9"}, {"role": "assistant", "content": "30"}]
+    chats = f"\ufeff{json.dumps({'messages': turns})}\r\n\r\n{json.dumps(turns[:1])}"
+    calibrate(load(model), [torch.tensor([[1, 7, 5, 9, 8, 30, 7, 5, 9]])], tmp_path / "expected")
+    for name, text in [("chats.jsonl", chats), ("text", "\ufeff7 5 9 8 30 7 5 9")]:
+        (tmp_path / name).write_bytes(text.encode())
+        main([model, str(out), "--text", str(tmp_path / name), "--no-sensitivity", "--force"])
+        torch.testing.assert_close(load_file(out), load_file(tmp_path / "expected"))
+
+
+def test_a_quantized_model_is_calibrated_as_its_decoded_one(llama, tmp_path, out):
+    mxcast.convert(llama, tmp_path / "fp8", "fp8_row")
+    mxcast.convert(tmp_path / "fp8", tmp_path / "decoded", None)
+    for model, file in [("fp8", out), ("decoded", tmp_path / "expected")]:
+        main([str(tmp_path / model), str(file), "--tokens", "64"])
+    assert out.read_bytes() == (tmp_path / "expected").read_bytes()
+
+
 def test_the_command_counts_experts_that_saw_no_token(tmp_path, out, capsys):
     folder = save(tmp_path / "model", "mixtral", num_local_experts=8, num_experts_per_tok=1)
     main([folder, str(out), "--tokens", "2"])
@@ -275,10 +297,9 @@ def test_the_command_counts_experts_that_saw_no_token(tmp_path, out, capsys):
 def test_the_commands_refusals(llama, tmp_path, out, capsys):
     (tmp_path / "binary").write_bytes(b"\xff")
     (tmp_path / "empty").write_text("")
-    quantized = save(tmp_path / "quantized")
-    config = json.loads((tmp_path / "quantized/config.json").read_text())
-    config["quantization_config"] = {"quant_method": "compressed-tensors"}
-    (tmp_path / "quantized/config.json").write_text(json.dumps(config))
+    (tmp_path / "chat.jsonl").write_text('[{"role": "user", "content": "5"}]')
+    (tmp_path / "other.jsonl").write_text('\n{"prompt": "5"}')
+    (tmp_path / "cut.jsonl").write_text('{"messages": [')
     partial = save(tmp_path / "partial")
     weights = load_file(f"{partial}/model.safetensors")
     del weights["lm_head.weight"]
@@ -294,7 +315,9 @@ def test_the_commands_refusals(llama, tmp_path, out, capsys):
         ([llama, out, "--tokens", "1"], "at least 2"),
         ([llama, out, "--device", "abacus"], "cannot use abacus"),
         ([llama, out, "--device", "cuda:99"], "cannot use cuda:99"),
-        ([quantized, out], "is quantized"),
+        ([llama, out, "--text", tmp_path / "chat.jsonl"], "has no chat template"),
+        ([llama, out, "--text", tmp_path / "other.jsonl"], "line 2 of"),
+        ([llama, out, "--text", tmp_path / "cut.jsonl"], "is not JSON"),
         ([partial, out], "such as lm_head.weight"),
         ([tmp_path / "bert", out], "is not a causal language model"),
     ]:
@@ -317,6 +340,8 @@ def test_the_comparison_is_that_of_torchs_and_transformers_own_formulas(llama, t
         (first.argmax(-1) == second.argmax(-1)).float().mean(),
         *(each.loss.exp() for each in outputs),
     ]
+    tail = np.percentile(torch.distributions.kl_divergence(*distributions), 99)
+    expected += [math.nan, math.nan, tail, 0]
     np.testing.assert_allclose(list(vars(found).values()), expected, rtol=1e-5)
     same = evaluate.evaluate(models[0], models[0], [IDS])
     assert (same.kl_divergence, same.top_token_agreement) == (0, 1)
@@ -333,11 +358,26 @@ def test_the_comparisons_command(llama, tmp_path, capsys):
     other, text = save(tmp_path / "other", seed=1), tmp_path / "text"
     text.write_text("5 9 7 30 4")
     expected = evaluate.evaluate(load(llama), load(other), [torch.tensor([[1, 5, 9, 7, 30, 4]])])
-    evaluate.main([llama, other, "--text", str(text), "--json"])
-    assert json.loads(capsys.readouterr().out) == pytest.approx(vars(expected))
+    evaluate.main([llama, other, llama, "--text", str(text), "--json"])
+    first, second = map(json.loads, capsys.readouterr().out.splitlines())
+    assert first == pytest.approx(vars(expected) | {"kl_low": None, "kl_high": None})
+    assert second["kl_divergence"] == 0
     evaluate.main([llama, llama, "--tokens", "64"])
     assert capsys.readouterr().out.splitlines()[:3] == [
         "Predicted tokens  62, of text that the original sampled",
         "KL divergence     0.0000",
         "Same top token    100.0%",
     ]
+
+
+def test_the_interval_is_that_of_the_runs_standard_error(llama, tmp_path):
+    models = load(llama), load(save(tmp_path / "other", seed=1))
+    # Four of these runs are one stretch of the bootstrap's.
+    batches = torch.randint(VOCABULARY, (100, 4, 17))
+    found = evaluate.evaluate(*models, batches)
+    means = [evaluate.evaluate(*models, [each]).kl_divergence for each in batches]
+    reach = 1.96 * np.std(means) / 10
+    assert [
+        found.kl_divergence - found.kl_low,
+        found.kl_high - found.kl_divergence,
+    ] == pytest.approx([reach] * 2, rel=0.15)

@@ -136,3 +136,20 @@ def test_sentence_transformers_saves_what_it_runs(tmp_path):
         assert len(packed_names(again)) == 14
         assert (again.encode(["one", "two"]) == in_memory.encode(["one", "two"])).all()
     assert files_of(tmp_path / "0") == files_of(tmp_path / "1")
+
+
+@pytest.mark.filterwarnings("ignore:.*transformers")
+@pytest.mark.parametrize("scheme", ["nvfp4", "fp8_tensor", "mxfp4"])
+def test_an_adapter_of_experts_is_merged_and_saved(tmp_path, scheme):
+    converted(tmp_path, "qwen3_moe", scheme)
+    base = logits(model := load_model(tmp_path / "packed", device=DEVICE))
+    stacks = ["experts.gate_up_proj", "experts.down_proj"]
+    tuned = logits(model := adapted(model, 1, target_modules=[], target_parameters=stacks))
+    merged = model.merge_and_unload()
+    assert len(packed_names(merged)) == 12
+    assert distance(logits(merged), tuned) < 0.4 * distance(base, tuned)
+    merged.save_pretrained(tmp_path / "merged")
+    assert_same(dict(decoded(tmp_path / "merged").state_dict()), plain_weights(merged))
+    stored = files_of(tmp_path / "merged")[0]
+    for name in (name for name in stored if name.endswith("gate_proj.weight_global_scale")):
+        assert stored[name] == stored[name.replace("gate_", "up_")]

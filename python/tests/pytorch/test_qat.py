@@ -95,6 +95,8 @@ def test_what_would_export_other_weights_is_refused():
     ]:
         with pytest.raises(ValueError, match="not the weights that were trained"):
             quantize_(model, scheme, **options)
+    with pytest.raises(ValueError, match="not the weights that were trained"):
+        quantize_(model.model.layers[0].mlp.up_proj, "nvfp4")
     with pytest.raises(ValueError, match="already prepared"):
         prepare_qat_(model, "nvfp4")
     with pytest.raises(ValueError, match="inputs of the stack"):

@@ -328,3 +328,49 @@ def test_a_model_from_the_hub_is_fit_to_publish(tmp_path, monkeypatch):
 def test_importing_leaves_transformers_alone():
     script = "import mxcast.torch, sys; sys.exit('transformers' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_arguments_of_save_pretrained_are_honoured_or_refused(tmp_path):
+    model = load_model(static(tmp_path))
+    state = model.state_dict() | {"model.norm.weight": torch.zeros(64)}
+    model.save_pretrained(tmp_path / "given", state_dict=state)
+    assert_same(load_model(tmp_path / "given").state_dict(), type(model.state_dict())(state))
+    before = files_of(tmp_path / "plain")
+    with pytest.raises(FileExistsError, match="in place of the shards"):
+        model.save_pretrained(tmp_path / "plain", max_shard_size="20KB")
+    with pytest.raises(ValueError, match="original format"):
+        model.save_pretrained(tmp_path / "plain", save_original_format=False)
+    assert files_of(tmp_path / "plain") == before
+
+    model.model.save_pretrained(tmp_path / "base")
+    assert {f"model.{x}" for x in files_of(tmp_path / "base")[0]} == set(
+        files_of(tmp_path / "static")[0]
+    )
+    del model.model.layers[1]
+    model.save_pretrained(tmp_path / "shorter")
+    assert not any(".1." in name for name in files_of(tmp_path / "shorter")[0])
+
+
+@pytest.mark.parametrize("part", ["model", "model.layers.1"])
+def test_a_model_is_saved_when_a_part_of_it_was_packed(tmp_path, part):
+    quantize_((model := plain_model("llama")).get_submodule(part), "nvfp4")
+    model.save_pretrained(tmp_path / "saved")
+    assert_same(dict(decoded(tmp_path / "saved").state_dict()), plain_weights(model))
+
+
+def test_a_packed_models_config_serves_another(tmp_path):
+    _, expected = converted(tmp_path, "llama", "nvfp4")
+    config = load(tmp_path / "plain", "nvfp4").config
+    again = Auto.from_pretrained(tmp_path / "plain", config=config)
+    assert_same(plain_weights(again), dict(expected.state_dict()))
+    Auto.from_config(config).save_pretrained(tmp_path / "fresh")
+    assert files_of(tmp_path / "fresh")[1] is None and config.quantization_config.declared
+
+
+def test_a_head_that_is_packed_by_itself_is_no_longer_tied(tmp_path):
+    quantize_(model := plain_model("llama"), "nvfp4", filter=lambda *_: True)
+    model.tie_weights()
+    model.save_pretrained(tmp_path)
+    assert len(packed_names(model)) == 15 and packed_names(load_model(tmp_path)) == packed_names(
+        model
+    )

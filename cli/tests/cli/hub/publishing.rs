@@ -55,12 +55,16 @@ fn the_card_names_its_base_and_keeps_all_else() {
             tags,
             "",
         ),
+        (format!("---\n{tags}...\n---\n{body}"), tags, body),
         (body.to_owned(), "", body),
         ("---\nunclosed".to_owned(), "", "---\nunclosed"),
     ] {
         folder.write(&card, &old);
         assert_eq!(convert(), format!("---\n{settings}{BASE}---\n{rest}"), "{old:?}");
     }
+    folder.write(&card, "---\n  base_model:\n  - a/b\n  license: mit\n---\n");
+    let indented = "  license: mit\n  base_model: owner/name\n  base_model_relation: quantized\n";
+    assert_eq!(convert(), format!("---\n{indented}---\n"));
     fs::remove_file(folder.path(&card)).unwrap();
     let new = convert();
     assert!(new.starts_with(&format!("---\n{BASE}---\n[owner/name]")));

@@ -5,12 +5,14 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
 from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ... import _native
 
 METHOD = "mxcast"
+OPTIONS = "scheme", "calibration", "scale_rule", "engines", "dequantize"
 
 
 @register_quantization_config(METHOD)
@@ -44,8 +46,17 @@ class MxcastConfig(QuantizationConfigMixin):
         self.calibration = None if calibration is None else os.fspath(calibration)
         self.engines = engines
         _native.check_engines(self.engine_names() or [])
-        # Once it belongs to a model: what that model's `config.json` says.
+        # Once it belongs to a model: what that model's `config.json` says, its checkpoint's scales
+        # of activations and the cache, and the names of the weights that those came with.
         self.declared: dict[str, Any] | None = None
+        self.scales: dict[str, Tensor] = {}
+        self.loaded: list[str] = []
+
+    def for_another_model(self) -> "MxcastConfig":
+        return MxcastConfig(**self.options())
+
+    def options(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in OPTIONS}
 
     def engine_names(self) -> list[str] | None:
         if isinstance(self.engines, str):
@@ -54,7 +65,7 @@ class MxcastConfig(QuantizationConfigMixin):
 
     def to_dict(self) -> dict[str, Any]:
         """A model's is in engines' terms, since they run an unknown method on random weights."""
-        options = {key: value for key, value in vars(self).items() if key != "declared"}
+        options = {"quant_method": METHOD, **self.options()}
         return copy.deepcopy(options if self.declared is None else self.declared)
 
     @classmethod

@@ -1,19 +1,21 @@
 """Four places where transformers tells a quantizer too little.
 
-Each is wrapped, and goes on as it was for any model that has no `MxcastConfig`.
+Each is wrapped, and goes on as it was for any model that is not packed.
 """
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
-from transformers import PreTrainedConfig, PreTrainedModel, modeling_utils
+from transformers import PreTrainedModel, modeling_utils
 
+from .._packed import PackedWeight
 from .config import MxcastConfig
-from .quantizer import MxcastQuantizer, forget_quantization
-from .saving import prepare_folder, write_card
+from .quantizer import MxcastQuantizer, forget_quantization, quantizer_of
+from .saving import SaveRequest, write_card
 
 Arguments = dict[str, Any]
 
@@ -40,6 +42,9 @@ def before(owner: Any, name: str) -> Callable[[Callable[[Arguments], None]], Non
 @before(modeling_utils, "get_hf_quantizer")
 def take_any_checkpoint(arguments: Arguments) -> None:
     """transformers refuses a config of another class than the one that the checkpoint names."""
+    held = getattr(arguments["config"], "quantization_config", None)
+    if arguments.get("quantization_config") is None and isinstance(held, MxcastConfig):
+        arguments["quantization_config"] = held
     if isinstance(arguments.get("quantization_config"), MxcastConfig):
         forget_quantization(arguments["config"])
 
@@ -57,16 +62,24 @@ def give_tensors(arguments: Arguments) -> None:
             arguments.update(state_dict=tensors, checkpoint_files=None)
 
 
-@before(PreTrainedConfig, "save_pretrained")
-def begin_folder(arguments: Arguments) -> None:
-    """A quantizer is not told where a model goes. The config is the first file to be written."""
-    config, folder = (
-        getattr(arguments["self"], "quantization_config", None),
-        arguments["save_directory"],
-    )
-    if isinstance(config, MxcastConfig) and Path(folder).is_dir():
-        prepare_folder(folder)
-        write_card(folder, config)
+@before(PreTrainedModel, "save_pretrained")
+def show_request(arguments: Arguments) -> None:
+    """A quantizer is not told where the model goes, nor of a `state_dict` that replaces its own.
+    And a model whose part was packed, or that is a part of a packed one, has none yet."""
+    model = arguments["self"]
+    is_declared = isinstance(getattr(model.config, "quantization_config", None), MxcastConfig)
+    is_ours = isinstance(getattr(model, "hf_quantizer", None), MxcastQuantizer)
+    if is_ours or any(isinstance(weight, PackedWeight) for weight in model.parameters()):
+        given = {
+            each.name: arguments[each.name]
+            for each in fields(SaveRequest)
+            if each.name in arguments
+        }
+        quantizer_of(model).request = SaveRequest(**given)
+    elif is_declared and not hasattr(model, "hf_quantizer"):
+        # It was built from a packed model's config.
+        model.config = copy.deepcopy(model.config)
+        forget_quantization(model.config)
 
 
 @before(PreTrainedModel, "_upload_modified_files")

@@ -1,6 +1,5 @@
 """The quantizer that transformers calls as it loads, saves and dequantizes a model."""
 
-import copy
 import warnings
 from typing import Any
 
@@ -14,7 +13,7 @@ from transformers.quantizers.base import HfQuantizer
 from .._packed import Encoded, PackedWeight, as_parameter, standing_alone
 from .config import METHOD, MxcastConfig
 from .offloading import Offloading
-from .saving import stored
+from .saving import SaveRequest, prepare_folder, stored
 from .source import Source, Unread, element_size
 
 # What a model whose checkpoint declared nothing says until it is saved.
@@ -27,18 +26,16 @@ class MxcastQuantizer(HfQuantizer):
 
     def __init__(self, quantization_config: MxcastConfig, **_: object) -> None:
         # To transformers no checkpoint is quantized yet, so it reads one weight at a time.
-        super().__init__(copy.copy(quantization_config), pre_quantized=False)
-        self.quantization_config.declared = None
+        super().__init__(quantization_config.for_another_model(), pre_quantized=False)
         self.weights_only = True
         # These four live while the model loads.
         self.shapes: dict[str, torch.Size] = {}
         self.source: Source | None = None
         self.offloading: Offloading | None = None
         self.element_sizes: dict[str, float] | None = None
-        # What saving needs: how the checkpoint was rearranged, and the scales that came with it.
+        # What saving needs: how the checkpoint was rearranged, and the call's arguments.
         self.conversions: list[Any] | None = None
-        self.scales: dict[str, Tensor] = {}
-        self.loaded: list[str] = []
+        self.request = SaveRequest()
 
     def validate_environment(self, *_: Any, **options: Any) -> None:
         self.weights_only = options.get("weights_only", self.weights_only)
@@ -104,8 +101,9 @@ class MxcastQuantizer(HfQuantizer):
         if not source.schemes or self.quantization_config.dequantize:
             self.remove_quantization_config(model)
             return model
-        self.quantization_config.declared = source.declared or dict(UNDESCRIBED)
-        self.scales, self.loaded = source.scales, list(source.schemes)
+        config = self.quantization_config
+        config.declared = source.declared or dict(UNDESCRIBED)
+        config.scales, config.loaded = source.scales, list(source.schemes)
         replace_weights(model, lambda weight: as_parameter(standing_alone(weight)))
         kept = sum(each.numel() for each in model.parameters() if isinstance(each, PackedWeight))
         if kept < source.packed_elements:
@@ -118,12 +116,14 @@ class MxcastQuantizer(HfQuantizer):
         return model
 
     def get_state_dict_and_metadata(self, model: Any) -> tuple[Any, dict[str, str]]:
+        request, self.request = self.request, SaveRequest()
         if getattr(model, "_hf_peft_config_loaded", False):
-            return None, {}
-        found = stored(model, self.quantization_config, self.scales, self.loaded)
+            return request.state_dict, {}
+        tensors, metadata = stored(model, self.quantization_config, request)
+        prepare_folder(request, tensors, self.quantization_config if metadata else None)
         # They have the checkpoint's names already, which transformers must not convert again.
         model._weight_conversions = []
-        return found
+        return tensors, metadata
 
     def _dequantize(self, model: Any, dtype: torch.dtype | None = None) -> Any:
         if any(isinstance(each, PackedWeight) and each.is_meta for each in model.parameters()):
@@ -184,29 +184,41 @@ def replace_weights(model: torch.nn.Module, new: Any) -> None:
                     replaced[id(weight)] = weight, made
 
 
+def quantizer_of(model: Any) -> MxcastQuantizer:
+    """Makes a model that has packed weights a quantized one to transformers, if it is not yet."""
+    quantizer = getattr(model, "hf_quantizer", None)
+    if not isinstance(quantizer, MxcastQuantizer):
+        quantizer = MxcastQuantizer(MxcastConfig())
+        quantizer.conversions = vars(model).get("_weight_conversions")
+        # A model shares its config with its base model, either of which may have been packed.
+        if isinstance(shared := getattr(model.config, "quantization_config", None), MxcastConfig):
+            quantizer.quantization_config = shared
+        else:
+            forget_quantization(model.config)
+            quantizer.quantization_config.declared = dict(UNDESCRIBED)
+    model.hf_quantizer, model.is_quantized, model.quantization_method = quantizer, True, METHOD
+    model.config.quantization_config = quantizer.quantization_config
+    return quantizer
+
+
 def attach(
     model: Any, config: MxcastConfig, declared: dict[str, Any], scales: dict[str, Tensor]
 ) -> None:
-    """Makes a model whose weights were packed in memory a quantized one to transformers."""
-    quantizer = getattr(model, "hf_quantizer", None)
-    if not isinstance(quantizer, MxcastQuantizer):
-        forget_quantization(model.config)
-        quantizer = MxcastQuantizer(config)
-        quantizer.conversions = vars(model).get("_weight_conversions")
-    own = quantizer.quantization_config
-    own.engines = own.engines if config.engines is None else config.engines
-    # What was packed before keeps its declarations, and saving finds each group's layers anew.
-    if own.declared is None:
-        own.declared = declared
+    """Tells transformers of weights that were packed in memory, which `declared` describes."""
+    own = quantizer_of(model).quantization_config
+    if own.declared is None or own.declared == UNDESCRIBED:
+        own.update(**config.options(), declared=declared)
     elif "config_groups" in own.declared:
+        # What was packed before keeps its declarations, and saving finds each group's layers anew.
         groups = own.declared["config_groups"]
         known = [group.get("weights") for group in groups.values()]
-        new = [
-            each
-            for each in declared.get("config_groups", {}).values()
-            if each["weights"] not in known
-        ]
+        new = [x for x in declared.get("config_groups", {}).values() if x["weights"] not in known]
         groups |= {f"group_{len(groups) + index}": group for index, group in enumerate(new)}
-    quantizer.scales |= scales
-    model.hf_quantizer, model.is_quantized, model.quantization_method = quantizer, True, METHOD
-    model.config.quantization_config = own
+    own.engines = own.engines if config.engines is None else config.engines
+    own.scales = own.scales | scales
+    # transformers would tie a head that was packed by itself to the embedding again.
+    weights, ties = model.state_dict(keep_vars=True), model.all_tied_weights_keys
+    for name in [name for name, to in ties.items() if weights.get(name) is not weights.get(to)]:
+        if any(isinstance(weights.get(each), PackedWeight) for each in (name, ties[name])):
+            del ties[name]
+            model.config.tie_word_embeddings = False

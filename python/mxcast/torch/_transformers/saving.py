@@ -3,12 +3,13 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from huggingface_hub import split_torch_state_dict_into_shards
 from torch import Tensor
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -23,24 +24,33 @@ CARD = "README.md"
 WRITTEN_IN_PLACE = "config.json", "generation_config.json", "model.safetensors.index.json", CARD
 
 
-def stored(
-    model: Any, config: MxcastConfig, scales: dict[str, Tensor], loaded: Sequence[str]
-) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The files' tensors and metadata. `config` is brought up to date with them.
+@dataclass(frozen=True)
+class SaveRequest:
+    """The arguments of `save_pretrained` that bear on the tensors, with its defaults."""
 
-    Args:
-        scales: Those of activations and the cache.
-        loaded: The names of the weights that they came with.
-    """
+    save_directory: str | os.PathLike[str] | None = None
+    is_main_process: bool = True
+    state_dict: dict[str, Tensor] | None = None
+    max_shard_size: int | str = "50GB"
+    variant: str | None = None
+    save_original_format: bool = True
+
+
+def stored(
+    model: Any, config: MxcastConfig, request: SaveRequest
+) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The files' tensors and metadata. `config` is brought up to date with them."""
+    if not request.save_original_format:
+        raise ValueError("engines load packed weights only in the checkpoint's original format")
     packed, plain = [], {}
-    for name, tensor in as_saved(model, state_of(model)).items():
+    for name, tensor in as_saved(model, state_of(model, request.state_dict)).items():
         made = tensor.cpu()._as_stored() if isinstance(tensor, PackedWeight) else tensor
         if isinstance(made, Matrices):
             packed.append((name, made))
         else:
             plain[name] = made.clone() if isinstance(made, Encoded) else made
     names = [*plain, *(name for name, _ in packed)]
-    scales = with_prefix_of(scales, loaded or names, names, model.base_model_prefix)
+    scales = with_prefix_of(config.scales, config.loaded or names, names, model.base_model_prefix)
     model.config.dtype, model.config.architectures = model.dtype, [type(model).__name__]
     model.config.quantization_config = config
     shapes = [(name, tensor.shape) for name, tensor in plain.items()]
@@ -58,14 +68,17 @@ def stored(
         del model.config.quantization_config
         return plain, {}
     config.declared = json.loads(declared)
+    scales = of_present_modules(scales, [*plain, *tensors])
     check_has_input_scales(config.declared or {}, tensors, scales)
     return plain | tensors | scales, metadata
 
 
-def state_of(model: Any) -> dict[str, Tensor]:
+def state_of(model: Any, given: dict[str, Tensor] | None) -> dict[str, Tensor]:
     """Each tensor that is saved, once."""
-    live, state = model.state_dict(keep_vars=True), model.state_dict()
-    if any(isinstance(tensor, Tensor) and tensor.is_meta for tensor in state.values()):
+    live, state = model.state_dict(keep_vars=True), dict(given or model.state_dict())
+    if not given and any(
+        isinstance(tensor, Tensor) and tensor.is_meta for tensor in state.values()
+    ):
         from accelerate.utils.modeling import get_state_dict_offloaded_model
 
         state = get_state_dict_offloaded_model(model)
@@ -84,6 +97,12 @@ def state_of(model: Any) -> dict[str, Tensor]:
     return dict(state)
 
 
+def of_present_modules(scales: dict[str, Tensor], names: list[str]) -> dict[str, Tensor]:
+    """Layers may have been taken out since the model was loaded."""
+    modules = {name[:end] for name in names for end, each in enumerate(name) if each == "."}
+    return {name: scale for name, scale in scales.items() if name.rpartition(".")[0] in modules}
+
+
 def check_has_input_scales(
     declared: dict[str, Any], tensors: dict[str, Tensor], scales: dict[str, Tensor]
 ) -> None:
@@ -96,7 +115,24 @@ def check_has_input_scales(
                 raise ValueError(f"{layer}weight has no scale for activations, and others have")
 
 
-def prepare_folder(folder: str | os.PathLike[str]) -> None:
+def prepare_folder(
+    request: SaveRequest, tensors: dict[str, Tensor], config: MxcastConfig | None
+) -> None:
+    if (folder := request.save_directory) is None or not request.is_main_process:
+        return
+    whole = Path(folder, ".".join(filter(None, ["model", request.variant, "safetensors"])))
+    size = request.max_shard_size
+    if (
+        whole.exists()
+        and split_torch_state_dict_into_shards(tensors, max_shard_size=size).is_sharded
+    ):
+        raise FileExistsError(f"{whole} would stay and be loaded in place of the shards; remove it")
+    replace_links(folder)
+    if config is not None:
+        write_card(folder, config)
+
+
+def replace_links(folder: str | os.PathLike[str]) -> None:
     """Puts a copy in place of each link that would be written through, as into the Hub's cache."""
     for path in (Path(folder, name) for name in WRITTEN_IN_PLACE):
         if path.is_file() and (path.is_symlink() or path.stat().st_nlink > 1):

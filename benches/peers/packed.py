@@ -1,7 +1,8 @@
-"""Times packed weights in PyTorch: one layer, and with a folder a whole model, at one token."""
+"""Times packed weights in PyTorch: one layer at one token, and with a folder a whole model."""
 
 import argparse
 import copy
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from timing import Work, alternate, wall_clock
 SIDE = 4096
 # So many take turns that none stays in a cache, as in a model.
 LAYERS = 16
-NEW_TOKENS = 32
+NEW_TOKENS, PROMPT = 32, 128
 
 
 def time_layers(device: str) -> None:
@@ -41,28 +42,42 @@ def time_model(folder: Path, device: str) -> None:
     import transformers
     from mxcast.evaluate import evaluate
 
-    theirs = transformers.AutoModelForCausalLM.from_pretrained
-    models = {
-        "load_model": mxcast.torch.load_model(folder, device=device),
-        "load_model, float32": mxcast.torch.load_model(folder, device=device, dtype=torch.float32),
-        "transformers": theirs(folder).to(device),
-        "transformers, float32": theirs(folder, dtype=torch.float32).to(device),
-    }
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    prompt = tokenizer("Once", return_tensors="pt").to(device)
-    lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-    contenders: dict[str, Work] = {
-        name: partial(model.generate, **prompt, **lengths) for name, model in models.items()
-    }
-    for name, time in alternate(contenders, wall_clock, rounds=3).items():
-        size = sum(each.nbytes for each in (*models[name].parameters(), *models[name].buffers()))
-        print(f"{name:22}{NEW_TOKENS / time:6.1f} tokens a second, {size / 1e6:4.0f} MB of tensors")
+    with tempfile.TemporaryDirectory() as scratch:
+        mxcast.convert(folder, decoded := Path(scratch, "plain"), None, dtype="bf16")
+        theirs = transformers.AutoModelForCausalLM.from_pretrained
+        loaders: dict[str, Any] = {
+            "plain": partial(theirs, decoded, device_map=device),
+            "packed": partial(mxcast.torch.load_model, folder, device=device, dtype="bf16"),
+        }
+        report("loading", alternate(loaders, wall_clock, rounds=5))
+        models = {name: load() for name, load in loaders.items()}
 
-    decoded = mxcast.torch.load_model(folder, device=device, dtype=torch.float32, packed=False)
-    text = decoded.generate(**prompt, do_sample=True, min_new_tokens=128, max_new_tokens=128)
-    for name in ["load_model", "load_model, float32"]:
-        found = evaluate(decoded, models[name], [text]).kl_divergence
-        print(f"{name:22}has a KL divergence of {found:.4f} from the decoded weights in float32")
+        start = transformers.AutoTokenizer.from_pretrained(folder)("Once", return_tensors="pt")
+        options = dict(start.to(device), min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS)
+        text = models["packed"].generate(
+            **start, do_sample=True, min_length=PROMPT, max_length=PROMPT
+        )
+
+        def read_prompt(model: Any) -> None:
+            model(text, logits_to_keep=1).logits.cpu()
+
+        decoding: dict[str, Work] = {
+            name: partial(x.generate, **options) for name, x in models.items()
+        }
+        report(f"{NEW_TOKENS} new tokens", alternate(decoding, wall_clock, rounds=3))
+        prompts: dict[str, Work] = {name: partial(read_prompt, x) for name, x in models.items()}
+        report(f"a prompt of {PROMPT}", alternate(prompts, wall_clock, rounds=3))
+
+        found = evaluate(models["plain"].float(), models["packed"], [text]).kl_divergence
+        size = models["packed"].get_memory_footprint() / 1e6
+        print(f"{size:.0f} MB of tensors, and a KL divergence of {found:.4f} from those decoded")
+
+
+def report(what: str, times: dict[str, float]) -> None:
+    plain, packed = times["plain"], times["packed"]
+    print(
+        f"{what:18}{packed:7.3f} s packed, {plain:7.3f} s plain: {plain / packed:.2f} times as fast"
+    )
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import mxcast
 import numpy as np
@@ -63,7 +64,7 @@ def test_it_tells_its_progress_and_warns_of_the_callers_line(tmp_path):
     assert told[-1] == ("converting", X.nbytes, X.nbytes) and caught[0].filename == __file__
 
 
-def test_ctrl_c_stops_it_and_leaves_nothing(tmp_path):
+def test_ctrl_c_stops_it_and_leaves_nothing(tmp_path, request):
     # Rows of one value take long for their size.
     mxcast.save(dict.fromkeys("abcdefgh", np.ones((2**22, 1), "f2")), tmp_path / "in")
 
@@ -71,6 +72,9 @@ def test_ctrl_c_stops_it_and_leaves_nothing(tmp_path):
         assert done < total
         signal.raise_signal(signal.SIGINT)
 
+    # A process that a shell started in the background ignores the signal.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         mxcast.convert(tmp_path / "in", tmp_path / "out", "nvfp4", progress=interrupt, threads=1)
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

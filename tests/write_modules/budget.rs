@@ -275,8 +275,9 @@ pub fn spill_bytes(key: &Key) -> u32 {
     let is_blackwell = key.constants.generation == Generation::Blackwell;
     match (is_common(key), is_blackwell) {
         // A product parks what it needs after its loop, and with many rows a few words within it.
-        (true, _) if key.kernel == KernelId::MatmulMma => 64,
-        (true, _) if matches!(key.kernel, KernelId::MatmulDp4a | KernelId::MatmulGeneral) => 16,
+        (true, _) if key.kernel == KernelId::MatmulMma => 128,
+        (true, _) if matches!(key.kernel, KernelId::MatmulDp4a | KernelId::MatmulGeneral) => 64,
+        (true, false) if key.constants.is_stochastic && key.constants.is_irregular => 16,
         (true, false) => 0,
         (true, true) => 16,
         (false, false) => 256,

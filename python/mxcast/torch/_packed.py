@@ -42,6 +42,10 @@ class Encoded(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.detach.default and isinstance(args[0], PackedWeight):
+            # Every parameter is made with this, and every `state_dict`.
+            with of_its_kind(args[0]):
+                return PackedWeight(args[0]._arrangement)
         kwargs, name = kwargs or {}, func._schema.name
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False))
         written = [(given | kwargs).get(x.name) for x in func._schema.arguments if x.is_write]

@@ -215,7 +215,6 @@ def join(weights: Sequence[Any], axis: int = 0) -> Arrangement | None:
 
 REARRANGEMENTS: dict[str, Callable[..., Any]] = {
     "aten::alias": same,
-    "aten::detach": same,
     "aten::_to_copy": copy,
     "aten::clone": clone,
     "aten::view": view,

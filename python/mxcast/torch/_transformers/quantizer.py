@@ -75,7 +75,7 @@ class MxcastQuantizer(HfQuantizer):
             self.source.add_tensors(given)
             self.source.plan(model.config)
         self.offloading = Offloading(load_config.device_map, load_config.disk_offload_folder)
-        return self.source.tensors()
+        return self.source.tensors(may_map=not getattr(load_config, "disable_mmap", False))
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
         """The source gives weights that are packed already. Those bound for the disk need more."""
@@ -104,7 +104,7 @@ class MxcastQuantizer(HfQuantizer):
         config = self.quantization_config
         config.declared = source.declared or dict(UNDESCRIBED)
         config.scales, config.loaded = source.scales, list(source.schemes)
-        replace_weights(model, lambda weight: as_parameter(standing_alone(weight)))
+        replace_weights(model, frozen)
         kept = sum(each.numel() for each in model.parameters() if isinstance(each, PackedWeight))
         if kept < source.packed_elements:
             warnings.warn(
@@ -168,6 +168,11 @@ def forget_quantization(config: Any) -> None:
         # MLX's key is a word that a model might use for something else.
         if isinstance(mlx := vars(each).get("quantization"), dict) and "bits" in mlx:
             del each.quantization
+
+
+def frozen(weight: Tensor) -> Tensor:
+    alone = standing_alone(weight)
+    return weight.requires_grad_(False) if alone is weight else as_parameter(alone)
 
 
 def replace_weights(model: torch.nn.Module, new: Any) -> None:

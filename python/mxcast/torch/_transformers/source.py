@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 from transformers.modeling_utils import load_state_dict
 
@@ -44,6 +45,7 @@ class Source:
         self.scales: dict[str, Tensor] = {}
         self.declared: dict[str, Any] | None = None
         self.folder = ""
+        self.shards: list[str] = []
         self.packed_elements = 0
         # Some versions of transformers read on several threads.
         self.lock = threading.RLock()
@@ -54,8 +56,8 @@ class Source:
             for file in files:
                 self.add_tensors(load_state_dict(file, weights_only=weights_only))
             return
-        shards = [str(Path(file).absolute()) for file in files]
-        reader = Reader(_native.Checkpoint(self.folder, shards), "torch")
+        self.shards = [str(Path(file).absolute()) for file in files]
+        reader = Reader(_native.Checkpoint(self.folder, self.shards), "torch")
         leftovers = set(reader.checkpoint.leftovers())
         for entry in reader.entries:
             if entry.name not in leftovers:
@@ -104,8 +106,14 @@ class Source:
         if model_config.get_text_config(decoder=True).model_type == "llama4_text":
             stack_experts(self.reads)
 
-    def tensors(self) -> dict[str, Unread]:
-        return {name: Unread(read) for name, read in self.reads.items()}
+    def tensors(self, may_map: bool) -> dict[str, Unread]:
+        """Those that stay plain are mapped from their files, as transformers would have them."""
+        reads = dict(self.reads)
+        for file in self.shards if may_map else ():
+            mapped = safe_open(file, "pt")
+            plain = (name for name in mapped.keys() if name in reads and name not in self.schemes)
+            reads |= {name: partial(mapped.get_tensor, name) for name in plain}
+        return {name: Unread(read) for name, read in reads.items()}
 
     def read(self, reader: Reader, entry: Entry) -> Tensor:
         pieces = tuple(reader.read(entry))

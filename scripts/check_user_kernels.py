@@ -1,7 +1,6 @@
 """Check that the packed and block routines cost a user's kernel about what they cost mxcast's own.
 
-Run `check_ptx.py`, which writes mxcast's modules, and `build-user-kernels.sh target/user-kernels`
-first. It needs the same tools as the former.
+Run `build-user-kernels.sh target/user-kernels` first. It needs the same tools as `check_ptx.py`.
 """
 
 import re
@@ -9,9 +8,9 @@ import sys
 from pathlib import Path
 
 import sass
-from check_ptx import FOLDER as MODULES
+from check_ptx import FOLDER, Modules
 
-BUILDS = MODULES.with_name("user-kernels")
+BUILDS = FOLDER.with_name("user-kernels")
 # How many instructions a user's kernel may take, over mxcast's dense kernel for the same scheme.
 MOST_RATIO = 1.15
 # A user's target, and mxcast's for the same GPU.
@@ -58,10 +57,10 @@ def report(name: str, kernel: sass.Kernel, elements: int, most: float, own: str 
 
 def main() -> int:
     print(f"{'kernel':44}registers /element   mxcast   budget")
-    results = []
+    modules, results = Modules(), []
     for target, tier in TIERS.items():
         keys = {
-            f"{name}_{kind}": MODULES / tier / f"{key.format(kind)}.ptx"
+            f"{name}_{kind}": modules.write(f"{tier}/{key.format(kind)}")
             for name, key in KERNELS.items()
             for kind in TYPES
         }

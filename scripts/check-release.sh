@@ -156,6 +156,7 @@ released_rust() {
     cargo init --vcs none --lib --name user
     cargo add mxcast mxcast-checkpoint mxcast-driver mxcast-kernels --git "$url" \
         --features mxcast/cuda,mxcast/cudarc,mxcast/verify
+    cargo add rand@"$(sed -n 's/^rand = .*version = "\([0-9.]*\)".*/\1/p' released/Cargo.toml)"
     cargo add cudarc@0.19 --no-default-features --features std,driver,dynamic-loading,cuda-12000
     for page in $(grep --files-with-matches '^```rust' released/{,docs/,checkpoint/}*.md); do
         echo "#![doc = include_str!(\"../$page\")]"

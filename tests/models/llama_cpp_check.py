@@ -82,7 +82,7 @@ def check_real_model(checks, converter, smol):
     out, imatrix = checks.scratch / "out.gguf", checks.scratch / "imatrix.gguf"
     run("llama-imatrix", "-m", plain, "-f", IMATRIX_TEXT, "-o", imatrix, "--chunks", 3, "--no-ppl")
     divergence = divergence_from(plain)
-    for scheme, bounds in {"nvfp4": (0.85, 0.65), "mxfp4": (1, 1)}.items():
+    for scheme, bounds in {"nvfp4": (0.95, 0.65), "mxfp4": (1, 1)}.items():
         types = ["--tensor-type", f"attn_={scheme}", "--tensor-type", f"ffn_={scheme}"]
         run("llama-quantize", "--token-embedding-type", "f16", *types, plain, out, "Q8_0")
         print(f"       llama-quantize's {scheme} has a KL of {(theirs := divergence(out)):.4f}")

@@ -46,6 +46,7 @@ pub use mxcast_kernels::{
 };
 pub use request::cast::packed_len;
 pub use request::error::{Error, Result};
+pub use request::feedback::{Factor, Feedback, Rounded};
 pub use request::hadamard::Hadamard;
 pub use request::index::IndexType;
 pub use request::layout::{Layout, ScaleLayout};

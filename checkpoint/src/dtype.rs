@@ -40,8 +40,11 @@ impl Dtype {
     pub(crate) const U8: Self = Self::of(Safetensors::U8);
     pub(crate) const I8: Self = Self::of(Safetensors::I8);
     pub(crate) const U32: Self = Self::of(Safetensors::U32);
+    pub(crate) const I32: Self = Self::of(Safetensors::I32);
     pub(crate) const I64: Self = Self::of(Safetensors::I64);
 
+    /// ggml's blocks of 32 integers of 8 bits, with an f16 scale.
+    pub const Q8_0: Self = Self(Kind::Blocks(&BlockType { name: "Q8_0", elements: 32, bytes: 34 }));
     pub(crate) const GGML_MXFP4: Self =
         Self(Kind::Blocks(&BlockType { name: "MXFP4", elements: 32, bytes: 17 }));
     pub(crate) const GGML_NVFP4: Self =
@@ -69,8 +72,8 @@ impl Dtype {
         }
     }
 
-    /// Whether it is one of ggml's types of block, such as `Q4_K`. mxcast copies a tensor of such a type, but cannot
-    /// decode it. A tensor that it can decode has a [scheme](crate::Tensor::scheme) instead.
+    /// Whether it is one of ggml's types of block, such as `Q4_K`. mxcast copies a tensor of such a type, and
+    /// decodes only [`Q8_0`](Self::Q8_0). A tensor in ggml's FP4 has a [scheme](crate::Tensor::scheme) instead.
     pub fn is_ggml_block(self) -> bool {
         self.in_safetensors().is_none()
     }

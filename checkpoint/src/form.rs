@@ -131,6 +131,10 @@ impl Form {
         self.encoding().map(|encoding| encoding.scheme)
     }
 
+    pub fn is_q8(&self) -> bool {
+        *self == Self::Plain(Dtype::Q8_0)
+    }
+
     /// The type of its values, if they are of one that mxcast computes with.
     pub fn float(&self) -> Option<FloatType> {
         match self {

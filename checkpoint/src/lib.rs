@@ -13,6 +13,7 @@ mod open_files;
 mod output;
 mod policy;
 mod prose;
+mod q8;
 mod read;
 mod rect;
 mod values;
@@ -38,7 +39,7 @@ pub use crate::read::{Checkpoint, Tensor, Window};
 pub mod internal {
     pub use crate::convert::{
         Candidate, Content, Held, Member, PackOptions, Packing, StoredModel, StoredTensor,
-        leftovers, model_card, save, store_model,
+        join_calibration, leftovers, model_card, save, store_model,
     };
     pub use crate::output::{Output, Target, check_may_fill};
     pub use crate::prose::{count, list};

@@ -29,6 +29,19 @@ impl ValueVec {
         Self { words: vec![0; (len * dtype.size()).div_ceil(4)], len, dtype }
     }
 
+    /// Rounds to nearest even.
+    pub fn rounded(values: impl ExactSizeIterator<Item = f32>, dtype: FloatType) -> Self {
+        let mut out = Self::zeroed(dtype, values.len());
+        for (value, bytes) in values.zip(out.bytes_mut().chunks_mut(dtype.size())) {
+            match dtype {
+                FloatType::F32 => bytes.copy_from_slice(&value.to_le_bytes()),
+                FloatType::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_le_bytes()),
+                FloatType::Bf16 => bytes.copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
+            }
+        }
+        out
+    }
+
     pub fn all(&self) -> Values<'_> {
         let bytes = &bytemuck::cast_slice(&self.words)[..self.len * self.dtype.size()];
         Values { bytes, dtype: self.dtype }

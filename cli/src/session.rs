@@ -47,7 +47,9 @@ impl Session {
         tensors: impl Iterator<Item = Tensor<'a>>,
         consequence: &str,
     ) {
-        let types = tensors.map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_ggml_block());
+        let types = tensors
+            .map(|tensor| tensor.dtype())
+            .filter(|&dtype| dtype.is_ggml_block() && dtype != mxcast_checkpoint::Dtype::Q8_0);
         let types = Vec::from_iter(types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>())
             .join(", ");
         if !types.is_empty() {

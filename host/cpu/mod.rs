@@ -14,6 +14,7 @@ mod dequantize;
 mod element;
 mod exact;
 mod fake;
+mod feedback;
 mod input;
 mod level;
 #[cfg(feature = "math")]
@@ -40,6 +41,7 @@ mod weights;
 use std::num::NonZeroUsize;
 
 pub use fake::{fake_quantize, fake_quantize_in_place, fake_quantize_into};
+pub use feedback::quantize_with_feedback;
 #[cfg(feature = "math")]
 pub use math::{
     apply, apply_codes, apply_codes_into, apply_into, hypot_f16, hypot_f16_into, sincos,

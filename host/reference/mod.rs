@@ -13,6 +13,7 @@
 
 mod blocks;
 mod casts;
+mod feedback;
 mod format;
 mod matmul;
 mod matrices;
@@ -21,6 +22,7 @@ mod rotation;
 mod scales;
 mod typed;
 
+pub use feedback::quantize_with_feedback;
 use half::{bf16, f16};
 pub use typed::*;
 

@@ -67,6 +67,16 @@ pub enum Error {
     #[non_exhaustive]
     Importance { index: usize, given: f32 },
 
+    /// Some numbers cannot be a [`Factor`](crate::Factor), or not that of a layer's inputs.
+    #[error("this is no factor for error feedback: {reason}")]
+    #[non_exhaustive]
+    Factor { reason: &'static str },
+
+    /// A matrix has NaN or Inf, or a value that error feedback could move out of its type's range.
+    #[error("rounding with feedback takes magnitudes up to {limit}, not {amax}")]
+    #[non_exhaustive]
+    FeedbackRange { amax: f32, limit: f32 },
+
     /// There is no such rotation.
     #[error(
         "a Hadamard rotation has 16, 32, 64 or 128 values and a sign for each, not {size} with the signs {signs:#x}"

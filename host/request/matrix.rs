@@ -100,6 +100,10 @@ impl<'a, T: Value> Matrix<'a, T> {
         Self::checked(self.tensor.importance(importance)?)
     }
 
+    pub(crate) fn on_host(&self) -> Result<Tensor<&[u8]>> {
+        self.tensor.try_map(&mut |role, memory| memory.on_host(role))
+    }
+
     fn checked(tensor: Tensor<Memory<'a>>) -> Result<Self> {
         tensor.check_values().map(|()| Self::of(tensor))
     }

@@ -2,6 +2,7 @@
 
 pub mod cast;
 pub mod error;
+pub mod feedback;
 pub mod hadamard;
 pub mod importance;
 pub mod index;

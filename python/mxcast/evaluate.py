@@ -13,8 +13,7 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from . import _language
-from .torch import MxcastConfig, load_model
+from .torch import _language, _tokens, load_model
 from .torch._activations import Rounding, rounding_inputs
 from .torch._transformers.activations import declared_roundings
 
@@ -132,10 +131,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "converted", metavar="CONVERTED", nargs="+", help="the same, quantized or plain"
     )
-    _language.add_options(parser)
+    _language.add_options(parser, 4096, "to spread the model")
     parser.add_argument("--json", action="store_true", help="print a line of JSON for each")
     args = parser.parse_args(arguments)
-    with _language.errors_as_exit(), TemporaryDirectory(prefix="mxcast-") as scratch:
+    exiting = _language.errors_as_exit("--device auto, or --dtype bfloat16")
+    with exiting, TemporaryDirectory(prefix="mxcast-") as scratch:
         files, dtype = _record_original(args, Path(scratch))
         for source in args.converted:
             gc.collect()  # A model holds cycles, and the last one must be gone before the next.
@@ -144,9 +144,9 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _record_original(args: argparse.Namespace, folder: Path) -> tuple[list[Path], torch.dtype]:
     """Its predictions go to files, so that only one model is in memory at a time."""
-    text = _language.read(args.text)
-    model = _language.load(args.original, args.device, args.dtype, MxcastConfig(dequantize=True))
-    batches = _language.batches(model, args.original, text, args.tokens, _SEED)
+    text = _tokens.read(args.text)
+    model = _language.load(args.original, args.device, args.dtype)
+    batches = _tokens.batches(model, args.original, text, args.tokens, _SEED)
     files = [folder / f"{number}.pt" for number in range(len(batches))]
     progress = tqdm(batches, "Predicting", unit="batch", disable=None)
     for file, (ids, found) in zip(files, _predictions(model, progress), strict=True):

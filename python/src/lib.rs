@@ -57,7 +57,7 @@ mod _native {
     use crate::quantized::{check_rotation, scheme_named, shapes_of, starts_of_rows};
     #[cfg(unix)]
     #[pymodule_export]
-    use crate::saving::{check_engines, model_card, save, store_model};
+    use crate::saving::{check_engines, join_calibration, model_card, save, store_model};
     use crate::{blocks, cast, matmul};
 
     /// Does a public function's work, on arrays of `like`'s library and device. Unless it `runs`, it only

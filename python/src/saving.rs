@@ -107,6 +107,17 @@ pub fn save<'py>(
     Ok(saved?)
 }
 
+/// Joins the files of these names in a folder.
+#[pyfunction]
+pub fn join_calibration(
+    py: Python<'_>,
+    folder: PathBuf,
+    names: Vec<String>,
+    path: PathBuf,
+) -> Result<()> {
+    Ok(py.detach(|| internal::join_calibration(&folder, names, &path))?)
+}
+
 /// Tensors by name, the text of the `quantization_config`, and the files' metadata.
 type Stored<'py> = (BTreeMap<String, Object<'py>>, Option<String>, BTreeMap<String, String>);
 

@@ -10,6 +10,7 @@ pub mod common;
 mod cpu_paths;
 mod device;
 mod exhaustive;
+mod feedback;
 mod joining;
 mod kernels;
 mod layouts;

@@ -1,6 +1,6 @@
 """Calibrates a real model, and measures what each way of converting it loses.
 
-The text is passages.txt, which calibration does not see. It needs the mxcast package too.
+It needs the mxcast package too.
 """
 
 import argparse
@@ -19,18 +19,25 @@ from check import SMOL, Checks
 from command import refusal
 from mxcast.evaluate import evaluate
 from mxcast.torch import load_model
+from mxcast.torch._activations import rounding_inputs
+from mxcast.torch._transformers.activations import declared_roundings
+from texts import TEXTS, record
 
-# mxcast's options, with FILE for the calibration file, and for SmolLM2 the most KL divergence as a
-# share of the first's.
+# Each label's options, with FILE for the calibration file, and for SmolLM2 the most KL divergence
+# as a share of the first's.
 CASES = {
-    "--scheme nvfp4 --scale-rule amax": 1,
-    "--scheme nvfp4": 0.8,
-    "--scheme nvfp4 --calibration FILE": 0.5,
-    "--scheme nvfp4 --calibration FILE --bits 5": 0.35,
-    "--scheme nvfp4 --calibration FILE --activations static": 0.5,
-    "--scheme mxfp4": 2.2,
-    "--scheme mxfp4 --calibration FILE": 1.9,
+    "amax": ("nvfp4 --scale-rule amax", 1),
+    "search": ("nvfp4", 0.85),
+    "calibrated": ("nvfp4 --calibration FILE", 0.28),
+    "--bits 5": ("nvfp4 --calibration FILE --bits 5", 0.22),
+    "--bits 6": ("nvfp4 --calibration FILE --bits 6", 0.16),
+    "static activations": ("nvfp4 --calibration FILE --activations static", 1.3),
+    "MXFP4": ("mxfp4", 2.4),
+    "MXFP4, calibrated": ("mxfp4 --calibration FILE", 0.7),
+    "FP8": ("fp8_row --activations none", 0.1),
+    "FP8, calibrated": ("fp8_row --activations none --calibration FILE", 0.04),
 }
+RUN = 256
 
 
 def calibrated(model, out):
@@ -43,33 +50,55 @@ def calibrated(model, out):
     return out
 
 
+def measure(original, texts, folder):
+    """The bytes of a folder's weights, its mean divergence, and words for that of each text."""
+    model = load_model(folder, dtype=torch.float32)
+    with rounding_inputs(model, declared_roundings(model)):
+        model.dequantize()
+        found = {
+            kind: evaluate(original, model, runs).kl_divergence for kind, runs in texts.items()
+        }
+    size = sum(file.stat().st_size for file in Path(folder).glob("*.safetensors"))
+    words = ", ".join(f"{kind} {each:.4f}" for kind, each in found.items())
+    return size, sum(found.values()) / len(found), words
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=SMOL)
     parser.add_argument("--calibration", help="a file to use, in place of making one")
+    parser.add_argument("--gptq", help="a folder that gptq.py wrote, to measure too")
+    parser.add_argument("--json", type=Path, help="where to record the points for the plot")
     parser.add_argument("--binary", default="mxcast", help="the mxcast to check")
     arguments = parser.parse_args()
-    name = arguments.model
+    name, points = arguments.model, {}
     original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    batches = loading.passages(name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = {
+        kind: tokenizer(text, return_tensors="pt").input_ids.split(RUN, 1)
+        for kind, text in TEXTS.items()
+    }
     with tempfile.TemporaryDirectory() as scratch:
-        checks, first = Checks(arguments.binary, Path(scratch)), None
+        checks = Checks(arguments.binary, Path(scratch))
         file = arguments.calibration or calibrated(name, f"{scratch}/calibration.safetensors")
-        for options, most in CASES.items():
-            folder, report = checks.quantize(name, *options.replace("FILE", file).split()[1:])
-            model = load_model(folder, dtype=torch.float32, packed=False)
-            found = evaluate(original, model, batches)
-            first = first or found.kl_divergence
-            share = found.kl_divergence / first
+        for label, (options, most) in CASES.items():
+            folder, report = checks.quantize(name, *options.replace("FILE", file).split())
+            *points[label], words = measure(original, texts, folder)
+            share = points[label][1] / points["amax"][1]
             checks.expect(
                 share <= most or name != SMOL,
-                f"{options}: KL {found.kl_divergence:.4f}, a share of {share:.3f}; top token "
-                f"{found.top_token_agreement:.1%}; perplexity {found.original_perplexity:.2f} "
-                f"to {found.converted_perplexity:.2f}",
+                f"{label}: KL {points[label][1]:.4f} ({words}), a share of {share:.3f}",
             )
+            if (estimate := report.get("activation_error")) is not None:
+                times = points[label][1] / points["calibrated"][1]
+                print(f"       that is {times:.2f} times, and the estimate was {1 + estimate:.2f}")
             if "nvfp4 --calibration" in options and not refusal(report, "transformers"):
                 ours = load_model(folder, packed=False)
                 loading.check_agreement(folder, ours, samples.run(ours))
+    if arguments.gptq:
+        *points["GPTQ"], words = measure(original, texts, arguments.gptq)
+        print(f"       GPTQ: KL {points['GPTQ'][1]:.4f} ({words})")
+    record(arguments.json, "transformers", points)
     sys.exit(f"{checks.failures} failed" if checks.failures else 0)
 
 

@@ -14,9 +14,8 @@ import peft
 import torch
 import transformers
 from check import SMOL
-from mxcast import _language
 from mxcast.evaluate import evaluate
-from mxcast.torch import MxcastConfig, load_model, prepare_qat_, quantize_
+from mxcast.torch import MxcastConfig, _tokens, load_model, prepare_qat_, quantize_
 
 TOKENS_A_STEP = 128
 
@@ -32,7 +31,7 @@ def train(model, runs, loss, rate):
 
 
 def sampled_runs(original, name, steps):
-    batches = _language.batches(original, name, None, steps * TOKENS_A_STEP, seed=0)
+    batches = _tokens.batches(original, name, None, steps * TOKENS_A_STEP, seed=0)
     runs = [run for batch in batches for row in batch for run in row[None].split(TOKENS_A_STEP, 1)]
     return [runs[index] for index in torch.randperm(len(runs)) if runs[index].shape[1] > 1]
 

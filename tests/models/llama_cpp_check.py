@@ -14,12 +14,13 @@ from pathlib import Path
 
 import torch
 import transformers
+from accuracy import calibrated
 from check import SMOL, Checks
 from isolation import isolated
+from texts import TEXTS, record
 
-TEXT = Path(__file__).with_name("passages.txt")
-# Any text but the one that the files are judged on.
-IMATRIX_TEXT = Path(__file__).parents[2] / "docs/models.md"
+# Text other than that which the files are judged on.
+IMATRIX_TEXTS = sorted(Path(__file__).parents[2].glob("docs/*.md"))
 SMALL = {
     "vocab_size": 49152,  # SmolLM2's, whose tokenizer they get.
     "hidden_size": 128,
@@ -68,7 +69,8 @@ def to_gguf(converter, smol, folder, out):
 def divergence_from(base, *limit):
     """A function that gives a file's KL divergence from `base`."""
     options = ["-c", 256, *limit, "--no-warmup", "--kl-divergence-base", base.with_name("logits")]
-    run("llama-perplexity", "-m", base, "-f", TEXT, *options)
+    (text := base.with_name("text")).write_text("\n\n".join(TEXTS.values()))
+    run("llama-perplexity", "-m", base, "-f", text, *options)
 
     def divergence(file):
         printed = run("llama-perplexity", "-m", file, *options, "--kl-divergence")
@@ -77,19 +79,38 @@ def divergence_from(base, *limit):
     return divergence
 
 
-def check_real_model(checks, converter, smol):
-    plain = to_gguf(converter, smol, smol, checks.scratch / "smol.gguf")
-    out, imatrix = checks.scratch / "out.gguf", checks.scratch / "imatrix.gguf"
-    run("llama-imatrix", "-m", plain, "-f", IMATRIX_TEXT, "-o", imatrix, "--chunks", 3, "--no-ppl")
-    divergence = divergence_from(plain)
-    for scheme, bounds in {"nvfp4": (0.95, 0.65), "mxfp4": (1, 1)}.items():
+def check_real_model(checks, arguments, smol):
+    plain = to_gguf(arguments.converter, smol, smol, checks.scratch / "smol.gguf")
+    out, imatrix, text = (checks.scratch / name for name in ("out.gguf", "imatrix.gguf", "manual"))
+    text.write_text("".join(page.read_text() for page in IMATRIX_TEXTS))
+    run("llama-imatrix", "-m", plain, "-f", text, "-o", imatrix, "--chunks", 16, "--no-ppl")
+    file = arguments.calibration or calibrated(smol, checks.scratch / "calibration")
+    divergence, points = divergence_from(plain), {}
+
+    def measure(label):
+        points[label] = size, found = out.stat().st_size, divergence(out)
+        return f"{label}: KL {found:.4f} in {size / 1e6:.1f} MB"
+
+    for kind in ["IQ4_XS", "Q4_K_M"]:
+        run("llama-quantize", "--imatrix", imatrix, plain, out, kind)
+        print(f"       {measure(kind)}")
+    for scheme in ["nvfp4", "mxfp4"]:
         types = ["--tensor-type", f"attn_={scheme}", "--tensor-type", f"ffn_={scheme}"]
-        run("llama-quantize", "--token-embedding-type", "f16", *types, plain, out, "Q8_0")
-        print(f"       llama-quantize's {scheme} has a KL of {(theirs := divergence(out)):.4f}")
-        for options, most in zip([[], ["--calibration", imatrix]], bounds, strict=True):
-            checks.mxcast.quantize(plain, out, "--scheme", scheme, *options)
-            ours, name = divergence(out), f"{scheme}{' with an imatrix' if options else ''}"
-            checks.expect(ours <= most * theirs, f"{name}: {ours:.4f}, {ours / theirs:.3f} of that")
+        run("llama-quantize", *types, plain, out, "Q8_0")
+        print(f"       {measure(f'llama-quantize, {scheme}')}")
+    for label, options, peer, most in [
+        ("search", ["nvfp4"], "llama-quantize, nvfp4", 0.95),
+        ("imatrix", ["nvfp4", "--calibration", imatrix], "llama-quantize, nvfp4", 0.65),
+        ("calibrated", ["nvfp4", "--calibration", file], "IQ4_XS", 0.8),
+        ("--bits 4.65", ["nvfp4", "--calibration", file, "--bits", "4.65"], "IQ4_XS", 0.75),
+        ("--bits 5.5", ["nvfp4", "--calibration", file, "--bits", "5.5"], "Q4_K_M", 1),
+        ("MXFP4", ["mxfp4"], "llama-quantize, mxfp4", 1),
+        ("MXFP4, calibrated", ["mxfp4", "--calibration", file], "llama-quantize, mxfp4", 0.4),
+    ]:
+        checks.mxcast.quantize(plain, out, "--scheme", *options)
+        words, share = measure(label), points[label][1] / points[peer][1]
+        checks.expect(share <= most, f"{words}, {share:.3f} of the divergence of {peer}")
+    record(arguments.json, "llama.cpp", points)
 
 
 def save_small(model_type, smol, folder):
@@ -117,6 +138,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("converter", type=Path, help="llama.cpp's convert_hf_to_gguf.py")
     parser.add_argument("models", nargs="*", help=f"some of real, {', '.join(MODELS)}")
+    parser.add_argument("--calibration", help="SmolLM2's, in place of making one")
+    parser.add_argument("--json", type=Path, help="where to record the points for the plot")
     parser.add_argument("--binary", default="mxcast", help="the mxcast to check")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -124,7 +147,7 @@ def main():
         smol = checks.fetch(SMOL)
         for model in arguments.models or [*MODELS, "real"]:
             if model == "real":
-                check_real_model(checks, arguments.converter, smol)
+                check_real_model(checks, arguments, smol)
             else:
                 check_small_model(checks, arguments.converter, smol, model)
     sys.exit(f"{checks.failures} failed" if checks.failures else 0)

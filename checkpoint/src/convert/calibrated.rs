@@ -46,7 +46,7 @@ pub fn add_statistics(
         step.statistics = found.map(Box::new);
     }
     ensure!(
-        steps.iter().any(|step| step.statistics.is_some()),
+        missing.is_empty() || steps.iter().any(|step| step.statistics.is_some()),
         OtherModel,
         "{}: it has none for {}",
         matcher.misfit(),
@@ -57,7 +57,10 @@ pub fn add_statistics(
     let statistics = steps.iter_mut().filter_map(|step| step.statistics.as_mut());
     let mut all: Vec<_> = statistics.flat_map(|of| of.matrices.iter_mut().flatten()).collect();
     if all.iter().any(|channels| channels.sensitivity.is_none()) {
-        all.iter_mut().for_each(|channels| channels.sensitivity = None);
+        for channels in &mut all {
+            channels.sensitivity = None;
+            channels.forget_rows();
+        }
     }
 
     let path = calibration.path().display();

@@ -73,14 +73,15 @@ pub fn compare<'a>(
             workers.map(batch.iter(), |&(_, pair)| are_stored_alike(sides, pair, workers))?;
         let mut differing = Vec::new();
         for (&(index, pair), is_alike) in batch.iter().zip(alike) {
-            differences[index].1 =
-                if !is_alike && pair.iter().all(|side| side.form.float().is_some()) {
-                    differing.push((index, pair));
-                    Difference::Measured(Noise::default())
-                } else {
-                    observer.advance(pair[0].bytes());
-                    if is_alike { Difference::Identical } else { Difference::Unmeasured }
-                };
+            differences[index].1 = if !is_alike
+                && pair.iter().all(|side| side.form.float().is_some() || side.form.is_q8())
+            {
+                differing.push((index, pair));
+                Difference::Measured(Noise::default())
+            } else {
+                observer.advance(pair[0].bytes());
+                if is_alike { Difference::Identical } else { Difference::Unmeasured }
+            };
         }
         let tasks = differing
             .iter()

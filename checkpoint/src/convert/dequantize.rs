@@ -8,7 +8,7 @@ use crate::error::{Result, bail, ensure};
 use crate::form::{CODES, Form};
 use crate::read::Checkpoint;
 use crate::read::SideFiles;
-use crate::read::convention::{Leftover, Located, leftover};
+use crate::read::convention::{Leftover, Located, ggml, leftover};
 
 impl<'a> Plan<'a> {
     /// Plans to decode every quantized tensor, to `float` or else to the type that it had. Stacked
@@ -41,10 +41,16 @@ impl<'a> Plan<'a> {
 pub fn decoding_steps(source: &Checkpoint, float: Option<FloatType>) -> Result<Vec<Step<'_>>> {
     let is_foreign = source.has_foreign_tensors() || source.declared.has_foreign_scales;
     let mut steps = Vec::with_capacity(source.tensors.len());
+    let recorded = source.gguf.as_ref().map(ggml::recorded_sources).unwrap_or_default();
+    let likely = ggml::likely_source(source.tensors.iter().map(|tensor| tensor.parts[0].dtype));
     for tensor in &source.tensors {
         let (form, action) = match &tensor.form {
             Form::Quantized(from) => {
                 (Form::Plain(float.unwrap_or(from.original).into()), Action::Decode)
+            }
+            blocks if blocks.is_q8() => {
+                let float = float.or(recorded.get(&*tensor.name).copied()).unwrap_or(likely);
+                (Form::Plain(float.into()), Action::Decode)
             }
             plain if is_foreign && is_left_over(source, tensor)? => (plain.clone(), Action::Drop),
             plain

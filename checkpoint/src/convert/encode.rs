@@ -1,71 +1,32 @@
 //! Quantizing tensors piece by piece, to the bytes that quantizing each one whole would give.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use mxcast::call::Op;
-use mxcast::{Codec, FloatType, Format, Quantized, Recipe, ScaleRule, Scheme};
+use mxcast::cpu::Cpu;
+use mxcast::{Codec, Feedback, FloatType, Format, Quantized, Recipe, ScaleRule, Scheme};
 
 use super::effect::{self, Band};
 use super::job::{Job, Measured};
 use super::noise::{Noise, overflow_as};
-use super::pieces::pieces_of_unit;
-use super::plan::{Action, Step};
-use super::rounding::Unrounded;
+use super::rounding::{Nearest, Rounder, Rounding, Unrounded, WithFeedback};
+use super::task::{SharedScale, Task};
 use super::unscaled;
 use super::workers::batches;
 use crate::Tensor;
-use crate::error::{Result, ensure};
-use crate::form::{CODES, Encoding, GLOBAL_SCALE, SCALES, Stacking, Units};
-use crate::read::convention::ggml;
-use crate::rect::{Rect, Runs, read_transposed, scales_in_row};
+use crate::error::{Context, Result, ensure};
+use crate::form::Encoding;
+use crate::read::calibration::{Calibration, StoredFactors};
+use crate::rect::read_transposed;
 use crate::values::{ValueVec, Values, one_core};
-
-/// A piece of a unit of a tensor.
-#[derive(Clone, Copy)]
-struct Task<'a> {
-    index: usize,
-    step: &'a Step<'a>,
-    encoding: &'a Encoding,
-    group: usize,
-    units: Units,
-    unit: usize,
-    piece: Rect,
-}
 
 /// What a first pass finds in the pieces that share an `f32` scale.
 #[derive(Clone, Copy, Default)]
 struct Extent {
     amax: f32,
     has_non_finite: bool,
-}
-
-impl Task<'_> {
-    /// The piece's place among all the units, laid one under the other.
-    fn in_stack(&self) -> Rect {
-        Rect { top: self.unit * self.units.rows + self.piece.top, ..self.piece }
-    }
-
-    /// Names the scale that the piece shares with others, if it does: by group, unit and row.
-    fn shared_scale(&self) -> Option<(usize, usize, usize)> {
-        let scheme = self.encoding.scheme;
-        if self.encoding.is_gguf() {
-            return None;
-        } else if scheme.has_global_scale() {
-            // Engines join an expert's projections, as they do a dense model's.
-            let joined = match &self.encoding.stacking {
-                Stacking::Experts(experts) => experts.projections.len(),
-                _ => 1,
-            };
-            return Some((self.group, self.unit / joined, 0));
-        }
-        match scheme.block_shape() {
-            (None, _) => Some((self.group, self.unit, 0)),
-            (_, None) if self.piece.cols < self.units.cols => {
-                Some((self.group, self.unit, self.piece.top))
-            }
-            _ => None,
-        }
-    }
+    /// Whether error feedback will move their values.
+    needs_headroom: bool,
 }
 
 impl Job<'_> {
@@ -74,58 +35,56 @@ impl Job<'_> {
         let mut totals = vec![Measured::default(); self.plan.steps.len()];
         let bytes = |index: &usize| self.plan.steps[*index].source.bytes();
         for batch in batches(groups, |group| group.iter().map(bytes).sum()) {
-            let tasks = || batch.iter().flatten().flat_map(|&index| self.tasks(index));
-            let mut extents = HashMap::<_, Extent>::new();
-            let sharing = tasks().filter_map(|task| Some((task.shared_scale()?, task)));
-            let scan = |(key, task): (_, Task<'_>)| Ok((key, self.extent(&task)?));
-            for (key, found) in self.workers.map(sharing, scan)? {
-                let extent = extents.entry(key).or_default();
-                // The order of magnitudes is that of their bits, whatever the thread's float mode.
-                extent.amax = f32::from_bits(extent.amax.to_bits().max(found.amax.to_bits()));
-                extent.has_non_finite |= found.has_non_finite;
-            }
-            let done = self.workers.map(tasks(), |task| {
+            let tasks =
+                || batch.iter().flatten().flat_map(|&index| Task::all_of(self.plan, index, true));
+            let extents = self.scan(batch)?;
+            let encode = |task: Task<'_>, cpu| {
                 let shared = task.shared_scale().map(|key| extents[&key]);
-                Ok((task.index, self.encode(&task, shared)?))
-            })?;
+                Ok((task.index, self.encode(&task, shared, cpu)?))
+            };
+            let small = tasks().filter(|task| !task.is_large());
+            let mut done = self.workers.map(small, |task| encode(task, one_core()))?;
+            done.extend(
+                self.workers.map_in_turn(tasks().filter(Task::is_large).collect(), encode)?,
+            );
             done.into_iter().for_each(|(index, measured)| totals[index] += measured);
-            batch.iter().flatten().try_for_each(|&at| self.check_fingerprint(at, &totals[at]))?;
         }
         self.plan.calibration.as_ref().map_or(Ok(()), |file| file.check_unchanged())?;
         Ok(totals)
     }
 
-    fn check_fingerprint(&self, index: usize, total: &Measured) -> Result<()> {
-        let step = &self.plan.steps[index];
-        let weight = Tensor { checkpoint: self.plan.source, located: step.source };
-        match (&self.plan.calibration, &step.statistics, total.non_finite) {
-            (Some(file), Some(statistics), 0) => statistics.check_fingerprint(
-                file,
-                weight,
-                total.magnitude / weight.elements() as f64,
-            ),
-            _ => Ok(()),
+    /// The first pass finds the extents of shared scales, and refuses weights that were not the calibrated ones.
+    fn scan(&self, groups: &[Vec<usize>]) -> Result<HashMap<SharedScale, Extent>> {
+        let tasks =
+            groups.iter().flatten().flat_map(|&index| Task::all_of(self.plan, index, false));
+        let wanted =
+            |task: &Task<'_>| task.shared_scale().is_some() || task.step.statistics.is_some();
+        let found = self.workers.map(tasks.filter(wanted), |task| {
+            let (values, non_finite) = self.read(&task)?;
+            let magnitude = task.step.statistics.as_ref().map(|_| effect::magnitude(values.all()));
+            Ok((task, values.all().amax()?, non_finite > 0, magnitude))
+        })?;
+        let (mut extents, mut magnitudes) =
+            (HashMap::<_, Extent>::new(), BTreeMap::<_, f64>::new());
+        for (task, amax, has_non_finite, magnitude) in found {
+            if let Some(key) = task.shared_scale() {
+                let extent = extents.entry(key).or_default();
+                // The order of magnitudes is that of their bits, whatever the thread's float mode.
+                extent.amax = f32::from_bits(extent.amax.to_bits().max(amax.to_bits()));
+                extent.has_non_finite |= has_non_finite;
+                extent.needs_headroom |=
+                    task.encoding.scheme.has_global_scale() && task.step.takes_feedback();
+            }
+            *magnitudes.entry(task.index).or_default() += magnitude.unwrap_or(0.0);
         }
-    }
-
-    fn tasks(&self, index: usize) -> impl Iterator<Item = Task<'_>> + Send {
-        let step = &self.plan.steps[index];
-        let (Action::Quantize { group }, Some(encoding)) = (step.action, step.form.encoding())
-        else {
-            unreachable!("only steps that quantize are grouped")
-        };
-        let units = encoding.units(&step.source.shape);
-        (0..units.count).flat_map(move |unit| {
-            pieces_of_unit(units, encoding.scheme).map(move |piece| Task {
-                index,
-                step,
-                encoding,
-                group,
-                units,
-                unit,
-                piece,
-            })
-        })
+        for (index, sum) in magnitudes.into_iter().filter(|(_, sum)| sum.is_finite()) {
+            let step = &self.plan.steps[index];
+            let weight = Tensor { checkpoint: self.plan.source, located: step.source };
+            if let (Some(file), Some(statistics)) = (&self.plan.calibration, &step.statistics) {
+                statistics.check_fingerprint(file, weight, sum / weight.elements() as f64)?;
+            }
+        }
+        Ok(extents)
     }
 
     /// A piece's values, and how many of them are NaN or Inf.
@@ -148,48 +107,63 @@ impl Job<'_> {
         Ok((values, non_finite))
     }
 
-    fn extent(&self, task: &Task<'_>) -> Result<Extent> {
-        let (values, non_finite) = self.read(task)?;
-        Ok(Extent { amax: values.all().amax()?, has_non_finite: non_finite > 0 })
-    }
-
-    fn encode(&self, task: &Task<'_>, shared: Option<Extent>) -> Result<Measured> {
+    fn encode(&self, task: &Task<'_>, shared: Option<Extent>, cpu: Cpu) -> Result<Measured> {
         let &Task { step, encoding, units, piece, .. } = task;
         let (values, non_finite) = self.read(task)?;
-        let values = values.all();
-        let mut measured = Measured { non_finite, ..Measured::default() };
-        let (mut matrices, mut decoded) = (Vec::new(), Vec::new());
-        let bands = self.bands(task)?;
+        let (values, bands) = (values.all(), self.bands(task)?);
+        let stored = self.factors(task, &bands);
+        let factors = stored.map(|(stored, file)| stored.read(file)).transpose()?;
+        let nearest = Nearest(&*self.workers.device);
+        let rounder: &dyn Rounder = match factors.as_ref().zip(stored) {
+            Some((factors, (_, file))) => {
+                let feedback =
+                    factors.feedback().in_tensor(&step.source.name).reading(file.path())?;
+                &WithFeedback { cpu, feedback, otherwise: nearest }
+            }
+            None => &nearest,
+        };
         let is_weighted = !bands.is_empty() && encoding.scale_rule == Some(ScaleRule::Search);
         let runs: Vec<_> = match is_weighted {
             true => bands
                 .iter()
-                .map(|band| (values.slice(band.elements.clone()), band.importance()))
+                .map(|band| (values.slice(band.elements.clone()), band.importance.as_deref()))
                 .collect(),
             false => {
                 let tiled = values.chunks(units.tile_period.min(piece.rows) * piece.cols);
                 tiled.map(|values| (values, None)).collect()
             }
         };
+
+        let mut measured = Measured { non_finite, ..Measured::default() };
+        let (mut matrices, mut decoded, mut losses) = (Vec::new(), Vec::new(), None);
         for (values, importance) in runs {
-            let quantized = self.encode_matrix(encoding, values, piece.cols, shared, importance)?;
+            let round =
+                |recipe| rounder.round(Unrounded { values, cols: piece.cols, recipe, importance });
+            let quantized;
+            (quantized, losses) = encode_matrix(encoding, (values, piece.cols), shared, round)?;
             let decoding = Op::Dequantize { input: quantized.lend(), dtype: FloatType::F32 };
-            let mut of_matrix = decoding.values_on(&one_core())?;
+            let mut of_matrix = decoding.values_on(&cpu)?;
             overflow_as(encoding.original, &mut of_matrix);
             measured.noise += Noise::between(values, &of_matrix);
             matrices.push(quantized);
-            if !bands.is_empty() {
+            if !bands.is_empty() && losses.is_none() {
                 decoded.extend(of_matrix);
             }
         }
-        if !bands.is_empty() {
-            measured.magnitude = effect::magnitude(values);
-            measured.effect = bands.iter().map(|band| band.effect(values, &decoded)).sum();
+        measured.effect = match losses.zip(stored) {
+            Some((losses, (stored, _))) => {
+                bands[0].effect_of_losses(&losses, stored.outputs.is_some())
+            }
+            None => bands.iter().map(|band| band.effect(values, &decoded)).sum(),
+        };
+        if step.input_scale.is_some() {
+            measured.activation_effect =
+                bands.iter().map(|band| band.activation_effect(values)).sum();
         }
 
         match encoding.is_gguf() {
-            true => self.write_blocks(task, &matrices)?,
-            false => self.write_parts(task, &matrices)?,
+            true => task.write_blocks(self.sink, &matrices)?,
+            false => task.write_parts(self.sink, &matrices)?,
         }
         self.observer.advance(step.source.bytes_of_elements(piece.elements()));
         Ok(measured)
@@ -203,61 +177,44 @@ impl Job<'_> {
         }
     }
 
-    fn write_parts(&self, task: &Task<'_>, matrices: &[Quantized]) -> Result<()> {
-        let &Task { index, encoding, units, unit, piece, .. } = task;
-        let (scheme, first_part) = (encoding.scheme, unit * encoding.parts_per_unit());
-        let write = |part, runs, bytes: fn(&Quantized) -> &[u8]| match matrices {
-            [only] => self.sink.write(index, first_part + part, runs, bytes(only)),
-            all => {
-                let joined: Vec<_> = all.iter().flat_map(bytes).copied().collect();
-                self.sink.write(index, first_part + part, runs, &joined)
-            }
-        };
-        write(CODES, piece.code_runs(scheme, units.cols)?, |matrix| matrix.codes())?;
-        let scales = piece.of_scales(scheme, |row| units.scale_row(row, scheme.block_shape().0));
-        let scale_bytes = scheme.scale_format().bits() as usize / 8;
-        write(SCALES, scales.runs(scales_in_row(scheme, units.cols), scale_bytes), |matrix| {
-            matrix.scales()
-        })?;
-        if let (Some(global), 0, 0) = (matrices[0].global_scale_buffer(), piece.top, piece.left) {
-            self.sink.write(index, first_part + GLOBAL_SCALE, Runs::one(0, 4), global)?;
+    /// The factors by which a piece is rounded, if it has any, and their file.
+    fn factors(&self, task: &Task<'_>, bands: &[Band]) -> Option<(StoredFactors, &Calibration)> {
+        let mut factors = bands.first().filter(|_| task.step.takes_feedback())?.factors?;
+        if task.piece.rows != task.step.statistics.as_ref()?.rows {
+            factors.outputs = None;
         }
-        Ok(())
+        Some((factors, self.plan.calibration.as_ref()?))
     }
+}
 
-    fn write_blocks(&self, task: &Task<'_>, matrices: &[Quantized]) -> Result<()> {
-        let (&Task { index, encoding, units, .. }, mut blocks) = (task, Vec::new());
-        matrices.iter().try_for_each(|matrix| ggml::pack(matrix, &mut blocks))?;
-        let runs = ggml::runs(encoding.scheme, task.in_stack(), units.cols);
-        self.sink.write(index, ggml::BLOCKS, runs, &blocks)
-    }
-
-    fn encode_matrix(
-        &self,
-        encoding: &Encoding,
-        values: Values<'_>,
-        cols: usize,
-        shared: Option<Extent>,
-        importance: Option<&[f32]>,
-    ) -> Result<Quantized> {
-        let (scheme, rows) = (encoding.scheme, values.len() / cols);
-        let rule = encoding.scale_rule.expect("a plan has one");
-        let round = |recipe| self.rounder.round(Unrounded { values, cols, recipe, importance });
-        let recipe = match (shared, scheme) {
-            (None, Scheme::Nvfp4) => return unscaled::mend(round(unscaled::recipe(rule))?, values),
-            // Part of a row is quantized as a matrix that has the row's scale.
-            (Some(_), Scheme::Fp8Row) => Recipe::new(Scheme::Fp8Tensor),
-            (Some(_), Scheme::Fp8E5m2Row) => Recipe::new(Scheme::Fp8E5m2Tensor),
-            _ => Recipe::new(scheme).scale_rule(rule),
-        };
-        match shared {
-            // What shares an FP8 scale is one block, and all of it takes the NaN scale and zero codes.
-            Some(Extent { has_non_finite: true, .. }) if !scheme.has_global_scale() => {
-                let nan = (Codec::new(Format::F32).encode(f64::NAN) as u32).to_le_bytes();
-                let layout = recipe.layout(rows, cols)?;
-                Ok(Quantized::from_parts(layout, vec![0; layout.code_bytes()], nan.into())?)
-            }
-            _ => round(shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax))),
+/// Has `round` take the recipe that gives some rows their scales.
+fn encode_matrix(
+    encoding: &Encoding,
+    (values, cols): (Values<'_>, usize),
+    shared: Option<Extent>,
+    round: impl Fn(Recipe) -> Result<Rounding>,
+) -> Result<Rounding> {
+    let (scheme, rule) = (encoding.scheme, encoding.scale_rule.expect("a plan has one"));
+    let recipe = match (shared, scheme) {
+        (None, Scheme::Nvfp4) => {
+            let (matrix, losses) = round(unscaled::recipe(rule))?;
+            return Ok((unscaled::mend(matrix, values)?, losses));
         }
+        // Part of a row is quantized as a matrix that has the row's scale.
+        (Some(_), Scheme::Fp8Row) => Recipe::new(Scheme::Fp8Tensor),
+        (Some(_), Scheme::Fp8E5m2Row) => Recipe::new(Scheme::Fp8E5m2Tensor),
+        _ => Recipe::new(scheme).scale_rule(rule),
+    };
+    match shared {
+        // What shares an FP8 scale is one block, and all of it takes the NaN scale and zero codes.
+        Some(Extent { has_non_finite: true, .. }) if !scheme.has_global_scale() => {
+            let nan = (Codec::new(Format::F32).encode(f64::NAN) as u32).to_le_bytes();
+            let layout = recipe.layout(values.len() / cols, cols)?;
+            Ok((Quantized::from_parts(layout, vec![0; layout.code_bytes()], nan.into())?, None))
+        }
+        Some(Extent { amax, needs_headroom: true, .. }) => {
+            round(recipe.global_scale_for((Feedback::HEADROOM * amax).min(f32::MAX)))
+        }
+        _ => round(shared.map_or(recipe, |extent| recipe.global_scale_for(extent.amax))),
     }
 }

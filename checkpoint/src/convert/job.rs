@@ -7,20 +7,19 @@ use mxcast::{Format, Scheme};
 use super::draft::chunks;
 use super::noise::Noise;
 use super::pieces::pieces;
-use super::plan::{Action, Plan};
-use super::rounding::{Nearest, Rounder};
+use super::plan::{Action, Plan, Step};
 use super::workers::{Workers, batches};
 use crate::error::{Result, ensure};
 use crate::form::{CODES, rows_and_cols};
 use crate::observer::{Observer, warning};
 use crate::prose::count;
+use crate::q8;
 use crate::read::convention::Located;
 use crate::rect::{Rect, Runs};
 use crate::values::Values;
 
 pub struct Job<'a> {
     pub plan: &'a Plan<'a>,
-    pub rounder: Box<dyn Rounder + 'a>,
     pub sink: &'a dyn Sink,
     pub workers: &'a Workers,
     pub observer: &'a dyn Observer,
@@ -44,9 +43,10 @@ pub struct Measured {
     pub noise: Noise,
     /// NaN and Inf that were quantized.
     pub non_finite: usize,
-    /// These two are measured where there are statistics. The second is the sum of magnitudes.
+    /// How much the weights' error moves the model's output, where there are statistics.
     pub effect: f64,
-    pub magnitude: f64,
+    /// The same for the error of static activations.
+    pub activation_effect: f64,
 }
 
 impl AddAssign for Measured {
@@ -54,7 +54,7 @@ impl AddAssign for Measured {
         self.noise += other.noise;
         self.non_finite += other.non_finite;
         self.effect += other.effect;
-        self.magnitude += other.magnitude;
+        self.activation_effect += other.activation_effect;
     }
 }
 
@@ -65,7 +65,7 @@ impl<'a> Job<'a> {
         workers: &'a Workers,
         observer: &'a dyn Observer,
     ) -> Self {
-        Self { plan, rounder: Box::new(Nearest(&*workers.device)), sink, workers, observer }
+        Self { plan, sink, workers, observer }
     }
 
     /// Writes every tensor, and returns what it found for each step.
@@ -77,7 +77,10 @@ impl<'a> Job<'a> {
         };
         let bytes = |&index: &usize| steps[index].source.bytes();
 
-        let totals = self.quantize(&self.plan.groups())?;
+        let mut totals = self.quantize(&self.plan.groups())?;
+        for &index in &order {
+            totals[index].noise += self.write_q8(index)?;
+        }
         self.write_input_scales()?;
         batches(&those_that(Action::Decode), bytes).try_for_each(|some| self.decode(some))?;
         batches(&those_that(Action::Copy), bytes).try_for_each(|some| self.copy(some))?;
@@ -100,6 +103,40 @@ impl<'a> Job<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Does nothing unless the step is one to Q8_0.
+    fn write_q8(&self, index: usize) -> Result<Noise> {
+        let Step { source: tensor, action: Action::ToQ8 { from, .. }, .. } = self.plan.steps[index]
+        else {
+            return Ok(Noise::default());
+        };
+        let (shape, file) =
+            (rows_and_cols(&tensor.shape), self.plan.source.file_of(tensor).display());
+        let noises = self.workers.map(pieces(shape, None, false), |piece| {
+            let values = self
+                .plan
+                .source
+                .read_values(tensor, piece, from, &*self.workers.device)?
+                .into_f32();
+            let (name, all) = (&tensor.name, Values::from(&values[..]));
+            ensure!(
+                all.count_non_finite() == 0,
+                NonFinite,
+                "tensor {name} of {file} holds NaN or Inf"
+            );
+            let blocks = q8::encode(&values);
+            let noise = Noise::between(all, &q8::decode(&blocks));
+            ensure!(
+                noise.non_finite_mismatches() == 0,
+                Overflow,
+                "tensor {name} of {file} has values too large for Q8_0"
+            );
+            self.sink.write(index, CODES, q8::runs(piece, shape.1), &blocks)?;
+            self.observer.advance(tensor.bytes_of_elements(piece.elements()));
+            Ok(noise)
+        })?;
+        Ok(noises.into_iter().sum())
     }
 
     fn decode(&self, batch: &[usize]) -> Result<()> {

@@ -24,6 +24,7 @@ mod quantize;
 mod rounding;
 mod save;
 mod store_model;
+mod task;
 mod unscaled;
 mod workers;
 
@@ -35,6 +36,6 @@ pub use self::noise::Noise;
 pub use self::options::{IfQuantized, QuantizeOptions};
 pub use self::pack::{Candidate, Member, PackOptions, Packing};
 pub use self::plan::{Fate, Outcome, Plan};
-pub use self::save::{Content, Held, save};
+pub use self::save::{Content, Held, join_calibration, save};
 pub use self::store_model::{StoredModel, StoredTensor, store_model};
 pub use self::workers::Workers;

@@ -39,7 +39,8 @@ impl QuantizeOptions {
         Self { activations, ..self }
     }
 
-    /// Weights each [`ScaleRule::Search`](mxcast::ScaleRule::Search) by the importance of the layer's inputs, and measures each
+    /// Rounds FP8, and whatever has [`ScaleRule::Search`](mxcast::ScaleRule::Search), with [error feedback](mxcast::Feedback).
+    /// Where the file has no factors for that, it weights the search by the importance of the layer's inputs. It measures each
     /// layer's [share of the error](crate::Outcome::error_share). Statistics of another model are refused: by their names
     /// and shapes in planning, and by the weights' magnitudes once those are read.
     #[must_use]

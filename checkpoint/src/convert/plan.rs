@@ -4,12 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use mxcast::{Format, ScaleRule};
+
 use super::draft::Draft;
 use super::job::{Job, Measured};
 use super::{Noise, Workers};
+use crate::FloatType;
 use crate::config::Config;
 use crate::error::{Result, bail};
-use crate::form::Form;
+use crate::form::{Encoding, Form};
 use crate::observer::Observer;
 use crate::output::{Existing, Output, Target};
 use crate::policy::{Activations, Kept, TensorRecipe, Verdict};
@@ -25,6 +28,11 @@ pub enum Action {
     /// The steps of one group share a global scale, if their scheme has one.
     Quantize {
         group: usize,
+    },
+    /// `is_table` marks an embedding or an output head.
+    ToQ8 {
+        from: FloatType,
+        is_table: bool,
     },
     Drop,
 }
@@ -52,6 +60,16 @@ impl<'a> Step<'a> {
     pub fn is_quantized_anew(&self) -> bool {
         matches!(self.action, Action::Quantize { .. })
     }
+
+    /// Whether any of its matrices is rounded with error feedback. A rule that fixes the scales of NVFP4 or MX
+    /// asks for plain rounding.
+    pub fn takes_feedback(&self) -> bool {
+        let may = |to: &Encoding| {
+            to.scale_rule == Some(ScaleRule::Search) || to.scheme.scale_format() == Format::F32
+        };
+        self.form.encoding().is_some_and(may)
+            && self.statistics.as_ref().is_some_and(|of| of.has_factors())
+    }
 }
 
 /// What becomes of a tensor.
@@ -60,7 +78,9 @@ impl<'a> Step<'a> {
 pub enum Fate {
     /// It is quantized.
     Quantized(TensorRecipe),
-    /// It is not, for this reason. If the model is being requantized, it may be decoded.
+    /// It is quantized to ggml's Q8_0, in a GGUF file.
+    Q8_0,
+    /// It is not quantized, for this reason. If the model is being requantized, it may be decoded.
     Kept(Kept),
     /// It is decoded, with the rest of its checkpoint.
     Decoded,
@@ -80,7 +100,7 @@ pub struct Plan<'a> {
     pub(super) allows_non_finite: bool,
     pub(super) verdicts: Vec<Verdict>,
     pub(super) calibration: Option<Calibration>,
-    /// The groups of steps that a budget may move to FP8.
+    /// The groups of steps that a budget may move to 8 bits.
     pub(super) movable: Vec<Vec<usize>>,
     draft: Draft,
     side_files: SideFiles,
@@ -141,6 +161,7 @@ impl<'a> Plan<'a> {
         self.steps.iter().map(|step| {
             let fate = match (step.action, step.kept, &step.form) {
                 (Action::Drop, ..) => Fate::Dropped,
+                (Action::ToQ8 { .. }, ..) => Fate::Q8_0,
                 (_, Some(reason), _) => Fate::Kept(reason),
                 (Action::Quantize { .. }, _, Form::Quantized(to)) => Fate::Quantized(to.into()),
                 (Action::Decode, ..) => Fate::Decoded,
@@ -191,7 +212,8 @@ impl<'a> Plan<'a> {
     }
 
     /// Writes the new checkpoint: a file for a file, and a folder for a model. It appears whole, or
-    /// not at all. Memory does not grow with the size of a tensor.
+    /// not at all. Memory does not grow with the size of a tensor, except that error feedback holds a
+    /// whole matrix and its factors.
     ///
     /// # Errors
     /// Those of [`Plan::check_output`], and if reading or writing fails, a weight is NaN or Inf and
@@ -287,11 +309,18 @@ impl Outcome<'_> {
     }
 
     /// That tensor's share, from 0 to 1, of the error that the tensors with statistics give the model's
-    /// output, if it has any. This is an estimate: each squared error counts by the importance
-    /// of its input and, where the file has that, by the sensitivity of its output.
+    /// output, if it has any. This is an estimate, to second order, from the calibration's statistics.
     pub fn error_share(&self, name: &str) -> Option<f64> {
         let effect = self.of(name)?.effect;
         (effect > 0.0).then(|| effect / self.total_effect)
+    }
+
+    /// The error that rounding the activations to NVFP4 adds, as a multiple of that which the weights give.
+    /// It is estimated as the [shares](Self::error_share) are, if activations are static and the calibration
+    /// file is of version 2.
+    pub fn activation_error(&self) -> Option<f64> {
+        let effect: f64 = self.measured.iter().map(|measured| measured.activation_effect).sum();
+        (effect > 0.0 && self.total_effect > 0.0).then(|| effect / self.total_effect)
     }
 
     fn of(&self, name: &str) -> Option<&Measured> {

@@ -10,6 +10,7 @@ use super::options::{IfQuantized, QuantizeOptions};
 use super::plan::{Action, Plan, Step};
 use super::provenance::Provenance;
 use super::unscaled;
+use crate::Dtype;
 use crate::config::Config;
 use crate::error::{Context, Result, bail, ensure, error};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking, elements};
@@ -44,19 +45,21 @@ impl<'a> Plan<'a> {
         let config = check_request(source, &choices, options)?;
         let mut steps = starting_steps(source, options.if_quantized)?;
         let (mut places, mut weights) = (Vec::new(), Vec::new());
-        for (place, (step, choice)) in steps.iter().zip(choices).enumerate() {
+        for (place, (step, choice)) in steps.iter_mut().zip(choices).enumerate() {
             if step.action != Action::Drop {
                 let Located { name, shape, .. } = step.source;
-                let decision = decide_alone(step, choice);
-                places.push(place);
-                weights.push(Weight {
-                    name,
-                    shape,
-                    choice,
-                    decision,
-                    stacking: Stacking::Tall,
-                    role: None,
-                });
+                let (decision, stacking) = (decide_alone(step, choice), Stacking::Tall);
+                let weight = Weight { name, shape, choice, decision, stacking, role: None };
+                match (&step.form, llama_cpp::in_q8(&weight).filter(|_| source.is_gguf())) {
+                    (Form::Plain(dtype), Some(is_table)) if let Some(from) = dtype.float() => {
+                        (step.form, step.action) =
+                            (Form::Plain(Dtype::Q8_0), Action::ToQ8 { from, is_table });
+                    }
+                    _ => {
+                        places.push(place);
+                        weights.push(weight);
+                    }
+                }
             }
         }
 
@@ -116,13 +119,18 @@ fn check_request<'a>(
     let activations = options.activations;
     let mut recipes = choices.iter().filter_map(|choice| match choice {
         Choice::Linear(recipe) | Choice::Matrix(recipe) => Some(recipe),
-        Choice::Keep => None,
+        Choice::Keep | Choice::Q8_0 => None,
     });
     let mut schemes = recipes.clone().map(TensorRecipe::scheme);
     ensure!(
         schemes.clone().all(|scheme| scheme != Scheme::Nvfp4TransformerEngine),
         InvalidRequest,
         "no checkpoint format has Transformer Engine's convention: use nvfp4"
+    );
+    ensure!(
+        source.is_gguf() || !choices.contains(&Choice::Q8_0),
+        InvalidRequest,
+        "only a GGUF file takes q8_0"
     );
     for &engine in options.engines.iter().flatten() {
         let (is_read, what) = match engine {
@@ -182,7 +190,7 @@ fn check_request<'a>(
     config.as_ref().ok_or_else(missing).map(Some)
 }
 
-/// The steps of those groups of weights that a budget may move to FP8.
+/// The steps of those groups of weights that a budget may move to 8 bits.
 fn movable(
     mut groups: Vec<Vec<usize>>,
     weights: &[Weight<'_>],
@@ -231,6 +239,7 @@ pub fn decide_alone(step: &Step<'_>, choice: Choice) -> Result<TensorRecipe, Kep
         _ if elements(&step.source.shape) == 0 => Err(Kept::Empty),
         Choice::Keep => Err(Kept::NotSelected),
         _ if step.form.float().is_none() => Err(Kept::OtherType),
+        Choice::Q8_0 => Err(Kept::NotSelected),
         Choice::Linear(recipe) | Choice::Matrix(recipe) => Ok(recipe),
     }
 }
@@ -253,7 +262,9 @@ pub fn apply(
     places: &[usize],
     steps: &mut [Step<'_>],
 ) -> Result<()> {
-    check_any_is_quantized(source, weights)?;
+    if !steps.iter().any(|step| matches!(step.action, Action::ToQ8 { is_table: false, .. })) {
+        check_any_is_quantized(source, weights)?;
+    }
     let mut groups: Vec<_> = (0..weights.len()).collect();
     for members in fused {
         let has_global_scale = |&&member: &&usize| {
@@ -295,6 +306,14 @@ fn check_any_is_quantized(source: &Checkpoint, weights: &[Weight<'_>]) -> Result
         let Err(reason) = weight.decision else { return Ok(()) };
         kept.entry(reason).or_default().push(weight.name);
     }
+    let has_q8 = |names: &Vec<&str>| {
+        names.iter().filter_map(|name| source.find(name)).any(|at| at.form.is_q8())
+    };
+    ensure!(
+        !kept.get(&Kept::OtherType).is_some_and(has_q8),
+        AlreadyQuantized,
+        "{path} is already quantized, in Q8_0"
+    );
     let reasons: Vec<_> =
         kept.iter().map(|(reason, names)| format!("{} ({reason})", list(names))).collect();
     let types = match source.undecodable_types().join(", ") {

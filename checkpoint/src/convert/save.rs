@@ -10,10 +10,10 @@ use super::plan::{Plan, Step};
 use crate::error::{Context, bail, ensure};
 use crate::form::{Convention, Encoding, Form, ScaleOrder, Stacking};
 use crate::output::{Existing, Target};
-use crate::read::SideFiles;
 use crate::read::container::bytes_of;
 use crate::read::convention::Located;
 use crate::read::memory::Assembly;
+use crate::read::{SideFiles, calibration};
 use crate::{Activations, Checkpoint, Dtype, Observer, Result, Workers};
 
 /// A tensor to save.
@@ -59,8 +59,25 @@ pub fn save(
 ) -> Result<()> {
     tensors.sort_by(|a, b| a.name.cmp(&b.name));
     let source = assemble(tensors.iter().map(|tensor| (tensor, Stacking::Tall)), metadata)?;
+    copy(&source, path, observer)
+}
+
+/// Writes the calibration file that has the tensors of some safetensors files in a folder, without holding them.
+pub fn join_calibration(folder: &Path, names: Vec<String>, path: &Path) -> Result<()> {
+    let mut source = Checkpoint::open_shards(folder, names)?;
+    source.folder = None;
+    let parts = source
+        .tensors
+        .iter()
+        .map(|tensor| (source.file_of(tensor), tensor.parts[0].start, tensor.bytes()));
+    let metadata = calibration::metadata_for(&*source.store, parts)?;
+    source.shards.iter_mut().for_each(|shard| shard.metadata.clone_from(&metadata));
+    copy(&source, path, &())
+}
+
+fn copy(source: &Checkpoint, path: &Path, observer: &dyn Observer) -> Result<()> {
     let steps = source.tensors.iter().map(Step::copy).collect();
-    let plan = Plan::new(&source, steps, SideFiles::default(), None, Activations::None)?;
+    let plan = Plan::new(source, steps, SideFiles::default(), None, Activations::None)?;
     plan.write_to(Target::file(path, &[], Existing::Replace)?, &Workers::cpu(), observer).map(drop)
 }
 

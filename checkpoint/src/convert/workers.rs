@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use mxcast::call::Device;
+use mxcast::cpu::Cpu;
 
 use crate::canceller::Canceller;
 use crate::error::Result;
@@ -30,7 +31,7 @@ impl Workers {
         Self::on(Box::new(one_core()))
     }
 
-    /// Threads that read and write, and leave the arithmetic to a GPU.
+    /// Threads that read and write, and leave the arithmetic to a GPU, except that of error feedback.
     ///
     /// # Errors
     /// If the driver gives no stream.
@@ -91,6 +92,31 @@ impl Workers {
         });
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    /// Takes one item at a time, and lets the CPU that `work` is given use all the threads.
+    pub(crate) fn map_in_turn<Item, Done: Send>(
+        &self,
+        items: Vec<Item>,
+        work: impl Fn(Item, Cpu) -> Result<Done> + Send,
+    ) -> Result<Vec<Done>>
+    where
+        Item: Send,
+    {
+        if items.is_empty() {
+            return Ok(Vec::new());
+        }
+        // rayon's global pool has no threads in a process that was forked.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build().ok();
+        let cpu = if pool.is_some() { Cpu::new() } else { one_core() };
+        let all = move || {
+            let each = |item| self.canceller.check().and_then(|()| work(item, cpu));
+            mxcast::with_default_float_mode(|| items.into_iter().map(each).collect())
+        };
+        match pool {
+            Some(pool) => pool.install(all),
+            None => all(),
+        }
     }
 }
 

@@ -84,10 +84,12 @@ pub enum Choice {
     /// Leave it as it is.
     Keep,
     /// In a model, quantize it if it is a linear layer or a stack of experts that engines take
-    /// quantized. In a lone file, quantize it.
+    /// quantized. In a lone file, quantize it. A GGUF file's embedding and output head get Q8_0.
     Linear(TensorRecipe),
     /// The same, but also if it is an embedding or an output head.
     Matrix(TensorRecipe),
+    /// Give it ggml's Q8_0, if llama.cpp takes it so. Only a GGUF file has that type.
+    Q8_0,
 }
 
 /// Whether a model's config asks engines to quantize activations too. The weights are the same.

@@ -46,12 +46,15 @@ pub fn check_storable(recipe: &TensorRecipe) -> Result<()> {
     Ok(())
 }
 
-/// Narrows the decisions that a lone file would get.
+/// Narrows the decisions that a lone file would get, for the weights that are not [in Q8_0](in_q8).
 pub fn select(weights: &mut [Weight<'_>]) -> Verdict {
     for weight in weights.iter_mut() {
         let is_asked_for = matches!(weight.choice, Choice::Matrix(_));
         let role = role(weight.name).filter(|&role| !is_asked_for || !is_table(role));
         weight.decision = role.map_or(weight.decision, Err);
+        if weight.choice == Choice::Q8_0 && weight.decision == Err(Kept::NotSelected) {
+            weight.decision = Err(if is_run(weight) { Kept::Ragged } else { Kept::NotInLlamaCpp });
+        }
         let Some(scheme) = weight.scheme() else { continue };
         let cols = weight.shape[weight.shape.len() - 1];
         if !is_run(weight) {
@@ -61,6 +64,20 @@ pub fn select(weights: &mut [Weight<'_>]) -> Verdict {
         }
     }
     Verdict::runs(Engine::LlamaCpp)
+}
+
+/// Whether a weight that is a matrix of floats gets Q8_0, and if so whether it is an embedding or a head.
+pub fn in_q8(weight: &Weight<'_>) -> Option<bool> {
+    let role = role(weight.name);
+    let is_wanted = match weight.choice {
+        Choice::Q8_0 => role.is_none_or(is_table),
+        Choice::Linear(_) => role.is_some_and(is_table),
+        _ => false,
+    };
+    let has_blocks =
+        matches!(weight.shape, [_, .., cols] if cols.is_multiple_of(Dtype::Q8_0.block().0));
+    (is_wanted && has_blocks && !weight.shape.contains(&0) && is_run(weight))
+        .then_some(role.is_some())
 }
 
 fn is_table(role: Kept) -> bool {

@@ -14,7 +14,7 @@ use super::{Config, Folder, Tensor};
 use crate::error::error;
 use crate::form;
 use crate::rect::Rect;
-use crate::{Convention, Result};
+use crate::{Convention, Dtype, Result};
 
 /// One safetensors file, the shards of a model folder or the parts of a GGUF file, of which only the
 /// headers have been read.
@@ -117,8 +117,10 @@ impl Checkpoint {
 
     /// The names of the quantized types that it has and mxcast cannot decode.
     pub(crate) fn undecodable_types(&self) -> Vec<String> {
-        let types =
-            self.tensors().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_ggml_block());
+        let types = self
+            .tensors()
+            .map(|tensor| tensor.dtype())
+            .filter(|&dtype| dtype.is_ggml_block() && dtype != Dtype::Q8_0);
         types.map(|dtype| dtype.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 

@@ -9,7 +9,7 @@ use crate::error::{Context, bail};
 use crate::form::{CODES, Encoding, Form, GLOBAL_SCALE, SCALES, ScaleOrder, Units, rows_and_cols};
 use crate::rect::{Rect, Runs, read_transposed, scales_in_row, take};
 use crate::values::{ValueVec, one_core};
-use crate::{Dtype, Result};
+use crate::{Dtype, Result, q8};
 
 /// Runs that lie closer than this are read with what is between them, which costs less than a call.
 const NEAR_BYTES: usize = 4096;
@@ -53,7 +53,7 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// A rectangle of a quantized tensor, or of a plain one whose type is `dtype`.
+    /// A rectangle of a quantized tensor, of one in Q8_0, or of a plain one whose type is `dtype`.
     pub(crate) fn read_values(
         &self,
         tensor: &Located,
@@ -62,6 +62,16 @@ impl Checkpoint {
         device: &dyn Device,
     ) -> Result<ValueVec> {
         let (_, width) = rows_and_cols(&tensor.shape);
+        if tensor.form.is_q8() {
+            let before = rect.left % q8::ELEMENTS;
+            let cols = (before + rect.cols).next_multiple_of(q8::ELEMENTS);
+            let runs = q8::runs(Rect { left: rect.left - before, cols, ..rect }, width);
+            let wider = mxcast::with_default_float_mode(|| {
+                self.read_runs(tensor, 0, runs).map(|blocks| q8::decode(&blocks))
+            })?;
+            let at = |index: usize| wider[index / rect.cols * cols + before + index % rect.cols];
+            return Ok(ValueVec::rounded((0..rect.elements()).map(at), dtype));
+        }
         let Form::Quantized(encoding) = &tensor.form else {
             let mut values = ValueVec::zeroed(dtype, rect.elements());
             self.read_runs_into(tensor, 0, rect.runs(width, dtype.size()), values.bytes_mut())?;
@@ -76,11 +86,11 @@ impl Checkpoint {
 
     pub(crate) fn read_f32(&self, tensor: &Located, rect: Rect) -> Result<Vec<f32>> {
         let dtype = match (&tensor.form, tensor.form.float()) {
-            (form, None) => {
+            (form, None) if !form.is_q8() => {
                 bail!(InvalidRequest, "tensor {} is {form}, not f32, f16 or bf16", tensor.name)
             }
             _ if rect.elements() == 0 => return Ok(Vec::new()),
-            (Form::Quantized(_), _) => FloatType::F32,
+            (Form::Quantized(_), _) | (_, None) => FloatType::F32,
             (_, Some(float)) => float,
         };
         self.read_values(tensor, rect, dtype, &one_core()).map(ValueVec::into_f32)

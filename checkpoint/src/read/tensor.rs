@@ -95,7 +95,7 @@ impl<'a> Tensor<'a> {
         Window::of_stacked_matrix(*self, index).quantized()
     }
 
-    /// Reads its values in row-major order, if it is quantized, f32, f16 or bf16.
+    /// Reads its values in row-major order, if it is quantized, Q8_0, f32, f16 or bf16.
     pub fn to_f32(&self) -> Result<Vec<f32>> {
         let (rows, cols) = form::rows_and_cols(self.shape());
         let whole = Rect::whole(rows, cols);

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::support::{Folder, Tensor, matrix, tensor};
 
-const ROWS: usize = 64;
-const COLS: usize = 128;
-const QUANTIZE: &str = "quantize model out --force --scheme nvfp4 --calibration statistics";
-const DENSE: [&str; 5] = [
+pub const ROWS: usize = 64;
+pub const COLS: usize = 128;
+pub const QUANTIZE: &str = "quantize model out --force --scheme nvfp4 --calibration statistics";
+pub const DENSE: [&str; 5] = [
     "self_attn.q_proj",
     "self_attn.k_proj",
     "self_attn.v_proj",
@@ -19,27 +19,27 @@ const DENSE: [&str; 5] = [
     "mlp.down_proj",
 ];
 
-fn weight(module: &str) -> String {
+pub fn weight(module: &str) -> String {
     format!("model.layers.0.{module}.weight")
 }
 
-fn floats(tensor: &Tensor) -> Vec<f32> {
+pub fn floats(tensor: &Tensor) -> Vec<f32> {
     bytemuck::pod_collect_to_vec(&tensor.bytes)
 }
 
-fn importance(shift: usize) -> Vec<f32> {
+pub fn importance(shift: usize) -> Vec<f32> {
     (0..COLS).map(|col| (((col + shift) % 7) as f32).powi(3)).collect()
 }
 
 /// A model, and its statistics as docs/calibration.md lays them out.
-struct Case {
-    folder: Folder,
-    statistics: BTreeMap<String, Tensor>,
+pub struct Case {
+    pub folder: Folder,
+    pub statistics: BTreeMap<String, Tensor>,
 }
 
 impl Case {
     /// The weight at each place has that shift of importance, and 1 more as its largest activation.
-    fn new(model_type: &str, modules: &[&str]) -> Self {
+    pub fn new(model_type: &str, modules: &[&str]) -> Self {
         let (folder, mut statistics) = (Folder::new(), BTreeMap::new());
         let (names, values) =
             (modules.iter().map(|module| weight(module)), matrix(ROWS, COLS, 1.0));
@@ -64,13 +64,19 @@ impl Case {
         case
     }
 
-    fn save(&self, version: &str) {
+    pub fn save(&self, version: &str) {
         let tensors: Vec<_> =
             self.statistics.iter().map(|(name, t)| (&**name, t.clone())).collect();
-        self.folder.save("statistics", &tensors, &[("mxcast.calibration", version)]);
+        let bytes = Vec::from_iter(tensors.iter().flat_map(|(_, tensor)| tensor.bytes.clone()));
+        let checksum = format!("{:08x}", crc32fast::hash(&bytes));
+        self.folder.save(
+            "statistics",
+            &tensors,
+            &[("mxcast.calibration", version), ("mxcast.crc32", &checksum)],
+        );
     }
 
-    fn set(&mut self, module: &str, what: &str, tensor: Tensor) {
+    pub fn set(&mut self, module: &str, what: &str, tensor: Tensor) {
         self.statistics.insert(format!("{}.{what}", weight(module)), tensor);
         self.save("1");
     }
@@ -80,7 +86,7 @@ impl Case {
     }
 
     #[track_caller]
-    fn check_search(&self, module: &str, scheme: Scheme, importance: Option<&[f32]>) {
+    pub fn check_search(&self, module: &str, scheme: Scheme, importance: Option<&[f32]>) {
         let values = floats(&matrix(ROWS, COLS, 1.0));
         let plain = Matrix::new(&values, ROWS, COLS).unwrap();
         let matrix = importance.map_or(plain, |each| plain.importance(each).unwrap());
@@ -242,8 +248,10 @@ fn other_statistics_are_refused() {
     ] {
         case.folder.refuses(status, &format!("{start} {flags}"), words);
     }
-    case.save("2");
-    case.folder.refuses(1, QUANTIZE, "it has calibration version 2");
+    case.save("3");
+    case.folder.refuses(1, QUANTIZE, "it has calibration version 3");
+    case.folder.save("statistics", &[], &[("mxcast.calibration", "2"), ("mxcast.crc32", "1")]);
+    case.folder.refuses(1, QUANTIZE, "it is damaged");
 }
 
 #[test]

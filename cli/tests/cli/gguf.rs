@@ -13,13 +13,13 @@ use crate::support::Folder;
 const QUERY: &str = "blk.0.attn_q.weight";
 const EXPERTS: &str = "blk.0.ffn_up_exps.weight";
 
-fn fixtures() -> Folder {
+pub fn fixtures() -> Folder {
     let folder = Folder::new();
     folder.copy_fixture("gguf", ".");
     folder
 }
 
-fn holds(file: &[u8], bytes: &[u8]) -> bool {
+pub fn holds(file: &[u8], bytes: &[u8]) -> bool {
     file.windows(bytes.len()).any(|window| window == bytes)
 }
 
@@ -50,7 +50,7 @@ fn expected(
 
 /// Checks that a file has these matrices' blocks in a row.
 #[track_caller]
-fn check_holds(file: &[u8], matrices: Vec<Quantized>) {
+pub fn check_holds(file: &[u8], matrices: Vec<Quantized>) {
     let mut blocks = Vec::new();
     for matrix in matrices {
         if matrix.global_scale().is_some() {
@@ -76,14 +76,15 @@ fn linear_layers_get_the_references_blocks_and_no_global_scale() {
     ] {
         let report = folder.json(&format!("quantize plain.gguf out.gguf --force --scheme {name}"));
         let scheme = name.parse().unwrap();
-        assert_eq!(report["quantized"], json!(quantized));
+        let with_tables = [&quantized[..], &["output.weight", "token_embd.weight"]].concat();
+        assert_eq!(report["quantized"], json!(with_tables));
         assert_eq!(report["engines"][0]["name"], "llama.cpp");
         let file = folder.bytes("out.gguf");
         for name in &quantized {
             check_holds(&file, expected(&folder, name, scheme, |_| None));
         }
         for (name, tensor) in folder.load("plain.safetensors") {
-            assert_eq!(holds(&file, &tensor.bytes), !quantized.contains(&&*name), "{name}");
+            assert_eq!(holds(&file, &tensor.bytes), !with_tables.contains(&&*name), "{name}");
         }
         assert!(!holds(&file, b".scale"));
 
@@ -205,17 +206,16 @@ fn an_imatrix_weights_the_search_of_all_that_saw_a_token() {
     check_holds(&folder.bytes("out.gguf"), experts);
 
     folder.refuses(1, &format!("{command} fp4.gguf"), "it is a GGUF file, but no imatrix");
-    folder.refuses(2, &format!("{command} imatrix.gguf --bits 5"), "a GGUF file does not take");
     folder.refuses(2, &format!("{command} imatrix.gguf --activations static"), "no static");
 }
 
 #[test]
 fn what_cannot_be_done_is_named() {
     let folder = fixtures();
-    assert!(folder.run("inspect q8_0.gguf").contains("q8_0: 1 tensor"));
+    assert!(folder.run("inspect q4_0.gguf").contains("q4_0: 1 tensor"));
     for (status, arguments, words) in [
-        (1, "dequantize q8_0.gguf out.gguf", "in Q8_0, which mxcast cannot decode"),
-        (1, "quantize q8_0.gguf out.gguf --scheme nvfp4", "in Q8_0, which mxcast cannot decode"),
+        (1, "dequantize q4_0.gguf out.gguf", "in Q4_0, which mxcast cannot decode"),
+        (1, "quantize q4_0.gguf out.gguf --scheme nvfp4", "in Q4_0, which mxcast cannot decode"),
         (2, "quantize plain.gguf out.gguf --scheme fp8_row", "and mxfp4, not fp8_row"),
         (2, "quantize plain.gguf out.gguf --scheme nvfp4_compressed_tensors", "no global scale"),
         (2, "quantize plain.gguf out.gguf --scheme nvfp4 --allow-non-finite", "has no NaN"),
@@ -228,8 +228,8 @@ fn what_cannot_be_done_is_named() {
     file[at..][..2].copy_from_slice(&f16::NAN.to_le_bytes());
     folder.write("nan.gguf", file);
     folder.refuses(1, "quantize nan.gguf out.gguf --scheme nvfp4", "leave it out with --exclude\n");
-    let (_, warnings) = folder.expect(0, "compare plain.gguf q8_0.gguf");
-    assert!(warnings.contains("cannot decode Q8_0"), "{warnings}");
+    let (_, warnings) = folder.expect(0, "compare plain.gguf q4_0.gguf");
+    assert!(warnings.contains("cannot decode Q4_0"), "{warnings}");
 }
 
 #[test]

@@ -5,33 +5,21 @@ PyTorch.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 from ..torch import PackedWeight
-from ..torch._watching import experts_run_singly
-from ._file import write
-from ._names import by_checkpoint_name
-from ._recorder import Recorder
+from ._file import Summary, join
+from ._passes import Passes, check_room
+from ._ranks import Ranks
+from ._recorder import prepared
+from ._stages import survey
 
 __all__ = ["Summary", "calibrate"]
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What a calibration file holds."""
-
-    matrices: int
-    """The matrices of weights that it describes. Each expert's counts as one."""
-    unused: int
-    """Those of them that saw no token, and so will get the plain search."""
-    tokens: int
-    """The most tokens that one of them saw."""
 
 
 def calibrate(
@@ -48,7 +36,10 @@ def calibrate(
     `decoder_attention_mask` hides do not count.
 
     `loss` takes the model's output, and gives a sum over the batch. With it, a backward pass also
-    records how much each layer's outputs matter, by which `--bits` spends its budget.
+    records how much each token and each output matters, which lowers the error further.
+
+    A model that is a list of blocks is run one block at a time, so its `forward` is called many
+    times for each batch. The blocks' outputs wait in a temporary folder beside `path`.
 
     The model is left as it was. It may be spread over devices, or offloaded by accelerate.
     """
@@ -58,45 +49,12 @@ def calibrate(
     model = getattr(model, "_orig_mod", model)  # What `torch.compile` has wrapped.
     if any(isinstance(weight, PackedWeight) for weight in model.parameters()):
         raise ValueError("the model is packed: calibrate the plain one")
-    recorder = Recorder(model, wants_gradients=loss is not None)
-    with _prepared(model), torch.set_grad_enabled(loss is not None):
-        for batch in batches:
-            with recorder.watching(batch):
-                output = _call(model, batch)
-            if loss is not None:
-                recorder.backward(loss(output))
-            del output
-    layers = recorder.layers()
-    tokens = max((max(layer.tokens) for layer in layers.values()), default=0)
-    if tokens == 0:
-        raise ValueError("no linear layer ran: there was no batch, or the model has none")
-    entries = by_checkpoint_name(model, layers, tokens)
-    write(entries, path)
-    counts = torch.cat([entry.tokens.flatten() for entry in entries.values()])
-    return Summary(len(counts), int((counts == 0).sum()), tokens)
-
-
-def _call(model: torch.nn.Module, batch: Any) -> Any:
-    if isinstance(batch, Mapping):
-        return model(**batch)
-    return model(*batch) if isinstance(batch, tuple | list) else model(batch)
-
-
-@contextmanager
-def _prepared(model: torch.nn.Module) -> Iterator[None]:
-    """The model in evaluation mode, with no gradients of weights, and its experts run singly."""
-    with ExitStack() as undo:
-        for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
-            module.training = False
-        # By name, since offloading replaces the objects.
-        for name, parameter in model.named_parameters():
-            if parameter.requires_grad:
-                undo.callback(_unfreeze, model, name)
-                parameter.requires_grad_(False)
-        undo.enter_context(experts_run_singly(model))
-        yield
-
-
-def _unfreeze(model: torch.nn.Module, name: str) -> None:
-    model.get_parameter(name).requires_grad_(True)
+    if not (batches := list(batches)):
+        raise ValueError("no linear layer ran: there was no batch")
+    of_batch = None if loss is None else lambda _, output: loss(output)
+    with prepared(model), TemporaryDirectory(prefix=".mxcast-", dir=path.parent) as folder:
+        found = survey(model, batches[0], loss is not None)
+        check_room(path.parent, 2 * found.file_bytes + found.stored_bytes * len(batches))
+        return join(
+            Passes(found.stages, batches, of_batch, Path(folder), Ranks(), False).run(), path
+        )

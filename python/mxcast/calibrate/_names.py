@@ -12,6 +12,7 @@ import re
 import sys
 import warnings
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +20,37 @@ import torch
 from safetensors import safe_open
 
 from .. import _native
-from ._file import Entry
-from ._recorder import Layer
+from ._file import Entry, FindFactor
+from ._layer import Layer
 
 
-def by_checkpoint_name(
-    model: torch.nn.Module, layers: dict[str, Layer], tokens: int
-) -> dict[str, Entry]:
-    """Gradients are averaged over `tokens`, so that a layer that few reach counts for little."""
-    is_transformers = isinstance(
-        model, getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
-    )
-    # Only tensors of one numbered layer are ever joined.
-    groups: dict[str, dict[str, Layer]] = defaultdict(dict)
-    for name, layer in layers.items():
-        numbered = re.match(r".*?\.\d+\.", name)
-        groups[numbered[0] if numbered else name.rsplit(".", 2)[0]][name] = layer
-    entries = {}
-    for group in groups.values():
-        rows = _Rows(group)
-        saved = _as_saved(model, rows.stand_ins) if is_transformers else rows.stand_ins
-        for name, stand_in in saved.items():
-            if (numbers := _row_numbers(stand_in)) is not None:
-                entries[name] = rows.entry(numbers, tokens)
-    stored = _stored_shapes(model) if is_transformers else {}
-    return _as_stored(entries, stored, str(model.base_model_prefix)) if stored else entries
+class Namer:
+    def __init__(self, model: Any) -> None:
+        known = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
+        self._model = model if isinstance(model, known) else None
+        self._stored = {} if self._model is None else _stored_shapes(model)
+
+    def entries(self, layers: dict[str, Layer]) -> dict[str, Entry]:
+        """Some layers' statistics, by the names of the checkpoint's tensors."""
+        # Gradients are averaged over all tokens, so that a layer that few reach counts for little.
+        tokens = max([1, *(max(layer.tokens) for layer in layers.values())])
+        # Only tensors of one numbered layer are ever joined.
+        groups: dict[str, dict[str, Layer]] = defaultdict(dict)
+        for name, layer in sorted(layers.items()):
+            numbered = re.match(r".*?\.\d+\.", name)
+            groups[numbered[0] if numbered else name.rsplit(".", 2)[0]][name] = layer
+        entries = {}
+        for group in groups.values():
+            rows = _Rows(group)
+            saved = (
+                rows.stand_ins if self._model is None else _as_saved(self._model, rows.stand_ins)
+            )
+            for name, stand_in in saved.items():
+                if (numbers := _row_numbers(stand_in)) is not None:
+                    entries[name] = rows.entry(numbers, tokens)
+        if self._model is None or not self._stored:
+            return entries
+        return _as_stored(entries, self._stored, str(self._model.base_model_prefix))
 
 
 class _Rows:
@@ -76,11 +83,33 @@ class _Rows:
         has_gradients = matrices[0][0].has_gradients
         return Entry(
             importance=(squares / counts.clamp(min=1)[:, None]).view(*experts, -1),
+            input_noise=torch.stack([layer.input_noise(e) for layer, e in matrices]).view(
+                *experts, -1
+            ),
             input_amax=amax.view(experts),
             sensitivity=self._gradient_squares[numbers] / tokens if has_gradients else None,
             tokens=counts.view(experts),
             fingerprint=self._means[numbers].mean().view(1),
+            factors=[
+                find
+                for index, rows in zip(
+                    firsts.tolist(), numbers.flatten(0, -2) if experts else [numbers], strict=True
+                )
+                for find in self._factors(index, rows, tokens)
+            ],
         )
+
+    def _factors(self, index: int, numbers: torch.Tensor, tokens: int) -> list[FindFactor | None]:
+        """For these rows, of which the first is in the matrix of this index."""
+        layer, expert = self._matrices[index]
+        inputs, height = layer.inputs.get(expert), layer.row_means.shape[1]
+        rows = (numbers - (self._ends[index] - height)).to(layer.row_means.device)
+        is_of_one = bool(((rows >= 0) & (rows < height)).all())
+        outputs = layer.outputs if is_of_one else None
+        return [
+            inputs.input_factor if inputs else None,
+            partial(outputs.output_factor, rows, tokens) if outputs else None,
+        ]
 
 
 def _row_numbers(stand_in: torch.Tensor) -> torch.Tensor | None:
@@ -139,6 +168,4 @@ def _as_stored(
             if entry.importance.shape[-1] in stored.get(spelling, [])[-2:]:
                 found[spelling] = entry
                 break
-    if not found:
-        raise ValueError("none of the model's linear layers is in the checkpoint that it names")
     return found

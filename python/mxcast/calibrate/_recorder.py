@@ -4,43 +4,32 @@ Products are watched rather than modules, since a mixture's experts are slices o
 and have no module each.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..torch._watching import PRODUCTS
+from .._blocks import fake_quantize
+from ..torch._watching import PRODUCTS, experts_run_singly
+from ._layer import Layer
+from ._moments import INPUT_CAP, Moments, capped
 from ._padding import Padding
 
 
-class Layer:
-    """The sums for one parameter, each with a row for each expert, or else one row."""
+@dataclass
+class _Use:
+    """One matrix's part in a product."""
 
-    def __init__(self, weight: torch.Tensor, is_transposed: bool) -> None:
-        self.is_stack = weight.dim() == 3
-        self.is_transposed = is_transposed
-        """Whether the parameter's last axis is that of the outputs."""
-        matrices = weight.detach() if self.is_stack else weight.detach()[None]
-        matrices = matrices.mT if is_transposed else matrices
-        experts, outputs, inputs = matrices.shape
-        self.row_means = torch.stack([each.float().abs().mean(1) for each in matrices])
-        self.tokens = [0] * experts
-        self.input_squares = self.row_means.new_zeros(experts, inputs)
-        self.input_amax = self.row_means.new_zeros(experts)
-        self.gradient_squares = self.row_means.new_zeros(experts, outputs)
-        self.has_gradients = False
-
-    def add_inputs(self, expert: int, rows: torch.Tensor) -> None:
-        if len(rows):
-            rows = rows.detach().float()
-            self.tokens[expert] += len(rows)
-            self.input_squares[expert] += rows.square().sum(0)
-            self.input_amax[expert] = torch.maximum(self.input_amax[expert], rows.abs().max())
-
-    def add_gradients(self, expert: int, rows: torch.Tensor) -> None:
-        self.gradient_squares[expert] += rows.float().square().sum(0)
+    layer: Layer
+    expert: int
+    # It is held so that its `id` stays its own.
+    x: torch.Tensor
+    rows: torch.Tensor
+    gradients: torch.Tensor | None = None
 
 
 class Recorder(TorchFunctionMode):
@@ -50,6 +39,8 @@ class Recorder(TorchFunctionMode):
         self._layers: dict[str, Layer] = {}
         # The modules that are running, innermost last, each with the start of its names.
         self._running: list[tuple[str, torch.nn.Module]] = []
+        # This batch's, by their input.
+        self._uses: dict[object, list[_Use]] = defaultdict(list)
         # The weights are frozen, so gradients flow only to where this zero has been added.
         self._anchor = torch.zeros((), requires_grad=True) if wants_gradients else None
 
@@ -60,8 +51,11 @@ class Recorder(TorchFunctionMode):
             for name, module in self._model.named_modules():
                 if any(each.dim() in (2, 3) for each in module.parameters(recurse=False)):
                     self._follow(f"{name}." if name else "", module, undo)
+            self._running.clear()
             with self:
                 yield
+        if self._anchor is None:
+            self._add_moments()
 
     def _follow(self, prefix: str, module: torch.nn.Module, undo: ExitStack) -> None:
         def enter(*_: object) -> None:
@@ -73,21 +67,48 @@ class Recorder(TorchFunctionMode):
         undo.enter_context(module.register_forward_pre_hook(enter))
         undo.enter_context(module.register_forward_hook(leave))
 
-    def backward(self, loss: object) -> None:
-        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
-            raise TypeError("loss must give a tensor that holds one number")
-        if not loss.requires_grad:
-            raise ValueError("the loss does not depend on any linear layer's output")
-        loss.backward(inputs=self._anchor)
+    def backward(
+        self,
+        outputs: Sequence[torch.Tensor],
+        gradients: Sequence[torch.Tensor | None],
+        inputs: Sequence[torch.Tensor],
+    ) -> list[torch.Tensor | None]:
+        """Carries the outputs' gradients back through the batch, and returns those of `inputs`."""
+        assert self._anchor is not None
+        pairs = zip(outputs, gradients, strict=True)
+        live = [(y, each.to(y.device)) for y, each in pairs if each is not None and y.requires_grad]
+        found: Sequence[torch.Tensor | None] = [None] * (1 + len(inputs))
+        if live:
+            ends, starts = zip(*live, strict=True)
+            found = torch.autograd.grad(ends, [self._anchor, *inputs], starts, allow_unused=True)
+        self._add_moments()
+        return list(found[1:])
 
-    def layers(self) -> dict[str, Layer]:
-        """By the model's names for their parameters. A `Linear` that never ran has zeros."""
+    def _add_moments(self) -> None:
+        """A token counts by the length of its gradient at all the outputs that it goes to."""
+        for uses in self._uses.values():
+            rows = uses[0].rows
+            weights = capped(rows, INPUT_CAP)
+            if self._anchor is not None:
+                squares = [u.gradients.square().sum(1) for u in uses if u.gradients is not None]
+                weights *= sum(squares, torch.zeros_like(weights)).sqrt()
+            shared = Moments(rows.shape[1])
+            for moments in {use.layer.inputs.setdefault(use.expert, shared) for use in uses}:
+                moments.add(rows, weights)
+            noise = weights @ _error_in_nvfp4(rows).square()
+            for use in uses:
+                use.layer.noise_squares[use.expert] += noise
+        self._uses.clear()
+
+    def layers(self, is_own: Callable[[str], bool]) -> dict[str, Layer]:
+        """By the model's names for their parameters. A `Linear` that never ran has zeros, if
+        `is_own` takes its name."""
         layers = dict(self._layers)
         for name, module in self._model.named_modules():
             name = f"{name}.weight".removeprefix(".")
             is_linear = isinstance(module, torch.nn.Linear)
-            if is_linear and name not in layers and not module.weight.is_meta:
-                layers[name] = Layer(module.weight, is_transposed=False)
+            if is_linear and name not in layers and is_own(name) and not module.weight.is_meta:
+                layers[name] = Layer(name, module.weight, is_transposed=False)
         for layer in layers.values():
             layer.has_gradients = self._anchor is not None
         return layers
@@ -114,7 +135,7 @@ class Recorder(TorchFunctionMode):
                 if prefix + name not in self._layers:
                     along_rows = (parameter.shape[-1], parameter.stride(-1))
                     is_transposed = (weights.shape[axis], weights.stride(axis)) != along_rows
-                    self._layers[prefix + name] = Layer(parameter, is_transposed)
+                    self._layers[prefix + name] = Layer(prefix + name, parameter, is_transposed)
                 return self._record(prefix, self._layers[prefix + name], experts, x, result)
         return result
 
@@ -126,19 +147,30 @@ class Recorder(TorchFunctionMode):
         tokens = self._padding.tokens_in(prefix, experts, x)
 
         def of_each(values: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
-            for place, rows in enumerate(values.reshape(len(experts), -1, values.shape[-1])):
-                yield experts[place], rows if tokens is None else rows[tokens[place]]
+            values = values.detach().reshape(len(experts), -1, values.shape[-1])
+            for place, rows in enumerate(values):
+                if len(rows := rows if tokens is None else rows[tokens[place]]):
+                    # The model may go on to change its own in place.
+                    yield place, rows.to(torch.float32, copy=True)
 
         def add_gradients(gradients: torch.Tensor) -> None:
-            for expert, rows in of_each(gradients):
-                layer.add_gradients(expert, rows)
+            for place, rows in of_each(gradients):
+                layer.add_gradients(experts[place], rows)
+                uses[place].gradients = rows
 
-        for expert, rows in of_each(x):
-            layer.add_inputs(expert, rows)
+        uses = {place: _Use(layer, experts[place], x, rows) for place, rows in of_each(x)}
+        for place, use in uses.items():
+            layer.add_inputs(use.expert, use.rows)
+            self._uses[id(x), place, len(use.rows)].append(use)
         if self._anchor is not None and torch.is_grad_enabled():
             y = y + self._anchor.to(y)
             y.register_hook(add_gradients)
         return y
+
+
+def _error_in_nvfp4(rows: torch.Tensor) -> torch.Tensor:
+    on_ours = rows if rows.is_cuda else rows.cpu()
+    return fake_quantize(on_ours, "nvfp4").to(rows.device) - rows
 
 
 def _experts_in(weights: torch.Tensor, parameter: torch.Tensor) -> range:
@@ -158,3 +190,23 @@ def _experts_in(weights: torch.Tensor, parameter: torch.Tensor) -> range:
         return range(weights.shape[:-2].numel() if is_whole else 0)
     expert, within = divmod(offset, parameter.stride(0) * parameter.element_size())
     return range(expert, expert + 1) if within == 0 and 0 <= expert < len(parameter) else range(0)
+
+
+@contextmanager
+def prepared(model: torch.nn.Module) -> Iterator[None]:
+    """The model in evaluation mode, with no gradients of weights, and its experts run singly."""
+    with ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            module.training = False
+        # By name, since offloading replaces the objects.
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad:
+                undo.callback(_unfreeze, model, name)
+                parameter.requires_grad_(False)
+        undo.enter_context(experts_run_singly(model))
+        yield
+
+
+def _unfreeze(model: torch.nn.Module, name: str) -> None:
+    model.get_parameter(name).requires_grad_(True)

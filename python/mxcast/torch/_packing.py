@@ -32,7 +32,7 @@ def quantize_(
         filter: Takes each such layer and its name, and says whether to pack it. By default a
             transformers model has the layers packed that the command would take. Any other module
             has all but heads, routers, and layers that share their weight.
-        calibration: A file of `mxcast.calibrate`'s, or an imatrix, which weights the search.
+        calibration: A file of `mxcast.calibrate`'s, or an imatrix, which lowers the error.
         engines: The command's `--for`, which applies when a transformers model is saved.
     """
     activations = _qat.activations_for(scheme, _qat.rounds_activations(module), filter)

@@ -6,63 +6,14 @@ import math
 import mxcast
 import numpy as np
 import pytest
-import tokenizers
 import torch
 import transformers
+from language import EXPERTS, IDS, VOCABULARY, capped, close, load, save, square_loss
 from mxcast import evaluate
 from mxcast.calibrate import Summary, calibrate
 from mxcast.calibrate.__main__ import main
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-
-VOCABULARY = 48
-SMALL = {
-    "vocab_size": VOCABULARY,
-    "hidden_size": 32,
-    "intermediate_size": 24,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
-    "initializer_range": 0.3,
-    "max_position_embeddings": 32,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
-IDS = torch.randint(VOCABULARY, (3, 11), generator=torch.Generator().manual_seed(0))
-
-
-def save(folder, model_type="llama", seed=0, **options):
-    """A model's folder, with a tokenizer whose words are the numbers from 3 on."""
-    torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(model_type, **SMALL | options)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    words = ["<unk>", "<s>", "</s>", *map(str, range(3, VOCABULARY))]
-    tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.WordLevel({word: id for id, word in enumerate(words)}, "<unk>")
-    )
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", 1)]
-    )
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, unk_token="<unk>", bos_token="<s>", eos_token="</s>"
-    ).save_pretrained(folder)
-    return str(folder)
-
-
-def load(folder, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, **options)
-
-
-def square_loss(output):
-    return output.logits.square().sum() / 2
-
-
-def close(got, expected):
-    torch.testing.assert_close(got, expected.detach(), rtol=1e-4, atol=1e-7)
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +26,17 @@ def out(tmp_path):
     return tmp_path / "calibration.safetensors"
 
 
+def vectors(path):
+    """A file's tensors, but for those of error feedback and of activations' error."""
+    found = load_file(path).items()
+    return {key: each for key, each in found if "factor" not in key and "noise" not in key}
+
+
+def squares(gradients):
+    rows = gradients.flatten(0, -2)
+    return capped(rows, 30) @ rows.square()
+
+
 def test_a_worked_example(out):
     model = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.ReLU(inplace=True))
     model[0].weight.data = torch.tensor([[1.0, 0.0], [0.0, -2.0], [-3.0, 0.0]])
@@ -84,7 +46,7 @@ def test_a_worked_example(out):
     summary = calibrate(model, batches, out, loss=lambda y: y.square().sum() / 2)
     assert summary == Summary(matrices=1, unused=0, tokens=3)
     torch.testing.assert_close(
-        load_file(out),
+        vectors(out),
         {
             "0.weight.importance": torch.tensor([14.0, 20.0]) / 3,
             "0.weight.input_amax": torch.tensor(4.0),
@@ -94,9 +56,9 @@ def test_a_worked_example(out):
         },
     )
     with safe_open(out, "pt") as file:
-        assert file.metadata() == {"mxcast.calibration": "1"}
+        assert file.metadata()["mxcast.calibration"] == "2"
     calibrate(model, [(batch,) for batch in batches], out)
-    assert len(load_file(out)) == 4 and "0.weight.sensitivity" not in load_file(out)
+    assert len(vectors(out)) == 4 and "0.weight.sensitivity" not in load_file(out)
 
 
 @pytest.mark.parametrize("model_type", ["llama", "qwen2_moe", "gpt_oss", "llama4_text"])
@@ -116,8 +78,16 @@ def test_masked_tokens_do_not_count(tmp_path, model_type):
     apart = [ids[None, :length] for ids, length in zip(IDS, lengths, strict=True)]
     assert summary == calibrate(model, apart, tmp_path / "apart", loss=square_loss)
     assert summary.tokens == sum(lengths)
-    found, expected = (load_file(tmp_path / name) for name in ("padded", "apart"))
+    # Caps on gradients, and so the sensitivities, depend on which tokens share a batch.
+    found, expected = (
+        {key: each for key, each in vectors(tmp_path / name).items() if "sensitivity" not in key}
+        for name in ("padded", "apart")
+    )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+    padded[0]["input_ids"] = IDS * mask
+    calibrate(model, padded, tmp_path / "other", loss=loss)
+    found, expected = (load_file(tmp_path / name) for name in ("padded", "other"))
+    torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-4)
 
 
 def test_each_layer_of_a_language_model_has_what_hooks_see(llama, out):
@@ -126,13 +96,13 @@ def test_each_layer_of_a_language_model_has_what_hooks_see(llama, out):
     for name, module in model.model.named_modules(prefix="model"):
         if isinstance(module, torch.nn.Linear):
             module.register_forward_hook(lambda _, x, y, name=name: seen.update({name: (x[0], y)}))
-    loss, found = square_loss(model(IDS)), load_file(out)
+    loss, found = square_loss(model(IDS)), vectors(out)
     assert len(found) == 5 * len(seen) == 35, "the tied head is not in the checkpoint"
     for name, (x, y) in seen.items():
         (gradient,) = torch.autograd.grad(loss, y, retain_graph=True)
         close(found[f"{name}.weight.importance"], x.square().mean((0, 1)))
         close(found[f"{name}.weight.input_amax"], x.abs().max())
-        close(found[f"{name}.weight.sensitivity"], gradient.square().mean((0, 1)))
+        close(found[f"{name}.weight.sensitivity"], squares(gradient) / IDS.numel())
 
 
 def test_experts_have_their_own_tokens_under_the_checkpoints_names(tmp_path, out):
@@ -158,9 +128,11 @@ def test_experts_have_their_own_tokens_under_the_checkpoints_names(tmp_path, out
         inner = torch.nn.functional.silu(gate) * up
         of_down = of_output[tokens] * shares[tokens, places, None]
         gradients = [*torch.autograd.grad(inner, [gate, up], of_down @ weights[names[2]]), of_down]
-        for name, rows, each in zip(names, [x[tokens], x[tokens], inner], gradients, strict=True):
+        # Gate and up are one product, and are capped together.
+        sums = [*squares(torch.cat(gradients[:2], 1)).chunk(2), squares(of_down)]
+        for name, rows, each in zip(names, [x[tokens], x[tokens], inner], sums, strict=True):
             close(found[f"{name}.importance"], rows.square().sum(0) / max(len(tokens), 1))
-            close(found[f"{name}.sensitivity"], each.square().sum(0) / 3)
+            close(found[f"{name}.sensitivity"], each / 3)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +150,7 @@ def test_every_entry_describes_the_stored_tensor_of_its_name(
 ):
     folder = save(tmp_path / "model", model_type, **options)
     calibrate(load(folder), [IDS], out, loss=square_loss)
-    found, weights = load_file(out), load_file(f"{folder}/model.safetensors")
+    found, weights = vectors(out), load_file(f"{folder}/model.safetensors")
     matrices = {key for key, each in weights.items() if each.dim() > 1}
     matrices = {key for key in matrices if "embed" not in key and "bias" not in key}
     assert {key.rpartition(".")[0] for key in found} == matrices

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use mxcast::Scheme;
 
 use super::{Content, Draft, PlannedFile};
-use crate::convert::plan::Step;
-use crate::form::Form;
+use crate::convert::plan::{Action, Step};
+use crate::form::{Form, elements};
 use crate::read::container::Entry;
 use crate::read::container::gguf::{Header, Metadata};
 use crate::read::convention::ggml;
@@ -43,16 +43,13 @@ impl Draft {
     }
 }
 
-/// The metadata of a file that is to hold these tensors, each with its number of elements.
-pub fn metadata_for<'a>(
-    source: &Metadata,
-    tensors: impl Iterator<Item = (&'a str, usize, &'a Form)> + Clone,
-    activations: Activations,
-) -> Metadata {
-    let mut metadata = source.clone();
+/// The metadata of the file that these steps write.
+pub fn metadata_for(source: &Metadata, steps: &[Step<'_>], activations: Activations) -> Metadata {
+    let (mut metadata, recorded) = (source.clone(), ggml::recorded_sources(source));
+    let steps = steps.iter().filter(|step| step.action != Action::Drop);
     let mut by_type = BTreeMap::<_, u128>::new();
-    for (_, elements, form) in tensors.clone() {
-        *by_type.entry(file_type(form)).or_default() += elements as u128;
+    for step in steps.clone() {
+        *by_type.entry(file_type(&step.form)).or_default() += elements(&step.source.shape) as u128;
     }
     // Any FP4 names the file, as in llama.cpp's own converter. Otherwise the commonest type does.
     let is_fp4 = |number: &Option<u32>| matches!(number, Some(38 | 39));
@@ -60,11 +57,24 @@ pub fn metadata_for<'a>(
     if let Some((Some(number), _)) = main {
         metadata.set_u32(FILE_TYPE, number);
     }
-    ggml::record_sources(&mut metadata, tensors.clone().map(|(name, _, form)| (name, form)));
+    let sources = steps.clone().map(|step| {
+        let name = &*step.source.name;
+        (
+            name,
+            match step.action {
+                Action::ToQ8 { from, .. } => Some(from),
+                _ if step.form.is_q8() => recorded.get(name).copied(),
+                _ => step.form.encoding().map(|to| to.original),
+            },
+        )
+    });
+    ggml::record_sources(&mut metadata, sources.clone());
 
-    let quantized = tensors.filter(|(.., form)| form.scheme().is_some());
-    let quantized: Vec<_> = quantized.map(|(name, ..)| name).collect();
-    if !quantized.is_empty() && metadata.number(QUANTIZATION_VERSION).is_none() {
+    let quantized = steps.filter(|step| step.form.scheme().is_some());
+    let quantized: Vec<_> = quantized.map(|step| &*step.source.name).collect();
+    if sources.clone().any(|(_, from)| from.is_some())
+        && metadata.number(QUANTIZATION_VERSION).is_none()
+    {
         metadata.set_u32(QUANTIZATION_VERSION, 2);
     }
     // Another array would no longer line up with the names.
@@ -81,6 +91,9 @@ pub fn metadata_for<'a>(
 
 /// llama.cpp's number for a file that is mostly of this form.
 fn file_type(form: &Form) -> Option<u32> {
+    if form.is_q8() {
+        return Some(7);
+    }
     Some(match (form.scheme(), form.float()?) {
         (Some(Scheme::Mxfp4), _) => 38,
         (Some(_), _) => 39,

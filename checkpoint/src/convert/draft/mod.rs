@@ -11,13 +11,12 @@ use std::path::{Path, PathBuf};
 
 use super::card::{CARD, card_in};
 use super::job::Sink;
-use super::plan::{Action, Step};
+use super::plan::Step;
 use super::provenance::base_model;
 use super::workers::Workers;
 use crate::Activations;
 use crate::config::Config;
 use crate::error::{Context, Result, bail, ensure};
-use crate::form::elements;
 use crate::output::Output;
 use crate::read::Checkpoint;
 use crate::read::container::{Entry, bytes_of, safetensors};
@@ -71,7 +70,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Each tensor stays in its shard, except that the parts of a GGUF file become one.
+    /// Each tensor stays in its shard, except that files with no model's folder become one.
     pub fn of_tensors(
         source: &Checkpoint,
         steps: &[Step<'_>],
@@ -103,15 +102,14 @@ impl Draft {
             safetensors::METADATA_KEY
         );
         if let Some(metadata) = &source.gguf {
-            let written = steps.iter().filter(|step| step.action != Action::Drop);
-            let tensors =
-                written.map(|step| (&*step.source.name, elements(&step.source.shape), &step.form));
-            draft.add_gguf(steps, gguf::metadata_for(metadata, tensors, activations))?;
+            draft.add_gguf(steps, gguf::metadata_for(metadata, steps, activations))?;
             return Ok(draft);
         }
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         for (index, stored) in draft.stored.iter().enumerate() {
-            shards.entry(steps[stored.step].source.parts[0].shard).or_default().push(index);
+            let shard =
+                source.folder.as_ref().map_or(0, |_| steps[stored.step].source.parts[0].shard);
+            shards.entry(shard).or_default().push(index);
         }
         // A file with no tensor still has its metadata.
         shards.extend(shards.is_empty().then(Default::default));

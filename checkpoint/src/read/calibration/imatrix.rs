@@ -11,7 +11,8 @@ use crate::{Dtype, Result};
 const LONGEST_NAME: u32 = 127;
 
 fn record(importance: Floats, counts: Vec<f64>) -> Record {
-    Record { importance, sensitivity: None, counts, input_amax: None, fingerprint: None }
+    let (sensitivity, input_noise, factors, input_amax, fingerprint) = Default::default();
+    Record { importance, sensitivity, input_noise, factors, counts, input_amax, fingerprint }
 }
 
 /// A weight `W` has the tensors `W.in_sum2` and `W.counts`, with a row for each expert. One that

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Calibration, Floats, Record, names};
+use super::{Calibration, Floats, Record, StoredFactors, names};
 use crate::Result;
 use crate::error::ensure;
 use crate::read::Checkpoint;
@@ -27,8 +27,20 @@ pub struct Statistics {
 pub struct Channels {
     pub importance: Floats,
     pub sensitivity: Option<Floats>,
+    /// Whether the sensitivity is of the weight's rows as they stand. If not, only its mean holds.
+    pub has_own_rows: bool,
+    pub input_noise: Option<Floats>,
+    pub factors: Option<StoredFactors>,
     /// What turns the importance into a sum over tokens, so that an expert counts by its use.
     pub to_sum: f64,
+}
+
+impl Channels {
+    /// For a weight that has these inputs, and other rows or another order of them.
+    pub fn forget_rows(&mut self) {
+        self.has_own_rows = false;
+        self.factors.iter_mut().for_each(|factors| factors.outputs = None);
+    }
 }
 
 /// A weight's matrices, and its record if that is of this weight and no other.
@@ -68,7 +80,8 @@ impl<'a> Matcher<'a> {
     pub fn find(&self, name: &str, shape: [usize; 3]) -> Result<Option<Statistics>> {
         let [count, rows, cols] = shape;
         let Some((matrices, whole)) = self.look_up(name, count, cols)? else { return Ok(None) };
-        for outputs in matrices.iter().flatten().filter_map(|channels| channels.sensitivity) {
+        let own = matrices.iter().flatten().filter(|channels| channels.has_own_rows);
+        for outputs in own.filter_map(|channels| channels.sensitivity) {
             ensure!(
                 outputs.len == rows,
                 OtherModel,
@@ -90,7 +103,7 @@ impl<'a> Matcher<'a> {
         for name in names {
             matrices.extend(self.look_up(name, each, cols)?.map_or(vec![None; each], |of| of.0));
         }
-        matrices.iter_mut().flatten().for_each(|channels| channels.sensitivity = None);
+        matrices.iter_mut().flatten().for_each(Channels::forget_rows);
         let is_found = matrices.len() == count && matrices.iter().any(Option::is_some);
         Ok(is_found.then_some(Statistics { rows, matrices, input_amax: None, fingerprint: None }))
     }
@@ -109,9 +122,10 @@ impl<'a> Matcher<'a> {
             if !experts.contains_key(&None) {
                 matrices.resize(matrices.len().max(count), None);
             }
-            // llama.cpp's converter reorders some layers' rows, and cuts stacks in two.
-            matrices.iter_mut().flatten().for_each(|channels| channels.sensitivity = None);
             let is_own = count == 1 && self.renamed.contains_key(name);
+            if !is_own || !names::keeps_its_rows(name) {
+                matrices.iter_mut().flatten().for_each(Channels::forget_rows);
+            }
             (matrices, experts.get(&None).copied().filter(|_| is_own))
         } else {
             let (layer, expert) = names::in_llama_cpp(name).unwrap_or_default();
@@ -163,14 +177,24 @@ impl<'a> Matcher<'a> {
                     && found > 1
                     && self.calibration.read(importance)?.iter().all(has_mean_of_one);
             let to_sum = if is_imatrix { 1.0 } else { tokens };
-            let sensitivity = record.sensitivity.map(of_matrix);
-            Ok((!is_idle).then_some(Channels { importance, sensitivity, to_sum }))
+            Ok((!is_idle).then_some(Channels {
+                importance,
+                sensitivity: record.sensitivity.map(of_matrix),
+                has_own_rows: true,
+                input_noise: record.input_noise.map(of_matrix),
+                factors: record.factors.get(index).copied().flatten(),
+                to_sum,
+            }))
         };
         (0..found).map(channels).collect()
     }
 }
 
 impl Statistics {
+    pub fn has_factors(&self) -> bool {
+        self.matrices.iter().flatten().any(|channels| channels.factors.is_some())
+    }
+
     /// Fails unless the weight whose magnitudes have this mean is the one that was calibrated.
     pub fn check_fingerprint(
         &self,

@@ -1,5 +1,6 @@
 //! Statistics of a model's activations: mxcast's own file, or llama.cpp's importance matrix.
 
+mod factors;
 mod imatrix;
 mod matching;
 mod names;
@@ -8,13 +9,15 @@ mod own;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, fs, io};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use self::matching::{Matcher, Statistics};
+pub use self::factors::StoredFactors;
+pub use self::matching::{Channels, Matcher, Statistics};
+pub use self::own::metadata_for;
 use crate::Result;
 use crate::error::{Context, ensure};
 use crate::read::container::gguf;
@@ -34,6 +37,7 @@ struct File {
     is_imatrix: bool,
     /// By the weight's name.
     records: BTreeMap<String, Record>,
+    sha256: OnceLock<String>,
 }
 
 /// The most values of one statistic of one weight. 1024 experts with 65536 inputs each would fit.
@@ -50,6 +54,10 @@ pub struct Floats {
 struct Record {
     importance: Floats,
     sensitivity: Option<Floats>,
+    /// Each input's mean squared error in NVFP4.
+    input_noise: Option<Floats>,
+    /// For each matrix, or else for none.
+    factors: Vec<Option<StoredFactors>>,
     /// The tokens that each matrix saw. In an imatrix these are what its sums are divided by, and one
     /// may stand for all the matrices, however many there are.
     counts: Vec<f64>,
@@ -66,7 +74,8 @@ impl Calibration {
     /// If it is none of the three kinds or is damaged, or a statistic is negative, NaN or Inf.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let (path, store) = (path.as_ref().to_owned(), Disk::default());
-        let mut file = File { path, store, is_imatrix: true, records: BTreeMap::new() };
+        let (records, sha256) = Default::default();
+        let mut file = File { path, store, is_imatrix: true, records, sha256 };
         file.read_records().context(|| format!("cannot read {}", file.path.display()))?;
         Ok(Self(Arc::new(file)))
     }
@@ -82,12 +91,15 @@ impl Calibration {
 
     /// What tells it from any other, wherever it lies.
     pub(crate) fn summary(&self) -> Result<Value> {
-        let (File { path, is_imatrix, .. }, mut digest) = (&*self.0, Sha256::new());
-        fs::File::open(path).and_then(|mut file| io::copy(&mut file, &mut digest)).reading(path)?;
-        Ok(json!({
-            "kind": if *is_imatrix { "imatrix" } else { "mxcast" },
-            "sha256": format!("{:x}", digest.finalize()),
-        }))
+        let File { path, is_imatrix, sha256, .. } = &*self.0;
+        if sha256.get().is_none() {
+            let mut digest = Sha256::new();
+            fs::File::open(path)
+                .and_then(|mut file| io::copy(&mut file, &mut digest))
+                .reading(path)?;
+            sha256.get_or_init(|| format!("{:x}", digest.finalize()));
+        }
+        Ok(json!({"kind": if *is_imatrix { "imatrix" } else { "mxcast" }, "sha256": sha256.get()}))
     }
 
     pub(crate) fn read(&self, floats: Floats) -> Result<Vec<f32>> {
@@ -115,12 +127,19 @@ impl File {
             if let Some(sensitivity) = record.sensitivity {
                 self.read_checked(sensitivity, "sensitivity", name)?;
             }
+            if let Some(noise) = record.input_noise {
+                self.read_checked(noise, "input_noise", name)?;
+            }
         }
         Ok(())
     }
 
     fn read(&self, Floats { start, len }: Floats) -> Result<Vec<f32>> {
-        let mut values = vec![0.0; len];
+        self.read_at(start, len)
+    }
+
+    fn read_at<T: bytemuck::Pod>(&self, start: u64, len: usize) -> Result<Vec<T>> {
+        let mut values = bytemuck::zeroed_vec(len);
         self.store.read(&self.path, start, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }

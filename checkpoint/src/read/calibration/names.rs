@@ -65,6 +65,12 @@ pub fn with_same_inputs(name: &str) -> Vec<String> {
     [name.to_owned()].into_iter().chain(others().into_iter().flatten()).collect()
 }
 
+/// Whether llama.cpp's converter leaves a tensor's rows as they are. In many architectures it reorders those of
+/// queries and keys, and it cuts stacks in two.
+pub fn keeps_its_rows(name: &str) -> bool {
+    !["attn_q", "attn_k", "_exps"].iter().any(|part| name.contains(part))
+}
+
 /// The GGUF tensors that may take this one's output, if it is the norm at the start of a block.
 pub fn after_norm(name: &str) -> Option<[String; 3]> {
     let in_gguf = || name.strip_prefix("blk.")?.strip_suffix(".attn_norm.weight");

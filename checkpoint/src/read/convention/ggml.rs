@@ -25,14 +25,14 @@ const SOURCE_KEYS: [(FloatType, &str); 3] = [
     (FloatType::Bf16, "mxcast.from_bf16"),
 ];
 
-/// Replaces the record with that of these tensors.
+/// Replaces the record with that of these tensors, each with any type that it was quantized from.
 pub fn record_sources<'a>(
     metadata: &mut Metadata,
-    tensors: impl Iterator<Item = (&'a str, &'a Form)> + Clone,
+    tensors: impl Iterator<Item = (&'a str, Option<FloatType>)> + Clone,
 ) {
     for (float, key) in SOURCE_KEYS {
-        let is_from = |form: &Form| form.encoding().is_some_and(|to| to.original == float);
-        let names = tensors.clone().filter_map(|(name, form)| is_from(form).then_some(name));
+        let names =
+            tensors.clone().filter_map(|(name, from)| (from == Some(float)).then_some(name));
         match &names.collect::<Vec<_>>()[..] {
             [] => metadata.remove(key),
             names => metadata.set_strings(key, names),
@@ -40,17 +40,23 @@ pub fn record_sources<'a>(
     }
 }
 
+pub fn recorded_sources(metadata: &Metadata) -> HashMap<&str, FloatType> {
+    let listed = |&(float, key)| metadata.strings(key).map(move |name| (name, float));
+    SOURCE_KEYS.iter().flat_map(listed).collect()
+}
+
+/// With no record, the types of what was kept show the one that a file was quantized from.
+pub fn likely_source(mut kept: impl Iterator<Item = Dtype>) -> FloatType {
+    if kept.any(|dtype| dtype == Dtype::BF16) { FloatType::Bf16 } else { FloatType::F16 }
+}
+
 pub fn recognize(
     metadata: &Metadata,
     shards: &[Shard],
     mut unclaimed: Unclaimed,
 ) -> Result<Recognized> {
-    let sources: HashMap<_, _> = (SOURCE_KEYS.iter())
-        .flat_map(|&(float, key)| metadata.strings(key).map(move |name| (name, float)))
-        .collect();
-    // With no record, what was kept shows the type that a file was quantized from.
-    let has_bf16 = unclaimed.iter().any(|stored| stored.entry.dtype == Dtype::BF16);
-    let likely = if has_bf16 { FloatType::Bf16 } else { FloatType::F16 };
+    let sources = recorded_sources(metadata);
+    let likely = likely_source(unclaimed.iter().map(|stored| stored.entry.dtype));
     let fp4 = unclaimed
         .iter()
         .filter(|stored| [Dtype::GGML_MXFP4, Dtype::GGML_NVFP4].contains(&stored.entry.dtype));

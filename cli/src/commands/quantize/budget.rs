@@ -23,7 +23,7 @@ pub fn globs(choice: &BudgetChoice<'_>, source: &Checkpoint) -> Vec<String> {
         let around = |middle: &str| Pattern::escape(start) + middle + &Pattern::escape(end);
         if names.len() > 1 && middles.clone().all(is_letter) {
             globs.push(around(&format!("[{}]", middles.collect::<String>())));
-        } else if names.len() > 1 && all.all(|name| choice.scheme_for(name).is_some()) {
+        } else if names.len() > 1 && all.all(|name| choice.choice_for(name).is_some()) {
             globs.push(around("*"));
         } else {
             globs.extend(names.iter().map(|name| Pattern::escape(name)));

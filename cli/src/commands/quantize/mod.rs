@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use mxcast_checkpoint::{
     Calibration, Checkpoint, Choice, Convention, Engine, Error, ErrorKind, IfQuantized, Plan,
-    QuantizeOptions, Tensor, TensorRecipe, Verdict,
+    QuantizeOptions, Tensor, Verdict,
 };
 
 use self::choices::Choices;
@@ -36,10 +36,10 @@ enum Activations {
 pub struct Args {
     #[command(flatten)]
     choices: Choices,
-    /// Weight the search by what `python -m mxcast.calibrate` recorded, or by llama.cpp's imatrix
+    /// Lower the error by what `python -m mxcast.calibrate` recorded, or by llama.cpp's imatrix
     #[arg(long, value_name = "FILE", required_if_eq("activations", "static"))]
     calibration: Option<PathBuf>,
-    /// Move the most sensitive layers to fp8_row, up to this mean of bits for each quantized weight
+    /// Move the most sensitive layers to fp8_row, or in GGUF to q8_0, up to this mean of bits for each quantized weight
     #[arg(long, value_name = "N", value_parser = budget::parse, requires = "calibration")]
     bits: Option<f64>,
     /// Whether a model's config asks engines to quantize activations too
@@ -78,10 +78,8 @@ pub fn run(args: &Args, session: &Session, out: &mut dyn Write) -> Result<()> {
         moved = Some(plan.choose_for_budget(bits, &workers, observer).map_err(explained)?);
     }
     let choose = |tensor: Tensor<'_>| {
-        let scheme = moved.as_ref().and_then(|moved| moved.scheme_for(tensor.name()));
-        let wider =
-            |scheme| Choice::Matrix(args.choices.with_scale_rule(TensorRecipe::new(scheme)));
-        scheme.map_or_else(|| choose(tensor), wider)
+        let wider = moved.as_ref().and_then(|moved| moved.choice_for(tensor.name()));
+        wider.map_or_else(|| choose(tensor), |wider| args.choices.with_scale_rule(wider))
     };
     let plan = Plan::quantize(&source, &options, choose, &*(session.observe)("planning"))
         .map_err(explained)?;
@@ -95,6 +93,7 @@ pub fn run(args: &Args, session: &Session, out: &mut dyn Write) -> Result<()> {
         })?;
     let report =
         Report::new(files, args.choices.usual(), &plan, outcome.as_ref(), source.is_gguf());
+    let report = report.with_activations(matches!(args.activations, Activations::Static));
     args.files
         .style
         .write(&report.with_budget(moved.map(|moved| budget::globs(&moved, &source))), out)

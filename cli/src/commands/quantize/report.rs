@@ -6,6 +6,7 @@ use std::fmt;
 use mxcast_checkpoint::{Fate, Kept, Noise, Outcome, Plan, TensorRecipe};
 use serde::Serialize;
 
+use super::choices::Q8_0;
 use crate::commands::rewrite;
 use crate::names::{grouped, grouped_names};
 use crate::report::{ErrorRow, Summary, list, plain, table};
@@ -32,6 +33,11 @@ pub struct Report<'a> {
     error: Option<Error<'a>>,
     #[serde(skip)]
     plan: &'a Plan<'a>,
+    /// What a budget moves layers to.
+    #[serde(skip)]
+    wider: &'static str,
+    #[serde(skip)]
+    has_static_activations: bool,
 }
 
 #[derive(Serialize)]
@@ -48,6 +54,9 @@ struct Error<'a> {
     /// The largest first. Only calibration shows any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     effects: Vec<EffectRow<'a>>,
+    /// What static activations are estimated to add, as a multiple of the weights' error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activation_error: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -70,6 +79,9 @@ impl<'a> Report<'a> {
         for (tensor, fate) in plan.tensors() {
             if let Fate::Kept(reason) = fate {
                 kept.insert(tensor.name(), reason);
+            } else if fate == Fate::Q8_0 {
+                quantized.push(tensor.name());
+                other_schemes.insert(tensor.name(), Q8_0);
             } else if let Fate::Quantized(recipe) = fate {
                 quantized.push(tensor.name());
                 // In GGUF, the family's name gives another convention than in safetensors.
@@ -102,20 +114,40 @@ impl<'a> Report<'a> {
             bits_per_weight: plan.bits_per_weight(),
             scheme_for: None,
             plan,
+            wider: if is_gguf { Q8_0 } else { "fp8_row" },
+            has_static_activations: false,
         }
     }
 
     /// Adds the globs of the tensors that a budget has moved, if there was one.
     pub fn with_budget(self, globs: Option<Vec<String>>) -> Self {
-        let values = |globs: Vec<String>| globs.into_iter().map(|glob| glob + "=fp8_row").collect();
+        let values =
+            |globs: Vec<String>| globs.into_iter().map(|glob| glob + "=" + self.wider).collect();
         Self { scheme_for: globs.map(values), ..self }
+    }
+
+    pub fn with_activations(self, has_static_activations: bool) -> Self {
+        Self { has_static_activations, ..self }
+    }
+
+    fn write_activations(&self, f: &mut fmt::Formatter<'_>, error: Option<f64>) -> fmt::Result {
+        match error {
+            _ if !self.has_static_activations => return Ok(()),
+            Some(error) => write!(
+                f,
+                "With 4-bit activations, the model's error is an estimated {:.1} times as large",
+                1.0 + error
+            )?,
+            None => write!(f, "4-bit activations often add more error than the weights have")?,
+        }
+        writeln!(f, "; `python -m mxcast.evaluate` measures it.")
     }
 
     fn write_budget(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(values) = &self.scheme_for else { return Ok(()) };
         write!(f, "The quantized weights take {:.3} bits each. ", self.bits_per_weight)?;
         if values.is_empty() {
-            return writeln!(f, "The budget has no room for a layer in fp8_row.");
+            return writeln!(f, "The budget has no room for a layer in {}.", self.wider);
         }
         let flag =
             |value: &String| format!("  --scheme-for '{}'", plain(value).replace('\'', r"'\''"));
@@ -127,6 +159,7 @@ impl<'a> Report<'a> {
         let rows = self.plan.tensors().map(|(tensor, fate)| {
             let action = match fate {
                 Fate::Quantized(recipe) => format!("quantize to {}", recipe.scheme()),
+                Fate::Q8_0 => format!("quantize to {Q8_0}"),
                 Fate::Kept(reason) => format!("keep: {reason}"),
                 _ => "drop".to_owned(),
             };
@@ -165,13 +198,14 @@ impl<'a> Error<'a> {
         let effect = |&name| Some(EffectRow { name, share: outcome.error_share(name)? });
         let mut effects: Vec<_> = names.iter().filter_map(effect).collect();
         effects.sort_by(|a, b| b.share.total_cmp(&a.share));
-        Self { pooled: noises().map(|(_, noise)| noise).sum::<Noise>().into(), worst, effects }
+        let pooled = noises().map(|(_, noise)| noise).sum::<Noise>().into();
+        Self { pooled, worst, effects, activation_error: outcome.activation_error() }
     }
 }
 
 impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Error { pooled, worst, effects }) = &self.error else {
+        let Some(Error { pooled, worst, effects, activation_error }) = &self.error else {
             self.write_plan(f)?;
             self.write_budget(f)?;
             self.files.fmt(f)?;
@@ -184,10 +218,15 @@ impl fmt::Display for Report<'_> {
         for (reason, names) in by_reason {
             writeln!(f, "Kept {} ({reason})", list(&grouped_names(names.into_iter())))?;
         }
+        let in_q8 = self.other_schemes.iter().filter(|(_, scheme)| **scheme == Q8_0);
+        if in_q8.clone().next().is_some() {
+            writeln!(f, "In {Q8_0}: {}", list(&grouped_names(in_q8.map(|(&name, _)| name))))?;
+        }
         rewrite::write_dropped(f, &self.dropped)?;
         self.write_budget(f)?;
         self.files.fmt(f)?;
         self.write_engines(f)?;
+        self.write_activations(f, *activation_error)?;
         if !effects.is_empty() {
             writeln!(
                 f,

@@ -59,7 +59,10 @@ def give_tensors(arguments: Arguments) -> None:
             arguments["model"], arguments["state_dict"], load_config
         )
         if tensors is not None:
-            arguments.update(state_dict=tensors, checkpoint_files=None)
+            arguments["state_dict"] = tensors
+            # Offloaded weights are read from these files, which is right only if they are plain.
+            if quantizer.source is None or quantizer.source.schemes:
+                arguments["checkpoint_files"] = None
 
 
 @before(PreTrainedModel, "save_pretrained")

@@ -75,7 +75,11 @@ class MxcastQuantizer(HfQuantizer):
             self.source.add_tensors(given)
             self.source.plan(model.config)
         self.offloading = Offloading(load_config.device_map, load_config.disk_offload_folder)
-        return self.source.tensors(may_map=not getattr(load_config, "disable_mmap", False))
+        # A mapped file's pages stay with the process, even those of weights that are offloaded.
+        is_offloaded = "disk" in (load_config.device_map or {}).values()
+        return self.source.tensors(
+            not is_offloaded and not getattr(load_config, "disable_mmap", False)
+        )
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
         """The source gives weights that are packed already. Those bound for the disk need more."""

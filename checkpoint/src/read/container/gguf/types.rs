@@ -25,7 +25,7 @@ const TYPES: &[(u32, Dtype)] = &[
     blocks(3, &block("Q4_1", 32, 20)),
     blocks(6, &block("Q5_0", 32, 22)),
     blocks(7, &block("Q5_1", 32, 24)),
-    blocks(8, &block("Q8_0", 32, 34)),
+    (8, Dtype::Q8_0),
     blocks(9, &block("Q8_1", 32, 36)),
     blocks(10, &block("Q2_K", 256, 84)),
     blocks(11, &block("Q3_K", 256, 110)),

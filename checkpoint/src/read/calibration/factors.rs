@@ -1,0 +1,109 @@
+//! The factors for error feedback, which are by far the most of a calibration file.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+
+use mxcast::{Factor, Feedback, bf16};
+
+use super::{Calibration, File};
+use crate::error::{Context, ensure, error};
+use crate::read::container::Entry;
+use crate::{Dtype, Result};
+
+/// Where a factor's tensors start in the file.
+#[derive(Clone, Copy)]
+pub struct StoredFactor {
+    order: u64,
+    pivots: u64,
+    coefficients: u64,
+    len: usize,
+    run: NonZeroUsize,
+}
+
+/// The factors of one matrix's inputs, and perhaps of its outputs.
+#[derive(Clone, Copy)]
+pub struct StoredFactors {
+    pub inputs: StoredFactor,
+    pub outputs: Option<StoredFactor>,
+}
+
+/// The same, read.
+pub struct Factors {
+    inputs: Tensors,
+    outputs: Option<Tensors>,
+}
+
+struct Tensors {
+    order: Vec<u32>,
+    pivots: Vec<f32>,
+    coefficients: Vec<bf16>,
+    run: NonZeroUsize,
+}
+
+impl StoredFactor {
+    /// The factor of this number, which must be of `len` channels. -1 stands for none.
+    pub(super) fn find(
+        file: &File,
+        entries: &HashMap<&str, &Entry>,
+        number: i64,
+        len: usize,
+    ) -> Result<Option<Self>> {
+        if number == -1 {
+            return Ok(None);
+        }
+        let start = |what: &str, dtype, shape: &[usize]| {
+            super::own::entry(entries, &format!("factor.{number}.{what}"), dtype, shape)
+                .map(|entry| entry.start)
+        };
+        let run = file.read_at::<i64>(start("run", Dtype::I64, &[])?, 1)?[0];
+        let run = usize::try_from(run).ok().and_then(NonZeroUsize::new);
+        Ok(Some(Self {
+            order: start("order", Dtype::I32, &[len])?,
+            pivots: start("pivots", Dtype::F32, &[len])?,
+            coefficients: start(
+                "coefficients",
+                Dtype::BF16,
+                &[len.saturating_mul(len.saturating_sub(1)) / 2],
+            )?,
+            len,
+            run: run.ok_or_else(|| error!(Malformed, "factor.{number}.run is not positive"))?,
+        }))
+    }
+
+    fn read(self, file: &File) -> Result<Tensors> {
+        let Self { order, pivots, coefficients, len, run } = self;
+        Ok(Tensors {
+            order: file.read_at(order, len)?,
+            pivots: file.read_at(pivots, len)?,
+            coefficients: file.read_at(coefficients, len * len.saturating_sub(1) / 2)?,
+            run,
+        })
+    }
+}
+
+impl StoredFactors {
+    pub fn read(self, calibration: &Calibration) -> Result<Factors> {
+        let file = &*calibration.0;
+        let outputs = self.outputs.map(|stored| stored.read(file)).transpose();
+        let read = || {
+            Ok::<_, crate::Error>(Factors { inputs: self.inputs.read(file)?, outputs: outputs? })
+        };
+        read().reading(&file.path)
+    }
+}
+
+impl Factors {
+    pub fn feedback(&self) -> Result<Feedback<'_>> {
+        let malformed = |cause| error!(Malformed, "{cause}");
+        ensure!(self.inputs.run.get() == 1, Malformed, "the factor of a layer's inputs has runs");
+        let along_rows = self.inputs.factor().and_then(Feedback::new).map_err(malformed)?;
+        let Some(outputs) = &self.outputs else { return Ok(along_rows) };
+        Ok(along_rows.between_rows(outputs.factor().map_err(malformed)?, outputs.run))
+    }
+}
+
+impl Tensors {
+    fn factor(&self) -> mxcast::Result<Factor<'_>> {
+        Factor::new(&self.order, &self.pivots, &self.coefficients)
+    }
+}

@@ -129,7 +129,7 @@ fn turned(panel: &Tile) -> Tile {
 
 /// Encodes rows of values, to a code in each byte, with an operand for each column. `HUGE` is as for
 /// [`element::round`], and is false only for MX with no NaN scale. Under one, the codes are junk.
-fn encode<W: SimdValue, const INTEGER: bool, const HUGE: bool>(
+pub fn encode<W: SimdValue, const INTEGER: bool, const HUGE: bool>(
     level: Level,
     scaler: &Scaler,
     (rows, random, codes): (Rows<'_>, &[u16], &mut [u8]),
@@ -164,7 +164,7 @@ fn encode<W: SimdValue, const INTEGER: bool, const HUGE: bool>(
 
 /// Replaces with zeros the junk in each column whose scale is NaN.
 #[cold]
-fn zero_under_nan(operands: &[f32], codes: &mut [u8]) {
+pub fn zero_under_nan(operands: &[f32], codes: &mut [u8]) {
     for (code, operand) in codes.iter_mut().zip(operands.iter().cycle()) {
         *code = if operand.is_nan() { 0 } else { *code };
     }

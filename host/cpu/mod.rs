@@ -31,6 +31,7 @@ mod rotate;
 mod run;
 mod scales;
 mod search;
+mod short_rows;
 mod spanning;
 mod threads;
 mod tiles;

@@ -13,7 +13,7 @@ use super::rotate::Rotation;
 use super::tiles::{Tile, Tiling};
 use super::transpose::transpose;
 use super::weights::Weights;
-use super::{Cpu, amax, parts, random, scales, spanning};
+use super::{Cpu, amax, parts, random, scales, short_rows, spanning};
 use crate::FloatType;
 use crate::{Layout, Quantized, Recipe, ScaleLayout, Seed};
 
@@ -72,6 +72,15 @@ pub fn under(
     {
         if let (Some(joined), Some(layout)) = (input.as_one_row(), out.layout.as_one_row()) {
             (input.shape, out.layout) = (joined, layout);
+        }
+        if let Some(shape) = short_rows::as_run(&input, &out.layout) {
+            return short_rows::quantize(
+                cpu,
+                &scaler,
+                recipe.seed,
+                Input { shape, ..input },
+                out.as_mut(),
+            );
         }
         if spanning::applies(&out.layout.geometry()) {
             return spanning::quantize(cpu, &scaler, recipe.seed, input, out.as_mut());

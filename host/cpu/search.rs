@@ -39,9 +39,11 @@ pub fn search(
 ) {
     let block_bytes = values.len() / scales.len();
     let len = block_bytes / kind.size();
-    let [mut turned, mut elements, mut by_default] = [(); 3].map(|()| Elements([[0.0; _]; _]));
+    let [mut turned, mut elements, mut by_default, mut rounded] =
+        [(); 4].map(|()| Elements([[0.0; _]; _]));
     let turned = &mut bytemuck::bytes_of_mut(&mut turned.0)[..BATCH * block_bytes];
     let (elements, by_default) = (&mut elements.0[..len], &mut by_default.0[..len]);
+    let rounded = &mut rounded.0[..len];
     let mut weighing = weights.map(|weights| (weights, Elements([[0.0; _]; _])));
     let batches = values.chunks(BATCH * block_bytes).zip(scales.chunks_mut(BATCH));
     for (number, (values, scales)) in batches.enumerate() {
@@ -55,9 +57,9 @@ pub fn search(
         batch[..scales.len()].copy_from_slice(scales);
         dispatch!(level, simd => with_method!(scaler => {
             if scaler.method == Method::PowerOfTwo && scaler.format.is_integer() {
-                best::<_, true>(simd, &scaler, global, elements, weights, by_default, &mut batch);
+                best::<_, true>(simd, &scaler, global, elements, weights, [by_default, rounded], &mut batch);
             } else {
-                best::<_, false>(simd, &scaler, global, elements, weights, by_default, &mut batch);
+                best::<_, false>(simd, &scaler, global, elements, weights, [by_default, rounded], &mut batch);
             }
         }));
         scales.copy_from_slice(&batch[..scales.len()]);
@@ -80,22 +82,23 @@ fn best<S: Simd, const INTEGER: bool>(
     global: f32,
     elements: &[Lanes],
     weights: Option<&[Lanes]>,
-    by_default: &mut [Lanes],
+    [by_default, rounded]: [&mut [Lanes]; 2],
     scales: &mut [u32; BATCH],
 ) {
     let (defaults, mut least) = (*scales, [f32::INFINITY; BATCH]);
     let (mut lowest, mut highest) = ([0.0; BATCH], [0.0; BATCH]);
     for turn in 0..scaler.candidates {
         let candidates = Candidates::new(scaler, global, &defaults, turn);
+        let trial = |first| Trial::<S, INTEGER> {
+            simd,
+            scaler,
+            first,
+            operand: load(simd, &candidates.operands, first),
+        };
+        // Rounding and summing are passes of their own. As one, the chain from a division to its sum is too
+        // long for a CPU to overlap.
         for first in (0..BATCH).step_by(S::f32s::LEN) {
-            let trial = Trial::<S, INTEGER> {
-                simd,
-                scaler,
-                first,
-                operand: load(simd, &candidates.operands, first),
-                ratio: load(simd, &candidates.ratios, first),
-            };
-            let lanes = first..first + S::f32s::LEN;
+            let (trial, lanes) = (trial(first), first..first + S::f32s::LEN);
             if turn == 0 {
                 let (mut low, mut high) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0));
                 for (elements, by_default) in elements.iter().zip(&mut *by_default) {
@@ -106,15 +109,22 @@ fn best<S: Simd, const INTEGER: bool>(
                 low.store_slice(&mut lowest[lanes.clone()]);
                 high.store_slice(&mut highest[lanes.clone()]);
             }
+            for (elements, rounded) in elements.iter().zip(&mut *rounded) {
+                trial.rounded(elements).store_slice(&mut rounded[lanes.clone()]);
+            }
+        }
+        for first in (0..BATCH).step_by(S::f32s::LEN) {
+            let (trial, lanes) = (trial(first), first..first + S::f32s::LEN);
             // Scaling and rounding keep order, so if any element decodes to Inf, an extreme one does.
             let mut furthest = trial.rounded(&highest);
             if INTEGER {
                 furthest = furthest.max(-trial.rounded(&lowest));
             }
             let decoded = furthest * load(simd, &candidates.steps, first);
+            let ratio = load(simd, &candidates.ratios, first);
             let error = match weights {
-                Some(weights) => trial.error::<true>(elements, by_default, weights),
-                None => trial.error::<false>(elements, by_default, by_default),
+                Some(weights) => trial.error::<true>([rounded, by_default, weights], ratio),
+                None => trial.error::<false>([rounded, by_default, by_default], ratio),
             };
             let error = error.to_bits();
             // Errors order as their bits do, with NaN above Inf; so does this mask.
@@ -166,7 +176,6 @@ struct Trial<'a, S: Simd, const INTEGER: bool> {
     scaler: &'a Scaler,
     first: usize,
     operand: S::f32s,
-    ratio: S::f32s,
 }
 
 impl<S: Simd, const INTEGER: bool> Trial<'_, S, INTEGER> {
@@ -194,54 +203,40 @@ impl<S: Simd, const INTEGER: bool> Trial<'_, S, INTEGER> {
         binade.mul_add(-to_magic, binade.mul_add(to_magic, magnitude.bitcast::<S::f32s>()))
     }
 
+    /// The error of half a block's elements, from `start` on. It adds adjacent pairs first, then adjacent sums, as
+    /// every back end does. Unless `WEIGHTED`, only the length of the weights matters.
     #[inline(always)]
-    fn four_rounded(&self, [a, b, c, d]: &[Lanes; 4]) -> [S::f32s; 4] {
-        [self.rounded(a), self.rounded(b), self.rounded(c), self.rounded(d)]
-    }
-
-    #[inline(always)]
-    fn four_errors<const WEIGHTED: bool>(
+    fn error_of_half<const WEIGHTED: bool>(
         &self,
-        (by_default, weights): (&[Lanes; 4], &[Lanes; 4]),
-        mut terms: [S::f32s; 4],
+        rows: [&[Lanes]; 3],
+        start: usize,
+        ratio: S::f32s,
     ) -> S::f32s {
-        for ((term, by_default), weights) in terms.iter_mut().zip(by_default).zip(weights) {
-            let error = load(self.simd, by_default, self.first) - *term * self.ratio;
-            *term = error * error;
-            if WEIGHTED {
-                *term *= load(self.simd, weights, self.first);
+        let [rounded, by_default, weights] = rows.map(|rows| &rows[start..start + HALF]);
+        let mut sums = [ratio; HALF / 4];
+        for (four, sum) in sums.iter_mut().enumerate() {
+            let mut terms = [ratio; 4];
+            for (place, term) in (4 * four..).zip(&mut terms) {
+                let error = load(self.simd, &by_default[place], self.first)
+                    - load(self.simd, &rounded[place], self.first) * ratio;
+                *term = error * error;
+                if WEIGHTED {
+                    *term *= load(self.simd, &weights[place], self.first);
+                }
             }
+            *sum = sum_of_four::<S>(&terms);
         }
-        sum_of_four::<S>(&terms)
+        sum_of_four::<S>(&sums)
     }
 
-    /// Adds adjacent pairs first, then adjacent sums, as every back end does. Unless `WEIGHTED`, only
-    /// the length of `weights` matters.
+    /// `rows` are the rounded elements, the elements under the default scale, and their weights.
     #[inline(always)]
-    fn error<const WEIGHTED: bool>(
-        &self,
-        elements: &[Lanes],
-        by_default: &[Lanes],
-        weights: &[Lanes],
-    ) -> S::f32s {
-        let mut sums = [S::f32s::splat(self.simd, 0.0); MX_BLOCK / 4];
-        let (elements, by_default) = (elements.as_chunks().0, by_default.as_chunks::<4>().0);
-        let weights = weights.as_chunks::<4>().0;
-        // Each four are rounded while the errors of the last four are found. The whole chain is too
-        // long for a CPU to overlap by itself.
-        let mut rounded = self.four_rounded(&elements[0]);
-        let fours = by_default.iter().zip(weights);
-        for ((next, four), sum) in elements[1..].iter().zip(fours).zip(&mut sums) {
-            *sum = self.four_errors::<WEIGHTED>(four, rounded);
-            rounded = self.four_rounded(next);
-        }
-        let last = elements.len() - 1;
-        sums[last] = self.four_errors::<WEIGHTED>((&by_default[last], &weights[last]), rounded);
-        let (low, high) = sums.split_at(4);
-        if elements.len() == HALF / 4 {
-            sum_of_four::<S>(low)
+    fn error<const WEIGHTED: bool>(&self, rows: [&[Lanes]; 3], ratio: S::f32s) -> S::f32s {
+        let low = self.error_of_half::<WEIGHTED>(rows, 0, ratio);
+        if rows[0].len() == HALF {
+            low
         } else {
-            sum_of_four::<S>(low) + sum_of_four::<S>(high)
+            low + self.error_of_half::<WEIGHTED>(rows, HALF, ratio)
         }
     }
 }

@@ -125,12 +125,24 @@ impl Tile {
         (self.width as u64 >> geometry.col_shift).max(1) as usize
     }
 
-    /// Calls `visit` with each run of a row's scales: its place among the padded tile's, and among the
+    /// Calls `visit` with each run of its scales: its place among the padded tile's, and among the
     /// matrix's.
     pub fn scale_runs(&self, geometry: &Geometry, mut visit: impl FnMut(Range<usize>, usize)) {
         let per_row = self.scales_per_row(geometry);
         let first_col = self.cols.start as u64 >> geometry.col_shift;
         let count = ((self.cols.len() as u64 - 1) >> geometry.col_shift) as usize + 1;
+        let is_one_run =
+            self.cols.len() as u64 == geometry.cols && count == per_row && geometry.row_shift == 0;
+        if is_one_run
+            && geometry.swizzled == 0
+            && geometry.column_pitch == 0
+            && geometry.scale_cols == count as u64
+        {
+            return visit(
+                0..self.rows.len() * count,
+                geometry.scale_index(self.rows.start as u64, 0) as usize,
+            );
+        }
         let together = match (geometry.swizzled, geometry.column_pitch) {
             (0, 0) => count,
             (0, _) => 1,
@@ -232,6 +244,11 @@ impl Tiling {
     pub fn wide(shape: Shape, unit: usize) -> Self {
         let width = shape.cols.clamp(1, TILE_ELEMENTS).next_multiple_of(unit);
         Self { shape, height: TILE_ELEMENTS / width, width, unit }
+    }
+
+    /// Tiles of this many elements, for a matrix of one row.
+    pub fn along_one_row(shape: Shape, width: usize) -> Self {
+        Self { shape, height: 1, width, unit: MX_BLOCK }
     }
 
     /// Panels of consecutive elements: of whole rows, and a multiple of `height` of them, or parts of

@@ -25,7 +25,7 @@ pub fn quantize_with_feedback<T: Value>(
         let out = quantize(&plain, input)?;
         let mut scales = Scales::of(recipe.scheme);
         scales.global = out.global_scale().unwrap_or(1.0);
-        let mut rounder = Rounder { scales, inputs: feedback.inputs, limit: 1.5 * amax, out };
+        let mut rounder = Rounder { scales, inputs: feedback.inputs, limit: 2.0 * amax, out };
         let losses = rounder.round_rows(&weights, feedback);
         Ok(Rounded { quantized: rounder.out, losses })
     })
@@ -46,14 +46,19 @@ struct Progress {
     decoded: Vec<f32>,
 }
 
-/// A value, plus a share of each earlier error in turn.
-fn moved(value: f32, factor: &Factor<'_>, place: usize, errors: impl Iterator<Item = f32>) -> f32 {
+/// A value, plus each earlier error in turn times its coefficient.
+fn with_errors(
+    value: f32,
+    factor: &Factor<'_>,
+    place: usize,
+    errors: impl Iterator<Item = f32>,
+) -> f32 {
     let terms = factor.coefficients_at(place).iter().zip(errors);
-    terms.fold(value, |sum, (share, error)| sum + share.to_f32() * error)
+    terms.fold(value, |sum, (coefficient, error)| sum + coefficient.to_f32() * error)
 }
 
 impl Rounder<'_> {
-    fn held(&self, value: f32) -> f32 {
+    fn clamped(&self, value: f32) -> f32 {
         value.clamp(-self.limit, self.limit)
     }
 
@@ -64,10 +69,10 @@ impl Rounder<'_> {
             let original =
                 Vec::from_iter(self.inputs.order.iter().map(|&col| weights[row][col as usize]));
             let mut targets = original.clone();
-            if let Some((outputs, run)) = &feedback.outputs {
-                let earlier = &errors[..place / *run * run.get()];
+            if let Some((outputs, wave)) = &feedback.outputs {
+                let earlier = &errors[..place / *wave * wave.get()];
                 for (at, target) in targets.iter_mut().enumerate() {
-                    *target = self.held(moved(
+                    *target = self.clamped(with_errors(
                         *target,
                         outputs,
                         place,
@@ -128,7 +133,7 @@ impl Rounder<'_> {
     /// The scales to try for a block, in turn.
     fn candidates(&self, targets: &[f32], block: Range<usize>, errors: &[f32]) -> Vec<u32> {
         let magnitude = |at: usize| {
-            self.held(moved(targets[at], &self.inputs, at, errors.iter().copied())).abs()
+            self.clamped(with_errors(targets[at], &self.inputs, at, errors.iter().copied())).abs()
         };
         let amax = block.map(magnitude).fold(0.0, f32::max);
         let ((least, most), offsets) = match self.out.layout.scheme().has_global_scale() {
@@ -154,9 +159,10 @@ impl Rounder<'_> {
     ) -> (Progress, f32) {
         let (step, mut done, mut cost) = (self.step(scale), done.clone(), 0.0);
         for at in block {
-            let wanted = moved(targets[at], &self.inputs, at, done.errors.iter().copied());
+            let wanted = with_errors(targets[at], &self.inputs, at, done.errors.iter().copied());
             let element =
-                self.scales.element.decode(self.code_of((self.held(wanted) / step).into())) + 0.0;
+                self.scales.element.decode(self.code_of((self.clamped(wanted) / step).into()))
+                    + 0.0;
             let value = element as f32 * step;
             cost += self.inputs.pivots[at] * ((wanted - value) * (wanted - value));
             done.errors.push(targets[at] - value);

@@ -55,7 +55,7 @@ impl<'a> Factor<'a> {
         Err(Error::Factor { reason })
     }
 
-    /// The shares of the earlier places' errors that go to this one.
+    /// The coefficients by which the earlier places' errors are added to the value at this place.
     #[inline(always)]
     pub(crate) fn coefficients_at(&self, place: usize) -> &'a [bf16] {
         &self.coefficients[place * place.saturating_sub(1) / 2..][..place]
@@ -92,8 +92,9 @@ pub struct Feedback<'a> {
 
 impl<'a> Feedback<'a> {
     /// Feedback moves no value beyond this many times the matrix's largest magnitude. A global scale that you
-    /// give NVFP4 should be that of a matrix which reaches so far.
-    pub const HEADROOM: f32 = 1.5;
+    /// give NVFP4 should be that of a matrix which reaches so far. As a power of two, it leaves values that NVFP4
+    /// already holds on its grid.
+    pub const HEADROOM: f32 = 2.0;
 
     /// Passes errors along each row, by the factor of the inputs' second moments.
     ///
@@ -107,11 +108,11 @@ impl<'a> Feedback<'a> {
         }
     }
 
-    /// Passes errors between rows too, by the factor of the second moments of the outputs' gradients. Each `run`
-    /// of places is rounded together, so the factor should have identities of that size on its diagonal.
+    /// Passes errors between rows too, by the factor of the second moments of the outputs' gradients. The rows are
+    /// rounded in waves of `wave` places, so the factor should have identities of that size on its diagonal.
     #[must_use]
-    pub fn between_rows(self, outputs: Factor<'a>, run: NonZeroUsize) -> Self {
-        Self { outputs: Some((outputs, run)), ..self }
+    pub fn between_rows(self, outputs: Factor<'a>, wave: NonZeroUsize) -> Self {
+        Self { outputs: Some((outputs, wave)), ..self }
     }
 
     /// Checks a request, and returns the recipe that gives its global scale or its FP8 scales. `amax` is NaN
@@ -144,7 +145,7 @@ impl<'a> Feedback<'a> {
             return Err(Error::Unsupported { scheme, option: format!("feedback with {option}") });
         }
         // A code's value is at most twice the value that was rounded to it, so this leaves room to spare.
-        let limit = (dtype.infinite_from() / 4.0).min(LARGEST_VALUE);
+        let limit = (dtype.infinite_from() / 8.0).min(LARGEST_VALUE);
         if amax.is_nan() || amax > limit {
             return Err(Error::FeedbackRange { amax, limit });
         }

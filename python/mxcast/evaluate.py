@@ -136,6 +136,8 @@ def main(arguments: list[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     exiting = _language.errors_as_exit("--device auto, or --dtype bfloat16")
     with exiting, TemporaryDirectory(prefix="mxcast-") as scratch:
+        for source in args.converted:
+            _language.config_of(source)  # A mistyped name should not cost the original's run.
         files, dtype = _record_original(args, Path(scratch))
         for source in args.converted:
             gc.collect()  # A model holds cycles, and the last one must be gone before the next.
@@ -172,7 +174,7 @@ def _show(args: argparse.Namespace, source: str, found: Comparison) -> None:
         figures = {
             key: each if math.isfinite(each) else None for key, each in asdict(found).items()
         }
-        print(json.dumps(figures), flush=True)
+        print(json.dumps({"model": source} | figures), flush=True)
         return
     interval = f" (95% interval: {found.kl_low:.4f} to {found.kl_high:.4f})"
     interval = "" if math.isnan(found.kl_low) else interval

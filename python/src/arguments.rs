@@ -37,6 +37,15 @@ impl<'py> Arguments<'py> {
         Some(untaken.swap_remove(place).1).filter(|value| !value.is_none())
     }
 
+    /// An argument that is left to be taken.
+    pub fn peek_at(&self, key: &str) -> Option<Object<'py>> {
+        let untaken = self.untaken.borrow();
+        untaken
+            .iter()
+            .find(|(name, value)| name == key && !value.is_none())
+            .map(|(_, value)| value.clone())
+    }
+
     pub fn needed(&self, key: &str) -> Result<Object<'py>> {
         self.take(key).map_or_else(|| refuse!(TypeError, "{key} must not be None"), Ok)
     }

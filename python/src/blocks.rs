@@ -11,11 +11,11 @@ use crate::error::{Result, refuse};
 use crate::form::{Form, SCALE_LAYOUTS, dtypes_for};
 use crate::helpers::Object;
 use crate::quantized::{Held, Origin, new_quantized};
-use crate::recipe::{Function, Request};
+use crate::recipe::{self, Function, Request};
 use crate::shape::Shape;
 
 pub fn quantize<'py>(call: &Call<'py>) -> Result<Object<'py>> {
-    let (x, dtype) = call.values(&call.needed("x")?, "x", Access::Rows)?;
+    let (x, dtype) = recipe::input(call)?;
     let out = call.take("out").map(|out| Held::of(out, "out")).transpose()?;
     let request =
         Request::take(call, Function::Quantize, &x, call.matrix(&x, dtype)?, out.as_ref())?;
@@ -34,7 +34,7 @@ pub fn quantize<'py>(call: &Call<'py>) -> Result<Object<'py>> {
 }
 
 pub fn quantize_both<'py>(call: &Call<'py>) -> Result<Object<'py>> {
-    let (x, dtype) = call.values(&call.needed("x")?, "x", Access::Rows)?;
+    let (x, dtype) = recipe::input(call)?;
     let outs = match call.take("out").map(|outs| (outs.extract::<[Object<'_>; 2]>(), outs)) {
         Some((Ok([first, second]), _)) => vec![Held::of(first, "out")?, Held::of(second, "out")?],
         Some((_, other)) => return wrong_type(&other, "out", "a pair"),
@@ -45,7 +45,7 @@ pub fn quantize_both<'py>(call: &Call<'py>) -> Result<Object<'py>> {
     let (by_rows, first) = output(call, &request, 0, outs.first())?;
     let (by_columns, second) = output(call, &request, 1, outs.last())?;
     let op = request.input.map(|input| Op::QuantizeBoth { recipe: request.recipe, input });
-    run(call, op, Output::Both([first, second]))?;
+    run(call, op, Output::Both(if x.is_transposed() { [second, first] } else { [first, second] }))?;
     outs.iter().try_for_each(|out| out.note_scale(request.origin))?;
     Ok(PyTuple::new(call.py(), [by_rows, by_columns])?.into_any())
 }
@@ -74,7 +74,7 @@ fn run(
 }
 
 pub fn fake_quantize<'py>(call: &Call<'py>) -> Result<Object<'py>> {
-    let (x, dtype) = call.values(&call.needed("x")?, "x", Access::Rows)?;
+    let (x, dtype) = recipe::input(call)?;
     let given = call.given_output(&[dtype_name(dtype)])?;
     let (rows, cols) = x.shape.as_matrix();
     let input = match &given {
@@ -116,7 +116,7 @@ pub fn reorder_scales<'py>(call: &Call<'py>) -> Result<Object<'py>> {
 }
 
 pub fn amax<'py>(call: &Call<'py>) -> Result<Object<'py>> {
-    let (x, dtype) = call.values(&call.needed("x")?, "x", Access::Rows)?;
+    let (x, dtype) = call.values(&call.needed("x")?, "x", Access::RowsOrColumns)?;
     let input = call.matrix(&x, dtype)?;
     let (result, memory) = call.new_array(&Shape::default(), dtype_name(FloatType::F32))?;
     call.run(&Op::Amax { input }, Output::Plain(memory)).map(|()| result)

@@ -21,6 +21,8 @@ pub struct Span {
     pub bytes: usize,
     /// In elements, from the start of a row to the start of the next.
     pub stride: usize,
+    /// Whether the memory holds the matrix's transpose. The stride is then that of the columns.
+    pub is_transposed: bool,
     pub is_writable: bool,
 }
 
@@ -62,7 +64,7 @@ impl Export {
         }))
     }
 
-    /// The span is `None` unless the rows are contiguous, aligned and evenly spaced.
+    /// The span is `None` unless the rows, or a matrix's columns, are contiguous, aligned and evenly spaced.
     pub fn describe(&self) -> Result<(Shape, Option<Span>)> {
         let invalid = |error: dlpark::tensor::Error| ValueError::new_err(error.to_string());
         let array = self.owner.validate().map_err(invalid)?;
@@ -72,18 +74,35 @@ impl Export {
         if array.num_elements() == 0 {
             return Ok((
                 shape,
-                Some(Span { place, start: 0, bytes: 0, stride: cols, is_writable }),
+                Some(Span {
+                    place,
+                    start: 0,
+                    bytes: 0,
+                    stride: cols,
+                    is_transposed: false,
+                    is_writable,
+                }),
             ));
         } else if array.data_ptr().is_null() {
             return refuse!(ValueError, "the array has no memory of its own");
         }
         let item_bytes = usize::from(array.dtype().bits) * usize::from(array.dtype().lanes) / 8;
         let start = array.data_ptr().expose_provenance() + array.byte_offset() as usize;
-        let stride = row_stride(array.shape(), &array.strides_or_compact().map_err(invalid)?);
-        let span = stride.filter(|_| start.is_multiple_of(item_bytes)).map(|stride| {
-            let bytes = ((rows - 1) * stride + cols) * item_bytes;
-            Span { place, start, bytes, stride, is_writable }
-        });
+        let strides = array.strides_or_compact().map_err(invalid)?;
+        let by_columns = || match (array.shape(), &*strides) {
+            (&[rows, cols], &[down, across]) => {
+                Some((row_stride(&[cols, rows], &[across, down])?, true))
+            }
+            _ => None,
+        };
+        let found =
+            row_stride(array.shape(), &strides).map(|stride| (stride, false)).or_else(by_columns);
+        let span =
+            found.filter(|_| start.is_multiple_of(item_bytes)).map(|(stride, is_transposed)| {
+                let (runs, len) = if is_transposed { (cols, rows) } else { (rows, cols) };
+                let bytes = ((runs - 1) * stride + len) * item_bytes;
+                Span { place, start, bytes, stride, is_transposed, is_writable }
+            });
         Ok((shape, span))
     }
 }

@@ -4,6 +4,7 @@ use mxcast::call::{Memory, Tensor};
 use mxcast::{
     FloatType, Orientation, Recipe, Rounding, ScaleLayout, Scheme, with_default_float_mode,
 };
+use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use crate::arguments::{number, parse, text};
@@ -126,7 +127,12 @@ impl<'call, 'py> Request<'call, 'py> {
             false => &[call.choice("orientation", &ORIENTATIONS)?.unwrap_or_default()],
         };
         for &orientation in orientations {
-            recipe = recipe.orientation(orientation);
+            let is_by_rows = (orientation == Orientation::Rows) != x.is_transposed();
+            recipe = recipe.orientation(if is_by_rows {
+                Orientation::Rows
+            } else {
+                Orientation::Columns
+            });
             let (shape, rotation) = match orientation {
                 Orientation::Rows => (x.shape.clone(), of_all.clone()),
                 _ => (transposed(&x.shape, is_stacked), of_columns.clone().or(of_all.clone())),
@@ -142,6 +148,28 @@ impl<'call, 'py> Request<'call, 'py> {
         }
         let (dtype, input) = (input.dtype(), (matrices > 0).then_some(input));
         Ok(Self { recipe, input, dtype, origin, results })
+    }
+}
+
+/// Takes x. Quantizing a transposed matrix by rows is quantizing its memory by columns, so it needs no copy, unless
+/// an option is tied to its rows or to the order of its elements.
+pub fn input<'call>(call: &'call Call<'_>) -> Result<(Array<'call>, FloatType)> {
+    const TIED: [&str; 6] =
+        ["seed", "seed_offset", "importance", "group_ends", "rows", "column_rotation"];
+    let object = call.needed("x")?;
+    let (x, dtype) = call.values(&object, "x", Access::RowsOrColumns)?;
+    let name = |key| call.peek_at(key).and_then(|value| text(&value, key).ok());
+    let may_turn = || {
+        let scheme = name("scheme").and_then(|name| name.parse::<Scheme>().ok());
+        scheme.is_some_and(|scheme| scheme.block_shape() != (Some(1), None))
+            && TIED.iter().all(|key| call.peek_at(key).is_none())
+            && name("rounding").is_none_or(|name| name == "rne")
+            && call.peek_at("stacked").is_none_or(|value| value.is_truthy().is_ok_and(|is| !is))
+    };
+    if x.is_transposed() && !may_turn() {
+        call.values(&object, "x", Access::Rows)
+    } else {
+        Ok((x, dtype))
     }
 }
 

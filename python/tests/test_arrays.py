@@ -71,6 +71,41 @@ def test_any_stride(rng, view, dtype):
     assert results(VIEWS[view](x)) == results(VIEWS[view](to_torch(x))) == expected
 
 
+@pytest.mark.parametrize("scheme", mxcast.SCHEMES)
+def test_a_transposed_matrix_gives_what_its_copy_does(rng, scheme):
+    x, rotation = weights(rng, 160, 100)[:, :96].T, mxcast.Hadamard.TRANSFORMER_ENGINE
+    options = [
+        {},
+        {"orientation": "columns"},
+        {"seed": 1},
+        {"scale_rule": "search"},
+        {"scale_rule": "search", "importance": np.arange(160, dtype=np.float32)},
+        {"scale_layout": "swizzled", "stacked": False, "rounding": "rne"},
+        {"scale_layout": "deep_gemm"},
+        {"rotation": rotation},
+        {"column_rotation": rotation},
+        {"square_blocks": True},
+        {"group_ends": np.array([40, 96], np.int32)},
+    ]
+
+    def outcome(function, x, options):
+        try:
+            found = function(x, scheme, **options)
+        except (TypeError, ValueError) as error:
+            return str(error)
+        if isinstance(found, np.ndarray):
+            return found.shape, found.tobytes()
+        found = found if isinstance(found, tuple) else [found]
+        return [(q.shape, q.codes.tobytes(), q.scales.tobytes(), q.global_scale) for q in found]
+
+    for function in (mxcast.quantize, mxcast.quantize_both, mxcast.fake_quantize):
+        for each in options:
+            assert outcome(function, x, each) == outcome(function, x.copy(), each), (function, each)
+    assert mxcast.amax(x) == abs(x).max()
+    expected = mxcast.fake_quantize(x.copy(), scheme)
+    assert mxcast.fake_quantize(x, scheme, out=x) is x and (x == expected).all()
+
+
 @pytest.mark.parametrize("view", NUMPY_VIEWS)
 def test_numpys_other_views(rng, view):
     x = NUMPY_VIEWS[view](weights(rng, 3, 6, 64))

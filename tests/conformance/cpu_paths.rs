@@ -222,3 +222,21 @@ fn one_value_at_the_edge_of_the_normal_range_in_an_ordinary_block() {
         }
     }
 }
+
+#[test]
+fn rows_shorter_than_a_block_keep_their_own_fp8_scales() {
+    let rng = &mut rng(31);
+    for cols in 1..=32 {
+        let (scheme, rows) = ([Scheme::Fp8Row, Scheme::Fp8E5m2Tile1x128][cols % 2], 120 + 7 * cols);
+        let values = crate::common::sample::<bf16>(rng, rows * cols);
+        let matrix = mxcast::Matrix::new(&values, rows, cols).unwrap();
+        let plain = Recipe::new(scheme);
+        for recipe in [plain, plain.scale_rule(ScaleRule::Rceil).stochastic(Seed::new(3))] {
+            let expected = mxcast::reference::quantize(&recipe, matrix).unwrap();
+            for level in SimdLevel::available() {
+                let got = Cpu::new().simd(level).unwrap().quantize(&recipe, matrix).unwrap();
+                assert_same_quantized(&got, &expected, &(level, recipe, cols));
+            }
+        }
+    }
+}

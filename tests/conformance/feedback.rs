@@ -12,17 +12,17 @@ use rand::seq::SliceRandom;
 
 use crate::common::{Rng, Sample, assert_same, assert_same_quantized, message, rng};
 
-/// The tensors of a factor, in which each `run` of places passes nothing within itself.
+/// The tensors of a factor, in which each `wave` of places passes nothing within itself.
 struct Tensors {
     order: Vec<u32>,
     pivots: Vec<f32>,
     coefficients: Vec<bf16>,
-    run: usize,
+    wave: usize,
 }
 
 impl Tensors {
     /// Its order keeps blocks whole, and is otherwise random.
-    fn random(rng: &mut Rng, len: usize, run: usize, spread: f32) -> Self {
+    fn random(rng: &mut Rng, len: usize, wave: usize, spread: f32) -> Self {
         let mut order = Vec::from_iter(0..len as u32);
         let keys = [32, 16, 1].map(|width| {
             let mut keys = Vec::from_iter(0..len.div_ceil(width));
@@ -32,10 +32,10 @@ impl Tensors {
         order.sort_by_key(|index| keys.each_ref().map(|key| key(index)));
         let pivots = (0..len).map(|_| rng.random_range(-3.0..3.0_f32).exp2()).collect();
         let pairs =
-            (0..len).flat_map(|place| (0..place).map(move |earlier| earlier / run < place / run));
+            (0..len).flat_map(|place| (0..place).map(move |earlier| earlier / wave < place / wave));
         let share =
             |is_passed| if is_passed { spread * rng.random_range(-1.0..1.0_f32) } else { 0.0 };
-        Self { order, pivots, coefficients: pairs.map(share).map(bf16::from_f32).collect(), run }
+        Self { order, pivots, coefficients: pairs.map(share).map(bf16::from_f32).collect(), wave }
     }
 
     fn factor(&self) -> Factor<'_> {
@@ -60,7 +60,7 @@ impl Tensors {
 fn feedback<'a>(inputs: &'a Tensors, outputs: Option<&'a Tensors>) -> Feedback<'a> {
     let along_rows = Feedback::new(inputs.factor()).unwrap();
     outputs.map_or(along_rows, |outputs| {
-        along_rows.between_rows(outputs.factor(), outputs.run.try_into().unwrap())
+        along_rows.between_rows(outputs.factor(), outputs.wave.try_into().unwrap())
     })
 }
 
@@ -103,10 +103,10 @@ fn assert_same_on_every_path<T: Sample>(
 fn check_schemes<T: Sample>(seed: u64, size: f32, spread: f32) {
     let rng = &mut rng(seed);
     for scheme in schemes() {
-        let (rows, cols, run) =
+        let (rows, cols, wave) =
             (rng.random_range(1..40), rng.random_range(1..170), rng.random_range(1..24));
         let (inputs, outputs) =
-            (Tensors::random(rng, cols, 1, spread), Tensors::random(rng, rows, run, spread));
+            (Tensors::random(rng, cols, 1, spread), Tensors::random(rng, rows, wave, spread));
         let values = weights::<T>(rng, rows * (cols + 3), size);
         let matrix = Matrix::strided(&values, rows, cols, cols + 3).unwrap();
         let outputs = rng.random_bool(0.7).then_some(&outputs);
@@ -123,7 +123,7 @@ fn every_path_gives_the_references_bytes_and_losses() {
 #[test]
 fn so_it_does_at_the_ends_of_the_ranges() {
     check_schemes::<f32>(3, 1e-38, 0.1);
-    check_schemes::<f16>(4, 4000.0, 1.6e7);
+    check_schemes::<f16>(4, 2000.0, 1.6e7);
     check_schemes::<f32>(5, 1e9, 1.6e7);
     check_schemes::<bf16>(6, 0.0, 1.0);
 }
@@ -253,5 +253,5 @@ fn bad_requests_are_refused_by_name() {
     let near_the_end = [f16::from_f32(2e4); 2];
     let found =
         cpu::quantize_with_feedback(&usual, Matrix::new(&near_the_end, 1, 2).unwrap(), &along_rows);
-    assert!(message(found).contains("up to 16380"));
+    assert!(message(found).contains("up to 8190"));
 }

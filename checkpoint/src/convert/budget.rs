@@ -101,8 +101,9 @@ impl<'a> Plan<'a> {
 
     /// The bytes and the elements of what it quantizes.
     fn quantized_size(&self) -> (u64, usize) {
-        let is_layer =
-            |step: &Step<'_>| matches!(step.action, Action::ToQ8 { is_table: false, .. });
+        let is_layer = |step: &Step<'_>| {
+            matches!(step.action, Action::ToQ8 { is_embedding_or_head: false, .. })
+        };
         let steps = self.steps.iter().filter(|step| step.is_quantized_anew() || is_layer(step));
         (steps.clone().map(bytes).sum(), steps.map(|step| elements(&step.source.shape)).sum())
     }
@@ -113,7 +114,7 @@ fn bytes(step: &Step<'_>) -> u64 {
     (0..step.part_count()).map(of_part).sum()
 }
 
-/// In bytes.
+/// The bytes that a step's tensor gains at 8 bits.
 fn cost_of_moving(step: &Step<'_>) -> f64 {
     let encoding = step.form.encoding().expect("only quantized steps can move").clone();
     let form = match encoding.is_gguf() {

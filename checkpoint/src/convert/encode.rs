@@ -10,7 +10,7 @@ use super::effect::{self, Band};
 use super::job::{Job, Measured};
 use super::noise::{Noise, overflow_as};
 use super::rounding::{Nearest, Rounder, Rounding, Unrounded, WithFeedback};
-use super::task::{SharedScale, Task};
+use super::task::{Pass, SharedScale, Task};
 use super::unscaled;
 use super::workers::batches;
 use crate::Tensor;
@@ -35,8 +35,12 @@ impl Job<'_> {
         let mut totals = vec![Measured::default(); self.plan.steps.len()];
         let bytes = |index: &usize| self.plan.steps[*index].source.bytes();
         for batch in batches(groups, |group| group.iter().map(bytes).sum()) {
-            let tasks =
-                || batch.iter().flatten().flat_map(|&index| Task::all_of(self.plan, index, true));
+            let tasks = || {
+                batch
+                    .iter()
+                    .flatten()
+                    .flat_map(|&index| Task::all_of(self.plan, index, Pass::Round))
+            };
             let extents = self.scan(batch)?;
             let encode = |task: Task<'_>, cpu| {
                 let shared = task.shared_scale().map(|key| extents[&key]);
@@ -56,7 +60,7 @@ impl Job<'_> {
     /// The first pass finds the extents of shared scales, and refuses weights that were not the calibrated ones.
     fn scan(&self, groups: &[Vec<usize>]) -> Result<HashMap<SharedScale, Extent>> {
         let tasks =
-            groups.iter().flatten().flat_map(|&index| Task::all_of(self.plan, index, false));
+            groups.iter().flatten().flat_map(|&index| Task::all_of(self.plan, index, Pass::Scan));
         let wanted =
             |task: &Task<'_>| task.shared_scale().is_some() || task.step.statistics.is_some();
         let found = self.workers.map(tasks.filter(wanted), |task| {

@@ -29,10 +29,9 @@ pub enum Action {
     Quantize {
         group: usize,
     },
-    /// `is_table` marks an embedding or an output head.
     ToQ8 {
         from: FloatType,
-        is_table: bool,
+        is_embedding_or_head: bool,
     },
     Drop,
 }

@@ -51,9 +51,11 @@ impl<'a> Plan<'a> {
                 let (decision, stacking) = (decide_alone(step, choice), Stacking::Tall);
                 let weight = Weight { name, shape, choice, decision, stacking, role: None };
                 match (&step.form, llama_cpp::in_q8(&weight).filter(|_| source.is_gguf())) {
-                    (Form::Plain(dtype), Some(is_table)) if let Some(from) = dtype.float() => {
+                    (Form::Plain(dtype), Some(is_embedding_or_head))
+                        if let Some(from) = dtype.float() =>
+                    {
                         (step.form, step.action) =
-                            (Form::Plain(Dtype::Q8_0), Action::ToQ8 { from, is_table });
+                            (Form::Plain(Dtype::Q8_0), Action::ToQ8 { from, is_embedding_or_head });
                     }
                     _ => {
                         places.push(place);
@@ -87,7 +89,7 @@ impl<'a> Plan<'a> {
             };
             provenance.put(&steps, &mut quantization)?;
             let verdicts = model.judge(options.engines.as_deref(), observer)?;
-            warn_if_much_is_kept(&model.weights, observer);
+            warn_if_much_is_kept(source, &model.weights, observer);
             let movable = movable(model.units_of_choice(), &model.weights, &places);
             (Some(config.with_quantization(Some(&quantization))?), verdicts, movable)
         } else {
@@ -97,7 +99,7 @@ impl<'a> Plan<'a> {
             add_statistics(&mut steps)?;
             if source.is_gguf() {
                 unscaled::move_out_of_range(source, &mut steps, &options.workers, observer)?;
-                warn_if_much_is_kept(&weights, observer);
+                warn_if_much_is_kept(source, &weights, observer);
             }
             let alone = (0..weights.len()).map(|index| vec![index]).collect();
             (None, Vec::from_iter(verdict), movable(alone, &weights, &places))
@@ -223,8 +225,9 @@ fn starting_steps(source: &Checkpoint, if_quantized: IfQuantized) -> Result<Vec<
     );
     let may_extend =
         if_quantized == IfQuantized::Extend && !source.is_model() && !source.has_foreign_tensors();
+    let is_quantized = |form: &Form| form.scheme().is_some() || form.is_q8();
     if let Some(tensor) =
-        source.tensors.iter().find(|tensor| tensor.form.scheme().is_some() && !may_extend)
+        source.tensors.iter().find(|tensor| is_quantized(&tensor.form) && !may_extend)
     {
         let (file, Located { name, form, .. }) = (source.file_of(tensor).display(), tensor);
         bail!(AlreadyQuantized, "{file} is already quantized: tensor {name} is {form}");
@@ -262,7 +265,7 @@ pub fn apply(
     places: &[usize],
     steps: &mut [Step<'_>],
 ) -> Result<()> {
-    if !steps.iter().any(|step| matches!(step.action, Action::ToQ8 { is_table: false, .. })) {
+    if !steps.iter().any(|step| matches!(step.action, Action::ToQ8 { .. })) {
         check_any_is_quantized(source, weights)?;
     }
     let mut groups: Vec<_> = (0..weights.len()).collect();
@@ -306,14 +309,6 @@ fn check_any_is_quantized(source: &Checkpoint, weights: &[Weight<'_>]) -> Result
         let Err(reason) = weight.decision else { return Ok(()) };
         kept.entry(reason).or_default().push(weight.name);
     }
-    let has_q8 = |names: &Vec<&str>| {
-        names.iter().filter_map(|name| source.find(name)).any(|at| at.form.is_q8())
-    };
-    ensure!(
-        !kept.get(&Kept::OtherType).is_some_and(has_q8),
-        AlreadyQuantized,
-        "{path} is already quantized, in Q8_0"
-    );
     let reasons: Vec<_> =
         kept.iter().map(|(reason, names)| format!("{} ({reason})", list(names))).collect();
     let types = match source.undecodable_types().join(", ") {
@@ -328,7 +323,7 @@ fn check_any_is_quantized(source: &Checkpoint, weights: &[Weight<'_>]) -> Result
 }
 
 /// Embeddings and heads are much of a small model, and nobody expects them to shrink.
-fn warn_if_much_is_kept(weights: &[Weight<'_>], observer: &dyn Observer) {
+fn warn_if_much_is_kept(source: &Checkpoint, weights: &[Weight<'_>], observer: &dyn Observer) {
     let mut by_reason = BTreeMap::<_, (usize, &str)>::new();
     for weight in weights {
         if let Err(reason) = weight.decision
@@ -337,7 +332,7 @@ fn warn_if_much_is_kept(weights: &[Weight<'_>], observer: &dyn Observer) {
             by_reason.entry(reason).or_insert((0, weight.name)).0 += elements(weight.shape);
         }
     }
-    let all: usize = weights.iter().map(|weight| elements(weight.shape)).sum();
+    let all: usize = source.tensors.iter().map(|tensor| elements(&tensor.shape)).sum();
     let kept: usize = by_reason.values().map(|&(elements, _)| elements).sum();
     if let Some((reason, (_, name))) = by_reason.iter().max_by_key(|(_, (elements, _))| elements)
         && kept >= all / 4

@@ -13,6 +13,13 @@ use crate::rect::{Rect, Runs, scales_in_row};
 /// Matrices whose feedback takes more elements than this are rounded one at a time, which bounds the memory.
 const MOST_SIDE_BY_SIDE: usize = 1 << 23;
 
+/// The passes over a tensor: one that finds shared scales, and one that rounds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Scan,
+    Round,
+}
+
 /// Names a scale by its group, unit and row.
 pub type SharedScale = (usize, usize, usize);
 
@@ -33,7 +40,7 @@ impl<'a> Task<'a> {
     pub fn all_of(
         plan: &'a Plan<'a>,
         index: usize,
-        is_to_round: bool,
+        pass: Pass,
     ) -> impl Iterator<Item = Self> + Send {
         let step = &plan.steps[index];
         let (Action::Quantize { group }, Some(encoding)) = (step.action, step.form.encoding())
@@ -41,7 +48,8 @@ impl<'a> Task<'a> {
             unreachable!("only steps that quantize are grouped")
         };
         let units = encoding.units(&step.source.shape);
-        let statistics = step.statistics.as_ref().filter(|_| is_to_round && step.takes_feedback());
+        let statistics =
+            step.statistics.as_ref().filter(|_| pass == Pass::Round && step.takes_feedback());
         let height = statistics.map(|statistics| statistics.rows.min(units.rows));
         (0..units.count).flat_map(move |unit| {
             let whole = height.into_iter().flat_map(move |rows| {

@@ -50,7 +50,7 @@ pub fn check_storable(recipe: &TensorRecipe) -> Result<()> {
 pub fn select(weights: &mut [Weight<'_>]) -> Verdict {
     for weight in weights.iter_mut() {
         let is_asked_for = matches!(weight.choice, Choice::Matrix(_));
-        let role = role(weight.name).filter(|&role| !is_asked_for || !is_table(role));
+        let role = role(weight.name).filter(|&role| !is_asked_for || !is_embedding_or_head(role));
         weight.decision = role.map_or(weight.decision, Err);
         if weight.choice == Choice::Q8_0 && weight.decision == Err(Kept::NotSelected) {
             weight.decision = Err(if is_run(weight) { Kept::Ragged } else { Kept::NotInLlamaCpp });
@@ -70,8 +70,8 @@ pub fn select(weights: &mut [Weight<'_>]) -> Verdict {
 pub fn in_q8(weight: &Weight<'_>) -> Option<bool> {
     let role = role(weight.name);
     let is_wanted = match weight.choice {
-        Choice::Q8_0 => role.is_none_or(is_table),
-        Choice::Linear(_) => role.is_some_and(is_table),
+        Choice::Q8_0 => role.is_none_or(is_embedding_or_head),
+        Choice::Linear(_) => role.is_some_and(is_embedding_or_head),
         _ => false,
     };
     let has_blocks =
@@ -80,7 +80,7 @@ pub fn in_q8(weight: &Weight<'_>) -> Option<bool> {
         .then_some(role.is_some())
 }
 
-fn is_table(role: Kept) -> bool {
+fn is_embedding_or_head(role: Kept) -> bool {
     matches!(role, Kept::Embedding | Kept::OutputHead)
 }
 

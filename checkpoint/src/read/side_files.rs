@@ -120,7 +120,7 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a safetensors file beside the model's own is no copy of those. If so, this notes its
+    /// Whether a safetensors file beside the model's own is neither a copy of those nor a calibration file. If so, this notes its
     /// matrices.
     fn has_other_weights(&mut self, name: &Path) -> bool {
         let source = self.source;
@@ -131,6 +131,9 @@ impl Search<'_> {
         }
         // One that cannot be read is not known to be a copy.
         let Ok(header) = Header::read(&*source.store, &source.path.join(name)) else { return true };
+        if header.metadata.contains_key(super::calibration::VERSION_KEY) {
+            return false;
+        }
         let is_known = |name: &str| {
             let unsuffixed = |suffix| source.find(name.strip_suffix(suffix)?);
             source

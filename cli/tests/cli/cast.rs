@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use bytemuck::cast_slice;
-use mxcast::{Codec, Format, Rounding, Seed, bf16, reference};
+use mxcast::{Codec, Format, Overflow, Rounding, Seed, bf16, reference};
 
 use crate::devices::use_simulator;
 use crate::support::{Folder, wave};
@@ -39,6 +39,49 @@ fn small_streams() {
     ];
     for (input, flags, expected) in cases {
         assert_eq!(cast(&folder, input, flags), expected, "{flags}");
+    }
+}
+
+#[test]
+fn wide_formats_are_rounded_once_beside_every_kind_of_tie() {
+    // Each power of two from below f32's range to above it, with a few short fractions, and their neighbours.
+    let fractions =
+        [0, 1, 2, 3, 4, 8, 9, 11, 12, 24].map(|place| (1_u64 << 52 >> place) % (1 << 52));
+    let ties =
+        (860..1160_u64).flat_map(|exponent| fractions.map(|fraction| exponent << 52 | fraction));
+    let specials = [1, 0x7ff << 52, 0x47ef_ffff_f000_0000, 0x40ef_fe00_0000_0000];
+    let near = ties.chain(specials).flat_map(|bits| [bits - 1, bits, bits + 1]);
+    let (folder, doubles) =
+        (Folder::new(), Vec::from_iter(near.flat_map(|bits| [bits, bits | 1 << 63])));
+    let words = |bytes: &[u8], format: Format| {
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        Vec::from_iter(bytes.chunks(format.storage_bits() as usize / 8).map(word))
+    };
+    let check = |from: Format, input: &[u8], codec: Codec, flags: &str| {
+        let to = codec.format();
+        let output = cast(&folder, input, &format!("--from {from} --to {to} {flags}"));
+        let encode = |bits| codec.encode_from(from, bits) << (to.storage_bits() - to.bits());
+        assert!(
+            words(&output, to).into_iter().eq(words(input, from).into_iter().map(encode)),
+            "{from} to {to}"
+        );
+        output
+    };
+    let (wide, input) = ([Format::F32, Format::F16, Format::Bf16], cast_slice(&doubles));
+    for to in [Format::E4m3fn, Format::E5m2, Format::Tf32, Format::E8m0fnu] {
+        check(Format::F64, input, Codec::new(to), "");
+        check(
+            Format::F64,
+            input,
+            Codec::new(to).overflow(Overflow::NonFinite),
+            "--overflow non-finite",
+        );
+    }
+    let toward_zero = Codec::new(Format::E8m0fnu).rounding(Rounding::TowardZero).unwrap();
+    check(Format::F64, input, toward_zero, "--rounding zero");
+    for from in wide {
+        let input = check(Format::F64, input, Codec::new(from), "");
+        wide.iter().for_each(|&to| drop(check(from, &input, Codec::new(to), "")));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::gguf::check_holds;
 use crate::gguf_files::model;
 use crate::support::{matrix, tensor};
 
-const RUN: usize = 16;
+const WAVE: usize = 16;
 
 /// The order, pivots and coefficients of a factor of this size.
 fn factor(len: usize) -> (Vec<u32>, Vec<f32>, Vec<bf16>) {
@@ -20,13 +20,13 @@ fn factor(len: usize) -> (Vec<u32>, Vec<f32>, Vec<bf16>) {
 /// The first layer has both factors, the second that of its inputs, and the others none.
 fn case(modules: &[&str]) -> Case {
     let mut case = Case::new("llama", modules);
-    for (number, len, run) in [(0, COLS, 1), (5, ROWS, RUN as i64)] {
+    for (number, len, wave) in [(0, COLS, 1), (5, ROWS, WAVE as i64)] {
         let (order, pivots, coefficients) = factor(len);
         for (what, tensor) in [
             ("order", tensor(Dtype::I32, &[len], &order)),
             ("pivots", tensor(Dtype::F32, &[len], &pivots)),
             ("coefficients", tensor(Dtype::BF16, &[coefficients.len()], &coefficients)),
-            ("run", tensor(Dtype::I64, &[], &[run])),
+            ("wave", tensor(Dtype::I64, &[], &[wave])),
         ] {
             case.statistics.insert(format!("factor.{number}.{what}"), tensor);
         }
@@ -44,7 +44,7 @@ fn expected(recipe: Recipe, has_outputs: bool) -> (Quantized, f64) {
     let [inputs, outputs] = [&inputs, &outputs].map(|of| Factor::new(&of.0, &of.1, &of.2).unwrap());
     let along_rows = Feedback::new(inputs).unwrap();
     let feedback = if has_outputs {
-        along_rows.between_rows(outputs, RUN.try_into().unwrap())
+        along_rows.between_rows(outputs, WAVE.try_into().unwrap())
     } else {
         along_rows
     };
@@ -114,12 +114,12 @@ fn a_factor_that_is_none_is_refused() {
     for (name, changed, words) in [
         ("factor.0.order", tensor(Dtype::I32, &[COLS], &[0; COLS]), "no permutation"),
         ("factor.0.order", tensor(Dtype::I32, &[1], &[0]), "not I32 [128]"),
-        ("factor.5.run", tensor(Dtype::I64, &[], &[0_i64]), "not positive"),
+        ("factor.5.wave", tensor(Dtype::I64, &[], &[0_i64]), "not positive"),
         ("factor.5.pivots", tensor(Dtype::F32, &[ROWS], &[f32::NAN; ROWS]), "a pivot is"),
         (
             &format!("{}.factors", weight(DENSE[0])),
             tensor(Dtype::I64, &[2], &[7_i64, -1]),
-            "factor.7.run is missing",
+            "factor.7.wave is missing",
         ),
     ] {
         let mut case = case(&DENSE);

@@ -30,9 +30,9 @@ enum Scales {
 pub struct Block<'a> {
     pub pivots: &'a [f32],
     /// What each place takes of the errors of the block's earlier ones.
-    pub shares: &'a [[f32; MX_BLOCK]; MX_BLOCK],
+    pub coefficients: &'a [[f32; MX_BLOCK]; MX_BLOCK],
     /// The values with the earlier blocks' errors added.
-    pub moved: &'a [Lanes; MX_BLOCK],
+    pub wanted: &'a [Lanes; MX_BLOCK],
     /// The values from which errors are measured.
     pub targets: &'a [Lanes],
 }
@@ -75,7 +75,7 @@ impl Grid {
     }
 
     #[inline(always)]
-    pub fn held<S: Simd>(&self, values: f32x16<S>) -> f32x16<S> {
+    pub fn clamped<S: Simd>(&self, values: f32x16<S>) -> f32x16<S> {
         values.max(-self.limit).min(self.limit)
     }
 
@@ -117,8 +117,8 @@ impl Grid {
         trial: &mut Trial,
     ) -> [usize; LANES] {
         let mut amax = f32x16::splat(simd, 0.0);
-        for values in &block.moved[..block.pivots.len()] {
-            amax = amax.max(self.held(f32x16::from_slice(simd, values)).abs());
+        for values in &block.wanted[..block.pivots.len()] {
+            amax = amax.max(self.clamped(f32x16::from_slice(simd, values)).abs());
         }
         let (last, largest) = (steps.len() - 1, self.format.max());
         let first = Lanes::from(amax)
@@ -141,11 +141,13 @@ impl Grid {
     fn try_steps<S: Simd>(&self, simd: S, block: &Block<'_>, trial: &mut Trial) {
         let (step, mut cost) = (f32x16::from_slice(simd, &trial.steps), f32x16::splat(simd, 0.0));
         for (place, (&pivot, target)) in (0..MX_BLOCK).zip(block.pivots.iter().zip(block.targets)) {
-            let mut wanted = f32x16::from_slice(simd, &block.moved[place]);
-            for (error, &share) in trial.errors.iter().zip(&block.shares[place][..place]) {
-                wanted += f32x16::from_slice(simd, error) * share;
+            let mut wanted = f32x16::from_slice(simd, &block.wanted[place]);
+            for (error, &coefficient) in
+                trial.errors.iter().zip(&block.coefficients[place][..place])
+            {
+                wanted += f32x16::from_slice(simd, error) * coefficient;
             }
-            let element = nearest(self.format, self.held(wanted) / step);
+            let element = nearest(self.format, self.clamped(wanted) / step);
             let value = element * step;
             cost += ((wanted - value) * (wanted - value)) * pivot;
             element.store_slice(&mut trial.elements[place]);

@@ -1,14 +1,14 @@
-//! Rounding with error feedback.
+//! Rounding with error feedback, which is LDLQ with a choice of each block's scale.
 //!
-//! The rows of a run do not depend on each other, so each has a lane, and a thread takes some tiles of
+//! The rows of a wave do not depend on each other, so each has a lane, and a thread takes some tiles of
 //! sixteen. Every sum is made within one lane and in the defined order, so neither changes a bit.
 //!
 //! ```text
 //!              places, in the inputs' order ──►
 //!            ┌──────────────────────────────────┐
-//!   run 0    │ rounded                          │ ─┐ `between_rows` adds these errors
-//!            ├─────────────┬───────┬────────────┤  │ to the next run's values
-//!   run 1    │ tile   ─────┼► next │            │ ◄┘
+//!   wave 0   │ rounded                          │ ─┐ `between_rows` adds these errors
+//!            ├─────────────┬───────┬────────────┤  │ to the next wave's values
+//!   wave 1   │ tile   ─────┼► next │            │ ◄┘
 //!            │ tile   ─────┼► block│            │    `along_rows` adds each row's own
 //!            └─────────────┴───────┴────────────┘
 //! ```
@@ -44,7 +44,7 @@ const PRODUCTS_A_THREAD: usize = 1 << 22;
 /// that the recipe gives the original values.
 ///
 /// # Errors
-/// If a value is NaN or Inf, or over 2^32 or a quarter of its type's range; if a factor is of another size;
+/// If a value is NaN or Inf, or over 2^32 or an eighth of its type's range; if a factor is of another size;
 /// and for any other option of the recipe's or the matrix's.
 pub fn quantize_with_feedback<T: Value>(
     recipe: &Recipe,
@@ -71,18 +71,18 @@ impl Cpu {
             let grid = Grid::new(&quantized, Feedback::HEADROOM * amax);
             let mut rounded = Rounded { quantized, losses: zeroed_vec(input.rows())? };
             if input.rows() > 0 && input.cols() > 0 {
-                self.round_runs(&Job { input: &tensor, feedback, grid: &grid }, &mut rounded);
+                self.round_waves(&Job { input: &tensor, feedback, grid: &grid }, &mut rounded);
             }
             Ok(rounded)
         })
     }
 
-    fn round_runs(&self, job: &Job<'_>, out: &mut Rounded) {
+    fn round_waves(&self, job: &Job<'_>, out: &mut Rounded) {
         let (rows, cols) = (job.input.rows(), job.input.cols());
-        let run = job.feedback.outputs.map_or(rows, |(_, run)| run.get());
+        let wave = job.feedback.outputs.map_or(rows, |(_, wave)| wave.get());
         let (out, mut earlier) = (Mutex::new(out), Vec::new());
-        for start in (0..rows).step_by(run) {
-            let end = start + run.min(rows - start);
+        for start in (0..rows).step_by(wave) {
+            let end = start + wave.min(rows - start);
             let starts = Vec::from_iter((start..end).step_by(LANES));
             let useful = ((end - start) * cols).saturating_mul(cols + start) / PRODUCTS_A_THREAD;
             let count = threads::count(self, useful.min(starts.len())).unwrap_or(1);

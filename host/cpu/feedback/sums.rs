@@ -1,4 +1,4 @@
-//! Adding shares of earlier errors to later values, which is a matrix product.
+//! Adding multiples of earlier errors to later values, which is a matrix product.
 
 use fearless_simd::{f32x16, prelude::*};
 use mxcast_kernels::MX_BLOCK;
@@ -24,18 +24,18 @@ pub fn add_products<S: Simd>(
     let groups = sums.as_chunks_mut::<SUMS_AT_ONCE>().0.iter_mut();
     let groups = groups.zip(panel.as_chunks::<SUMS_AT_ONCE>().0);
     for (sums, scalars) in groups.take(count.div_ceil(SUMS_AT_ONCE)) {
-        let mut held = [f32x16::splat(simd, 0.0); SUMS_AT_ONCE];
-        for (held, sum) in held.iter_mut().zip(&*sums) {
-            *held = f32x16::from_slice(simd, sum);
+        let mut accumulators = [f32x16::splat(simd, 0.0); SUMS_AT_ONCE];
+        for (accumulator, sum) in accumulators.iter_mut().zip(&*sums) {
+            *accumulator = f32x16::from_slice(simd, sum);
         }
         for (term, vector) in (0..TERMS).zip(vectors) {
             let vector = f32x16::from_slice(simd, vector);
-            for (held, scalars) in held.iter_mut().zip(scalars) {
-                *held += vector * scalars[term];
+            for (accumulator, scalars) in accumulators.iter_mut().zip(scalars) {
+                *accumulator += vector * scalars[term];
             }
         }
-        for (held, sum) in held.iter().zip(sums) {
-            held.store_slice(sum);
+        for (accumulator, sum) in accumulators.iter().zip(sums) {
+            accumulator.store_slice(sum);
         }
     }
 }

@@ -22,7 +22,7 @@ pub struct Job<'a> {
 }
 
 pub struct Tile {
-    /// Those of its rows, in the outputs' order.
+    /// The places of its rows, in the outputs' order.
     places: Range<usize>,
     /// The row of each lane. Lanes that are left over repeat the last, and nothing reads their results.
     rows: [usize; LANES],
@@ -30,7 +30,7 @@ pub struct Tile {
     values: Vec<Lanes>,
     /// If later rows take errors: the original values, from which the rounded ones are subtracted.
     for_later_rows: Option<Vec<Lanes>>,
-    /// These two are by column, and by block of columns.
+    /// The codes are by column, and the scales by block of columns.
     codes: Vec<[u8; LANES]>,
     scales: Vec<[u8; LANES]>,
     loss: Lanes,
@@ -99,21 +99,21 @@ fn widen(coefficients: &[bf16], out: &mut [f32]) {
     }
 }
 
-/// Moves the tiles' values by the errors of the earlier runs. Here the errors are the scalars, and the vectors
-/// are each row's shares. A lane that an earlier tile left over has a share of zero.
+/// Moves the tiles' values by the errors of the earlier waves. Here the errors are the scalars, and the vectors
+/// are each row's coefficients. A lane that an earlier tile left over has a coefficient of zero.
 #[inline(always)]
 pub fn between_rows<S: Simd>(simd: S, job: &Job<'_>, earlier: &[Finished], tiles: &mut [Tile]) {
     let Some((outputs, _)) = &job.feedback.outputs else { return };
     let mut panel: Panel = [[0.0; TERMS]; MX_BLOCK];
     for earlier in earlier.chunks(TERMS / LANES) {
-        let mut shares = vec![vec![[0.0; LANES]; earlier.len() * LANES]; tiles.len()];
-        for (tile, shares) in tiles.iter().zip(&mut shares) {
+        let mut coefficients = vec![vec![[0.0; LANES]; earlier.len() * LANES]; tiles.len()];
+        for (tile, coefficients) in tiles.iter().zip(&mut coefficients) {
             for (lane, place) in tile.places.clone().enumerate() {
-                for (from, shares) in earlier.iter().zip(shares.chunks_mut(LANES)) {
-                    let coefficients = &outputs.coefficients_at(place)[from.places.clone()];
-                    shares
+                for (from, coefficients) in earlier.iter().zip(coefficients.chunks_mut(LANES)) {
+                    let stored = &outputs.coefficients_at(place)[from.places.clone()];
+                    coefficients
                         .iter_mut()
-                        .zip(coefficients)
+                        .zip(stored)
                         .for_each(|(out, each)| out[lane] = each.to_f32());
                 }
             }
@@ -124,49 +124,53 @@ pub fn between_rows<S: Simd>(simd: S, job: &Job<'_>, earlier: &[Finished], tiles
                     scalars.as_chunks_mut().0[index] = *errors;
                 }
             }
-            for (tile, shares) in tiles.iter_mut().zip(&shares) {
+            for (tile, coefficients) in tiles.iter_mut().zip(&coefficients) {
                 add_products(
                     simd,
                     (&mut tile.values.as_chunks_mut().0[block], MX_BLOCK),
                     &panel,
-                    shares,
+                    coefficients,
                 );
             }
         }
     }
     for values in tiles.iter_mut().flat_map(|tile| &mut tile.values) {
-        job.grid.held(f32x16::from_slice(simd, values)).store_slice(values);
+        job.grid.clamped(f32x16::from_slice(simd, values)).store_slice(values);
     }
 }
 
-/// Rounds the tiles' blocks in turn, each moved by the errors of those before it.
+/// Rounds the tiles' blocks in turn, each with the errors of those before it.
 #[inline(always)]
 pub fn along_rows<S: Simd>(simd: S, job: &Job<'_>, tiles: &mut [Tile]) {
     const ZEROS: [Lanes; MX_BLOCK] = [[0.0; LANES]; MX_BLOCK];
     let (inputs, grid) = (&job.feedback.inputs, job.grid);
-    let (mut panel, mut shares) = ([[0.0; TERMS]; MX_BLOCK], [[0.0; MX_BLOCK]; MX_BLOCK]);
-    let mut moved = vec![ZEROS; tiles.len()];
+    let (mut panel, mut coefficients) = ([[0.0; TERMS]; MX_BLOCK], [[0.0; MX_BLOCK]; MX_BLOCK]);
+    let mut wanted = vec![ZEROS; tiles.len()];
     let mut trial = Trial { steps: ZEROS[0], cost: ZEROS[0], elements: ZEROS, errors: ZEROS };
     for places in inputs.blocks(grid.width()) {
-        for (moved, tile) in moved.iter_mut().zip(&*tiles) {
-            moved[..places.len()].copy_from_slice(&tile.values[places.clone()]);
+        for (wanted, tile) in wanted.iter_mut().zip(&*tiles) {
+            wanted[..places.len()].copy_from_slice(&tile.values[places.clone()]);
         }
         for first in (0..places.start).step_by(TERMS) {
             let terms = first..places.start.min(first + TERMS);
             for (scalars, place) in panel.iter_mut().zip(places.clone()) {
                 widen(&inputs.coefficients_at(place)[terms.clone()], scalars);
             }
-            for (moved, tile) in moved.iter_mut().zip(&*tiles) {
-                add_products(simd, (moved, places.len()), &panel, &tile.values[terms.clone()]);
+            for (wanted, tile) in wanted.iter_mut().zip(&*tiles) {
+                add_products(simd, (wanted, places.len()), &panel, &tile.values[terms.clone()]);
             }
         }
-        for (shares, place) in shares.iter_mut().zip(places.clone()) {
-            widen(&inputs.coefficients_at(place)[places.start..], shares);
+        for (coefficients, place) in coefficients.iter_mut().zip(places.clone()) {
+            widen(&inputs.coefficients_at(place)[places.start..], coefficients);
         }
         let (pivots, col) = (&inputs.pivots[places.clone()], inputs.order[places.start] as usize);
-        for (moved, tile) in moved.iter().zip(&mut *tiles) {
-            let block =
-                Block { pivots, shares: &shares, moved, targets: &tile.values[places.clone()] };
+        for (wanted, tile) in wanted.iter().zip(&mut *tiles) {
+            let block = Block {
+                pivots,
+                coefficients: &coefficients,
+                wanted,
+                targets: &tile.values[places.clone()],
+            };
             tile.scales[col / grid.width()] =
                 grid.round(simd, &block, (&tile.rows, col), &mut trial);
             keep(simd, job, &trial, places.clone(), tile);

@@ -56,5 +56,8 @@ def calibrate(
         found = survey(model, batches[0], loss is not None)
         check_room(path.parent, 2 * found.file_bytes + found.stored_bytes * len(batches))
         return join(
-            Passes(found.stages, batches, of_batch, Path(folder), Ranks(), False).run(), path
+            Passes(
+                found.stages, batches, of_batch, Path(folder), Ranks(), shows_progress=False
+            ).run(),
+            path,
         )

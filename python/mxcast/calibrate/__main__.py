@@ -45,14 +45,23 @@ def main(arguments: list[str] | None = None) -> None:
         folder = work / ranks.from_first(_identity(args, text, config, ranks)) / str(ranks.own)
         if ranks.is_first and folder.exists():
             print(f"Going on from {work}", file=sys.stderr)
-        elif ranks.is_first:
-            shutil.rmtree(work, ignore_errors=True)
+        elif ranks.is_first and work.exists():
+            if not args.force:
+                raise ValueError(
+                    f"{work} has the work of another command: "
+                    "repeat that one to go on, or pass --force to start again"
+                )
+            shutil.rmtree(work)
         ranks.wait()
         folder.mkdir(parents=True, exist_ok=True)
         try:
             _run(args, text, config, folder, ranks)
         except KeyboardInterrupt:
             sys.exit(f"Stopped. The same command goes on from {work}")
+        except OSError as error:
+            if error.errno is None:
+                raise
+            raise OSError(f"{error}. The same command goes on from {work}") from error
         except ValueError:
             # Another run would meet the same fault.
             shutil.rmtree(work, ignore_errors=True)
@@ -116,23 +125,29 @@ def _run(
     with prepared(model), _streaming.whole_blocks(model):
         trial = as_batch(torch.arange(_TRIAL_TOKENS)[None] + 1)
         found = survey(model, trial, not args.no_sensitivity)
-        _announce(args, found, folder, ranks)
+        if text is None:
+            _announce(args, found, args.tokens, folder, ranks)
         if not (kept := folder / "batches.pt").exists():
             share = slice(ranks.own, None, ranks.count)
             with _streaming.cache_in_files(model, scratch / "cache"):
-                save_whole(
-                    _tokens.batches(model, args.model, text, args.tokens, _SEED, share), kept
-                )
-        batches = list(map(as_batch, torch.load(kept, weights_only=True)))
+                own = _tokens.batches(model, args.model, text, args.tokens, _SEED, share)
+        else:
+            own = torch.load(kept, weights_only=True)
+        if text is not None:
+            _announce(args, found, sum(ids.numel() for ids in own) * ranks.count, folder, ranks)
+        save_whole(own, kept)
+        batches = list(map(as_batch, own))
         wanted = None if args.no_sensitivity else loss
-        files = Passes(found.stages, batches, wanted, folder, ranks, ranks.is_first).run()
+        files = Passes(
+            found.stages, batches, wanted, folder, ranks, shows_progress=ranks.is_first
+        ).run()
     if ranks.is_first:
         summary = join(files, args.out)
         print(f"Wrote {args.out}: {summary.matrices} matrices, from {summary.tokens} tokens")
         if summary.unused:
             print(
                 f"{summary.unused} saw no token, and will get the plain search. "
-                "More --tokens may reach those that are experts."
+                "If they are experts, more --tokens may reach them."
             )
 
 
@@ -146,13 +161,15 @@ def _own_device(device: str, ranks: Ranks) -> str:
     return device
 
 
-def _announce(args: argparse.Namespace, found: Survey, folder: Path, ranks: Ranks) -> None:
+def _announce(
+    args: argparse.Namespace, found: Survey, tokens: int, folder: Path, ranks: Ranks
+) -> None:
     """Says what the run will take, and fails if the disk has no room for it."""
     if not ranks.is_first:
         return
     # Sampling's keys and values take at most twice what the blocks' outputs do, and go first.
-    outputs = found.stored_bytes * args.tokens // _TRIAL_TOKENS
-    sampled = min(args.tokens, _tokens.SAMPLED_RUN * _tokens.SAMPLED_TOGETHER * ranks.count)
+    outputs = found.stored_bytes * tokens // _TRIAL_TOKENS
+    sampled = min(tokens, _tokens.SAMPLED_RUN * _tokens.SAMPLED_TOGETHER * ranks.count)
     cache = 0 if args.text else 2 * found.stored_bytes * sampled // _TRIAL_TOKENS
     needed = max(2 * found.file_bytes, found.file_bytes + outputs, cache)
     print(

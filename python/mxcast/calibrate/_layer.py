@@ -25,7 +25,7 @@ class Layer:
         self.tokens = [0] * experts
         self.input_squares = self.row_means.new_zeros(experts, inputs)
         self.noise_squares = self.row_means.new_zeros(experts, inputs)
-        """Those of the inputs' errors in NVFP4, with each token weighed as in `inputs`."""
+        """The inputs' squared errors in NVFP4, with each token weighed as in `inputs`."""
         self.input_amax = self.row_means.new_zeros(experts)
         self.gradient_squares = self.row_means.new_zeros(experts, outputs)
         self.has_gradients = False

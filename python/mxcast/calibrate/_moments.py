@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # A token's squared length counts for no more than this many times its batch's median. The first
-# token of a run would otherwise swamp the rest.
+# token of a sequence would otherwise swamp the rest.
 INPUT_CAP, GRADIENT_CAP = 300.0, 30.0
 # The shares of their own diagonals that are added to the moments, if there are many tokens.
 _INPUT_DAMPING, _OUTPUT_DAMPING = 0.03, 0.2
@@ -15,7 +15,7 @@ _INPUT_DAMPING, _OUTPUT_DAMPING = 0.03, 0.2
 _FLOOR = 1e-4
 # With fewer tokens than this for each channel, a factor would not be worth its bytes.
 _LEAST_TOKENS = 1 / 8
-_ROW_RUNS = 12
+_WAVES = 12
 _PANEL = 512
 
 
@@ -25,7 +25,7 @@ class Factor(NamedTuple):
     order: Tensor
     pivots: Tensor
     coefficients: Tensor
-    run: Tensor
+    wave: Tensor
 
 
 def factor_bytes(size: int) -> int:
@@ -56,7 +56,7 @@ class Moments:
         self.weight += weights.sum().item()
         self._waiting.append(rows * weights.sqrt()[:, None])
         if 2 * sum(map(len, self._waiting)) >= self.size:
-            self._take_in()
+            self._accumulate()
 
     def merge(self, other: "Moments") -> None:
         self.tokens += other.tokens
@@ -65,7 +65,7 @@ class Moments:
         if other._sum is not None:
             self._sum = other._sum if self._sum is None else self._sum.add_(other._sum)
 
-    def _take_in(self) -> None:
+    def _accumulate(self) -> None:
         rows, self._waiting = torch.cat(self._waiting), []
         if self._sum is None:
             self._sum = rows.new_zeros(self.size, self.size)
@@ -82,30 +82,30 @@ class Moments:
             whole.addmm_(rows.T, rows)
         return whole
 
-    def _says_enough(self, channels: int) -> bool:
+    def _has_enough_tokens(self, channels: int) -> bool:
         return self.tokens >= _LEAST_TOKENS * channels and self.weight > 0 and channels > 1
 
-    def _damping_for_chance(self, channels: int) -> float:
+    def _shrinkage(self, channels: int) -> float:
         """Few tokens show correlations that are chance. Much damping leaves only the diagonal,
-        which is the weighted search. The curve is fitted to runs of 256 to 32768 tokens."""
+        which is the weighted search. The curve is fitted to calibrations on 256 to 32768 tokens."""
         return 2 * math.pow(channels / self.tokens, 1.5)
 
     def input_factor(self) -> Factor | None:
-        """That of the weighted mean, in an order that keeps each block of 16 or 32 together."""
-        if not self._says_enough(self.size):
+        """The factor of the weighted mean, in an order that keeps blocks of 16 and 32 whole."""
+        if not self._has_enough_tokens(self.size):
             return None
         mean = self._whole().div_(self.weight)
-        damping = max(_INPUT_DAMPING, self._damping_for_chance(self.size))
+        damping = max(_INPUT_DAMPING, self._shrinkage(self.size))
         return _factor(mean, _order_in_blocks(mean.diagonal()), damping, 1)
 
     def output_factor(self, rows: Tensor, tokens: int) -> Factor | None:
-        """That of these outputs' mean over `tokens`, in runs of rows that are rounded together."""
-        if not self._says_enough(len(rows)):
+        """The factor of these outputs' mean over `tokens`, in waves that are rounded together."""
+        if not self._has_enough_tokens(len(rows)):
             return None
         mean = self._whole()[rows[:, None], rows].div_(tokens)
-        damping = max(_OUTPUT_DAMPING, self._damping_for_chance(len(rows)))
+        damping = max(_OUTPUT_DAMPING, self._shrinkage(len(rows)))
         order = mean.diagonal().argsort(descending=True, stable=True)
-        return _factor(mean, order, damping, 16 * -(-len(rows) // (16 * _ROW_RUNS)))
+        return _factor(mean, order, damping, 16 * -(-len(rows) // (16 * _WAVES)))
 
 
 def _order_in_blocks(diagonal: Tensor) -> Tensor:
@@ -119,8 +119,8 @@ def _order_in_blocks(diagonal: Tensor) -> Tensor:
     return order[order < len(diagonal)]
 
 
-def _factor(mean: Tensor, order: Tensor, damping: float, run: int) -> Factor | None:
-    """Finds U D Uᵀ, where U is upper triangular, with identities of size `run` on its diagonal.
+def _factor(mean: Tensor, order: Tensor, damping: float, wave: int) -> Factor | None:
+    """Finds U D Uᵀ, where U is upper triangular, with identities of size `wave` on its diagonal.
 
     Cholesky's method gives the lower triangle, so it works on the reverse order.
     """
@@ -138,17 +138,17 @@ def _factor(mean: Tensor, order: Tensor, damping: float, run: int) -> Factor | N
         return None
     transposed = lower.flip(0, 1).T
     del lower
-    if run == 1:
+    if wave == 1:
         pivots = transposed.diagonal().square()
         transposed /= transposed.diagonal().clone()[:, None]
     else:
         pivots = transposed.new_empty(len(order))
-        for first in range(0, len(order), run):
-            rows = transposed[first : first + run]
-            block = rows[:, first : first + run].clone()
-            pivots[first : first + run] = block.square().sum(0)
+        for first in range(0, len(order), wave):
+            rows = transposed[first : first + wave]
+            block = rows[:, first : first + wave].clone()
+            pivots[first : first + wave] = block.square().sum(0)
             rows[:, :first] = torch.linalg.solve_triangular(block, rows[:, :first], upper=False)
             rows[:, first:] = 0
     transposed = transposed.to(torch.bfloat16, memory_format=torch.contiguous_format)
     coefficients = torch.cat([row[:place] for place, row in enumerate(transposed)])
-    return Factor(order.int(), pivots, coefficients, torch.tensor(run))
+    return Factor(order.int(), pivots, coefficients, torch.tensor(wave))

@@ -39,7 +39,7 @@ class Recorder(TorchFunctionMode):
         self._layers: dict[str, Layer] = {}
         # The modules that are running, innermost last, each with the start of its names.
         self._running: list[tuple[str, torch.nn.Module]] = []
-        # This batch's, by their input.
+        # The products of the present batch, by their input.
         self._uses: dict[object, list[_Use]] = defaultdict(list)
         # The weights are frozen, so gradients flow only to where this zero has been added.
         self._anchor = torch.zeros((), requires_grad=True) if wants_gradients else None

@@ -1,11 +1,13 @@
 """The tokens that a language model is run on: a text's, or those that it samples itself."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from jinja2 import TemplateError
 from torch import Tensor
 from tqdm import tqdm
 
@@ -56,6 +58,8 @@ def batches(
     With a `share`, the result is that slice of the list, and no other batch is sampled.
     """
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise ValueError(f"{source} has no tokenizer")
     # Models that were trained with a first token, as Gemma was, go astray without it.
     start = [id for id in tokenizer("a").input_ids[:1] if id == tokenizer.bos_token_id]
     config = model.config.get_text_config()
@@ -73,7 +77,7 @@ def batches(
     if not isinstance(text, str):
         if not tokenizer.chat_template:
             raise ValueError(f"{source} has no chat template: give it plain text")
-        text = "".join(tokenizer.apply_chat_template(chat, tokenize=False) for chat in text)
+        text = "".join(_in_template(tokenizer, *each) for each in enumerate(text, 1))
     ids = _without(start, tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
     if len(start) + len(ids) < 2:
         raise ValueError("the text has fewer than 2 tokens")
@@ -81,6 +85,13 @@ def batches(
     lengths = sorted({len(run) for run in runs}, reverse=True)
     stacks = [torch.stack([run for run in runs if len(run) == length]) for length in lengths]
     return [batch for each in stacks for batch in each.split(_BATCH_TOKENS // each.shape[1])][share]
+
+
+def _in_template(tokenizer: Any, number: int, chat: list[Any]) -> str:
+    try:
+        return str(tokenizer.apply_chat_template(chat, tokenize=False))
+    except (TemplateError, TypeError) as error:
+        raise ValueError(f"the model's chat template refuses chat {number}: {error}") from error
 
 
 def _without(start: list[int], ids: list[int]) -> list[int]:
@@ -134,14 +145,18 @@ def _scripts(
 
 def _around_a_question(tokenizer: Any) -> list[list[int]]:
     """The tokens that the chat template puts before a user's first words, and after them."""
-    if not tokenizer.chat_template:
-        return [[], []]
     mark = "\ue000"  # A character for private use, which no template has.
-    chat = [{"role": "user", "content": mark}]
-    text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
-    return [
-        tokenizer(each, add_special_tokens=False).input_ids for each in text.partition(mark)[::2]
-    ]
+    system = {"role": "system", "content": "You are a helpful assistant."}
+    users = [{"role": "user", "content": each} for each in (mark, [{"type": "text", "text": mark}])]
+    # Some templates demand a system message, or content in parts.
+    chats = [[user] for user in users] + [[system, user] for user in users]
+    for chat in chats if tokenizer.chat_template else ():
+        with suppress(TemplateError, TypeError):
+            text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+            if mark in text:
+                sides = text.partition(mark)[::2]
+                return [tokenizer(each, add_special_tokens=False).input_ids for each in sides]
+    return [[], []]
 
 
 def _sampled(model: Any, scripts: Tensor, points: Tensor) -> Tensor:

@@ -31,8 +31,13 @@ impl Array<'_> {
         self.span.place
     }
 
+    pub fn is_transposed(&self) -> bool {
+        self.span.is_transposed
+    }
+
     pub fn is_same_memory(&self, other: &Self) -> bool {
-        let place = |Span { place, start, bytes, stride, .. }| (place, start, bytes, stride);
+        let place =
+            |span: Span| (span.place, span.start, span.bytes, span.stride, span.is_transposed);
         place(self.span) == place(other.span)
     }
 }
@@ -42,6 +47,8 @@ impl Array<'_> {
 pub enum Access {
     /// To read it, with any gaps between its rows.
     Rows,
+    /// To read a matrix by its rows or by its columns, whichever are contiguous.
+    RowsOrColumns,
     Read,
     Write,
     /// To write all of an array that the call has made.
@@ -102,7 +109,14 @@ impl<'py> Call<'py> {
             let shape = Shape::of(&object.getattr(intern!(py, "shape"))?)?;
             let (stride, bytes) =
                 (shape.as_matrix().1, product(&[product(&shape), item_bytes(dtype)]));
-            let span = Span { place: Place::Nowhere, start: 0, bytes, stride, is_writable: true };
+            let span = Span {
+                place: Place::Nowhere,
+                start: 0,
+                bytes,
+                stride,
+                is_transposed: false,
+                is_writable: true,
+            };
             return Ok(Array { what, shape, span, call: PhantomData });
         } else if let Some(array) = self.in_place(object, what, access)? {
             return Ok(array);
@@ -133,7 +147,11 @@ impl<'py> Call<'py> {
             }
         };
         let (shape, span) = export.describe()?;
-        let will_do = |span: &Span| access == Access::Rows || span.stride == shape.as_matrix().1;
+        let will_do = |span: &Span| match access {
+            Access::RowsOrColumns => true,
+            _ if span.is_transposed => false,
+            _ => access == Access::Rows || span.stride == shape.as_matrix().1,
+        };
         let Some(span) = span.filter(will_do) else { return Ok(None) };
         if object.is(&self.like) {
             self.stream.set(export.stream);
@@ -198,8 +216,10 @@ impl<'py> Call<'py> {
         self.output(given, shape, dtype_name(dtype)).map(|(out, memory)| (out, memory, dtype))
     }
 
+    /// The matrix that the memory holds, which is the array's transpose if that [is transposed](Array::is_transposed).
     pub fn matrix(&self, array: &Array<'_>, dtype: FloatType) -> Result<Tensor<Memory<'_>>> {
         let (rows, cols) = array.shape.as_matrix();
+        let (rows, cols) = if array.is_transposed() { (cols, rows) } else { (rows, cols) };
         Ok(Tensor::strided(self.read(array)?, dtype, rows, cols, array.span.stride)?)
     }
 

@@ -231,7 +231,16 @@ def test_the_command_samples_the_same_text_each_time(llama, out, capsys):
 def test_the_command_runs_on_a_text(llama, tmp_path, out):
     words = [3 + number * number % 45 for number in range(40)]
     (tmp_path / "text").write_text(" ".join(map(str, words)))
-    main([llama, str(out), "--text", str(tmp_path / "text"), "--no-sensitivity"])
+    main(
+        [
+            llama,
+            str(out),
+            "--text",
+            str(tmp_path / "text"),
+            "--no-sensitivity",
+            f"--tokens={10**12}",
+        ]
+    )
     # Each run fits the model's 32 positions, and starts as its texts do.
     runs = [torch.tensor([[1, *run]]) for run in (words[:31], words[31:])]
     calibrate(load(llama), runs, tmp_path / "expected")
@@ -272,6 +281,11 @@ def test_the_commands_refusals(llama, tmp_path, out, capsys):
     (tmp_path / "chat.jsonl").write_text('[{"role": "user", "content": "5"}]')
     (tmp_path / "other.jsonl").write_text('\n{"prompt": "5"}')
     (tmp_path / "cut.jsonl").write_text('{"messages": [')
+    picky = save(tmp_path / "picky")
+    (tmp_path / "picky/chat_template.jinja").write_text("{{ raise_exception('no users') }}")
+    wordless = save(tmp_path / "wordless", "qwen2")
+    for file in tmp_path.glob("wordless/tokenizer*"):
+        file.unlink()
     partial = save(tmp_path / "partial")
     weights = load_file(f"{partial}/model.safetensors")
     del weights["lm_head.weight"]
@@ -290,6 +304,8 @@ def test_the_commands_refusals(llama, tmp_path, out, capsys):
         ([llama, out, "--text", tmp_path / "chat.jsonl"], "has no chat template"),
         ([llama, out, "--text", tmp_path / "other.jsonl"], "line 2 of"),
         ([llama, out, "--text", tmp_path / "cut.jsonl"], "is not JSON"),
+        ([picky, out, "--text", tmp_path / "chat.jsonl"], "refuses chat 1: no users"),
+        ([wordless, out], "has no tokenizer"),
         ([partial, out], "such as lm_head.weight"),
         ([tmp_path / "bert", out], "is not a causal language model"),
     ]:
@@ -332,6 +348,7 @@ def test_the_comparisons_command(llama, tmp_path, capsys):
     expected = evaluate.evaluate(load(llama), load(other), [torch.tensor([[1, 5, 9, 7, 30, 4]])])
     evaluate.main([llama, other, llama, "--text", str(text), "--json"])
     first, second = map(json.loads, capsys.readouterr().out.splitlines())
+    assert first.pop("model") == other
     assert first == pytest.approx(vars(expected) | {"kl_low": None, "kl_high": None})
     assert second["kl_divergence"] == 0
     evaluate.main([llama, llama, "--tokens", "64"])

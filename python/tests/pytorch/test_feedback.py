@@ -1,5 +1,7 @@
 """Calibration's factors, and what rounding by them gains."""
 
+import shutil
+
 import mxcast
 import mxcast.torch
 import pytest
@@ -60,10 +62,10 @@ def test_the_factors_are_those_of_the_moments_that_hooks_see(tmp_path):
     expected = damped((gradients[0].T * capped(gradients[0], 30)) @ gradients[0] / len(x), 0.2)
     order, upper, pivots = factored(file, numbers[0][1].item())
     assert torch.equal(order, expected.diagonal().argsort(descending=True))
-    # Undoing U leaves nothing but blocks of one run on the diagonal.
+    # Undoing U leaves nothing but blocks of one wave on the diagonal.
     left = upper.inverse() @ expected[order][:, order] @ upper.inverse().T
     torch.testing.assert_close(left.diagonal(), pivots, rtol=0.02, atol=0)
-    runs = torch.arange(len(order)) // file[f"factor.{numbers[0][1]}.run"]
+    runs = torch.arange(len(order)) // file[f"factor.{numbers[0][1]}.wave"]
     assert left[runs[:, None] != runs].abs().max() < 0.01 * pivots.max()
 
 
@@ -111,6 +113,20 @@ def test_experts_gain_from_many_tokens_and_lose_nothing_by_few(tmp_path, model_t
             converted = mxcast.torch.load_model(tmp_path / "out", dtype=torch.float32, packed=False)
             found.append(evaluate(load(folder), converted, [tokens(1, 40)]).kl_divergence)
         assert found[0] < most * found[1], runs
+
+
+def test_weights_that_nvfp4_already_holds_keep_their_values(calibrated, tmp_path):
+    mxcast.convert(calibrated[0], tmp_path / "first", "nvfp4", scale_rule="amax")
+    mxcast.convert(tmp_path / "first", tmp_path / "decoded", None)
+    main([str(tmp_path / "decoded"), str(tmp_path / "file"), "--tokens", "512"])
+    assert divergence(tmp_path / "decoded", tmp_path / "out", "nvfp4", tmp_path / "file") < 1e-6
+
+
+def test_a_calibration_file_in_the_models_folder_is_left_out(calibrated, tmp_path):
+    folder = shutil.copytree(calibrated[0], tmp_path / "model")
+    shutil.copy(calibrated[1], folder / "calibration.safetensors")
+    mxcast.convert(folder, tmp_path / "out", "nvfp4")
+    assert [each.name for each in tmp_path.glob("out/*.safetensors")] == ["model.safetensors"]
 
 
 def test_a_model_in_memory_gets_the_commands_bits(calibrated, tmp_path):

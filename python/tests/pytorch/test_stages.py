@@ -116,6 +116,9 @@ def test_a_stopped_run_goes_on_to_the_same_bytes(whole_run, tmp_path, monkeypatc
     assert (tmp_path / "file").read_bytes() == (tmp_path / "expected").read_bytes()
 
     kept.rename(tmp_path / "file.mxcast-work")
+    (tmp_path / "file").unlink()
+    with pytest.raises(SystemExit, match="has the work of another command"):
+        main([*arguments, "--tokens", "64"])
     main([*arguments, "--tokens", "64", "--force"])
     assert len(written) == 5 + 4, "other options start again"
 
@@ -143,7 +146,8 @@ def test_a_cache_in_files_samples_what_one_in_memory_does(tmp_path, options):
 def test_every_other_sampled_run_is_a_chat(tmp_path):
     folder = save(tmp_path)
     (tmp_path / "chat_template.jinja").write_text(
-        "<s> 7 {{ messages[0].content }} 8{% if add_generation_prompt %} 9{% endif %}"
+        "{% if messages[0].role != 'system' %}{{ raise_exception('no system') }}{% endif %}"
+        "<s> 7 {{ messages[1].content }} 8{% if add_generation_prompt %} 9{% endif %}"
     )
     (runs,) = _tokens.batches(load(folder), folder, None, 512, 0)
     is_chat = (runs[:, [0, 1, 18, 19]] == torch.tensor([1, 7, 8, 9])).all(1)

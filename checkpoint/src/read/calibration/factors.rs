@@ -17,7 +17,7 @@ pub struct StoredFactor {
     pivots: u64,
     coefficients: u64,
     len: usize,
-    run: NonZeroUsize,
+    wave: NonZeroUsize,
 }
 
 /// The factors of one matrix's inputs, and perhaps of its outputs.
@@ -27,7 +27,7 @@ pub struct StoredFactors {
     pub outputs: Option<StoredFactor>,
 }
 
-/// The same, read.
+/// A matrix's factors, in memory.
 pub struct Factors {
     inputs: Tensors,
     outputs: Option<Tensors>,
@@ -37,7 +37,7 @@ struct Tensors {
     order: Vec<u32>,
     pivots: Vec<f32>,
     coefficients: Vec<bf16>,
-    run: NonZeroUsize,
+    wave: NonZeroUsize,
 }
 
 impl StoredFactor {
@@ -55,8 +55,8 @@ impl StoredFactor {
             super::own::entry(entries, &format!("factor.{number}.{what}"), dtype, shape)
                 .map(|entry| entry.start)
         };
-        let run = file.read_at::<i64>(start("run", Dtype::I64, &[])?, 1)?[0];
-        let run = usize::try_from(run).ok().and_then(NonZeroUsize::new);
+        let wave = file.read_at::<i64>(start("wave", Dtype::I64, &[])?, 1)?[0];
+        let wave = usize::try_from(wave).ok().and_then(NonZeroUsize::new);
         Ok(Some(Self {
             order: start("order", Dtype::I32, &[len])?,
             pivots: start("pivots", Dtype::F32, &[len])?,
@@ -66,17 +66,17 @@ impl StoredFactor {
                 &[len.saturating_mul(len.saturating_sub(1)) / 2],
             )?,
             len,
-            run: run.ok_or_else(|| error!(Malformed, "factor.{number}.run is not positive"))?,
+            wave: wave.ok_or_else(|| error!(Malformed, "factor.{number}.wave is not positive"))?,
         }))
     }
 
     fn read(self, file: &File) -> Result<Tensors> {
-        let Self { order, pivots, coefficients, len, run } = self;
+        let Self { order, pivots, coefficients, len, wave } = self;
         Ok(Tensors {
             order: file.read_at(order, len)?,
             pivots: file.read_at(pivots, len)?,
             coefficients: file.read_at(coefficients, len * len.saturating_sub(1) / 2)?,
-            run,
+            wave,
         })
     }
 }
@@ -95,10 +95,10 @@ impl StoredFactors {
 impl Factors {
     pub fn feedback(&self) -> Result<Feedback<'_>> {
         let malformed = |cause| error!(Malformed, "{cause}");
-        ensure!(self.inputs.run.get() == 1, Malformed, "the factor of a layer's inputs has runs");
+        ensure!(self.inputs.wave.get() == 1, Malformed, "the factor of a layer's inputs has waves");
         let along_rows = self.inputs.factor().and_then(Feedback::new).map_err(malformed)?;
         let Some(outputs) = &self.outputs else { return Ok(along_rows) };
-        Ok(along_rows.between_rows(outputs.factor().map_err(malformed)?, outputs.run))
+        Ok(along_rows.between_rows(outputs.factor().map_err(malformed)?, outputs.wave))
     }
 }
 

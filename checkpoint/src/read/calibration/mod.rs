@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::factors::StoredFactors;
 pub use self::matching::{Channels, Matcher, Statistics};
-pub use self::own::metadata_for;
+pub use self::own::{VERSION_KEY, metadata_for};
 use crate::Result;
 use crate::error::{Context, ensure};
 use crate::read::container::gguf;

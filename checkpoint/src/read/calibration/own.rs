@@ -10,7 +10,7 @@ use crate::read::container::{Entry, Header};
 use crate::read::store::Store;
 use crate::{Dtype, Result};
 
-const VERSION_KEY: &str = "mxcast.calibration";
+pub const VERSION_KEY: &str = "mxcast.calibration";
 const VERSION: &str = "2";
 /// It has no checksum, and nothing for feedback.
 const FIRST_VERSION: &str = "1";

@@ -150,7 +150,9 @@ fn explain(source: &Checkpoint, error: Error) -> anyhow::Error {
         |tensor: Tensor<'_>| tensor.convention().is_some_and(|by| by != Convention::Mxcast);
     match error.kind() {
         ErrorKind::InvalidRequest => usage_error(error),
-        ErrorKind::AlreadyQuantized if source.is_model() || source.tensors().any(is_foreign) => {
+        ErrorKind::AlreadyQuantized
+            if source.is_model() || source.is_gguf() || source.tensors().any(is_foreign) =>
+        {
             anyhow!("{error}; pass --requantize, or dequantize it first")
         }
         ErrorKind::AlreadyQuantized => anyhow!(

@@ -1,14 +1,16 @@
 //! `mxcast cast`
 
+mod chunk;
+
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use mxcast::call::{Memory, Op};
-use mxcast::{Codec, FloatType, Format};
+use mxcast::Format;
 use mxcast_checkpoint::internal::{Output, Stamp, Target};
 
+use self::chunk::convert;
 use crate::codec_options::{EncodeOptions, usage_error};
 use crate::device::{self, Named};
 use crate::output::Force;
@@ -43,9 +45,9 @@ pub fn run(args: &Args) -> Result<()> {
     let Args { from, to, .. } = *args;
     let decodes = from.is_narrow() && !to.is_narrow();
     let codec = if decodes { args.options.decoder(from) } else { args.options.codec(to) }?;
-    let has_bulk_path =
+    let has_kernel =
         (from.is_narrow() || to.is_narrow()) && from != Format::F64 && to != Format::F64;
-    if !has_bulk_path && matches!(args.place.device, Named::Cuda(_)) {
+    if !has_kernel && matches!(args.place.device, Named::Cuda(_)) {
         return Err(usage_error(format_args!("a cast from {from} to {to} runs only on the CPU")));
     }
     let session = Session::terminal();
@@ -82,21 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
             width / 8
         );
 
-        let encode = |values: Memory<'_>, dtype| {
-            Op::Encode { codec: codec.skip(done), values, dtype }.values_on(device)
-        };
-        let decoding = |codec, dtype| Op::Decode { codec, codes: chunk[..].into(), len, dtype };
-        let converted = match [from, to].map(|format| format.name().parse::<FloatType>()) {
-            _ if !has_bulk_path => one_by_one(codec.skip(done), from, to, &chunk, len),
-            [Ok(dtype), _] => encode(chunk[..].into(), dtype)?,
-            [_, Ok(dtype)] => decoding(codec, dtype).values_on(device)?,
-            // An f32 holds every narrow value exactly, so this rounds once.
-            _ => {
-                let values: Vec<f32> =
-                    decoding(Codec::new(from), FloatType::F32).values_on(device)?;
-                encode(values[..].into(), FloatType::F32)?
-            }
-        };
+        let converted = convert(device, codec.skip(done), [from, to], &chunk, len)?;
         match &output {
             Some(output) => output.write(0, |mut file| file.write_all(&converted))?,
             None => io::stdout().write_all(&converted).and_then(|()| io::stdout().flush())?,
@@ -107,30 +95,4 @@ pub fn run(args: &Args) -> Result<()> {
             return Ok(output.map_or(Ok(()), Output::commit)?);
         }
     }
-}
-
-/// Casts with the scalar codec, which is of `to` unless that is wide and `from` is narrow.
-fn one_by_one(codec: Codec, from: Format, to: Format, bytes: &[u8], len: usize) -> Vec<u8> {
-    let [(width, padding), (out_width, out_padding)] = [from, to]
-        .map(|format| (format.storage_bits() as usize, format.storage_bits() - format.bits()));
-    let mut out = vec![0; (len * out_width).div_ceil(8)];
-    for index in 0..len {
-        let (start, out_start) = (index * width, index * out_width);
-        let field = bytes[start / 8..(start + width).div_ceil(8)]
-            .iter()
-            .rev()
-            .fold(0, |field, &byte| field << 8 | u64::from(byte));
-        let code = field >> (start % 8) >> padding;
-        let cast = if codec.format() == to {
-            codec.skip(index as u64).encode_from(from, code)
-        } else {
-            codec.decode_to(to, code)
-        };
-        let shifted = (cast << out_padding << (out_start % 8)).to_le_bytes();
-        out[out_start / 8..(out_start + out_width).div_ceil(8)]
-            .iter_mut()
-            .zip(shifted)
-            .for_each(|(byte, bits)| *byte |= bits);
-    }
-    out
 }

@@ -37,7 +37,7 @@ fn run(work: &mut dyn FnMut()) {
     opaque(work)();
 }
 
-/// The same reference, but one of which the optimizer knows nothing. `black_box` does not promise that.
+/// Hides a reference from the optimizer. `black_box` does not promise that.
 #[inline(always)]
 fn opaque(mut work: &mut dyn FnMut()) -> &mut dyn FnMut() {
     // SAFETY: the assembly is empty. As far as the compiler knows, it writes through the pointer.

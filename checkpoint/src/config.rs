@@ -67,7 +67,7 @@ impl Config {
         keys.find_map(|key| self.get(key).filter(|value| is_quantization(key, value)))
     }
 
-    /// The same with the members of the model, and of its language model, changed.
+    /// This config with the members of the model, and of its language model, changed.
     fn edited(&self, edit: &impl Fn(&mut Members)) -> Result<Self> {
         let mut new = self.clone();
         edit(&mut new.members);
@@ -82,7 +82,7 @@ impl Config {
         Self::parse(&new.to_string())
     }
 
-    /// The same with another type for loaders to use, if it names one.
+    /// This config with another type for loaders to use, if it names one.
     pub fn with_dtype(&self, float: FloatType) -> Result<Self> {
         let name = match float {
             FloatType::F32 => "float32",
@@ -95,7 +95,7 @@ impl Config {
         })
     }
 
-    /// The same with another `quantization_config`, or with none.
+    /// This config with another `quantization_config`, or with none.
     pub fn with_quantization(&self, quantization: Option<&Value>) -> Result<Self> {
         let mut new = self.edited(&|members| {
             members.retain(|(key, text)| !is_quantization(key, &text.parse().unwrap_or_default()));

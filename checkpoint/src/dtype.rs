@@ -55,7 +55,7 @@ impl Dtype {
         if scheme.has_global_scale() { Self::GGML_NVFP4 } else { Self::GGML_MXFP4 }
     }
 
-    /// The same type, if it is one that tensors are quantized from.
+    /// This type as a [`FloatType`], if it is one that tensors are quantized from.
     pub fn float(self) -> Option<FloatType> {
         FloatType::ALL.iter().copied().find(|&float| Self::from(float) == self)
     }

@@ -63,16 +63,16 @@ pub enum Convention {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stacking {
-    /// They are the rows of one tall matrix.
+    /// The matrices are the rows of one tall matrix.
     #[default]
     Tall,
-    /// They are stored together, but each starts new tiles.
+    /// The matrices are stored together, but each starts new tiles.
     Separate,
     /// Each is transposed, and they are stored together as gpt-oss's `_blocks` and `_scales`.
     Blocks,
     /// Each is an expert, whose projections are stored as linear layers of their own.
     Experts(Arc<Experts>),
-    /// They are stored together, but each has a global scale. Only a GGUF file that is read has this.
+    /// The matrices are stored together, but each has a global scale. Only a GGUF file that is read has this.
     #[serde(skip)]
     Scaled,
 }

@@ -19,7 +19,7 @@ pub trait Observer: Sync {
         let _ = bytes;
     }
 
-    /// So many of the bytes that a model needs from the Hub have come. This is not public API.
+    /// Reports how many of the bytes that a model needs have come from the Hub. This is not public API.
     #[doc(hidden)]
     fn fetched(&self, model: &str, done: u64, total: u64) {
         let _ = (model, done, total);

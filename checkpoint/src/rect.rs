@@ -107,7 +107,7 @@ pub fn take<'a>(rest: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
 
 /// Writes the columns of a matrix as rows.
 fn transpose<T: bytemuck::Pod>(matrix: &[u8], cols: usize, out: &mut [u8]) {
-    /// So many rows stay in the first-level cache while their columns are gathered.
+    /// The rows that stay in the first-level cache while their columns are gathered.
     const BAND: usize = 32;
     let (matrix, out): (&[T], &mut [T]) =
         (bytemuck::cast_slice(matrix), bytemuck::cast_slice_mut(out));

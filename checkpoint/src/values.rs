@@ -19,7 +19,7 @@ pub struct ValueVec {
 
 #[derive(Clone, Copy)]
 pub struct Values<'a> {
-    /// They are aligned for their type.
+    /// The values' bytes, which are aligned for their type.
     bytes: &'a [u8],
     pub dtype: FloatType,
 }

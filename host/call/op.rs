@@ -142,7 +142,7 @@ impl<B: Storage> Op<B> {
         }
     }
 
-    /// The same operation on other buffers, each of which must be as long as the one that it replaces.
+    /// This operation on other buffers, each of which must be as long as the one that it replaces.
     pub fn try_map<'a, C: Storage>(
         &'a self,
         mut each: impl FnMut(Role, &'a B) -> Result<C>,

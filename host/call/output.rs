@@ -66,7 +66,7 @@ impl Quantized<Extent> {
 }
 
 impl<B: Storage> Output<B> {
-    /// The same outputs in other buffers, each of which must be as long as the one that it replaces.
+    /// These outputs in other buffers, each of which must be as long as the one that it replaces.
     pub fn try_map<'a, C: Storage>(
         &'a self,
         mut each: impl FnMut(Role, &'a B) -> Result<C>,

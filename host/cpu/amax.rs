@@ -17,7 +17,7 @@ use super::values::{SimdValue, blocks, with_value};
 use crate::FloatType;
 use crate::Layout;
 
-/// That of a matrix after any rotation of its rows, among the magnitudes below `ignore_from`.
+/// The amax of a matrix after any rotation of its rows, among the magnitudes below `ignore_from`.
 pub fn of_matrix(cpu: &Cpu, input: Input<'_>, rotation: Option<Rotation>, ignore_from: u32) -> u32 {
     let input = Input { shape: input.shape.as_one_row().unwrap_or(input.shape), ..input };
     let (level, largest) = (cpu.simd.proof, AtomicU32::new(0));
@@ -31,7 +31,7 @@ pub fn of_matrix(cpu: &Cpu, input: Input<'_>, rotation: Option<Rotation>, ignore
     largest.into_inner()
 }
 
-/// The same after a rotation of its columns, for an output of this layout.
+/// The amax of a matrix after a rotation of its columns, for an output of this layout.
 pub fn of_rotated_columns(
     cpu: &Cpu,
     input: Input<'_>,
@@ -97,7 +97,7 @@ pub fn raise(level: Level, kind: FloatType, values: &[u8], width: usize, amaxes:
     }));
 }
 
-/// That of each half block.
+/// The amax of each half block.
 pub fn of_halves(level: Level, kind: FloatType, values: &[u8], amaxes: &mut [u32]) {
     with_value!(kind, W => dispatch!(level, simd => {
         for (values, amaxes) in blocks::<W>(values).iter().zip(amaxes.as_chunks_mut().0) {
@@ -108,7 +108,7 @@ pub fn of_halves(level: Level, kind: FloatType, values: &[u8], amaxes: &mut [u32
     }));
 }
 
-/// That of each column, in rows that are as long as `amaxes`.
+/// The amax of each column, in rows that are as long as `amaxes`.
 pub fn of_columns(level: Level, kind: FloatType, rows: Rows<'_>, amaxes: &mut [u32]) {
     let groups = amaxes.as_chunks_mut::<MX_BLOCK>().0;
     groups.fill([0; MX_BLOCK]);

@@ -87,7 +87,7 @@ fn with_sign<S: Simd>(format: Spec, values: f32x16<S>, magnitudes: u32x16<S>) ->
     magnitudes | ((values.to_bits() >> (32 - format.bits)) & format.sign_mask() as u32)
 }
 
-/// The vector form of [`Encoder::encode`], for floats that have -0 or no sign. Every shift is held
+/// The vector form of [`Encoder::encode`], for floats that have -0 or no sign. Every shift is clamped
 /// under 32, because levels differ on longer ones.
 #[inline(always)]
 fn round<S: Simd>(encoder: &Encoder, values: f32x16<S>, addend: u32x16<S>) -> u32x16<S> {

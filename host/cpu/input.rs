@@ -57,7 +57,7 @@ impl<'a> Rows<'a> {
         (self.len == self.pitch).then_some(self.bytes)
     }
 
-    /// The same, by way of a copy if there are.
+    /// The rows' bytes with no gaps, by way of a copy if they have any.
     pub fn joined_in<'b>(self, stage: &'b mut Stage) -> &'b [u8]
     where
         'a: 'b,
@@ -71,7 +71,7 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// So many rows at a time.
+    /// Cuts these rows into chunks of `rows`.
     pub fn chunks(self, rows: usize) -> impl Iterator<Item = Self> {
         self.bytes.chunks(rows * self.pitch).map(move |bytes| Self { bytes, ..self })
     }
@@ -109,7 +109,7 @@ impl<'a> Input<'a> {
         tile.values(self.shape, self.kind.size()).read(self.bytes, stage)
     }
 
-    /// The same, but in place whenever its rows are long and need no padding.
+    /// A padded tile's rows, which are read in place whenever the rows are long and need no padding.
     pub fn rows<'b>(&'b self, tile: &Tile, stage: &'b mut Stage) -> Rows<'b> {
         let size = self.kind.size();
         let (len, pitch) = (tile.width * size, self.shape.stride * size);

@@ -19,7 +19,7 @@ use super::{Cpu, columns, random};
 use crate::request::tensor::Shape;
 use crate::{FloatType, Layout, Quantized, ScaleLayout, Seed};
 
-/// So many rows are whole blocks, whatever their length.
+/// This number of rows is whole blocks, whatever their length.
 const ROWS_AT_ONCE: usize = 4 * MX_BLOCK;
 
 /// The input as one run, if it is of this kind.

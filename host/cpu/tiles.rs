@@ -80,12 +80,12 @@ impl Tile {
             .map(|cols| Self::new(self.rows.clone(), cols, MX_BLOCK, self.next))
     }
 
-    /// The same columns, so many rows further down. That may be outside the matrix.
+    /// This tile's columns, `rows` further down. That may be outside the matrix.
     pub fn below(&self, rows: usize) -> Self {
         Self { rows: self.rows.start + rows..self.rows.end + rows, ..self.clone() }
     }
 
-    /// The same elements, with a width that is a multiple of `unit`.
+    /// This tile, with a width that is a multiple of `unit`.
     pub fn padded_to(self, unit: usize) -> Self {
         Self::new(self.rows, self.cols, unit, self.next)
     }
@@ -275,7 +275,7 @@ impl Tiling {
         }
     }
 
-    /// The same with a unit that holds another output's rotations too.
+    /// This tiling with a unit that holds another output's rotations too.
     pub fn holding(self, rotation: Option<Hadamard>) -> Self {
         Self { unit: rotation.map_or(self.unit, |rotation| rotation.size().max(self.unit)), ..self }
     }

@@ -38,7 +38,7 @@ impl Weights {
         Self { lines, block_len, blocks_in_row }
     }
 
-    /// Those of the batch that starts so many elements after the start of a padded row.
+    /// The weights of the batch that starts `start` elements after the start of a padded row.
     pub fn of_batch(&self, start: usize, out: &mut [Lanes]) {
         let first = start / self.block_len % self.blocks_in_row;
         for (lanes, line) in out.iter_mut().zip(self.lines.chunks(self.blocks_in_row + BATCH)) {

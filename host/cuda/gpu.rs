@@ -27,7 +27,7 @@ pub struct Gpu {
     tensor_core_failure: Option<Error>,
     pub(super) loader: Loader,
     pub(super) block_threads: u32,
-    /// Those that no thread is using.
+    /// The staging buffers that no thread is using.
     pub(super) stages: Mutex<Vec<Stage>>,
 }
 

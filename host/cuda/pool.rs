@@ -10,9 +10,9 @@ const CONTEXT_EVENTS: u32 = 12_050;
 /// What orders the use of the device's memory pool. Its handles are null where there is none to use.
 #[derive(Debug)]
 pub struct Pool {
-    /// It never waits for other work, so the host can wait for it.
+    /// This stream never waits for other work, so the host can wait for it.
     allocating: Handle,
-    /// It waits for all the work that came before each free.
+    /// This stream waits for all the work that came before each free.
     freeing: Handle,
     earlier_work: Handle,
 }

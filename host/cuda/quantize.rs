@@ -195,7 +195,7 @@ impl Shape {
     }
 }
 
-/// Those are the room that row groups leave, FP8's padding, and the scales of empty FP8 rows.
+/// Such scales are the room that row groups leave, FP8's padding, and the scales of empty FP8 rows.
 fn has_scales_that_no_thread_writes(layout: &Layout) -> bool {
     let (rows, cols) = layout.scale_shape();
     let of_fp8 = || {

@@ -58,7 +58,7 @@ impl Queue<'_> {
         Queue { gpu: self.gpu, entered, stream: self.stream, planner }
     }
 
-    /// The same, for launches that take each matrix or row group of a layout. `ends` are the groups'.
+    /// This queue, for launches that take each matrix or row group of a layout. `ends` are the groups'.
     pub fn over_parts(&self, layout: &Layout, ends: Option<Region>) -> Result<Queue<'_>> {
         let (rows, count) = (layout.rows(), layout.parts.count());
         let (cut, grid_rows) = match layout.parts {
@@ -83,7 +83,7 @@ impl Queue<'_> {
         }))
     }
 
-    /// The same for the rows that some indices pick, of which there are at most [`MAX_PARTS`].
+    /// This queue, for the rows that some indices pick, of which there are at most [`MAX_PARTS`].
     pub fn over_picked_rows(
         &self,
         layout: &Layout,

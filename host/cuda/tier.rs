@@ -14,11 +14,11 @@ pub enum Tier {
     Sm90,
     /// FP4 and FP6 conversion in hardware too, for 10.x (data-centre Blackwell) alone, but not 10.1.
     Sm100,
-    /// The same for 12.x (consumer Blackwell) alone.
+    /// FP4 and FP6 conversion in hardware, for 12.x (consumer Blackwell) alone.
     Sm120,
     /// Packed arithmetic on f16 and bf16, for 8.0 (Ampere) and later.
     Sm80,
-    /// That, and FP8 conversion in hardware, for 8.9 (Ada) and later.
+    /// All of [`Tier::Sm80`], and FP8 conversion in hardware, for 8.9 (Ada) and later.
     Sm89,
     /// The instructions of [`Sm100`](Self::Sm100), for 11.x (Jetson Thor) alone.
     Sm110,

@@ -13,7 +13,8 @@ pub(crate) fn check_len(given: usize, cols: usize, parts: Parts) -> Result<()> {
     Err(Error::Length { what: "the importance", expected, given })
 }
 
-/// It compares bits, since in another floating-point mode a negative subnormal may equal zero.
+/// Checks that each is finite and not negative. It compares bits, since in another floating-point mode a
+/// negative subnormal may equal zero.
 pub(crate) fn check_values(importance: &[f32]) -> Result<()> {
     let is_allowed = |bits| bits < f32::INFINITY.to_bits() || bits == (-0_f32).to_bits();
     match importance.iter().position(|weight| !is_allowed(weight.to_bits())) {

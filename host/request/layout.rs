@@ -56,7 +56,7 @@ impl ScaleLayout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     scheme: Scheme,
-    /// Those of each matrix of a stack.
+    /// The rows of each matrix of a stack.
     rows: usize,
     cols: usize,
     scale_layout: ScaleLayout,
@@ -71,24 +71,24 @@ impl Layout {
         Self { scheme, rows, cols, scale_layout, rotation: None, parts }.checked()
     }
 
-    /// The same with its scales in another order, if the scheme has that.
+    /// This layout with its scales in another order, if the scheme has that.
     pub fn with_scale_layout(self, scale_layout: ScaleLayout) -> Result<Self> {
         Self { scale_layout, ..self }.checked()
     }
 
-    /// The same for values that were rotated along their rows, which must be whole runs. Only MX and
+    /// This layout for values that were rotated along their rows, which must be whole runs. Only MX and
     /// NVFP4 have this.
     pub fn with_rotation(self, rotation: Option<Hadamard>) -> Result<Self> {
         Self { rotation, ..self }.checked()
     }
 
-    /// So many matrices of this layout, one after another in each buffer, and so `count` times the rows. Each
+    /// The layout of `count` such matrices, one after another in each buffer, and so `count` times the rows. Each
     /// has its own global scale.
     pub fn stacked(self, count: usize) -> Result<Self> {
         self.with_parts(Parts::Stack(count))
     }
 
-    /// The same rows in so many groups. Each has its own global scale, tiles and padding, and there is
+    /// This layout with its rows in `count` groups. Each has its own global scale, tiles and padding, and there is
     /// room for them wherever they end.
     pub fn grouped(self, count: usize) -> Result<Self> {
         self.with_parts(Parts::Groups(count))
@@ -280,7 +280,7 @@ impl Layout {
         if self.is_scaled_fp8() { 1_f32.to_bits() } else { 0 }
     }
 
-    /// That of one matrix, as if there were no others and no row groups.
+    /// The geometry of one matrix, as if there were no others and no row groups.
     pub(crate) fn geometry(&self) -> Geometry {
         let (rows, cols) = self.alone(self.rows).scale_shape();
         let (scale_rows, scale_cols, is_column_major) = match self.scale_layout {
@@ -310,7 +310,7 @@ impl Layout {
         }
     }
 
-    /// That of each part of a launch on a GPU: a matrix, or a tile's rows of a group.
+    /// The geometry of each part of a launch on a GPU: a matrix, or a tile's rows of a group.
     #[cfg(feature = "gpu")]
     pub(crate) fn part_geometry(&self) -> Geometry {
         self.alone(self.groups().map_or(self.rows, |_| self.rows.min(TILE_ROWS))).geometry()
@@ -321,7 +321,7 @@ impl Layout {
         Hadamard::constants(self.rotation)
     }
 
-    /// The same bytes as one long row, if they are that. Rows of values must have no gaps either.
+    /// This layout as one long row, if that has the same bytes. Rows of values must have no gaps either.
     pub(crate) fn as_one_row(&self) -> Option<Self> {
         let joins = match self.scheme.block_shape() {
             (Some(1), Some(block)) => {

@@ -16,7 +16,7 @@ pub enum Memory<'a> {
     Host(&'a [u8]),
     /// Device memory.
     Device(DeviceView<'a, u8>),
-    /// So many bytes that are nowhere, to ask an operation for its [outputs](crate::call::Op::outputs).
+    /// A length in bytes with no memory behind it, to ask an operation for its [outputs](crate::call::Op::outputs).
     Absent(usize),
 }
 
@@ -118,7 +118,7 @@ impl<'a> MemoryMut<'a> {
         })
     }
 
-    /// The same bytes, for a shorter time.
+    /// Lends these bytes for a shorter time.
     pub fn reborrow(&mut self) -> MemoryMut<'_> {
         match self {
             Self::Host(bytes) => MemoryMut::Host(bytes),

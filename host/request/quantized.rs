@@ -93,7 +93,7 @@ impl<B: Storage> Quantized<B> {
         Self { group_ends, ..Self::assemble(layout, codes, scales, global_scale) }.checked()
     }
 
-    /// The same codes, with scales that `reorder_scales` has put in another order.
+    /// This matrix, with scales that `reorder_scales` has put in another order.
     pub fn with_scales(self, scale_layout: ScaleLayout, scales: B) -> Result<Self> {
         Self { layout: self.layout.with_scale_layout(scale_layout)?, scales, ..self }.checked()
     }
@@ -163,7 +163,7 @@ impl<B: Storage> Quantized<B> {
         self.map_mut(|bytes| MemoryMut::Host(bytes.as_mut()))
     }
 
-    /// The same value in other buffers, each of which must be as long as the one that it replaces.
+    /// This matrix in other buffers, each of which must be as long as the one that it replaces.
     pub fn try_map<'a, C: Storage>(
         &'a self,
         mut each: impl FnMut(Role, &'a B) -> Result<C>,
@@ -234,7 +234,7 @@ impl<B> Quantized<B> {
         }
     }
 
-    /// The same bytes in other buffers.
+    /// This matrix's bytes in other buffers.
     pub(crate) fn map<'a, C>(&'a self, each: impl Fn(&'a B) -> C) -> Quantized<C> {
         Quantized {
             layout: self.layout,

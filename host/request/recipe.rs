@@ -135,8 +135,8 @@ impl Recipe {
         Self { rotation: Some(rotation), ..self }
     }
 
-    /// The same for an output by columns alone, in place of any other rotation. A global scale that is
-    /// computed is then that output's own.
+    /// Sets a rotation for the output by columns alone, which there replaces [`Recipe::rotation`]'s. A
+    /// global scale that is computed is then that output's own.
     #[must_use]
     pub fn column_rotation(self, rotation: Hadamard) -> Self {
         Self { column_rotation: Some(rotation), ..self }
@@ -171,7 +171,7 @@ impl Recipe {
         layout?.with_scale_layout(self.scale_layout)
     }
 
-    /// The same for an input that may be a stack, or have row groups or importance.
+    /// The layout for an input that may be a stack, or have row groups or importance.
     pub(crate) fn layout_of(&self, input: Form) -> Result<Layout> {
         let Form { shape: Shape { rows, cols, .. }, parts, importance_len, .. } = input;
         if input.has_scale {

@@ -117,7 +117,8 @@ impl<B> Quantized<B> {
         Ok(self.take_front(own))
     }
 
-    /// Checks that rows which share a global scale are not one of two outputs, which share theirs.
+    /// Refuses a slice of another matrix's rows as an output of `quantize_both`, which would overwrite that
+    /// matrix's global scale.
     pub(crate) fn check_is_only_output(&self, has_both: bool) -> Result<()> {
         match has_both {
             true => {
@@ -179,7 +180,7 @@ impl Recipe {
         Ok(if is_per_tensor { self.scale_rule(ScaleRule::Amax) } else { *self })
     }
 
-    /// The same on the host, where that scale can be read and checked.
+    /// The recipe under the output's global scale, on the host, where that can be read and checked.
     pub(crate) fn under_global_scale_of(&self, out: &Quantized<&mut [u8]>) -> Result<Self> {
         if !self.has_one_scale() {
             return Ok(*self);

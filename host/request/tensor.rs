@@ -282,7 +282,7 @@ impl Shape {
         }
     }
 
-    /// The same values as one row, if there are no gaps between them.
+    /// This shape as one row, if there are no gaps between them.
     pub fn as_one_row(self) -> Option<Self> {
         let cols = self.rows * self.cols;
         (self.stride == self.cols).then_some(Self { rows: 1, cols, stride: cols })

@@ -77,7 +77,7 @@ impl<'a, T> DeviceView<'a, T> {
         Ok(Self::new(self.address + (start * size_of::<T>()) as u64, end - start, self.owner))
     }
 
-    /// The same memory as bytes.
+    /// This view's memory as bytes.
     pub(crate) fn bytes(self) -> DeviceView<'a, u8> {
         DeviceView::new(self.address, self.len * size_of::<T>(), self.owner)
     }
@@ -112,7 +112,7 @@ impl<'a, T> DeviceViewMut<'a, T> {
         self.0.slice(range).map(Self::new)
     }
 
-    /// The same memory as bytes.
+    /// This view's memory as bytes.
     pub(crate) fn bytes(self) -> DeviceViewMut<'a, u8> {
         DeviceViewMut::new(self.0.bytes())
     }

@@ -97,7 +97,7 @@ impl<I: Input> Check<I> {
         self.run_erased(&reference, &subjects)
     }
 
-    /// It is compiled once for each pair of types, rather than for each pair of closures.
+    /// This function is compiled once for each pair of types, rather than for each pair of closures.
     fn run_erased<O: Scalar>(
         &self,
         reference: &Function<'_, I, O>,

@@ -46,7 +46,7 @@ impl<T: Scalar> Inputs<T> {
 }
 
 impl<T: Input> Inputs<T> {
-    /// These inputs, in this order.
+    /// A list of inputs, in the order given.
     pub fn list(values: impl IntoIterator<Item = T>) -> Self {
         let values: Vec<T> = values.into_iter().collect();
         Self::generate(values.len() as u64, move |start, out| {

@@ -66,7 +66,7 @@ pub const fn swizzled_index(row: usize, block: usize, blocks_per_row: usize) -> 
 /// The scale of an NVFP4 block, of 16 values, under the matrix's global scale.
 ///
 /// It is NaN if the block's largest magnitude is not finite, or the global scale is not finite and
-/// positive. An extreme global scale is first held to the limits that `mxcast` stores.
+/// positive. An extreme global scale is first clamped to the limits that `mxcast` stores.
 #[derive(Clone, Copy, Debug)]
 pub struct Nvfp4Scale {
     method: Method,
@@ -144,7 +144,7 @@ impl<F: Signed + HasNan> Fp8Scale<F> {
         Self { bits, is_given: false, format: PhantomData }
     }
 
-    /// A scale that is known beforehand, held to at least 2^-126. It is NaN unless that is finite and
+    /// A scale that is known beforehand, clamped to at least 2^-126. It is NaN unless that is finite and
     /// positive.
     #[inline(always)]
     pub fn given(scale: f32) -> Self {

@@ -28,7 +28,7 @@ pub struct Encoder {
     pub addend: u32,
     /// 1 if an odd count of steps adds one more, which makes a tie go to even.
     pub tie_mask: u32,
-    /// The magnitude that a finite value is held to.
+    /// The magnitude that a finite value is clamped to.
     pub finite_ceiling: u32,
     /// The magnitude that Inf gives.
     pub ceiling: u32,

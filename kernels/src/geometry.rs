@@ -18,7 +18,7 @@ pub struct Geometry {
     pub column_pitch: u64,
     /// An element's row, shifted right by this, is its scale's. [`Self::ALL`] gives zero.
     pub row_shift: u32,
-    /// The same for its column.
+    /// The shift from an element's column to that of its scale.
     pub col_shift: u32,
     /// 1 if scales are in cuBLAS's order, which keeps each 128 rows of 4 together, or 0.
     pub swizzled: u32,
@@ -39,7 +39,7 @@ impl Geometry {
         Self::swizzled_index(row, col, self.scale_cols / 4)
     }
 
-    /// The same in cuBLAS's order, for rows that have so many `fours` of scales.
+    /// A scale's index in cuBLAS's order, for rows that have so many `fours` of scales.
     #[inline(always)]
     pub(crate) const fn swizzled_index(row: u64, col: u64, fours: u64) -> u64 {
         (row / 128 * fours + col / 4) * 512 + row % 32 * 16 + row % 128 / 32 * 4 + col % 4

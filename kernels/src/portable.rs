@@ -15,7 +15,7 @@ const F16_DROPPED: u32 = 13;
 /// An `f32`'s bias less an `f16`'s.
 const F16_REBIAS: i32 = 112;
 
-/// The same value. A NaN stays one, with any payload.
+/// Widens a value exactly. A NaN stays one, with any payload.
 #[inline(always)]
 pub fn widen<T: Wide>(value: T) -> f32 {
     let word = value.to_word();

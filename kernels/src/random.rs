@@ -31,7 +31,7 @@ impl Seed {
         Self::new(rng.next_u64())
     }
 
-    /// The same stream, `elements` words later: for the next tensor, or the next piece of one.
+    /// This stream, `elements` words later: for the next tensor, or the next piece of one.
     #[inline]
     #[must_use]
     pub const fn skip(self, elements: u64) -> Self {

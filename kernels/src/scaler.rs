@@ -36,7 +36,7 @@ impl Method {
         if self.is_nvfp4() { 9 } else { 3 }
     }
 
-    /// The same for a weighted search, which tries those first.
+    /// How many scales a weighted search tries. The plain search's come first.
     #[inline(always)]
     pub const fn weighted_candidates(self) -> u32 {
         if self.is_nvfp4() { 16 } else { 4 }
@@ -79,7 +79,7 @@ impl Scaler {
         Self { format, method, carry, candidates, infinite_from }
     }
 
-    /// The same search, weighted by each column's importance.
+    /// This search, weighted by each column's importance.
     #[must_use]
     pub const fn weighted(self) -> Self {
         Self { candidates: self.method.weighted_candidates(), ..self }
@@ -115,7 +115,7 @@ impl Scaler {
         }
     }
 
-    /// The same from a caller's value. NaN unless that is finite and positive.
+    /// NVFP4's global scale, or an FP8 scale, from a caller's value. NaN unless that is finite and positive.
     #[inline(always)]
     pub fn given_scale(&self, bits: u32) -> u32 {
         if (1..EXPONENT).contains(&bits) { self.hold(f32::from_bits(bits)).to_bits() } else { NAN }
@@ -274,7 +274,7 @@ impl Scaler {
 pub(crate) trait ScaleArithmetic: Copy {
     /// `amax / 6`, if `amax` is finite.
     fn sixth(self, amax: f32) -> f32;
-    /// The same, but it need be exact only if it is normal.
+    /// `amax / 6`, which need be exact only if it is normal.
     fn normal_sixth(self, amax: f32) -> f32;
     /// An E4M3 value over a global scale that is within compressed-tensors' limits, or NaN over any.
     fn over_held_global(self, value: f32, global: f32) -> f32;

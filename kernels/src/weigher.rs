@@ -3,7 +3,7 @@
 /// What a weight is raised by, as a share of the block's largest. It must be small: in real models one
 /// column of a block can matter thousands of times as much as the others.
 const FLOOR: f32 = 1.0 / 65536.0;
-/// The same for a column that calibration never saw active. That shows little of what it will be in
+/// The least weight of a column that calibration never saw active. That shows little of what it will be in
 /// use, so clipping it must have a cost.
 const FLOOR_IF_INACTIVE: f32 = 1.0 / 256.0;
 

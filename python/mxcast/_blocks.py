@@ -116,7 +116,7 @@ def dequantize(
 
 
 def reorder_scales(q: Quantized[Array], scale_layout: str) -> Quantized[Array]:
-    """The same value, and the same array of codes, with its scales copied to another layout."""
+    """A matrix that shares `q`'s codes, with the scales copied to another layout."""
     scales = call("reorder_scales", codes_of(q), {"q": q, "scale_layout": scale_layout})
     return changed(q, scales=scales, scale_layout=scale_layout)
 

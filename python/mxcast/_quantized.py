@@ -103,7 +103,7 @@ class Quantized(Generic[Array]):
         return result
 
     def to(self, device: object = None, dtype: object = None) -> "Quantized[Array]":
-        """The same value on another device, or with another type for `dequantize` to give.
+        """This matrix on another device, or with another type for `dequantize` to give.
 
         A device is named as the arrays' own library names it. A type may stand in its place.
         """
@@ -172,7 +172,7 @@ def changed(q: Quantized[Any], **changes: Any) -> Quantized[Any]:
 
 
 def arrays_of(q: Quantized[Any]) -> dict[str, Any]:
-    """Those that it has."""
+    """The arrays that a matrix has, by name."""
     return {name: getattr(q, name) for name in ARRAYS if getattr(q, name) is not None}
 
 

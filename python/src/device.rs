@@ -19,7 +19,7 @@ use crate::helpers;
 pub enum Place {
     Cpu,
     Cuda(usize),
-    /// That of arrays which only stand for their shapes.
+    /// The place of arrays which only stand for their shapes.
     Nowhere,
 }
 

@@ -23,7 +23,7 @@ pub static WARN: Helper = Helper::new("warnings", "warn");
 /// A program has few dtypes and classes of array. One that keeps making more only loses the memory.
 const MOST_REMEMBERED: usize = 32;
 
-/// It is imported on first use.
+/// A Python object that is imported on first use.
 pub struct Helper {
     module: &'static str,
     name: &'static str,

@@ -26,7 +26,7 @@ pub enum Seeds<'call, 'py> {
     Numbers,
     /// A number, or an array on the host.
     OnHost(&'call Call<'py>),
-    /// Those, or an array on the call's GPU.
+    /// Numbers, or an array on the call's GPU.
     Anywhere(&'call Call<'py>),
 }
 

@@ -49,8 +49,8 @@ impl<'a> Plan<'a> {
     /// [`bits_per_weight`](Self::bits_per_weight) stays within `bits`. Plan again to carry that out.
     ///
     /// It quantizes the whole checkpoint once, writing nothing, and takes first what removes the most
-    /// [error](crate::Outcome::error_share) for each byte. What has no statistics comes last. A tensor that was chosen as a
-    /// [`Choice::Matrix`](crate::Choice::Matrix) keeps its scheme, and so does its group.
+    /// [error](crate::Outcome::error_share) for each byte. What has no statistics comes last. A tensor that
+    /// was chosen as a [`Choice::Matrix`](crate::Choice::Matrix) keeps its scheme, and so does its group.
     ///
     /// # Errors
     /// If the plan has no calibration, has nothing to move, or takes more than `bits`

@@ -16,11 +16,11 @@ use crate::rect::Rect;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Difference {
-    /// They are stored alike, byte for byte.
+    /// The two tensors are stored alike, byte for byte.
     Identical,
-    /// They are not, and their values are so far apart.
+    /// The tensors are stored differently, and this is the difference between their values.
     Measured(Noise),
-    /// They are not, and one is of a type that is not measured, such as an integer.
+    /// The tensors are stored differently, and one is of a type that is not measured, such as an integer.
     Unmeasured,
     /// The second checkpoint has no such tensor.
     OnlyInSignal,

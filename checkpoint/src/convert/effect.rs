@@ -1,6 +1,6 @@
 //! How much a weight's error moves the model's output. To second order, and with the channels taken to
-//! be independent, that is the sum of `sensitivity[i] * importance[j] * error[i][j]^2`. Error feedback finds the same
-//! for channels that are not.
+//! be independent, that is the sum of `sensitivity[i] * importance[j] * error[i][j]^2`. Error feedback
+//! finds the same for channels that are not.
 
 use std::ops::Range;
 

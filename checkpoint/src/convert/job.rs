@@ -45,7 +45,7 @@ pub struct Measured {
     pub non_finite: usize,
     /// How much the weights' error moves the model's output, where there are statistics.
     pub effect: f64,
-    /// The same for the error of static activations.
+    /// How much the error of static activations moves the model's output.
     pub activation_effect: f64,
 }
 

@@ -39,10 +39,11 @@ impl QuantizeOptions {
         Self { activations, ..self }
     }
 
-    /// Rounds FP8, and whatever has [`ScaleRule::Search`](mxcast::ScaleRule::Search), with [error feedback](mxcast::Feedback).
-    /// Where the file has no factors for that, it weights the search by the importance of the layer's inputs. It measures each
-    /// layer's [share of the error](crate::Outcome::error_share). Statistics of another model are refused: by their names
-    /// and shapes in planning, and by the weights' magnitudes once those are read.
+    /// Rounds FP8, and whatever has [`ScaleRule::Search`](mxcast::ScaleRule::Search), with [error
+    /// feedback](mxcast::Feedback). Where the file has no factors for that, it weights the search by the
+    /// importance of the layer's inputs. It measures each layer's [share of the
+    /// error](crate::Outcome::error_share). Statistics of another model are refused: by their names and
+    /// shapes in planning, and by the weights' magnitudes once those are read.
     #[must_use]
     pub fn calibration(self, calibration: &Calibration) -> Self {
         Self { calibration: Some(calibration.clone()), ..self }

@@ -75,15 +75,15 @@ impl<'a> Step<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Fate {
-    /// It is quantized.
+    /// The tensor is quantized.
     Quantized(TensorRecipe),
-    /// It is quantized to ggml's Q8_0, in a GGUF file.
+    /// The tensor is quantized to ggml's Q8_0, in a GGUF file.
     Q8_0,
-    /// It is not quantized, for this reason. If the model is being requantized, it may be decoded.
+    /// The tensor is not quantized, for this reason. If the model is being requantized, it may be decoded.
     Kept(Kept),
-    /// It is decoded, with the rest of its checkpoint.
+    /// The tensor is decoded, with the rest of its checkpoint.
     Decoded,
-    /// It is plain already, in a checkpoint that is being decoded.
+    /// The tensor is plain already, in a checkpoint that is being decoded.
     Copied,
     /// Only a quantized model has a use for it, as for the scale of a layer's activations.
     Dropped,
@@ -191,8 +191,8 @@ impl<'a> Plan<'a> {
         &self.side_files.carried
     }
 
-    /// The others, such as its weights in other formats or a trainer's logs. A name that ends in a slash
-    /// is that of a whole subfolder.
+    /// The files of a model's folder that are not copied, such as its weights in other formats or a
+    /// trainer's logs. A name that ends in a slash is that of a whole subfolder.
     pub fn files_left_out(&self) -> &[PathBuf] {
         &self.side_files.left_out
     }
@@ -216,8 +216,8 @@ impl<'a> Plan<'a> {
     ///
     /// # Errors
     /// Those of [`Plan::check_output`], and if reading or writing fails, a weight is NaN or Inf and
-    /// that is not allowed, a decoded value overflows its type, the calibration is of other weights, an input changes meanwhile, or the
-    /// workers are cancelled.
+    /// that is not allowed, a decoded value overflows its type, the calibration is of other weights, an
+    /// input changes meanwhile, or the workers are cancelled.
     pub fn write(
         &self,
         path: impl AsRef<Path>,
@@ -307,7 +307,7 @@ impl Outcome<'_> {
         Some(self.of(name)?.noise).filter(|noise| noise.elements() > 0)
     }
 
-    /// That tensor's share, from 0 to 1, of the error that the tensors with statistics give the model's
+    /// A tensor's share, from 0 to 1, of the error that the tensors with statistics give the model's
     /// output, if it has any. This is an estimate, to second order, from the calibration's statistics.
     pub fn error_share(&self, name: &str) -> Option<f64> {
         let effect = self.of(name)?.effect;

@@ -12,9 +12,9 @@ use crate::values::Values;
 pub struct Unrounded<'a> {
     pub values: Values<'a>,
     pub cols: usize,
-    /// It has any scale that these rows share with others.
+    /// The recipe, with any scale that these rows share with others.
     pub recipe: Recipe,
-    /// That of each column.
+    /// The importance of each column.
     pub importance: Option<&'a [f32]>,
 }
 

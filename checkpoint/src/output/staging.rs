@@ -59,7 +59,7 @@ impl Staging {
         Ok(change()?)
     }
 
-    /// The same result, unless the files are gone because the work was cancelled.
+    /// Passes a result on, unless the files are gone because the work was cancelled.
     pub fn unless_cancelled<T>(&self, result: Result<T>) -> Result<T> {
         self.canceller.check().and(result)
     }

@@ -13,7 +13,7 @@ pub enum ExpertsHeld {
     Merged,
     /// As linear layers.
     Modules,
-    /// The same, but not from the names that the experts of a file's stacks are given.
+    /// As linear layers, but not from the names that the experts of a file's stacks are given.
     Stacked,
 }
 

@@ -41,7 +41,7 @@ impl TensorRecipe {
         self.is_family
     }
 
-    /// The same with another scale rule.
+    /// This recipe with another scale rule.
     ///
     /// # Errors
     /// If the scheme has no such rule.
@@ -86,7 +86,7 @@ pub enum Choice {
     /// In a model, quantize it if it is a linear layer or a stack of experts that engines take
     /// quantized. In a lone file, quantize it. A GGUF file's embedding and output head get Q8_0.
     Linear(TensorRecipe),
-    /// The same, but also if it is an embedding or an output head.
+    /// Quantize it as [`Choice::Linear`] does, and also if it is an embedding or an output head.
     Matrix(TensorRecipe),
     /// Give it ggml's Q8_0, if llama.cpp takes it so. Only a GGUF file has that type.
     Q8_0,

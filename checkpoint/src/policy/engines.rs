@@ -63,9 +63,9 @@ pub struct Verdict {
 /// Why an engine cannot run a model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
-    /// It fails with an error.
+    /// The engine fails with an error.
     Loud(String),
-    /// It may run on wrong weights.
+    /// The engine may run on wrong weights.
     Silent(String),
 }
 

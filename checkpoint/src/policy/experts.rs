@@ -50,7 +50,7 @@ pub fn module_of(name: &str) -> Option<&str> {
     (is_number(expert) && module.rsplit('.').next() == Some("experts")).then_some(module)
 }
 
-/// The same for experts that are held together in a way that mxcast does not take apart.
+/// The module of experts that are held together in a way that mxcast does not take apart.
 pub fn module_of_other_stack(name: &str, shape: &[usize]) -> Option<String> {
     let (owner, rest) = name.split_once(".experts.").or(name.split_once(".moe."))?;
     let is_stack = shape.len() == 3 || shape.len() == 2 && !rest.ends_with(".weight");

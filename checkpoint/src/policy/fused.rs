@@ -6,7 +6,7 @@ use std::collections::HashMap;
 /// Layers that are joined, in order, if a module has two or more of `members`.
 struct Family {
     members: &'static [&'static str],
-    /// They join too, if they are there.
+    /// Layers that join the group too, if they are there.
     extras: &'static [&'static str],
     /// A sibling without which the same names mean other layers.
     beside: Option<&'static str>,

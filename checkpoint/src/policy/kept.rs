@@ -9,13 +9,13 @@ use serde::Serialize;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Kept {
-    /// It is an embedding.
+    /// The tensor is an embedding.
     Embedding,
-    /// It is an output head.
+    /// The tensor is an output head.
     OutputHead,
-    /// It chooses among a layer's experts.
+    /// The tensor is a router, which chooses among a layer's experts.
     Router,
-    /// It belongs to GPT-2's `Conv1D`, which holds its weight transposed.
+    /// The tensor belongs to GPT-2's `Conv1D`, which holds its weight transposed.
     Conv1d,
     /// Its rows are not whole blocks, which loaders need.
     Ragged,
@@ -25,25 +25,25 @@ pub enum Kept {
     ReorderedRows,
     /// An engine has no quantized form of its layer.
     BuiltPlain,
-    /// It belongs to a language model's tower for images or sound, which vLLM often builds plain.
+    /// The tensor belongs to a language model's tower for images or sound, which vLLM often builds plain.
     Tower,
     /// Engines join it with another that is kept.
     JoinedToKept,
-    /// It is not the weight of a linear layer.
+    /// The tensor is not the weight of a linear layer.
     NotLinear,
-    /// It belongs to a normalization.
+    /// The tensor belongs to a normalization.
     Norm,
-    /// It is a bias.
+    /// The tensor is a bias.
     Bias,
-    /// It has fewer than two axes.
+    /// The tensor has fewer than two axes.
     NotAMatrix,
-    /// It is not `f32`, `f16` or `bf16`.
+    /// The tensor is not `f32`, `f16` or `bf16`.
     OtherType,
-    /// It has no elements.
+    /// The tensor has no elements.
     Empty,
     /// The caller chose to keep it.
     NotSelected,
-    /// It is quantized already.
+    /// The tensor is quantized already.
     AlreadyQuantized,
     /// In a GGUF file, llama.cpp is not known to run its layer quantized.
     NotInLlamaCpp,

@@ -15,7 +15,7 @@ pub const TIED_HEADS: [&str; 7] = [
 ];
 const OTHER_HEADS: [&str; 6] =
     ["head", "output", "output_layer", "score", "classifier", "qa_outputs"];
-/// Those whose names do not say `emb`.
+/// Embeddings whose names do not say `emb`.
 const EMBEDDINGS: [&str; 6] =
     ["wte", "wpe", "shared", "codebook", "bias_values", "reference_points"];
 const EMBEDDING_ENDINGS: [&str; 5] = ["_bias", "_token", "_tokens", "_encoding", "_resolution"];

@@ -82,7 +82,7 @@ enum Kind {
     /// An embedding or a head. vLLM builds neither as a linear layer.
     Table,
     Experts,
-    /// It has no matrix.
+    /// A module that has no matrix.
     Other,
 }
 

@@ -39,7 +39,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Also returns the whole index, which is too large to keep, for checking the shards against.
+    /// Opens a model's folder, and returns the whole index, which is too large to keep, for checking the
+    /// shards against.
     pub fn open(
         store: &dyn Store,
         path: &Path,

@@ -18,7 +18,7 @@ impl Checkpoint {
         Self::open_observed(path, &())
     }
 
-    /// The same, and tells the observer of anything that can be read in two ways.
+    /// Does what [`Checkpoint::open`] does, and tells the observer of anything that can be read in two ways.
     pub fn open_observed(path: impl AsRef<Path>, observer: &dyn Observer) -> Result<Self> {
         let node = if path.as_ref().is_dir() { Node::Folder } else { Node::File };
         Self::open_in(Arc::new(Disk::default()), path.as_ref(), node, observer)

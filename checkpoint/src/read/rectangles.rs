@@ -251,7 +251,7 @@ impl Checkpoint {
     }
 }
 
-/// The same matrix in buffers of another type, with no copy.
+/// Moves a matrix to buffers of another type, with no copy.
 pub(super) fn stored_as<B: Storage + From<Vec<u8>>>(matrix: Quantized) -> Result<Quantized<B>> {
     let (layout, Buffers { codes, scales, global_scale, .. }) =
         (matrix.layout(), matrix.into_buffers());

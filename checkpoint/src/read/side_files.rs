@@ -120,8 +120,8 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a safetensors file beside the model's own is neither a copy of those nor a calibration file. If so, this notes its
-    /// matrices.
+    /// Whether a safetensors file beside the model's own is neither a copy of those nor a calibration file.
+    /// If so, this notes its matrices.
     fn has_other_weights(&mut self, name: &Path) -> bool {
         let source = self.source;
         if COPY_STEMS.iter().any(|stem| leaf_of(name).starts_with(stem))

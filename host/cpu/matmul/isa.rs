@@ -109,7 +109,7 @@ pub trait Isa: Copy + Send + Sync {
         sums.wide
     }
 
-    /// The same vector, which the compiler must have in a register by here. Left to itself, it reorders a tile's
+    /// Makes the compiler have this vector in a register by here. Left to itself, it reorders a tile's
     /// sums until they no longer fit in the registers.
     #[inline(always)]
     fn pin(self, words: Self::Words) -> Self::Words {

@@ -22,13 +22,13 @@ pub struct QuantizeRequest {
     /// Its blocks must have the shape of those by rows, and not be whole rows.
     pub by_columns: Option<Plane>,
     pub scaler: Scaler,
-    /// It makes a search weighted. That must then be by rows alone, with no rotation.
+    /// Importance makes a search weighted. That must then be by rows alone, with no rotation.
     pub importance: Option<Importance>,
     /// The stream, if rounding is stochastic.
     pub seed: Option<Seed>,
     /// The addresses of a key for it and of more offset, or zeros.
     pub seed_in_memory: [u64; 2],
-    /// It counts only if the outputs have a global scale.
+    /// This field counts only if the outputs have a global scale.
     pub global_scale: GlobalScale,
     /// Whether short blocks are the rows of squares.
     pub is_square: bool,

@@ -107,7 +107,7 @@ pub struct QuantizeArgs {
     pub global_from: u64,
     /// 1 if the output by columns holds a global scale of its own already, or else 0.
     pub has_global_of_columns: u32,
-    /// Those of the rotations by rows and by columns.
+    /// The signs of the rotations by rows and by columns.
     pub signs: [Signs; 2],
     /// The address of a `u64` that takes the place of the seed's key, or zero.
     pub seed_from: u64,
@@ -128,7 +128,7 @@ pub struct QuantizeArgs {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct FakeArgs {
-    /// It has no planes.
+    /// The input, with no planes.
     pub input: QuantizeArgs,
     /// The address of the output, whose rows have no gaps. It is the input's, or apart from all of that.
     pub out: u64,
@@ -147,7 +147,7 @@ pub struct DequantizeArgs {
     pub plane: Plane,
     /// A scale byte, or zero if there are scales.
     pub scale: u32,
-    /// Those of the rotation to undo, which only the general kernel does.
+    /// The signs of the rotation to undo, which only the general kernel does.
     pub signs: Signs,
     /// Where the parts are.
     pub table: PartTable,
@@ -180,7 +180,7 @@ pub struct AmaxArgs {
     pub of_columns: u64,
     /// The rule for a global scale: see `Scaler::carry`.
     pub carry: u32,
-    /// Those of the rotations by rows and by columns.
+    /// The signs of the rotations by rows and by columns.
     pub signs: [Signs; 2],
     /// Where the parts are.
     pub table: PartTable,
@@ -193,7 +193,7 @@ pub struct AmaxArgs {
 pub struct ReorderArgs {
     /// The scales as they are.
     pub from: Plane,
-    /// The same in the new order.
+    /// The scales in the new order.
     pub to: Plane,
     /// The scales in a row, without padding. It is not zero.
     pub per_row: u64,

@@ -37,7 +37,7 @@ impl BlockShape {
     /// One block for the whole matrix.
     pub const WHOLE: Self = Self { row_shift: Geometry::ALL, col_shift: Geometry::ALL };
 
-    /// That of a quantized matrix.
+    /// The shape of a quantized matrix's blocks.
     #[inline(always)]
     pub const fn of(geometry: &Geometry) -> Self {
         Self { row_shift: geometry.row_shift, col_shift: geometry.col_shift }
@@ -125,7 +125,7 @@ pub struct Constants {
     pub cut: Cut,
     /// The logarithm of the size of the rotation along rows; 0 if there is none.
     pub row_rotation: u32,
-    /// The same for the output by columns.
+    /// The rotation of the output by columns.
     pub column_rotation: u32,
     /// Whether a fake quantization's short blocks are the rows of squares.
     pub is_square: bool,

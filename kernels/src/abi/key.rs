@@ -33,7 +33,7 @@ use crate::spec::Spec;
 pub struct Kernel<A>(KernelId, PhantomData<fn(A)>);
 
 impl<A> Kernel<A> {
-    /// The same kernel, whatever its argument.
+    /// This kernel's identity, whatever its argument.
     #[inline]
     pub const fn id(&self) -> KernelId {
         self.0

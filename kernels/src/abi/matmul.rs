@@ -40,7 +40,7 @@ pub const ROUNDED_PASS_BYTES: u32 = PASS as u32 / GROUP as u32 * (GROUP as u32 +
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Rounded {
-    /// It is aligned to a vector.
+    /// The address, which is aligned to a vector.
     pub address: u64,
     /// The passes in a row. All rows together have fewer than 2^32.
     pub passes: u32,
@@ -106,11 +106,11 @@ pub struct Sorting {
     pub sorted: Sorted,
     /// The size of an index, 4 or 8; or 0 if there are ends.
     pub index_bytes: u32,
-    /// It is below 2^31.
+    /// The count of routes, which is below 2^31.
     pub routes: u32,
     /// The neighbouring routes that share a row of x. It is not zero.
     pub routes_in_row: u32,
-    /// It is below 2^31.
+    /// The count of experts, which is below 2^31.
     pub experts: u32,
     /// The most routes in a batch, or 0 to give each route a batch of its own.
     pub batch: u32,
@@ -154,7 +154,7 @@ pub struct MatmulArgs {
     pub sorted: Sorted,
     /// The outputs of a route, and the rows of one matrix. It is not zero.
     pub outputs: u64,
-    /// It is below 2^31.
+    /// The count of routes, which is below 2^31.
     pub routes: u32,
     /// The matrices. There are fewer than 2^31.
     pub experts: u32,

@@ -76,7 +76,7 @@ pub fn fp6(given: Constants) -> Constants {
 
 macro_rules! one_format {
     ($($name:ident = $format:expr;)+) => {$(
-        /// That one format.
+        /// Fixes the constants to one format.
         #[inline(always)]
         pub fn $name(given: Constants) -> Constants {
             Constants { format: $format, ..given }

@@ -52,7 +52,7 @@ fn values_in<T: Wide, const N: usize>(word: impl Fn(usize) -> u32) -> [T; N] {
     values
 }
 
-/// The same values, for a rare path. LLVM cannot then move any of that path's work to the usual one.
+/// A fresh copy of some values, for a rare path. LLVM cannot then move any of that path's work to the usual one.
 #[inline(always)]
 fn afresh<T: Wide, const N: usize>(values: &[T; N]) -> [T; N] {
     values_in(|index| opaque(word(values, index)))

@@ -151,7 +151,7 @@ def check_placements(x: DTensor) -> None:
 
 
 def check_whole_blocks(x: DTensor, facts: Facts, options: Arguments) -> None:
-    """It depends on nothing of one rank's, so all fail or none does, and none is left waiting."""
+    """No rank's own state counts, so all fail or none does, and none is left waiting."""
     if "group_ends" in options:
         raise ValueError("a DTensor cannot have row groups")
     rows, cols, stacked = facts.block_rows, facts.block_cols, options.get("stacked")

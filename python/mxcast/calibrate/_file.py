@@ -24,7 +24,7 @@ class Entry:
     tokens: torch.Tensor
     fingerprint: torch.Tensor
     factors: list[FindFactor | None]
-    """That of each matrix's inputs and then of its outputs. Equal ones are stored once."""
+    """Each matrix's factor of inputs, and then of outputs. Equal ones are stored once."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Summary:
     matrices: int
     """The matrices of weights that it describes. Each expert's counts as one."""
     unused: int
-    """Those of them that saw no token, and so will get the plain search."""
+    """The matrices that saw no token, and so will get the plain search."""
     tokens: int
     """The most tokens that one of them saw."""
 

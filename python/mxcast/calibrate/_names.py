@@ -133,7 +133,7 @@ def _as_saved(model: Any, stand_ins: dict[str, torch.Tensor]) -> dict[str, torch
 
 
 def _stored_shapes(model: Any) -> dict[str, list[int]]:
-    """Those of the checkpoint that the model was loaded from, if it is on this machine."""
+    """The shapes in the checkpoint that the model came from, if it is on this machine."""
     from huggingface_hub import try_to_load_from_cache
 
     folder = Path(model.name_or_path)

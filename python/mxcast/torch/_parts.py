@@ -38,7 +38,7 @@ class Part:
     places: dict[str, Place] = field(default_factory=dict)
     """By each weight's name in the part's checkpoint, where it has one of its own."""
     rearranged: list[str] = field(default_factory=list)
-    """The others, which transformers joins, splits or stacks as it loads them."""
+    """The weights that transformers joins, splits or stacks as it loads them."""
 
     def stored_as(self, name: str) -> list[str]:
         """The checkpoint's weights that one was made from."""

@@ -12,7 +12,7 @@ from ._rearranging import Arrangement, clone
 
 
 def sharded_arrays(q: Quantized[Tensor]) -> dict[str, Tensor]:
-    """Those that grow with the first axis. Every rank has the whole of a matrix's one scale."""
+    """The arrays that grow with the first axis. Every rank has a matrix's one scale whole."""
     arrays = arrays_of(q)
     if not q.stacked:
         arrays.pop("global_scale", None)

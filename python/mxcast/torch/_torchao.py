@@ -115,7 +115,7 @@ def block_of(q: Quantized[Tensor]) -> list[int]:
 
 
 def fp8_scheme(tensor: Any) -> tuple[str, bool]:
-    """Also whether it is a stack."""
+    """The tensor's scheme, and whether it is a stack."""
     *leading, rows, cols = block = list(tensor.block_size)
     dtype, is_whole = tensor.qdata.dtype, block == list(tensor.shape)
     spanning = {(1, tensor.shape[-1]): (1, None), tuple(tensor.shape[-2:]): (None, None)}

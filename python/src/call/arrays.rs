@@ -216,7 +216,8 @@ impl<'py> Call<'py> {
         self.output(given, shape, dtype_name(dtype)).map(|(out, memory)| (out, memory, dtype))
     }
 
-    /// The matrix that the memory holds, which is the array's transpose if that [is transposed](Array::is_transposed).
+    /// The matrix that the memory holds, which is the array's transpose if that [is
+    /// transposed](Array::is_transposed).
     pub fn matrix(&self, array: &Array<'_>, dtype: FloatType) -> Result<Tensor<Memory<'_>>> {
         let (rows, cols) = array.shape.as_matrix();
         let (rows, cols) = if array.is_transposed() { (cols, rows) } else { (rows, cols) };

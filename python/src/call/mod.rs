@@ -31,7 +31,7 @@ pub struct Call<'py> {
     library: Object<'py>,
     /// PyTorch's functions for exporting a tensor.
     exchange: Option<ExchangeApi>,
-    /// That of the first array to be lent.
+    /// The place of the first array to be lent.
     place: Cell<Option<Place>>,
     stream: Cell<Option<usize>>,
     owners: RefCell<SmallVec<[ImportedDlpack; 8]>>,

@@ -9,7 +9,7 @@ use crate::read::Checkpoint;
 
 /// How far a weight's mean magnitude may be from the one that was recorded, as a share of that.
 const TOLERANCE: f64 = 0.01;
-/// The same for a weight that is decoded first. FP4 turns small values into zero.
+/// The tolerance for a weight that is decoded first. FP4 turns small values into zero.
 const DECODED_TOLERANCE: f64 = 0.1;
 
 /// What is known of the matrices of one weight, each of which has a row for each output.

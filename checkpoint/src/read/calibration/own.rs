@@ -12,12 +12,13 @@ use crate::{Dtype, Result};
 
 pub const VERSION_KEY: &str = "mxcast.calibration";
 const VERSION: &str = "2";
-/// It has no checksum, and nothing for feedback.
+/// Version 1 has no checksum, and nothing for feedback.
 const FIRST_VERSION: &str = "1";
 const CHECKSUM_KEY: &str = "mxcast.crc32";
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// The metadata of a file with these tensors, each given by its file, start and length, in the order of their names.
+/// The metadata of a file with these tensors, each given by its file, start and length, in the order of
+/// their names.
 pub fn metadata_for<'a>(
     store: &dyn Store,
     tensors: impl Iterator<Item = (&'a Path, u64, u64)>,

@@ -27,7 +27,7 @@ pub struct Entry {
     pub bytes: u64,
 }
 
-/// That of a safetensors file.
+/// The header of a safetensors file.
 pub struct Header {
     pub metadata: BTreeMap<String, String>,
     /// In the order of their data.

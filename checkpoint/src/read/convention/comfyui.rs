@@ -13,7 +13,7 @@ use crate::read::store::Store;
 
 /// One marker is a tensor with this name in the layer's module, which holds JSON.
 pub const MARKER_TENSOR: &str = "comfy_quant";
-/// The other is this key of the header's metadata, whose `layers` has the same JSON for each module.
+/// ComfyUI's other marker is this key of the header's metadata, whose `layers` has the same JSON for each module.
 pub const METADATA_KEY: &str = "_quantization_metadata";
 const MOST_MARKER_BYTES: u64 = 1 << 16;
 

@@ -20,7 +20,7 @@ struct Naming {
     codes: (&'static str, Dtype),
     scales: &'static str,
     global_scale: Option<&'static str>,
-    /// Those that it can stand for, told apart by the scales' type and shape.
+    /// The schemes that this naming can stand for, told apart by the scales' type and shape.
     schemes: &'static [Scheme],
     scale_order: ScaleOrder,
     /// The format in ComfyUI's marker, if it needs one.

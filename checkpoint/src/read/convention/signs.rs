@@ -111,13 +111,13 @@ fn correction<'a>(tensor: &'a Located, unclaimed: &'a Unclaimed) -> Option<&'a S
 /// A tensor of another tool's that means nothing in a plain model, and that its loader would not expect.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leftover {
-    /// It serves to quantize activations, or only marks the file.
+    /// The tensor serves to quantize activations, or only marks the file.
     Unused,
-    /// It serves to quantize the KV cache. A plain model may have a tensor of the same name.
+    /// The tensor serves to quantize the KV cache. A plain model may have a tensor of the same name.
     OfCache,
-    /// It belongs to the tensor whose name it has before this suffix.
+    /// The tensor belongs to the tensor whose name it has before this suffix.
     Beside(&'static str),
-    /// The same, and it shifts that tensor's values unless it is zero.
+    /// A zero point, named as in `Beside`, which shifts its tensor's values unless it is zero.
     ZeroPoint(&'static str),
 }
 

@@ -49,7 +49,7 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
-    /// The same, for all that these files hold.
+    /// Says that all of these files' contents are read next.
     fn expect_contents(&self, files: &[PathBuf]) -> Result<()> {
         let _ = files;
         Ok(())

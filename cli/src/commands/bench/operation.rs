@@ -13,7 +13,7 @@ pub enum Operation {
     QuantizeSr,
     /// With the scale rule `search`
     Search,
-    /// The same, weighted by each column's importance
+    /// `search`, weighted by each column's importance
     Weighted,
     /// With swizzled scales
     Swizzled,
@@ -27,7 +27,7 @@ pub enum Operation {
     Columns,
     /// By rows and by columns at once
     Both,
-    /// The same, stochastic
+    /// By rows and by columns at once, stochastic
     BothSr,
     /// Both ways, with Transformer Engine's rotation of the columns and any first pass for global scales
     BothRotated,
@@ -39,11 +39,11 @@ pub enum Operation {
     DeepGemm,
     /// As `swizzled`, or else `quantize`, for a stack of 8 matrices
     Stacked,
-    /// The same for 8 row groups of unequal sizes
+    /// As `stacked`, for 8 row groups of unequal sizes
     Grouped,
     /// Into rows that indices pick
     QuantizeRows,
-    /// There and back in one pass, with any global scale given
+    /// A round trip in one pass, with any global scale given
     Fake,
     /// The scales of what `quantize` gives, to swizzled or to DeepGEMM's
     Reorder,
@@ -67,7 +67,7 @@ pub enum Operation {
     Mixture,
     /// A cast to a narrow format
     Encode,
-    /// The same, stochastic
+    /// A cast to a narrow format, stochastic
     EncodeSr,
     /// A cast back
     Decode,
@@ -205,7 +205,7 @@ impl Job {
         (1..=PARTS).map(|group| (self.rows * group * group / (PARTS * PARTS)) as i32).collect()
     }
 
-    /// That of each column, if it is weighted. The time does not depend on the values.
+    /// The importance of each column, if it is weighted. The time does not depend on the values.
     pub fn importance(self) -> Option<Vec<f32>> {
         self.is_weighted.then(|| (0..self.cols).map(|col| (col % 7) as f32).collect())
     }

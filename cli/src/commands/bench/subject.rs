@@ -21,7 +21,7 @@ pub struct Subject<'a> {
     pub name: String,
     pub default_rows: usize,
     repeats: u32,
-    /// Those that share a copy in host memory.
+    /// The threads that share a copy in host memory.
     threads: NonZeroUsize,
 }
 

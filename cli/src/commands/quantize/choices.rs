@@ -49,8 +49,8 @@ pub struct Choices {
     /// mxfp4, mxfp6, mxfp8, nvfp4, fp8_row, another that `mxcast formats` lists, or keep
     #[arg(long)]
     scheme: SchemeOrKeep,
-    /// Another scheme, keep, or in GGUF q8_0, for the tensors whose whole name matches, embeddings and heads too; may
-    /// be repeated, and the last match wins
+    /// Another scheme, keep, or in GGUF q8_0, for the tensors whose whole name matches, embeddings and
+    /// heads too; may be repeated, and the last match wins
     #[arg(long, value_name = "GLOB=SCHEME", value_parser = glob_and_choice)]
     scheme_for: Vec<(Pattern, Choice)>,
     /// How a block's scale is chosen: floor, ceil, even, rceil or search for MX; amax or search for

@@ -39,7 +39,8 @@ pub struct Args {
     /// Lower the error by what `python -m mxcast.calibrate` recorded, or by llama.cpp's imatrix
     #[arg(long, value_name = "FILE", required_if_eq("activations", "static"))]
     calibration: Option<PathBuf>,
-    /// Move the most sensitive layers to fp8_row, or in GGUF to q8_0, up to this mean of bits for each quantized weight
+    /// Move the most sensitive layers to fp8_row, or in GGUF to q8_0, up to this mean of bits for each
+    /// quantized weight
     #[arg(long, value_name = "N", value_parser = budget::parse, requires = "calibration")]
     bits: Option<f64>,
     /// Whether a model's config asks engines to quantize activations too

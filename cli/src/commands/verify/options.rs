@@ -15,11 +15,11 @@ const GROUP_ENDS: [i32; 3] = [5, 5, 140];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
-    /// There and back, by way of the codes.
+    /// A round trip, by way of the codes.
     Plain,
     Stacked,
     Grouped,
-    /// There and back in one pass.
+    /// A round trip in one pass.
     Fake,
     /// Decoded once its scales have been put in this order.
     Reordered(ScaleLayout),

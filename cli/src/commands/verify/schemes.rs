@@ -14,7 +14,7 @@ use super::packing::{pack, unpack};
 use super::suite::{Effort, Outcomes, Runner, Suite};
 use super::sweep::{Cover, Sweep};
 
-/// It is no power of two, so that scaling rounds.
+/// This scale is no power of two, so that scaling rounds.
 const GLOBAL_SCALE: f32 = 0.37;
 /// The name of a search with importance, in the place of a rule's.
 const WEIGHTED: &str = "weighted";
@@ -85,7 +85,7 @@ fn add_thresholds<T: ValueBits>(suite: &mut Suite, request: Request, blocks: Blo
     });
 }
 
-/// These find their own global scale, and have the shapes and layouts that a GPU has other kernels for.
+/// Adds samples that find their own global scale, and have the shapes and layouts that a GPU has other kernels for.
 fn add_samples<T: ValueBits>(suite: &mut Suite, recipe: Recipe, is_weighted: bool) {
     let swizzled = recipe.scale_layout(ScaleLayout::Swizzled);
     for (layout, recipe, orientation, [rows, cols]) in [

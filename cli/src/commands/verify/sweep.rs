@@ -18,9 +18,9 @@ const FEWEST_LANES: usize = 1 << 16;
 
 #[derive(Clone, Copy)]
 pub enum Lane {
-    /// It starts at these bits.
+    /// The lane's input starts at these bits.
     Rising(u32),
-    /// It always has these bits.
+    /// The lane's input always has these bits.
     Fixed(u32),
 }
 
@@ -169,7 +169,7 @@ impl Sweep {
 /// The reference's result for every value of every lane.
 struct Stairs<O> {
     first: Vec<O>,
-    /// Those of one lane ascend.
+    /// The steps in the result, in ascending order within a lane.
     steps: Vec<Step<O>>,
     /// Whole batches.
     boundaries: Vec<f32>,

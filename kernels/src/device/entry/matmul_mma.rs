@@ -23,7 +23,7 @@ use crate::product::{CHAINS, GROUP, fold_chains, is_e4m3};
 /// The `mma`s side by side along the outputs, and the most along the rows of x.
 const ACROSS: usize = (WARP / MMA_OUTPUTS) as usize;
 const DOWN: usize = (MMA_BATCH / MMA_X_ROWS) as usize;
-/// Those along the rows whose x is loaded early. More would take too many registers.
+/// The `mma`s along the rows whose x is loaded early. More would take too many registers.
 const EARLY: usize = 2;
 
 /// A lane's four chains in each `mma`.
@@ -33,7 +33,7 @@ type Chains = [[[f32; 4]; ACROSS]; DOWN];
 #[derive(Clone, Copy, Default)]
 struct Fragment {
     integers: [u32; 2],
-    /// Those of the two rows that it has sums for.
+    /// The amaxes of the two rows that it has sums for.
     amaxes: [u32; 2],
 }
 
@@ -51,7 +51,7 @@ pub unsafe fn multiply(constants: &Constants, args: MatmulArgs) {
     let (output, chain) = output_and_chain();
     let has = |down: usize| (down as u32 * MMA_X_ROWS) < batch;
     // SAFETY: by the launch's contract. x has whole passes, and no lane leaves before its thread block does.
-    // One barrier parts a pass's stores from its loads, and the other those from the next stores.
+    // One barrier separates a pass's stores from its loads, and the other those from the next stores.
     unsafe {
         let share = Share::of_thread_block(&args, batch, MMA_THREADS);
         if share.routes == 0 {

@@ -18,8 +18,9 @@ use crate::scaler::Method;
 /// The launch must keep the contract of [`QuantizeArgs`] for the kernel of squares.
 pub unsafe fn tiles(constants: &Constants, args: QuantizeArgs) {
     let Constants { values: kind, format, is_irregular, .. } = *constants;
-    // SAFETY: by the launch's contract. All threads make the same turns. One barrier parts the reads of
-    // the squares' words from the stores of the tile, which takes their place, and one those from its loads.
+    // SAFETY: by the launch's contract. All threads make the same turns. One barrier separates the reads of
+    // the squares' words from the stores of the tile, which overwrites them. Another separates those stores
+    // from the loads.
     unsafe {
         let Some(args) = select::to_quantize(constants, args) else { return };
         let (rest, places) = (tile::rest(&args.values), tile::neighbouring_rows(tile::team()));

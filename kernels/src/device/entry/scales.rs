@@ -57,7 +57,7 @@ pub unsafe fn amax(constants: &Constants, args: AmaxArgs) {
 /// The launch must keep the contract of [`AmaxArgs`] for tiles.
 pub unsafe fn amax_of_tiles(constants: &Constants, args: AmaxArgs) {
     let kind = constants.values;
-    // SAFETY: by the launch's contract. All threads make the same turns, and a barrier parts each use of
+    // SAFETY: by the launch's contract. All threads make the same turns, and a barrier separates each use of
     // shared memory from the next.
     unsafe {
         let part = Part::of_thread_block(constants, &args.table, args.values.rows);

@@ -18,7 +18,7 @@ instruction! {
     fn mul_wide_add(a: u32 = reg32, b: u32 = reg32, c: u64 = reg64) -> u64 = reg64,
     "{{ .reg .b64 wide; mul.wide.u32 wide, {1}, {2}; add.s64 {0}, wide, {3}; }}";
 
-    /// The same value, of which LLVM then knows nothing.
+    /// Hides a value from LLVM.
     fn opaque(value: u32 = reg32) -> u32 = reg32, "mov.b32 {}, {};";
 
     fn fma(a: f32 = reg32, b: f32 = reg32, c: f32 = reg32) -> f32 = reg32, "fma.rn.f32 {}, {}, {}, {};";

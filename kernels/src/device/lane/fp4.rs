@@ -39,7 +39,7 @@ pub fn from_f32(values: [f32; OCTET], factor: f32) -> u32 {
     nibbles(0) + (nibbles(1) << 4)
 }
 
-/// The same from bf16, two values at a time. It needs Ampere. bf16 has f32's range and its arithmetic
+/// Encodes FP4 from bf16, two values at a time. It needs Ampere. bf16 has f32's range and its arithmetic
 /// keeps subnormals, so scaling in it is as exact.
 #[inline(always)]
 pub fn from_bf16(pairs: Pairs, factor: f32) -> u32 {

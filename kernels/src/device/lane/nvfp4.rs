@@ -20,7 +20,7 @@ impl ScaleArithmetic for &Constants {
         quotient(amax, 6.0, 1.0 / 6.0)
     }
 
-    /// It divides by the global scale's significand, whose reciprocal a lane then needs only once, and
+    /// This divides by the global scale's significand, whose reciprocal a lane then needs only once, and
     /// then by its power of two. The limits keep that from underflowing.
     #[inline(always)]
     fn over_held_global(self, value: f32, global: f32) -> f32 {

@@ -8,7 +8,7 @@ use crate::scaler::Method;
 
 /// What a block's values are scaled with: a factor, and then, if the scheme divides, a divisor.
 ///
-/// A divisor is held between 2 and 4, and the factor is the power of two that makes up for that. No
+/// A divisor is clamped between 2 and 4, and the factor is the power of two that makes up for that. No
 /// step of the division can then overflow, or underflow where it could change a code.
 #[derive(Clone, Copy, Default)]
 pub struct Operand {

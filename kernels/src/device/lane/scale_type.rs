@@ -12,8 +12,9 @@ use crate::spec::Encoding;
 /// Whether [`encode`] rounds only once.
 ///
 /// Its products are inexact only below 2^-126, where they still have 20 bits of the fraction of a step.
-/// A seeded word cannot carry into more, if they are truncated. A 16-bit value needs more only if it is
-/// far below half of the least step, and rounding it up then keeps all that counts: that it is not zero.
+/// Further bits may be truncated, since a seeded random word has no bit that could carry out of them. A
+/// 16-bit value needs more only if it is far below half of the least step, and rounding it up then keeps
+/// all that counts: that it is not zero.
 pub fn applies(constants: &Constants) -> bool {
     (constants.format.bits == 8) & (constants.is_stochastic | (constants.values != FloatType::F32))
 }

@@ -64,7 +64,7 @@ impl Part {
     /// group     0          0          2         none
     /// ```
     ///
-    /// Each lane takes one of 32 groups at a time. An end is held between the one before and the last
+    /// Each lane takes one of 32 groups at a time. An end is clamped between the one before and the last
     /// row, so parts never overlap, whatever the table holds.
     ///
     /// # Safety

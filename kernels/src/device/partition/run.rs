@@ -45,7 +45,7 @@ impl Run {
         of_lane + u64::from(slot as u32 * WARP * size)
     }
 
-    /// The same for an array in which an octet takes `size`.
+    /// The address of a slot's octet, in an array in which an octet takes `size`.
     pub fn octet_in(self, base: u64, size: u32, slot: usize) -> u64 {
         self.offset(base, SLOTS as u32 * size, size, slot)
     }

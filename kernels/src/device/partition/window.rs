@@ -9,7 +9,7 @@ use crate::device::unroll::{OCTET, unrolled};
 pub enum Spans<const N: usize> {
     /// The addresses of whole octets, each aligned to a vector.
     Whole([u64; N]),
-    /// The same, each with whether it exists.
+    /// Octets' addresses, each with whether it exists.
     Regular([(u64, bool); N]),
     Any([Span; N]),
 }
@@ -60,7 +60,7 @@ impl Corner {
         Self { row, col: (thread - row * per_row) * OCTET as u64 }
     }
 
-    /// That of this thread block's rectangle. They too are numbered row by row.
+    /// The window of this thread block's rectangle. Rectangles too are numbered row by row.
     pub fn of_thread_block(values: &Values, (rows, cols): (u32, u32)) -> Self {
         let (index, per_row) = (thread::block_index(), (values.per_row as u32).max(1));
         let (down, across) = (index / per_row, index % per_row);

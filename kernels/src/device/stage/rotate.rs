@@ -28,7 +28,7 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    /// That of the rows or, if `is_transposed`, of the columns.
+    /// The rotation of the rows or, if `is_transposed`, of the columns.
     pub fn new(
         constants: &Constants,
         [of_rows, of_columns]: [Signs; 2],

@@ -33,7 +33,7 @@ pub unsafe fn global(constants: &Constants, args: &QuantizeArgs) -> f32 {
     }
 }
 
-/// That of the output by columns, which is the rows' unless a rotation sets them apart.
+/// The global scale of the output by columns, which is the rows' unless a rotation sets them apart.
 ///
 /// # Safety
 /// As for [`global`].
@@ -116,13 +116,13 @@ const FOLD: u32 = 508;
 /// A matrix's scales, from a corner on.
 #[derive(Clone, Copy)]
 pub struct ScaleWindow {
-    /// That of the corner's scale.
+    /// The address of the corner's scale.
     pub address: u64,
     method: Method,
     shape: BlockShape,
     /// The scales from one row to the next.
     pitch: u64,
-    /// Those from one column to the next if they are column-major, or else zero.
+    /// The bytes from one column to the next if they are column-major, or else zero.
     column_pitch: u64,
     /// [`FOLD`], or zero unless they are swizzled.
     fold: u32,
@@ -150,7 +150,7 @@ impl ScaleWindow {
         }
     }
 
-    /// The same for places within a tile, in fewer steps: swizzling pads to whole tiles' rows, and to
+    /// The scales' addresses for places within a tile, in fewer steps: swizzling pads to whole tiles' rows, and to
     /// four blocks.
     pub fn of_tile(constants: &Constants, plane: &Plane, elements: Rest) -> Self {
         let (window, width) =

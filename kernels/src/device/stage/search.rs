@@ -145,7 +145,7 @@ pub unsafe fn best_nvfp4<const N: usize>(
         unrolled::<(), 8>(|later| {
             let (turn, offset) = (later as u32 + 1, Scaler::offset(later as u32 + 1));
             let scale = default.wrapping_add_signed(offset);
-            // The default is the scale that maps the amax to 6, rounded or held up. A higher code is not
+            // The default is the scale that maps the amax to 6, rounded or clamped up. A higher code is not
             // below that scale, so it maps the amax to far less than 7, from which rounding would pass 6.
             best.offer(turn, scale, error_under(scale, offset < 0, &Weights::NONE));
         });

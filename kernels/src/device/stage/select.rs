@@ -29,7 +29,7 @@ pub unsafe fn to_quantize(constants: &Constants, all: QuantizeArgs) -> Option<Qu
     }
 }
 
-/// The same for [`FakeArgs`].
+/// Selects this part's share of [`FakeArgs`].
 ///
 /// # Safety
 /// As for [`to_quantize`].
@@ -43,7 +43,7 @@ pub unsafe fn to_fake(constants: &Constants, all: FakeArgs) -> Option<(QuantizeA
     }
 }
 
-/// The same for [`DequantizeArgs`].
+/// Selects this part's share of [`DequantizeArgs`].
 ///
 /// # Safety
 /// As for [`to_quantize`].
@@ -96,7 +96,7 @@ unsafe fn has_codes(constants: &Constants, part: &Part, out: &Values) -> bool {
     false
 }
 
-/// Has the threads of a part repeat a word over some items of 1, 2 or 4 bytes, each of which it repeats.
+/// Has a part's threads fill some items of 1, 2 or 4 bytes. The word must hold copies of one item.
 ///
 /// # Safety
 /// The items must be writable and aligned.

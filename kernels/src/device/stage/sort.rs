@@ -101,7 +101,7 @@ unsafe fn for_each_route(sorting: &Sorting, mut visit: impl FnMut(u32, u32)) {
     }
 }
 
-/// [`gather`] for routes that come sorted. An end is held between its group's start and the last route.
+/// [`gather`] for routes that come sorted. An end is clamped between its group's start and the last route.
 ///
 /// # Safety
 /// As for [`by_warp`].

@@ -8,7 +8,7 @@ use crate::device::unroll::{OCTET, unrolled};
 use crate::f32_bits::{EXPONENT, NAN};
 use crate::weigher::Weigher;
 
-/// Those of `N` consecutive octets of one block.
+/// The weights of `N` consecutive octets of one block.
 #[derive(Clone, Copy)]
 pub struct Weights<const N: usize> {
     /// If not, the search is plain.
@@ -21,7 +21,7 @@ pub struct Weights<const N: usize> {
 impl<const N: usize> Weights<N> {
     pub const NONE: Self = Self { are_given: false, are_spoiled: false, each: [[0.0; OCTET]; N] };
 
-    /// Those from a place on, if the constants ask for any. `over_block` gives the largest of a word
+    /// The weights from a place on, if the constants ask for any. `over_block` gives the largest of a word
     /// from each lane that has part of the block.
     ///
     /// # Safety

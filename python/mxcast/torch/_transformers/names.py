@@ -34,7 +34,7 @@ def renamings(model: Any, weights: dict[str, Tensor]) -> dict[str, str]:
 
 
 def stored_names(model: Any, name: str, weight: Tensor) -> list[str]:
-    """Those of the tensors that a weight is made of, which all have its inputs."""
+    """The names of the tensors that a weight is made of, which all have its inputs."""
     try:
         return list(as_saved(model, {name: stand_in(weight)}))
     except (RuntimeError, ValueError, KeyError):  # Its conversion needs the other weights too.

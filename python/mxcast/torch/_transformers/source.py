@@ -107,7 +107,7 @@ class Source:
             stack_experts(self.reads)
 
     def tensors(self, may_map: bool) -> dict[str, Unread]:
-        """Those that stay plain are mapped from their files, as transformers would have them."""
+        """Plain weights are mapped from their files, as transformers would have them."""
         reads = dict(self.reads)
         for file in self.shards if may_map else ():
             mapped = safe_open(file, "pt")

@@ -96,7 +96,8 @@ def test_a_transposed_matrix_gives_what_its_copy_does(rng, scheme):
         if isinstance(found, np.ndarray):
             return found.shape, found.tobytes()
         found = found if isinstance(found, tuple) else [found]
-        return [(q.shape, q.codes.tobytes(), q.scales.tobytes(), q.global_scale) for q in found]
+        arrays = [each for q in found for each in (q.codes, q.scales, q.global_scale)]
+        return [q.shape for q in found], [None if x is None else x.tobytes() for x in arrays]
 
     for function in (mxcast.quantize, mxcast.quantize_both, mxcast.fake_quantize):
         for each in options:

@@ -1,5 +1,7 @@
 """A language model whose blocks stay on the disk, and are read one at a time as they run."""
 
+import ctypes
+import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -41,16 +43,19 @@ def device_map(model: nn.Module, device: str) -> dict[str, str]:
 @contextmanager
 def resident(block: nn.Module) -> Iterator[None]:
     """Has accelerate read all of a block's offloaded weights now, and keep them meanwhile."""
+    hooks = [(module, getattr(module, "_hf_hook", None)) for module in block.modules()]
+    hooks = [(module, each) for module, hook in hooks for each in getattr(hook, "hooks", [hook])]
+    offloaded: list[Any] = [pair for pair in hooks if getattr(pair[1], "offload", False)]
     with ExitStack() as undo:
-        for module in block.modules():
-            hook = getattr(module, "_hf_hook", None)
-            for each in getattr(hook, "hooks", [hook]):
-                if getattr(each, "offload", False):
-                    undo.callback(each.post_forward, module, None)
-                    each.pre_forward(module)
-                    undo.callback(setattr, each, "offload", True)
-                    each.offload = False
+        for module, hook in offloaded:
+            undo.callback(hook.post_forward, module, None)
+            hook.pre_forward(module)
+            undo.callback(setattr, hook, "offload", True)
+            hook.offload = False
         yield
+    # glibc keeps freed pages that lie between small live objects, and each block would add its own.
+    if offloaded and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextmanager

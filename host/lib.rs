@@ -66,4 +66,5 @@ pub use request::value::Value;
 #[doc = include_str!("../docs/gpu.md")]
 #[doc = include_str!("../docs/layouts.md")]
 #[doc = include_str!("../docs/math.md")]
+#[doc = include_str!("../docs/rust.md")]
 struct Manual;

@@ -17,9 +17,8 @@ import torch
 import transformers
 from check import SMOL, Checks
 from command import refusal
-from mxcast.evaluate import evaluate
+from mxcast.evaluate import _compare, _predictions
 from mxcast.torch import load_model
-from mxcast.torch._activations import rounding_inputs
 from mxcast.torch._transformers.activations import declared_roundings
 from texts import TEXTS, record
 
@@ -50,14 +49,14 @@ def calibrated(model, out):
     return out
 
 
-def measure(original, texts, folder):
+def measure(predictions, folder):
     """The bytes of a folder's weights, its mean divergence, and words for that of each text."""
     model = load_model(folder, dtype=torch.float32)
-    with rounding_inputs(model, declared_roundings(model)):
-        model.dequantize()
-        found = {
-            kind: evaluate(original, model, runs).kl_divergence for kind, runs in texts.items()
-        }
+    roundings = declared_roundings(model)
+    model.dequantize()
+    found = {
+        kind: _compare(each, model, roundings).kl_divergence for kind, each in predictions.items()
+    }
     size = sum(file.stat().st_size for file in Path(folder).glob("*.safetensors"))
     words = ", ".join(f"{kind} {each:.4f}" for kind, each in found.items())
     return size, sum(found.values()) / len(found), words
@@ -74,8 +73,10 @@ def main():
     name, points = arguments.model, {}
     original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    texts = {
-        kind: tokenizer(text, return_tensors="pt").input_ids.split(RUN, 1)
+    predictions = {
+        kind: list(
+            _predictions(original, tokenizer(text, return_tensors="pt").input_ids.split(RUN, 1))
+        )
         for kind, text in TEXTS.items()
     }
     with tempfile.TemporaryDirectory() as scratch:
@@ -83,7 +84,7 @@ def main():
         file = arguments.calibration or calibrated(name, f"{scratch}/calibration.safetensors")
         for label, (options, most) in CASES.items():
             folder, report = checks.quantize(name, *options.replace("FILE", file).split())
-            *points[label], words = measure(original, texts, folder)
+            *points[label], words = measure(predictions, folder)
             share = points[label][1] / points["amax"][1]
             checks.expect(
                 share <= most or name != SMOL,
@@ -96,7 +97,7 @@ def main():
                 ours = load_model(folder, packed=False)
                 loading.check_agreement(folder, ours, samples.run(ours))
     if arguments.gptq:
-        *points["GPTQ"], words = measure(original, texts, arguments.gptq)
+        *points["GPTQ"], words = measure(predictions, arguments.gptq)
         print(f"       GPTQ: KL {points['GPTQ'][1]:.4f} ({words})")
     record(arguments.json, "transformers", points)
     sys.exit(f"{checks.failures} failed" if checks.failures else 0)

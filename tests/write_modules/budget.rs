@@ -118,7 +118,7 @@ pub fn loop_weights(key: &Key) -> Option<usize> {
 }
 
 /// The bytes of codes that a thread must have asked for before it waits for any: all of a pass.
-/// `docs/matmul.md` works out why that is enough.
+/// `kernels/src/device/README.md` works out why that is enough.
 pub fn bytes_in_flight(key: &Key) -> Option<usize> {
     loop_weights(key).map(|weights| weights * key.constants.format.bits as usize / 8)
 }

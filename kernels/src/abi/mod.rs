@@ -1,5 +1,5 @@
 //! What the host and the device agree on: which kernels exist, and each one's argument, constants and
-//! launch bounds. `docs/architecture.md` has a glossary.
+//! launch bounds. `device/README.md` has a glossary.
 
 mod arguments;
 mod constants;

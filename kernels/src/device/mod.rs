@@ -7,7 +7,7 @@
 //! - `entry`: each kernel, as a short composition of stages.
 //!
 //! A kernel's `Constants` are bound when its module loads. A branch on one costs nothing: the driver's
-//! compiler keeps only the side that is taken. `docs/architecture.md` has a glossary.
+//! compiler keeps only the side that is taken. `README.md`, in this folder, has a glossary.
 //!
 //! A user's kernel, with the `nvptx` feature, gets only `for_users` and the first two layers. It does not
 //! set the flags by which mxcast's own build inlines everything, so what it reaches is marked for that.

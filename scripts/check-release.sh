@@ -5,7 +5,7 @@
 # usage: check-release.sh [PART...]    (default: all of them)
 set -euo pipefail
 parts=(minimum_rust other_targets git_crate checkpoint_crate gpu_crate cuda_crate packages git_cli git_cli_cuda wheel git_pip
-    candle released_rust released_python oldest_pytorch every_module old_ptxas)
+    candle released_rust released_python released_files oldest_pytorch every_module old_ptxas)
 last_release=982b1ca
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 url=file://$checkout
@@ -173,6 +173,29 @@ released_python() {
     python3 -m venv venv
     venv/bin/pip install "$scratch/clone/python" --requirement released/python/tests/requirements.txt
     JAX_PLATFORMS=cpu venv/bin/python -m pytest --quiet released/python/tests/test_package.py -k manual
+    # The release wrote these tests' calibration file, and their file of `torch.save`'s.
+    venv/bin/python -m pytest --quiet "$scratch/clone/python/tests/pytorch/test_released.py"
+}
+
+# Today's command decodes each kind of file that the release's writes to the values that the release finds.
+released_files() {
+    local fixtures=$scratch/clone/cli/tests/fixtures input scheme
+    released
+    DOCS_RS=1 cargo install --debug --root old --locked --path released/cli
+    cargo install --debug --root new --locked --git "$url" mxcast-cli
+    for input in gguf/plain.safetensors gguf/plain.gguf models/fused_pair models/stacked_experts; do
+        for scheme in nvfp4 mxfp4 fp8_row; do
+            [[ $input == *.gguf && $scheme == fp8_row ]] && continue
+            old/bin/mxcast quantize "$fixtures/$input" packed --scheme $scheme >/dev/null
+            old/bin/mxcast dequantize packed theirs --dtype f32 >/dev/null
+            new/bin/mxcast dequantize packed ours --dtype f32 >/dev/null
+            new/bin/mxcast compare theirs ours --json | python3 -c '
+import json, sys
+report = json.load(sys.stdin)
+assert report["identical"] and not any(report[key] for key in report if key not in ("identical", "pooled")), report'
+            rm --recursive packed theirs ours
+        done
+    done
 }
 
 # The least versions that the package asks for.

@@ -15,7 +15,7 @@ PANELS = {
     ),
     "llama.cpp": (
         "A GGUF file, in llama.cpp",
-        ["calibrated", "--bits 4.65", "--bits 5.5"],
+        ["calibrated", "--bits 4.6", "--bits 5.5"],
         {"IQ4_XS": "IQ4_XS", "Q4_K_M": "Q4_K_M"},
     ),
 }

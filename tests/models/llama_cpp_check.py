@@ -102,7 +102,7 @@ def check_real_model(checks, arguments, smol):
         ("search", ["nvfp4"], "llama-quantize, nvfp4", 0.95),
         ("imatrix", ["nvfp4", "--calibration", imatrix], "llama-quantize, nvfp4", 0.65),
         ("calibrated", ["nvfp4", "--calibration", file], "IQ4_XS", 0.8),
-        ("--bits 4.65", ["nvfp4", "--calibration", file, "--bits", "4.65"], "IQ4_XS", 0.75),
+        ("--bits 4.6", ["nvfp4", "--calibration", file, "--bits", "4.6"], "IQ4_XS", 0.75),
         ("--bits 5.5", ["nvfp4", "--calibration", file, "--bits", "5.5"], "Q4_K_M", 1),
         ("MXFP4", ["mxfp4"], "llama-quantize, mxfp4", 1),
         ("MXFP4, calibrated", ["mxfp4", "--calibration", file], "llama-quantize, mxfp4", 0.4),

@@ -22,7 +22,7 @@ import numpy as np
 import torch
 from timing import Work, alternate, keep_freed_memory, wall_clock
 
-SIZES = {"small": 1 << 12, "middling": 1 << 19, "large": 1 << 25}
+SIZES = {"small": 1 << 12, "middling": 1 << 19, "large": 1 << 24}
 SCHEMES = ["mxfp4", "nvfp4_compressed_tensors", "fp8_row"]
 CASTS = [("f32", "e4m3fn"), ("f64", "e4m3fn"), ("f32", "bf16"), ("e4m3fn", "f32")]
 
@@ -37,16 +37,17 @@ class Row(NamedTuple):
 def shapes(elements: int, draw: random.Random) -> dict[str, tuple[int, int]]:
     cols = 128 * draw.randint(1, max(math.isqrt(elements) // 64, 1))
     widths = {"dense": cols, "transposed": cols, "ragged": cols + draw.randint(1, 31)}
-    widths["narrow"] = draw.randint(3, 15)
-    return {kind: (elements // width // 8 * 8, width) for kind, width in widths.items()}
+    found = {kind: (elements // width // 8 * 8, width) for kind, width in widths.items()}
+    # MX pads each narrow row to a block, so those count as 32 elements.
+    return found | {"narrow": (elements // 32, draw.randint(3, 15))}
 
 
 def speeds(baseline: Work, works: dict[str, Work], calls: int) -> dict[str, float]:
     def clock(work: Work) -> float:
         return sum(wall_clock(work) for _ in range(calls))
 
-    times = alternate({"": baseline} | works, clock, rounds=3)
-    return {name: times[""] / times[name] for name in works}
+    times = alternate({"baseline": baseline} | works, clock, rounds=3)
+    return {name: times["baseline"] / times[name] for name in works}
 
 
 def in_rust(binary: str, shape: tuple[int, int]) -> Iterator[tuple[str, float]]:
@@ -91,7 +92,9 @@ def on_files(binary: str, values: Any, folder: Path) -> Iterator[tuple[str, floa
             subprocess.run(list(map(str, words)), cwd=folder, stdout=subprocess.DEVNULL, check=True)
 
         ours = partial(run, binary, *words, "--force", "--threads=1")
-        return speeds(partial(run, "cp", "--reflink=never", source, "copy"), {"": ours}, 1)[""]
+        return speeds(partial(run, "cp", "--reflink=never", source, "copy"), {"ours": ours}, 1)[
+            "ours"
+        ]
 
     for name, kind in [
         ("f32", np.float32),

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::{Level, dispatch, prelude::*, u16x32, u32x16};
+use fearless_simd::{Level, dispatch, prelude::*, u16x8, u16x32, u32x16};
 use mxcast_kernels::MX_BLOCK;
 
 use super::Cpu;
@@ -100,12 +100,47 @@ pub fn raise(level: Level, kind: FloatType, values: &[u8], width: usize, amaxes:
 /// The amax of each half block.
 pub fn of_halves(level: Level, kind: FloatType, values: &[u8], amaxes: &mut [u32]) {
     with_value!(kind, W => dispatch!(level, simd => {
-        for (values, amaxes) in blocks::<W>(values).iter().zip(amaxes.as_chunks_mut().0) {
+        // Magnitudes order as their bits do, so 16-bit ones are reduced as they are, and only the largest widened.
+        let together = if size_of::<W>() == 2 { amaxes.len() / MX_BLOCK * MX_BLOCK } else { 0 };
+        let (front, back) = values.split_at(together * HALF * size_of::<W>());
+        let (of_front, of_back) = amaxes.split_at_mut(together);
+        let runs = cast_slice::<u8, u16>(front).as_chunks::<{ MX_BLOCK * HALF }>().0;
+        for (run, amaxes) in runs.iter().zip(of_front.as_chunks_mut::<MX_BLOCK>().0) {
+            prefetch(run);
+            let mut largest = [0_u32; MX_BLOCK / 2];
+            let eights = cast_slice_mut::<u32, u16>(&mut largest).chunks_exact_mut(8);
+            for (halves, largest) in run.as_chunks().0.iter().zip(eights) {
+                of_eight_halves(simd, halves).store_slice(largest);
+            }
+            f32::store(simd, W::load(simd, &blocks::<W>(cast_slice(&largest))[0]), bytemuck::cast_mut(amaxes));
+        }
+        for (values, amaxes) in blocks::<W>(back).iter().zip(of_back.as_chunks_mut().0) {
             prefetch(values);
             let [low, high] = W::load(simd, values);
             *amaxes = [low.abs().to_bits().reduce_max(), high.abs().to_bits().reduce_max()];
         }
     }));
+}
+
+/// The bits of the largest magnitude in each of eight half blocks of 16-bit values.
+///
+/// Interleaving vector `i` with vector `i + n` and taking the larger of the two results halves the lanes of each.
+/// After `n` = 4, 2 and 1, as in a transpose, lane `i` has half block `i`'s.
+#[inline(always)]
+fn of_eight_halves<S: Simd>(simd: S, halves: &[u16; 8 * HALF]) -> u16x8<S> {
+    let mut largest = [u16x8::splat(simd, 0); 8];
+    for (largest, half) in largest.iter_mut().zip(halves.as_chunks::<HALF>().0) {
+        let (low, high) =
+            (u16x8::from_slice(simd, &half[..8]), u16x8::from_slice(simd, &half[8..]));
+        *largest = (low & 0x7fff).max(high & 0x7fff);
+    }
+    for apart in [4, 2, 1] {
+        for index in 0..apart {
+            let (low, high) = largest[index].interleave(largest[index + apart]);
+            largest[index] = low.max(high);
+        }
+    }
+    largest[0]
 }
 
 /// The amax of each column, in rows that are as long as `amaxes`.

@@ -36,6 +36,7 @@ mod spanning;
 mod threads;
 mod tiles;
 mod transpose;
+mod transposing_copy;
 mod values;
 mod weights;
 

@@ -288,7 +288,7 @@ fn prepare_scales(global: Option<u32>, out: &mut Quantized<&mut [u8]>) {
 }
 
 /// The padded transpose of a tile's items, of which there may be none.
-fn turned<'a>(level: Level, tile: &Tile, padded: &'a [u8], stage: &'a mut Stage) -> &'a [u8] {
+pub fn turned<'a>(level: Level, tile: &Tile, padded: &'a [u8], stage: &'a mut Stage) -> &'a [u8] {
     if padded.is_empty() {
         return padded;
     }

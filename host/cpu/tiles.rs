@@ -246,6 +246,11 @@ impl Tiling {
         Self { shape, height: TILE_ELEMENTS / width, width, unit }
     }
 
+    /// Square tiles.
+    pub fn squares(shape: Shape) -> Self {
+        Self { shape, height: SIDE, width: SIDE, unit: MX_BLOCK }
+    }
+
     /// Tiles of this many elements, for a matrix of one row.
     pub fn along_one_row(shape: Shape, width: usize) -> Self {
         Self { shape, height: 1, width, unit: MX_BLOCK }

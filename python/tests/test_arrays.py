@@ -103,6 +103,8 @@ def test_a_transposed_matrix_gives_what_its_copy_does(rng, scheme):
         for each in options:
             assert outcome(function, x, each) == outcome(function, x.copy(), each), (function, each)
     assert mxcast.amax(x) == abs(x).max()
+    for ragged in (x[:7, :133], x[:70, :9].astype(np.float16, order="F")):
+        assert (mxcast.cast(ragged, "e5m2") == mxcast.cast(ragged.copy(), "e5m2")).all()
     expected = mxcast.fake_quantize(x.copy(), scheme)
     assert mxcast.fake_quantize(x, scheme, out=x) is x and (x == expected).all()
 

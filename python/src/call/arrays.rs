@@ -1,6 +1,7 @@
 //! Taking a call's arrays from their library, and making new ones.
 
 use std::marker::PhantomData;
+use std::num::NonZeroUsize;
 use std::slice;
 
 use mxcast::FloatType;
@@ -55,6 +56,16 @@ pub enum Access {
     Fill,
 }
 
+impl Access {
+    fn takes(self, shape: &Shape, span: &Span) -> bool {
+        match self {
+            Self::RowsOrColumns => true,
+            _ if span.is_transposed => false,
+            _ => self == Self::Rows || span.stride == shape.as_matrix().1,
+        }
+    }
+}
+
 impl<'py> Call<'py> {
     pub fn owns(&self, object: &Object<'py>) -> Result<bool> {
         let class = object.get_type();
@@ -93,7 +104,45 @@ impl<'py> Call<'py> {
     ) -> Result<(Array<'_>, FloatType)> {
         let name = self.dtype_of(object, what)?;
         let dtype = value_type(&name)?;
-        Ok((self.import(object, what, &name, access)?, dtype))
+        let is_read = matches!(access, Access::Rows | Access::Read);
+        let found =
+            self.import(object, what, &name, if is_read { Access::RowsOrColumns } else { access })?;
+        let array = match found {
+            array if access.takes(&array.shape, &array.span) => array,
+            array if array.is_transposed() && array.place() == Place::Cpu => {
+                self.dense_copy(&array, dtype)?
+            }
+            _ => self.import(object, what, &name, access)?,
+        };
+        Ok((array, dtype))
+    }
+
+    /// Copies a transposed matrix on the CPU, which the array libraries do several times as slowly.
+    fn dense_copy(&self, array: &Array<'_>, dtype: FloatType) -> Result<Array<'_>> {
+        let (py, name, (rows, cols)) = (self.py(), dtype_name(dtype), array.shape.as_matrix());
+        let arguments = (&self.like, array.shape.to_tuple(py)?, name);
+        let object = self.library.call_method1(intern!(py, "empty"), arguments)?;
+        let Some(copy) = self
+            .in_place(&object, array.what, Access::Fill)?
+            .filter(|copy| copy.place() == Place::Cpu)
+        else {
+            return refuse!(
+                ValueError,
+                "{} is on the CPU, and the other arrays are not",
+                array.what
+            );
+        };
+        let start = |span: Span| std::ptr::with_exposed_provenance_mut::<u8>(span.start);
+        // SAFETY: the call keeps both arrays alive, and the copy is new, so nothing else has its memory.
+        let (from, to) = unsafe {
+            (
+                slice::from_raw_parts(start(array.span), array.span.bytes),
+                slice::from_raw_parts_mut(start(copy.span), copy.span.bytes),
+            )
+        };
+        let (cpu, stride) = (crate::device::cpu(NonZeroUsize::MIN), array.span.stride);
+        py.detach(|| cpu.transpose_into(&Tensor::strided(from, dtype, cols, rows, stride)?, to))?;
+        Ok(copy)
     }
 
     /// Takes an array of the call's library, or has that library copy one whose memory will not do.
@@ -147,12 +196,7 @@ impl<'py> Call<'py> {
             }
         };
         let (shape, span) = export.describe()?;
-        let will_do = |span: &Span| match access {
-            Access::RowsOrColumns => true,
-            _ if span.is_transposed => false,
-            _ => access == Access::Rows || span.stride == shape.as_matrix().1,
-        };
-        let Some(span) = span.filter(will_do) else { return Ok(None) };
+        let Some(span) = span.filter(|span| access.takes(&shape, span)) else { return Ok(None) };
         if object.is(&self.like) {
             self.stream.set(export.stream);
         }

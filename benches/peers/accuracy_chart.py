@@ -9,7 +9,7 @@ from figures import BLUE, GREY, ORANGE, figure
 # Each panel's title, the calibrated points that a line joins, and the peers' points by name.
 PANELS = {
     "transformers": (
-        "A folder in NVFP4, with its embedding in bf16",
+        "A folder, with its embedding in bf16",
         ["calibrated", "--bits 5", "--bits 6"],
         {"amax": "llmcompressor's rule", "GPTQ": "llmcompressor's GPTQ"},
     ),
@@ -32,15 +32,16 @@ def main() -> None:
         for axes, (engine, (title, ours, peers)) in zip(panels, PANELS.items(), strict=True):
             points = {label: (size / 1e6, kl) for label, (size, kl) in engines[engine].items()}
             axes.plot(*zip(*(points[label] for label in ours), strict=True), color=BLUE)
-            marks = [(label, f"mxcast, {label}", BLUE) for label in ours]
+            marks = [(label, label.replace("calib", "mxcast, calib"), BLUE) for label in ours]
             marks += [("search", "mxcast, no calibration", GREY)]
             marks += [(label, name, ORANGE) for label, name in peers.items()]
             for label, name, colour in marks:
                 axes.plot(*points[label], "o", color=colour)
-                axes.annotate(name, points[label], (6, 2), textcoords="offset points", color=colour)
+                offset = (-12, -13) if label in ours[1:] else (6, 2)
+                axes.annotate(name, points[label], offset, textcoords="offset points", color=colour)
             least = points["calibrated"][0]
             axes.set(title=title, xlabel="MB", xlim=(least - 4, least + 32))
-        panels[0].set(ylabel="KL divergence", ylim=(0, None))
+        panels[0].set(ylabel="KL divergence", ylim=(0, 1.1 * panels[0].get_ylim()[1]))
 
 
 if __name__ == "__main__":

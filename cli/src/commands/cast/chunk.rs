@@ -5,6 +5,9 @@ use half::slice::HalfFloatSliceExt;
 use mxcast::call::{Device, Memory, Op};
 use mxcast::{Codec, FloatType, Format, bf16, f16};
 
+/// The buffers between two wide formats stay in the first cache at this length.
+const RUN_ELEMENTS: usize = 2048;
+
 /// The codec is of `to`, unless that is wide and `from` is narrow.
 pub fn convert(
     device: &dyn Device,
@@ -34,7 +37,13 @@ pub fn convert(
             ))
             .into()
         }
-        [_, Ok(dtype)] if codec == Codec::new(to) => from_f32(to_f32(from, bytes), dtype),
+        [_, Ok(dtype)] if codec == Codec::new(to) => {
+            let mut out = Vec::with_capacity(len * dtype.size());
+            for run in bytes.chunks(RUN_ELEMENTS * from.storage_bits() as usize / 8) {
+                append_as(dtype, to_f32(from, run), &mut out);
+            }
+            out
+        }
         _ => one_by_one(codec, from, to, bytes, len),
     })
 }
@@ -66,11 +75,11 @@ fn to_f32(from: Format, bytes: &[u8]) -> Vec<f32> {
 }
 
 /// Rounds to nearest even, and overflows to Inf. Narrowing keeps the high bits of the canonical NaN.
-fn from_f32(mut values: Vec<f32>, to: FloatType) -> Vec<u8> {
+fn append_as(to: FloatType, mut values: Vec<f32>, out: &mut Vec<u8>) {
     values.iter_mut().for_each(|value| *value = canonical(*value));
     let mut halves = vec![0_u16; if to == FloatType::F32 { 0 } else { values.len() }];
     match to {
-        FloatType::F32 => return bytemuck::cast_slice(&values).into(),
+        FloatType::F32 => return out.extend_from_slice(bytemuck::cast_slice(&values)),
         FloatType::F16 => {
             bytemuck::cast_slice_mut::<_, f16>(&mut halves).convert_from_f32_slice(&values)
         }
@@ -78,7 +87,7 @@ fn from_f32(mut values: Vec<f32>, to: FloatType) -> Vec<u8> {
             bytemuck::cast_slice_mut::<_, bf16>(&mut halves).convert_from_f32_slice(&values)
         }
     }
-    bytemuck::cast_slice(&halves).into()
+    out.extend_from_slice(bytemuck::cast_slice(&halves));
 }
 
 /// Casts with the scalar codec, which takes every option.

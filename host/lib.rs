@@ -28,6 +28,10 @@ pub mod call;
 pub mod cpu;
 #[cfg(feature = "gpu")]
 pub mod cuda;
+/// What [`cpu::quantize_with_feedback`] takes and gives.
+pub mod feedback {
+    pub use crate::request::feedback::{Factor, Feedback, Rounded};
+}
 mod float_mode;
 pub mod ggml;
 #[cfg(feature = "math")]
@@ -46,7 +50,6 @@ pub use mxcast_kernels::{
 };
 pub use request::cast::packed_len;
 pub use request::error::{Error, Result};
-pub use request::feedback::{Factor, Feedback, Rounded};
 pub use request::hadamard::Hadamard;
 pub use request::index::IndexType;
 pub use request::layout::{Layout, ScaleLayout};

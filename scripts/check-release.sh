@@ -181,7 +181,8 @@ released_python() {
 released_files() {
     local fixtures=$scratch/clone/cli/tests/fixtures input scheme
     released
-    DOCS_RS=1 cargo install --debug --root old --locked --path released/cli
+    # In one build folder, Cargo would take the release's crates for today's.
+    DOCS_RS=1 cargo install --debug --root old --locked --path released/cli --target-dir "$CARGO_TARGET_DIR/released"
     cargo install --debug --root new --locked --git "$url" mxcast-cli
     for input in gguf/plain.safetensors gguf/plain.gguf models/fused_pair models/stacked_experts; do
         for scheme in nvfp4 mxfp4 fp8_row; do

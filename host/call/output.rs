@@ -10,6 +10,7 @@ const SECOND: Role = Role::items("the second output", 1);
 
 /// The outputs of an [`Op`](super::Op), in buffers of type `B`.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Output<B> {
     /// One array.
     Plain(B),

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::scales::Scales;
 use super::{put_code, quantize, value_at};
+use crate::request::feedback::{Factor, Feedback, Rounded};
 use crate::{
-    Factor, Feedback, Format, Matrix, Overflow, Quantized, Recipe, Result, Rounded, Rounding,
-    Value, with_default_float_mode,
+    Format, Matrix, Overflow, Quantized, Recipe, Result, Rounding, Value, with_default_float_mode,
 };
 
 /// See [`cpu::quantize_with_feedback`](crate::cpu::quantize_with_feedback).

@@ -67,7 +67,7 @@ pub enum Error {
     #[non_exhaustive]
     Importance { index: usize, given: f32 },
 
-    /// Some numbers cannot be a [`Factor`](crate::Factor), or not that of a layer's inputs.
+    /// Some numbers cannot be a [`Factor`](crate::feedback::Factor), or not that of a layer's inputs.
     #[error("this is no factor for error feedback: {reason}")]
     #[non_exhaustive]
     Factor { reason: &'static str },

@@ -71,7 +71,8 @@ impl<'a> Factor<'a> {
 /// How a layer's rounding errors are passed on, so that later weights make up for earlier ones.
 ///
 /// ```
-/// use mxcast::{Factor, Feedback, Matrix, Recipe, ScaleRule, Scheme, bf16, cpu};
+/// use mxcast::feedback::{Factor, Feedback};
+/// use mxcast::{Matrix, Recipe, ScaleRule, Scheme, bf16, cpu};
 ///
 /// // The last two inputs are almost always equal, so the sum of their weights is what matters.
 /// let coefficients = [0.0, 0.0, 1.0].map(bf16::from_f32);

@@ -16,6 +16,7 @@ pub trait Sealed {
 /// Names an [`IndexType`] at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each is the type of its name")]
+#[non_exhaustive]
 pub enum IndexKind {
     I32,
     U32,

@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 /// Bytes that a call reads.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Memory<'a> {
     /// Host memory.
     Host(&'a [u8]),
@@ -22,6 +23,7 @@ pub enum Memory<'a> {
 
 /// Bytes that a call writes.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum MemoryMut<'a> {
     /// Host memory.
     Host(&'a mut [u8]),

@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 
 use mxcast::cpu::{self, Cpu, SimdLevel};
+use mxcast::feedback::{Factor, Feedback, Rounded};
 use mxcast::{
-    Factor, Feedback, Matrix, Orientation, Quantized, Recipe, Rounded, ScaleLayout, ScaleRule,
-    Scheme, Seed, bf16, f16, reference,
+    Matrix, Orientation, Quantized, Recipe, ScaleLayout, ScaleRule, Scheme, Seed, bf16, f16,
+    reference,
 };
 use rand::RngExt;
 use rand::seq::SliceRandom;

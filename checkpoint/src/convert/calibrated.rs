@@ -72,6 +72,16 @@ pub fn add_statistics(
             "{path} has no statistics for {how_many}, whose error goes uncounted: {names}"
         );
     }
+    let has_fixed_rule = |step: &&Step<'_>| step.is_quantized_anew() && !step.takes_statistics();
+    let fixed = Vec::from_iter(steps.iter().filter(has_fixed_rule).map(|step| &*step.source.name));
+    if !fixed.is_empty() {
+        warning!(
+            observer,
+            Uncalibrated,
+            "calibration lowers the error of NVFP4 and MX only under the scale rule search, so not that of {}",
+            list(&fixed)
+        );
+    }
     if !unseen.is_empty() {
         warning!(
             observer,

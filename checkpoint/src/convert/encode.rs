@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use mxcast::call::Op;
 use mxcast::cpu::Cpu;
-use mxcast::{Codec, Feedback, FloatType, Format, Quantized, Recipe, ScaleRule, Scheme};
+use mxcast::feedback::Feedback;
+use mxcast::{Codec, FloatType, Format, Quantized, Recipe, ScaleRule, Scheme};
 
 use super::effect::{self, Band};
 use super::job::{Job, Measured};

@@ -40,7 +40,7 @@ impl QuantizeOptions {
     }
 
     /// Rounds FP8, and whatever has [`ScaleRule::Search`](mxcast::ScaleRule::Search), with [error
-    /// feedback](mxcast::Feedback). Where the file has no factors for that, it weights the search by the
+    /// feedback](mxcast::feedback::Feedback). Where the file has no factors for that, it weights the search by the
     /// importance of the layer's inputs. It measures each layer's [share of the
     /// error](crate::Outcome::error_share). Statistics of another model are refused: by their names and
     /// shapes in planning, and by the weights' magnitudes once those are read.

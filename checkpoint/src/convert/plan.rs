@@ -60,14 +60,18 @@ impl<'a> Step<'a> {
         matches!(self.action, Action::Quantize { .. })
     }
 
-    /// Whether any of its matrices is rounded with error feedback. A rule that fixes the scales of NVFP4 or MX
-    /// asks for plain rounding.
-    pub fn takes_feedback(&self) -> bool {
+    /// Whether statistics may change its rounding. A rule that fixes the scales of NVFP4 or MX asks for plain
+    /// rounding.
+    pub fn takes_statistics(&self) -> bool {
         let may = |to: &Encoding| {
             to.scale_rule == Some(ScaleRule::Search) || to.scheme.scale_format() == Format::F32
         };
         self.form.encoding().is_some_and(may)
-            && self.statistics.as_ref().is_some_and(|of| of.has_factors())
+    }
+
+    /// Whether any of its matrices is rounded with error feedback.
+    pub fn takes_feedback(&self) -> bool {
+        self.takes_statistics() && self.statistics.as_ref().is_some_and(|of| of.has_factors())
     }
 }
 

@@ -2,7 +2,8 @@
 
 use mxcast::call::{Device, Op};
 use mxcast::cpu::Cpu;
-use mxcast::{Feedback, FloatType, Matrix, Quantized, Recipe, Rounded, Value, bf16, f16};
+use mxcast::feedback::{Feedback, Rounded};
+use mxcast::{FloatType, Matrix, Quantized, Recipe, Value, bf16, f16};
 
 use crate::Result;
 use crate::values::Values;

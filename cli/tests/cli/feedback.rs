@@ -1,6 +1,7 @@
 //! `--calibration` with factors for error feedback, which are written by hand.
 
-use mxcast::{Factor, Feedback, Matrix, Quantized, Recipe, ScaleRule, Scheme, bf16, reference};
+use mxcast::feedback::{Factor, Feedback};
+use mxcast::{Matrix, Quantized, Recipe, ScaleRule, Scheme, bf16, reference};
 use safetensors::Dtype;
 
 use crate::calibration::{COLS, Case, DENSE, QUANTIZE, ROWS, floats, importance, weight};
@@ -86,7 +87,8 @@ fn a_layer_with_no_factor_gets_the_weighted_search_and_a_fixed_rule_gets_neither
     let case = case(&DENSE);
     case.folder.run(&QUANTIZE.replace("nvfp4", "mxfp4"));
     case.check_search(DENSE[2], Scheme::Mxfp4, Some(&importance(2)));
-    case.folder.run(&format!("{QUANTIZE} --scale-rule amax"));
+    let (_, warnings) = case.folder.expect(0, &format!("{QUANTIZE} --scale-rule amax"));
+    assert!(warnings.contains("only under the scale rule search"), "{warnings}");
     case.folder.run("quantize model plain --scheme nvfp4 --scale-rule amax");
     assert!(
         case.folder.bytes("out/model.safetensors") == case.folder.bytes("plain/model.safetensors")

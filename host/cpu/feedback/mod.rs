@@ -26,7 +26,8 @@ use self::tile::{Job, Tile};
 use super::input::Input;
 use super::{Cpu, amax, threads};
 use crate::request::error::zeroed_vec;
-use crate::{Feedback, Matrix, Recipe, Result, Rounded, Value, with_default_float_mode};
+use crate::request::feedback::{Feedback, Rounded};
+use crate::{Matrix, Recipe, Result, Value, with_default_float_mode};
 
 const LANES: usize = 16;
 /// A value for each of a tile's rows.

@@ -10,10 +10,11 @@ use mxcast_kernels::MX_BLOCK;
 use super::block::{Block, Grid, Trial};
 use super::sums::{Panel, TERMS, add_products};
 use super::{LANES, Lanes, lock};
+use crate::FloatType;
 use crate::call::Tensor;
 use crate::cpu::element;
 use crate::cpu::values::with_value;
-use crate::{Feedback, FloatType, Rounded};
+use crate::request::feedback::{Feedback, Rounded};
 
 pub struct Job<'a> {
     pub input: &'a Tensor<&'a [u8]>,

@@ -109,7 +109,7 @@ impl<'py> Call<'py> {
             self.import(object, what, &name, if is_read { Access::RowsOrColumns } else { access })?;
         let array = match found {
             array if access.takes(&array.shape, &array.span) => array,
-            array if array.is_transposed() && array.place() == Place::Cpu => {
+            array if is_read && array.is_transposed() && array.place() == Place::Cpu => {
                 self.dense_copy(&array, dtype)?
             }
             _ => self.import(object, what, &name, access)?,
@@ -117,7 +117,8 @@ impl<'py> Call<'py> {
         Ok((array, dtype))
     }
 
-    /// Copies a transposed matrix on the CPU, which the array libraries do several times as slowly.
+    /// Copies a transposed matrix on the CPU, which the array libraries do several times as slowly. It
+    /// takes one thread, since the call's `threads` is not read until its arrays are.
     fn dense_copy(&self, array: &Array<'_>, dtype: FloatType) -> Result<Array<'_>> {
         let (py, name, (rows, cols)) = (self.py(), dtype_name(dtype), array.shape.as_matrix());
         let arguments = (&self.like, array.shape.to_tuple(py)?, name);

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
-use mxcast::{Factor, Feedback, bf16};
+use mxcast::bf16;
+use mxcast::feedback::{Factor, Feedback};
 
 use super::{Calibration, File};
 use crate::error::{Context, ensure, error};

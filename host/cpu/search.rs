@@ -7,7 +7,6 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use mxcast_kernels::MX_BLOCK;
 use mxcast_kernels::internal::{Method, Scaler, Spec};
 
-use super::bits::EXPONENT;
 use super::block::HALF;
 use super::element::integer_magic;
 use super::scales::with_method;
@@ -18,6 +17,8 @@ use crate::FloatType;
 
 /// The blocks that are searched together.
 pub const BATCH: usize = MX_BLOCK;
+
+const MOST_TURNS: usize = Method::Multiplier.weighted_candidates() as usize;
 
 /// One number for each block of a batch.
 pub type Lanes = [f32; BATCH];
@@ -44,6 +45,8 @@ pub fn search(
     let turned = &mut bytemuck::bytes_of_mut(&mut turned.0)[..BATCH * block_bytes];
     let (elements, by_default) = (&mut elements.0[..len], &mut by_default.0[..len]);
     let rounded = &mut rounded.0[..len];
+    let mut turns = [Candidates::default(); MOST_TURNS];
+    let turns = &mut turns[..scaler.candidates as usize];
     let mut weighing = weights.map(|weights| (weights, Elements([[0.0; _]; _])));
     let batches = values.chunks(BATCH * block_bytes).zip(scales.chunks_mut(BATCH));
     for (number, (values, scales)) in batches.enumerate() {
@@ -56,10 +59,14 @@ pub fn search(
         let mut batch = [0; BATCH];
         batch[..scales.len()].copy_from_slice(scales);
         dispatch!(level, simd => with_method!(scaler => {
+            // With no chain from one turn's candidates to its elements, their divisions overlap.
+            for (turn, candidates) in (0..).zip(&mut *turns) {
+                candidates.find(&scaler, global, &batch, turn);
+            }
             if scaler.method == Method::PowerOfTwo && scaler.format.is_integer() {
-                best::<_, true>(simd, &scaler, global, elements, weights, [by_default, rounded], &mut batch);
+                best::<_, true>(simd, (&scaler, global), turns, elements, weights, [by_default, rounded], &mut batch);
             } else {
-                best::<_, false>(simd, &scaler, global, elements, weights, [by_default, rounded], &mut batch);
+                best::<_, false>(simd, (&scaler, global), turns, elements, weights, [by_default, rounded], &mut batch);
             }
         }));
         scales.copy_from_slice(&batch[..scales.len()]);
@@ -78,58 +85,54 @@ fn widen<W: SimdValue>(level: Level, format: Spec, turned: &[u8], elements: &mut
 #[inline(always)]
 fn best<S: Simd, const INTEGER: bool>(
     simd: S,
-    scaler: &Scaler,
-    global: f32,
+    (scaler, global): (&Scaler, f32),
+    turns: &mut [Candidates],
     elements: &[Lanes],
     weights: Option<&[Lanes]>,
     [by_default, rounded]: [&mut [Lanes]; 2],
     scales: &mut [u32; BATCH],
 ) {
-    let (defaults, mut least) = (*scales, [f32::INFINITY; BATCH]);
-    let (mut lowest, mut highest) = ([0.0; BATCH], [0.0; BATCH]);
-    for turn in 0..scaler.candidates {
-        let candidates = Candidates::new(scaler, global, &defaults, turn);
-        let trial = |first| Trial::<S, INTEGER> {
-            simd,
-            scaler,
-            first,
-            operand: load(simd, &candidates.operands, first),
-        };
+    let trial = |candidates: &Candidates, first| Trial::<S, INTEGER> {
+        simd,
+        scaler,
+        first,
+        operand: load(simd, &candidates.operands, first),
+    };
+    let mut largest = S::u32s::splat(simd, 0);
+    for first in (0..BATCH).step_by(S::f32s::LEN) {
+        let trial = trial(&turns[0], first);
+        for (elements, by_default) in elements.iter().zip(&mut *by_default) {
+            let element = load(simd, elements, first);
+            largest = largest.max(if INTEGER { element.abs() } else { element }.to_bits());
+            trial.scaled(elements).store_slice(&mut by_default[first..first + S::f32s::LEN]);
+        }
+    }
+    // Rounding at most doubles a value, and so does the rounding of an operand that is subnormal.
+    let safe_below = scaler.infinite_from.min(f32::MAX) / 4.0;
+    let may_overflow = largest.simd_ge(safe_below.to_bits()).any_true();
+
+    let mut least = [f32::INFINITY; BATCH];
+    for candidates in turns {
         // Rounding and summing are passes of their own. As one, the chain from a division to its sum is too
         // long for a CPU to overlap.
         for first in (0..BATCH).step_by(S::f32s::LEN) {
-            let (trial, lanes) = (trial(first), first..first + S::f32s::LEN);
-            if turn == 0 {
-                let (mut low, mut high) = (S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0));
-                for (elements, by_default) in elements.iter().zip(&mut *by_default) {
-                    let element = load(simd, elements, first);
-                    (low, high) = (low.min(element), high.max(element));
-                    trial.scaled(elements).store_slice(&mut by_default[lanes.clone()]);
-                }
-                low.store_slice(&mut lowest[lanes.clone()]);
-                high.store_slice(&mut highest[lanes.clone()]);
-            }
+            let trial = trial(candidates, first);
             for (elements, rounded) in elements.iter().zip(&mut *rounded) {
-                trial.rounded(elements).store_slice(&mut rounded[lanes.clone()]);
+                trial.rounded(elements).store_slice(&mut rounded[first..first + S::f32s::LEN]);
             }
         }
+        if may_overflow {
+            candidates.bar_overflows(*scaler, global, rounded);
+        }
         for first in (0..BATCH).step_by(S::f32s::LEN) {
-            let (trial, lanes) = (trial(first), first..first + S::f32s::LEN);
-            // Scaling and rounding keep order, so if any element decodes to Inf, an extreme one does.
-            let mut furthest = trial.rounded(&highest);
-            if INTEGER {
-                furthest = furthest.max(-trial.rounded(&lowest));
-            }
-            let decoded = furthest * load(simd, &candidates.steps, first);
+            let (trial, lanes) = (trial(candidates, first), first..first + S::f32s::LEN);
             let ratio = load(simd, &candidates.ratios, first);
             let error = match weights {
                 Some(weights) => trial.error::<true>([rounded, by_default, weights], ratio),
                 None => trial.error::<false>([rounded, by_default, by_default], ratio),
             };
-            let error = error.to_bits();
-            // Errors order as their bits do, with NaN above Inf; so does this mask.
-            let error = error | decoded.simd_ge(scaler.infinite_from).to_vector().cast_unsigned();
-            let so_far = load(simd, &least, first).to_bits();
+            // Errors order as their bits do, with NaN above Inf.
+            let (error, so_far) = (error.to_bits(), load(simd, &least, first).to_bits());
             let wins = error.simd_lt(so_far);
             error.min(so_far).bitcast::<S::f32s>().store_slice(&mut least[lanes.clone()]);
             let candidate = S::u32s::from_slice(simd, &candidates.scales[lanes.clone()]);
@@ -145,28 +148,40 @@ fn load<S: Simd>(simd: S, lanes: &Lanes, first: usize) -> S::f32s {
 }
 
 /// The scale that each block of a batch tries in one turn.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
 struct Candidates {
     scales: [u32; BATCH],
     operands: Lanes,
-    steps: Lanes,
-    /// NaN where there is no such scale, which makes its error NaN, so that it never wins.
+    /// NaN where a scale does not exist or is barred, which makes its error NaN, so that it never wins.
     ratios: Lanes,
 }
 
 impl Candidates {
     /// The compiler vectorizes this, given a constant method.
     #[inline(always)]
-    fn new(scaler: &Scaler, global: f32, defaults: &[u32; BATCH], turn: u32) -> Self {
-        let mut all =
-            Self { scales: [0; _], operands: [0.0; _], steps: [0.0; _], ratios: [0.0; _] };
+    fn find(&mut self, scaler: &Scaler, global: f32, defaults: &[u32; BATCH], turn: u32) {
         for (lane, &default) in defaults.iter().enumerate() {
             let (scale, exists, ratio) = scaler.candidate(default, turn);
-            all.scales[lane] = scale;
-            all.operands[lane] = scaler.operand(scale, global);
-            all.steps[lane] = scaler.step(scale, global);
-            all.ratios[lane] = if exists { ratio } else { f32::NAN };
+            self.scales[lane] = scale;
+            self.operands[lane] = scaler.operand(scale, global);
+            self.ratios[lane] = if exists { ratio } else { f32::NAN };
         }
-        all
+    }
+
+    /// Bars each scale under which a rounded element would decode to Inf.
+    #[inline(always)]
+    fn bar_overflows(&mut self, scaler: Scaler, global: f32, rounded: &[Lanes]) {
+        let mut furthest = [0.0_f32; BATCH];
+        for rounded in rounded {
+            for (furthest, rounded) in furthest.iter_mut().zip(rounded) {
+                *furthest = furthest.max(rounded.abs());
+            }
+        }
+        for ((ratio, &scale), furthest) in self.ratios.iter_mut().zip(&self.scales).zip(furthest) {
+            let overflows = furthest * scaler.step(scale, global) >= scaler.infinite_from;
+            *ratio = if overflows { f32::NAN } else { *ratio };
+        }
     }
 }
 
@@ -196,11 +211,12 @@ impl<S: Simd, const INTEGER: bool> Trial<'_, S, INTEGER> {
         }
         // Magnitudes order as their bits do, and more of a CPU's pipes compare integers.
         let magnitude = scaled.bitcast::<S::i32s>().min(format.max().to_bits() as i32);
-        let binade: S::f32s =
-            (magnitude & EXPONENT).max(format.min_normal().to_bits() as i32).bitcast();
-        // The product is the magic number. It is exact, so it does not matter whether it is fused.
+        let held: S::f32s = magnitude.max((1.5 * format.min_normal()).to_bits() as i32).bitcast();
+        // The magic number is `held` times a power of two. That is exact, fused or not, and its last bit is worth a
+        // step. At a tie `held` ends in zeros, so the magic number is an even count of steps. The difference drops
+        // to a finer binade only if the magnitude is within 16 ulps of a power of two, to which it rounds either way.
         let to_magic = (1 << format.dropped_bits()) as f32;
-        binade.mul_add(-to_magic, binade.mul_add(to_magic, magnitude.bitcast::<S::f32s>()))
+        held.mul_sub(to_magic, held.mul_sub(to_magic, magnitude.bitcast::<S::f32s>()))
     }
 
     /// The error of half a block's elements, from `start` on. It adds adjacent pairs first, then adjacent sums, as

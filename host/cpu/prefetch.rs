@@ -5,7 +5,7 @@ use mxcast_kernels::MX_BLOCK;
 
 const LINE: usize = 64;
 /// The bytes that a stream reads while one request goes to memory and back.
-const DISTANCE: usize = 2048;
+pub const DISTANCE: usize = 2048;
 
 /// Asks for the memory a little way past a block.
 #[inline(always)]

@@ -137,6 +137,15 @@ fn the_cpu_agrees_at_many_more_shapes() {
     }
 }
 
+/// AVX-512 pairs long rows from the two halves of a panel, and the last panel's halves differ in length.
+#[test]
+fn one_row_of_x_with_long_rows_in_several_panels() {
+    let rng = &mut rng(31);
+    for (scheme, outputs) in SCHEMES.into_iter().zip((65..).step_by(3)) {
+        any_product::<bf16, f32>(rng, scheme, [1, outputs, 3200]).on_each(cpus());
+    }
+}
+
 #[test]
 fn buffers_may_lie_anywhere_and_x_may_have_gaps() {
     let rng = &mut rng(4);

@@ -5,7 +5,7 @@
 
 use fearless_simd::{f32x8, i8x32, i16x16, i32x8, prelude::*, u8x16, u8x32, u16x16, u32x8};
 use mxcast_kernels::Format;
-use mxcast_kernels::internal::product::{CHAINS, weight_integer};
+use mxcast_kernels::internal::product::{CHAINS, GROUP, weight_integer};
 
 use crate::cpu::bits::MANTISSA_BITS;
 
@@ -16,6 +16,10 @@ pub struct Column(pub [u32; CHAINS]);
 
 /// A pick that gives a zero byte.
 pub const NO_BYTE: u8 = 0x80;
+
+/// What multiplies a sheet of x: integers; or E4M3's significands and their powers of two, in 16 bits, of which one
+/// has the sign.
+pub type Factors<I> = [<I as Isa>::Words; 2];
 
 /// Sums of products, one to a lane.
 #[derive(Clone, Copy)]
@@ -157,10 +161,30 @@ pub trait Isa: Copy + Send + Sync {
         self.look_up(table(4, Self::offset(4)), codes.to_bytes() & 0x0f).bitcast()
     }
 
-    /// Gives a byte to each of the sixteen FP6 codes that start at byte `first` of each quad. Where in the byte
-    /// it lies is for [`Self::fp6_integers`] to know: here at the top.
+    /// For each of a vector's rows, a quad for one half of the group `2 * pair` of its lap, and one for that half of
+    /// the next. Codes have 6 or 8 bits, and each gets a byte. Where in the byte FP6's lie is for
+    /// [`Self::fp6_integers`] to know: here at the top.
     #[inline(always)]
-    fn spread_fp6(self, quads: Self::Words, first: u8) -> Self::Words {
+    fn half_groups(
+        self,
+        bits: u32,
+        [upper, lower]: [&[u8]; 2],
+        pair: usize,
+        half: usize,
+    ) -> Self::Words {
+        let groups =
+            [(upper, 2 * pair), (upper, 2 * pair + 1), (lower, 2 * pair), (lower, 2 * pair + 1)];
+        let group_bytes = GROUP * bits as usize / 8;
+        // The second half's quad ends with the group.
+        let (start, mut quads) = (half * (group_bytes - 16), [&[0; 16]; 4]);
+        for (quad, (lap, group)) in quads.iter_mut().zip(groups).take(2 * Self::COLUMNS) {
+            *quad =
+                lap[group * group_bytes + start..].first_chunk().expect("the lap has the group");
+        }
+        let (quads, first) = (self.join_quads(quads), 4 * half as u8);
+        if bits == 8 {
+            return quads;
+        }
         // Of three bytes, one half takes the first two, whose codes start at bit 0, and the next the last two,
         // whose codes start at bit 4. A product then moves the former there too.
         let picks = [0, 1, 1, 2, 3, 4, 4, 5, 6, 7, 7, 8, 9, 10, 10, 11];
@@ -171,7 +195,7 @@ pub trait Isa: Copy + Send + Sync {
         (((pairs >> 2) & 0x00fc) | (pairs & !0x03ff)).bitcast()
     }
 
-    /// The integers of spread codes, plus the offset.
+    /// The integers of the FP6 codes that [`Self::half_groups`] gave, plus the offset.
     #[inline(always)]
     fn fp6_integers(self, codes: Self::Words) -> Self::Words {
         // A magnitude `m` stands for the largest of `m`, `2m - 16` and `4m - 64`.
@@ -180,17 +204,49 @@ pub trait Isa: Copy + Send + Sync {
         let magnitudes = (once + (once.max(16) - 16)).max(times_four.max(64) - 64);
         (self.with_signs(magnitudes, codes.to_bytes()) + Self::offset(6) as u8).bitcast()
     }
+
+    /// The factors of the even E4M3 codes and of the odd ones; and bytes that are at most 0x7f, and that only for NaN.
+    ///
+    /// With `e` the exponent's field less one, or zero for a subnormal, a magnitude `m` stands for the integer
+    /// `(m - 8e) · 2^e`.
+    #[inline(always)]
+    fn e4m3_factors(self, codes: Self::Bytes) -> ([Factors<Self>; 2], Self::Bytes) {
+        const LOW_BYTES_OF_POWERS: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 0, 0, 0, 0, 0, 0, 0, 0];
+        const EVEN_BYTES_TWICE: [u8; 16] = [0, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10, 12, 12, 14, 14];
+        let magnitudes = codes & 0x7f;
+        let fields = (magnitudes.max(8) - 8) & 0x78;
+        let significands: Self::Halves = self.with_signs(magnitudes - fields, codes).bitcast();
+        let exponents = fields.bitcast::<Self::Halves>() >> 3;
+        let mut factors =
+            [[((significands << 8) >> 8).bitcast(); 2], [(significands >> 8).bitcast(); 2]];
+        for (parity, [_, powers]) in factors.iter_mut().enumerate() {
+            let picks = self.join_quads([&EVEN_BYTES_TWICE; 4]).to_bytes() + parity as u8;
+            // The high byte of 2^e is the low byte of 2^(e xor 8).
+            let indices = exponents.swizzle_dyn_within_blocks(picks) ^ 0x0800;
+            *powers = self.look_up(LOW_BYTES_OF_POWERS, indices.to_bytes()).bitcast();
+        }
+        (factors, magnitudes)
+    }
 }
+
+/// [`std::array::from_fn`] for a constant array of integers.
+macro_rules! table_of {
+    ($index:ident => $entry:expr) => {{
+        let (mut table, mut $index) = ([0; _], 0);
+        while $index < table.len() {
+            table[$index] = $entry;
+            $index += 1;
+        }
+        table
+    }};
+}
+#[cfg(target_arch = "x86_64")]
+pub(super) use table_of;
 
 /// The integer of each code below `N`, plus an offset.
 #[inline(always)]
 pub const fn table<const N: usize>(bits: u32, offset: i32) -> [u8; N] {
-    let (mut table, mut code) = ([0; N], 0);
-    while code < N {
-        table[code] = (weight_integer(bits, code as u32) + offset) as u8;
-        code += 1;
-    }
-    table
+    table_of!(code => (weight_integer(bits, code as u32) + offset) as u8)
 }
 
 /// The signed dot products of vectors that have eight lanes.

@@ -2,6 +2,7 @@
 //!
 //! `mxcast_kernels::internal::product` has the words and the arithmetic.
 
+mod fold;
 mod isa;
 mod mixing;
 #[cfg(target_arch = "aarch64")]

@@ -1,19 +1,14 @@
-//! The way through a panel that both loops take: a few laps of x at a time, and for those every row of weights.
+//! The tiles' way through a panel: a few laps of x at a time, and for those every row of weights.
 
 use std::ops::Range;
-
-use fearless_simd::prelude::*;
-use mxcast_kernels::internal::product::CHAINS;
 
 use super::isa::{Column, Isa};
 use super::panel::{PANEL, Panel};
 use super::weights::Kind;
-use crate::cpu::prefetch::request;
+use crate::cpu::prefetch::{DISTANCE, request};
 
 /// The most bytes of x that are worked on at a time, so that they stay in a 32 KiB cache.
 const CACHED_BYTES: usize = 22 << 10;
-/// The least bytes of codes that lie between what is asked for and what is read.
-const PREFETCH_DISTANCE: usize = 2048;
 
 pub struct Sweep {
     laps_at_once: usize,
@@ -31,8 +26,7 @@ impl Sweep {
             (CACHED_BYTES / size_of::<Column>() / K::ARRANGEMENT.columns() / batch).max(1);
         // Rows are read side by side, or in parts, but asked for in the order of memory, which is faster.
         let ahead = if laps <= laps_at_once { rows } else { PANEL };
-        let (ahead, first) =
-            (ahead.max(PREFETCH_DISTANCE.div_ceil(pitches[0].max(1))), panel.row(0));
+        let (ahead, first) = (ahead.max(DISTANCE.div_ceil(pitches[0].max(1))), panel.row(0));
         Self {
             laps_at_once,
             next: [(first.codes, pitches[0]), (first.scales, pitches[1])]
@@ -55,26 +49,5 @@ impl Sweep {
         request(self.next[1], 1);
         self.next =
             [self.next[0].wrapping_add(self.steps[0]), self.next[1].wrapping_add(self.steps[1])];
-    }
-}
-
-/// Sets the sums to those of their chains, which `of_vector` gives for each of so many vectors.
-#[inline(always)]
-pub fn fold<I: Isa>(
-    isa: I,
-    vectors: usize,
-    of_vector: impl Fn(usize) -> I::Floats,
-    sums: &mut [f32; PANEL],
-) {
-    for (first, sums) in (0..vectors).step_by(4).zip(sums.chunks_exact_mut(4 * I::COLUMNS)) {
-        let of = |index: usize| of_vector((first + index).min(vectors - 1)).to_bits();
-        let [a, b, c, d] = isa.transposed([of(0), of(1), of(2), of(3)]);
-        // As in `fold_chains`: one quad has the even chains, and the next the odd ones.
-        let halves = (I::Floats::from_bits(a) + I::Floats::from_bits(c))
-            + (I::Floats::from_bits(b) + I::Floats::from_bits(d));
-        for (row, sum) in sums.iter_mut().enumerate() {
-            let lane = row % I::COLUMNS * CHAINS + row / I::COLUMNS;
-            *sum = halves[lane] + halves[lane + 4];
-        }
     }
 }

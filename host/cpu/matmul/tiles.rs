@@ -6,11 +6,12 @@
 
 use fearless_simd::prelude::*;
 
-use super::isa::{Column, Isa, Sums};
+use super::fold::fold;
+use super::isa::{Column, Factors, Isa, Sums};
 use super::panel::{PANEL, Panel};
 use super::rounding::Lap;
-use super::sweep::{Sweep, fold};
-use super::weights::{Decoder, Factors, Kind, Scale};
+use super::sweep::Sweep;
+use super::weights::{Decoder, Kind, Scale};
 
 const VECTORS: usize = 2;
 /// The most laps that are decoded at once. Work on few keeps the memory busy meanwhile.
@@ -84,7 +85,7 @@ pub fn multiply<I: Isa, K: Kind>(
     }
     for (row, sums) in sums.iter_mut().enumerate() {
         let of_vector = |vector: usize| chains[vector / VECTORS * batch + row][vector % VECTORS];
-        fold(isa, panel.rows.div_ceil(I::COLUMNS), of_vector, sums);
+        fold(isa, panel.rows.div_ceil(I::COLUMNS), of_vector, [I::COLUMNS, 1], sums);
     }
     decoder.has_seen_nan()
 }

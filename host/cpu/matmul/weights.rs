@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use fearless_simd::{prelude::*, u32x8};
+use fearless_simd::{prelude::*, u8x32, u32x8};
 use mxcast_kernels::internal::product::{GROUP, LAP, LIFT, SUM_START};
 
-use super::isa::{Isa, Sums};
+use super::isa::{Factors, Isa, Sums};
 use super::panel::{Panel, Row, ScaleReader};
 use super::rounding::Arrangement;
 
@@ -50,9 +50,6 @@ kinds! {
     E4m3 { const BITS: u32 = 8; const IS_E4M3: bool = true; const START: f32 = 0.0; }
 }
 
-/// What multiplies a sheet of x: integers; or E4M3's signed significands and their powers of two, in 16 bits.
-pub type Factors<I> = [<I as Isa>::Words; 2];
-
 /// A lifted scale times `-START`, and that scale; or for E4M3 only the scale times 2^32, in the second place.
 pub type Scale<I> = [<I as Isa>::Floats; 2];
 
@@ -61,8 +58,8 @@ pub type Scale<I> = [<I as Isa>::Floats; 2];
 pub struct Decoder<'a, I: Isa, K> {
     pub isa: I,
     scales: ScaleReader<'a>,
-    /// The largest of E4M3's magnitudes so far.
-    largest: I::Bytes,
+    /// A byte is 0x7f once an E4M3 code has been NaN.
+    nan_marks: I::Bytes,
     kind: PhantomData<K>,
 }
 
@@ -72,32 +69,29 @@ impl<'a, I: Isa, K: Kind> Decoder<'a, I, K> {
         Self {
             isa,
             scales: panel.scale_reader(),
-            largest: I::Bytes::splat(isa.simd(), 0),
+            nan_marks: I::Bytes::splat(isa.simd(), 0),
             kind: PhantomData,
         }
     }
 
-    /// Whether a code was NaN. It has counted as 480, and may have lain past the end of its row.
+    /// Whether a code was NaN. It has counted as a number, and may have lain past the end of its row.
     #[inline(always)]
     pub fn has_seen_nan(self) -> bool {
-        K::IS_E4M3 && self.largest.as_slice().contains(&0x7f)
+        K::IS_E4M3 && self.nan_marks.as_slice().contains(&0x7f)
     }
 
     /// A quad for the group `2 * pair` and the next, in each of a vector's rows, from their laps of codes. A byte has
     /// a code of one half of the group, or one of each half of FP4's.
     #[inline(always)]
-    pub fn codes(self, [upper, lower]: [&[u8]; 2], pair: usize, half: usize) -> I::Words {
-        let groups =
-            [(upper, 2 * pair), (upper, 2 * pair + 1), (lower, 2 * pair), (lower, 2 * pair + 1)];
-        let group_bytes = GROUP * K::BITS as usize / 8;
-        // The second half's quad ends with the group.
-        let (start, mut quads) = (half * (group_bytes - 16), [&[0; 16]; 4]);
-        for (quad, (lap, group)) in quads.iter_mut().zip(groups).take(2 * I::COLUMNS) {
-            *quad =
-                lap[group * group_bytes + start..].first_chunk().expect("the lap has the group");
+    pub fn codes(self, laps: [&[u8]; 2], pair: usize, half: usize) -> I::Words {
+        if K::BITS > 4 {
+            return self.isa.half_groups(K::BITS, laps, pair, half);
         }
-        let quads = self.isa.join_quads(quads);
-        if K::BITS == 6 { self.isa.spread_fp6(quads, 4 * half as u8) } else { quads }
+        let (simd, bytes) = (self.isa.simd(), pair * GROUP..(pair + 1) * GROUP);
+        self.isa.join_columns([
+            u8x32::from_slice(simd, &laps[0][bytes.clone()]).bitcast(),
+            u8x32::from_slice(simd, &laps[1][bytes]).bitcast(),
+        ])
     }
 
     /// What one half's codes give each of its sheets. No byte leaves its lane.
@@ -106,32 +100,14 @@ impl<'a, I: Isa, K: Kind> Decoder<'a, I, K> {
         let integers = match K::BITS {
             4 => self.isa.fp4_integers(codes >> (4 * half as u32)),
             6 => self.isa.fp6_integers(codes),
-            _ if K::IS_E4M3 => return self.e4m3_factors(codes.to_bytes()),
+            _ if K::IS_E4M3 => {
+                let (factors, marks) = self.isa.e4m3_factors(codes.to_bytes());
+                self.nan_marks = self.nan_marks.max(marks);
+                return factors;
+            }
             _ => (codes.to_bytes() ^ I::offset(8) as u8).bitcast(),
         };
         [[integers; 2]; 2]
-    }
-
-    /// With `e` the exponent's field less one, or zero for a subnormal, a magnitude `m` stands for the integer
-    /// `(m - 8e) · 2^e`.
-    #[inline(always)]
-    fn e4m3_factors(&mut self, codes: I::Bytes) -> [Factors<I>; 2] {
-        const LOW_BYTES_OF_POWERS: [u8; 16] = [1, 2, 4, 8, 16, 32, 64, 128, 0, 0, 0, 0, 0, 0, 0, 0];
-        const EVEN_BYTES_TWICE: [u8; 16] = [0, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10, 12, 12, 14, 14];
-        let (isa, magnitudes) = (self.isa, codes & 0x7f);
-        self.largest = self.largest.max(magnitudes);
-        let fields = (magnitudes.max(8) - 8) & 0x78;
-        let significands: I::Halves = isa.with_signs(magnitudes - fields, codes).bitcast();
-        let exponents = fields.bitcast::<I::Halves>() >> 3;
-        let mut factors =
-            [[((significands << 8) >> 8).bitcast(); 2], [(significands >> 8).bitcast(); 2]];
-        for (parity, [_, powers]) in factors.iter_mut().enumerate() {
-            let picks = isa.join_quads([&EVEN_BYTES_TWICE; 4]).to_bytes() + parity as u8;
-            // The high byte of 2^e is the low byte of 2^(e xor 8).
-            let indices = exponents.swizzle_dyn_within_blocks(picks) ^ 0x0800;
-            *powers = isa.look_up(LOW_BYTES_OF_POWERS, indices.to_bytes()).bitcast();
-        }
-        factors
     }
 
     /// Adds the products with a sheet of x.

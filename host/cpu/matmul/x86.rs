@@ -6,8 +6,9 @@ use bytemuck::cast;
 use fearless_simd::{
     Avx2, Avx512, f32x8, f32x16, i16x16, i16x32, prelude::*, u8x32, u8x64, u32x8, u32x16,
 };
+use mxcast_kernels::internal::product::{CHAINS, GROUP};
 
-use super::isa::{Column, Isa, Sums, table};
+use super::isa::{Column, Factors, Isa, Sums, table, table_of};
 
 /// The least offset that leaves no integer negative.
 const fn unsigned_offset(bits: u32) -> i32 {
@@ -251,14 +252,40 @@ impl Isa for Avx512 {
         )
     }
 
-    /// Each eight bytes take six of codes, and then each byte the bits that start at its own code.
+    /// One shuffle serves both rows. For FP6 it gives each eight bytes six of codes, and then each byte takes the bits
+    /// that start at its own code.
     #[inline(always)]
-    fn spread_fp6(self, quads: u32x16<Self>, first: u8) -> u32x16<Self> {
-        let picks = [0, 1, 2, 3, 4, 5, 5, 5, 6, 7, 8, 9, 10, 11, 11, 11];
-        let sixes =
-            quads.swizzle_dyn_within_blocks(self.join_quads([&picks; 4]).to_bytes() + first);
-        let starts = i64::from_le_bytes([0, 6, 12, 18, 24, 30, 36, 42]);
-        vector!(self, _mm512_multishift_epi64_epi8(_mm512_set1_epi64(starts), sixes.into()))
+    fn half_groups(
+        self,
+        bits: u32,
+        [upper, lower]: [&[u8]; 2],
+        pair: usize,
+        half: usize,
+    ) -> u32x16<Self> {
+        const FIRST_HALVES: [u8; 64] = table_of!(byte => {
+            let (row, group, eight) = (byte / 32, byte / 16 % 2, byte / 8 % 2);
+            (64 * row + 24 * group + 6 * eight + byte % 8 % 6) as u8
+        });
+        let pair_bytes = 2 * GROUP * bits as usize / 8;
+        let start = (pair * pair_bytes).min(CHAINS / 2 * pair_bytes - 64);
+        let upper = u8x64::from_slice(self, &upper[start..start + 64]).into();
+        let lower = u8x64::from_slice(self, &lower[start..start + 64]).into();
+        match (bits, half) {
+            (8, 0) => vector!(self, _mm512_shuffle_i32x4::<0x88>(upper, lower)),
+            (8, _) => vector!(self, _mm512_shuffle_i32x4::<0xdd>(upper, lower)),
+            _ => {
+                let skipped = pair * pair_bytes - start + half * pair_bytes / 4;
+                let picks = (u8x64::load_array(self, FIRST_HALVES) + skipped as u8).into();
+                let starts = i64::from_le_bytes([0, 6, 12, 18, 24, 30, 36, 42]);
+                vector!(
+                    self,
+                    _mm512_multishift_epi64_epi8(
+                        _mm512_set1_epi64(starts),
+                        _mm512_permutex2var_epi8(upper, picks, lower)
+                    )
+                )
+            }
+        }
     }
 
     #[inline(always)]
@@ -269,6 +296,27 @@ impl Isa for Avx512 {
                 codes.into(),
                 cast(const { table::<64>(6, unsigned_offset(6)) })
             )
+        )
+    }
+
+    /// One look-up takes a magnitude's seven bits. The other takes the sign and the exponent's field, which are five.
+    #[inline(always)]
+    fn e4m3_factors(self, codes: u8x64<Self>) -> ([Factors<Self>; 2], u8x64<Self>) {
+        const SIGNIFICANDS: [u8; 128] = table_of!(magnitude => match magnitude as u8 {
+            kept @ (..8 | 0x7f) => kept,
+            normal => 8 + normal % 8,
+        });
+        const SIGNED_POWERS: [i16; 32] =
+            table_of!(top => (1 - 2 * (top / 16) as i16) << (top % 16).saturating_sub(1));
+        let ([low, high], powers) = (cast::<_, [__m512i; 2]>(SIGNIFICANDS), cast(SIGNED_POWERS));
+        let significands: i16x32<Self> =
+            vector!(self, _mm512_permutex2var_epi8(low, codes.into(), high));
+        let pairs: i16x32<Self> = codes.bitcast();
+        let even = vector!(self, _mm512_permutexvar_epi16((pairs >> 3).into(), powers));
+        let odd = vector!(self, _mm512_permutexvar_epi16((pairs >> 11).into(), powers));
+        (
+            [[(significands & 0xff).bitcast(), even], [(significands >> 8).bitcast(), odd]],
+            significands.bitcast(),
         )
     }
 }

@@ -52,7 +52,13 @@ pub fn multiply<I: Isa, K: Kind>(
         }
         *stored = chains;
     }
-    fold(isa, vectors, |vector| all[vector], walk.steps, sums);
+    for (first, &four) in (0..vectors).step_by(4).zip(all.as_chunks().0) {
+        for (column, folded) in fold(isa, four).into_iter().enumerate().take(I::COLUMNS) {
+            for (vector, sum) in (first..vectors).zip(folded) {
+                sums[vector * walk.steps[0] + column * walk.steps[1]] = sum;
+            }
+        }
+    }
     decoder.has_seen_nan()
 }
 

@@ -101,9 +101,13 @@ impl Operands for Rows<'_> {
 pub fn store_if_finite<S: Simd, W: SimdValue>(simd: S, block: Block<S>, out: &mut [W]) -> bool {
     let is_finite = (block[0].is_finite() & block[1].is_finite()).all_true();
     if is_finite {
-        let mut narrowed = [W::default(); MX_BLOCK];
-        W::store(simd, block, &mut narrowed);
-        out.copy_from_slice(&narrowed[..out.len()]);
+        if let Some(whole) = out.first_chunk_mut() {
+            W::store(simd, block, whole);
+        } else {
+            let mut narrowed = [W::default(); MX_BLOCK];
+            W::store(simd, block, &mut narrowed);
+            out.copy_from_slice(&narrowed[..out.len()]);
+        }
     }
     is_finite
 }

@@ -83,9 +83,18 @@ pub fn multiply<I: Isa, K: Kind>(
             }
         }
     }
-    for (row, sums) in sums.iter_mut().enumerate() {
-        let of_vector = |vector: usize| chains[vector / VECTORS * batch + row][vector % VECTORS];
-        fold(isa, panel.rows.div_ceil(I::COLUMNS), of_vector, [I::COLUMNS, 1], sums);
+    // Chains are folded in the order of memory: one row's lie so far apart that they share a set of the cache.
+    for (pair, steps) in chains.chunks(2 * batch).enumerate() {
+        // A last step that is alone goes twice, into sums past the panel's rows.
+        let steps = steps.iter().zip(&steps[steps.len() - batch..]);
+        for (sums, (&[a, b], &[c, d])) in sums.iter_mut().zip(steps) {
+            let folded = fold(isa, [a, b, c, d]);
+            for (index, sum) in
+                sums[pair * 4 * I::COLUMNS..][..4 * I::COLUMNS].iter_mut().enumerate()
+            {
+                *sum = folded[index % I::COLUMNS][index / I::COLUMNS];
+            }
+        }
     }
     decoder.has_seen_nan()
 }

@@ -110,10 +110,16 @@ def cache_in_files(model: nn.Module, folder: Path) -> Iterator[None]:
         layers = getattr(cache, "layers", [])
         kinds = DynamicLayer, DynamicSlidingWindowLayer
         for number, layer in enumerate(layers):
-            if type(layer) in kinds and layer.get_seq_length() == 0:
+            if type(layer) not in kinds:
+                continue
+            # A cache that the model makes for itself, as in transformers 5.0, comes a step late.
+            tokens = layer.get_seq_length()
+            if tokens == 0 or tokens == layer.keys.shape[-2]:
                 # A layer's mask keeps it to its window, though the file has all the tokens.
                 layers[number] = Filed(number)
                 layers[number].is_sliding = layer.is_sliding
+                if tokens:
+                    layers[number].update(layer.keys, layer.values)
 
     folder.mkdir(exist_ok=True)
     with model.register_forward_pre_hook(replace_layers, with_kwargs=True):

@@ -132,11 +132,14 @@ def test_ranks_share_the_tokens(whole_run, tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["file"]
 
 
+@pytest.mark.parametrize("makes_its_cache", [False, True])
 @pytest.mark.parametrize("options", [{}, {"sliding_window": 8}])
-def test_a_cache_in_files_samples_what_one_in_memory_does(tmp_path, options):
+def test_a_cache_in_files_samples_what_one_in_memory_does(tmp_path, options, makes_its_cache):
     folder = save(tmp_path / "model", "mistral", num_hidden_layers=2, **options)
     model, files = load(folder), set()
     expected = _tokens.batches(model, folder, None, 128, 0)
+    if makes_its_cache:
+        model._prepare_cache_for_generation = lambda *_, **__: None
     model.register_forward_hook(lambda *_: files.update(tmp_path.glob("cache/*")))
     with _streaming.cache_in_files(model, tmp_path / "cache"):
         torch.testing.assert_close(_tokens.batches(model, folder, None, 128, 0), expected)

@@ -73,8 +73,8 @@ pub trait Isa: Copy + Send + Sync {
     /// one side as unsigned.
     fn offset(bits: u32) -> i32;
 
-    /// As many of the quads as a vector has.
-    fn join_quads(self, quads: [&[u8; 16]; 4]) -> Self::Words;
+    /// A vector that has these quads in each column.
+    fn join_quads(self, quads: [&[u8; 16]; 2]) -> Self::Words;
 
     /// As many of the columns as a vector has.
     fn join_columns(self, columns: [u32x8<Self::Simd>; 2]) -> Self::Words;
@@ -152,7 +152,7 @@ pub trait Isa: Copy + Send + Sync {
     /// Each byte's entry of a table. It must be below 16.
     #[inline(always)]
     fn look_up(self, table: [u8; 16], indices: Self::Bytes) -> Self::Bytes {
-        self.join_quads([&table; 4]).to_bytes().swizzle_dyn_within_blocks(indices)
+        self.join_quads([&table; 2]).to_bytes().swizzle_dyn_within_blocks(indices)
     }
 
     /// The integer of the FP4 code in each byte's low nibble, plus the offset.
@@ -165,23 +165,16 @@ pub trait Isa: Copy + Send + Sync {
     /// the next. Codes have 6 or 8 bits, and each gets a byte. Where in the byte FP6's lie is for
     /// [`Self::fp6_integers`] to know: here at the top.
     #[inline(always)]
-    fn half_groups(
-        self,
-        bits: u32,
-        [upper, lower]: [&[u8]; 2],
-        pair: usize,
-        half: usize,
-    ) -> Self::Words {
-        let groups =
-            [(upper, 2 * pair), (upper, 2 * pair + 1), (lower, 2 * pair), (lower, 2 * pair + 1)];
+    fn half_groups(self, bits: u32, [lap, _]: [&[u8]; 2], pair: usize, half: usize) -> Self::Words {
+        const { assert!(Self::COLUMNS == 1, "wider vectors have their own shuffle") };
         let group_bytes = GROUP * bits as usize / 8;
         // The second half's quad ends with the group.
-        let (start, mut quads) = (half * (group_bytes - 16), [&[0; 16]; 4]);
-        for (quad, (lap, group)) in quads.iter_mut().zip(groups).take(2 * Self::COLUMNS) {
-            *quad =
-                lap[group * group_bytes + start..].first_chunk().expect("the lap has the group");
-        }
-        let (quads, first) = (self.join_quads(quads), 4 * half as u8);
+        let start = half * (group_bytes - 16);
+        let quad = |group: usize| {
+            lap[group * group_bytes + start..].first_chunk().expect("the lap has the group")
+        };
+        let (quads, first) =
+            (self.join_quads([quad(2 * pair), quad(2 * pair + 1)]), 4 * half as u8);
         if bits == 8 {
             return quads;
         }
@@ -189,7 +182,7 @@ pub trait Isa: Copy + Send + Sync {
         // whose codes start at bit 4. A product then moves the former there too.
         let picks = [0, 1, 1, 2, 3, 4, 4, 5, 6, 7, 7, 8, 9, 10, 10, 11];
         let pairs: Self::Halves = quads
-            .swizzle_dyn_within_blocks(self.join_quads([&picks; 4]).to_bytes() + first)
+            .swizzle_dyn_within_blocks(self.join_quads([&picks; 2]).to_bytes() + first)
             .bitcast();
         let pairs = pairs * Self::Words::splat(self.simd(), 0x0001_0010).bitcast::<Self::Halves>();
         (((pairs >> 2) & 0x00fc) | (pairs & !0x03ff)).bitcast()
@@ -220,7 +213,7 @@ pub trait Isa: Copy + Send + Sync {
         let mut factors =
             [[((significands << 8) >> 8).bitcast(); 2], [(significands >> 8).bitcast(); 2]];
         for (parity, [_, powers]) in factors.iter_mut().enumerate() {
-            let picks = self.join_quads([&EVEN_BYTES_TWICE; 4]).to_bytes() + parity as u8;
+            let picks = self.join_quads([&EVEN_BYTES_TWICE; 2]).to_bytes() + parity as u8;
             // The high byte of 2^e is the low byte of 2^(e xor 8).
             let indices = exponents.swizzle_dyn_within_blocks(picks) ^ 0x0800;
             *powers = self.look_up(LOW_BYTES_OF_POWERS, indices.to_bytes()).bitcast();
@@ -319,7 +312,7 @@ impl<S: Simd, M: Multiplier<Simd = S>> Isa for Portable<M> {
     }
 
     #[inline(always)]
-    fn join_quads(self, [first, last, ..]: [&[u8; 16]; 4]) -> u32x8<S> {
+    fn join_quads(self, [first, last]: [&[u8; 16]; 2]) -> u32x8<S> {
         u8x16::load_array_ref(self.simd(), first)
             .combine(u8x16::load_array_ref(self.simd(), last))
             .bitcast()

@@ -29,13 +29,14 @@ pub fn multiply<I: Isa, K: Kind>(
     let (mut decoder, columns) = (Decoder::<I, K>::new(isa, panel), K::ARRANGEMENT.columns());
     let vectors = panel.rows.div_ceil(I::COLUMNS);
     let mut walk = Walk::new::<I, K>(panel, vectors);
-    let mut all = [I::Floats::splat(isa.simd(), 0.0); PANEL];
+    let zero = I::Floats::splat(isa.simd(), 0.0);
+    let mut all = [zero; PANEL];
     for (vector, stored) in all[..vectors].iter_mut().enumerate() {
         let [vector_step, column_step] = walk.steps;
         let first = vector * vector_step;
         let rows = [panel.row(first), panel.row(first + (I::COLUMNS - 1) * column_step)];
         let [upper, lower] = rows.map(|row| row.codes.chunks_exact(K::LAP_BYTES));
-        let mut chains = *stored;
+        let mut chains = zero;
         for (lap, ((upper, lower), x)) in upper.zip(lower).zip(x.chunks_exact(columns)).enumerate()
         {
             walk.prefetch::<I, K>();

@@ -93,7 +93,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn join_quads(self, [first, last, ..]: [&[u8; 16]; 4]) -> u32x8<Self> {
+    fn join_quads(self, [first, last]: [&[u8; 16]; 2]) -> u32x8<Self> {
         vector!(self, _mm256_set_m128i(cast(*last), cast(*first)))
     }
 
@@ -179,10 +179,8 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn join_quads(self, [a, b, c, d]: [&[u8; 16]; 4]) -> u32x16<Self> {
-        let first = vector!(self, _mm256_set_m128i(cast(*b), cast(*a)));
-        let last = vector!(self, _mm256_set_m128i(cast(*d), cast(*c)));
-        self.join_columns([first, last])
+    fn join_quads(self, [first, last]: [&[u8; 16]; 2]) -> u32x16<Self> {
+        self.join_columns([vector!(self, _mm256_set_m128i(cast(*last), cast(*first))); 2])
     }
 
     #[inline(always)]
